@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(tbe VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TBE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TBE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TBE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+# A folder may use only those above it.
+add_subdirectory(include)
+add_subdirectory(config)
+add_subdirectory(optim)
+add_subdirectory(kernels)
+add_subdirectory(sharding)
+add_subdirectory(runtime)
+add_subdirectory(dense)
+add_subdirectory(data)
+add_subdirectory(worker)
+add_subdirectory(launcher)
+add_subdirectory(examples)
+
+if(TBE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

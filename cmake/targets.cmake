@@ -1,0 +1,21 @@
+# The flags of all our C++ code. Nothing here ties the binaries to the processor that built them.
+set(tbe_flags -Wall -Wextra -Wshadow -fno-math-errno)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND tbe_flags -Wno-restrict)  # it fires inside std::string
+endif()
+if(TBE_WERROR)
+  list(APPEND tbe_flags -Werror)
+endif()
+if(TBE_SANITIZE)
+  list(APPEND tbe_flags -fsanitize=address,undefined -fno-sanitize-recover=all
+       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${tbe_flags}>")
+
+# tbe_library(name SOURCES ... USES ... HIDES ...): its headers need USES, its sources also HIDES.
+function(tbe_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;HIDES")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_HIDES})
+endfunction()

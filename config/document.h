@@ -1,0 +1,36 @@
+// The job file as a TOML tree, with `--set` overrides applied, before any key has a meaning.
+#pragma once
+
+#include <toml++/toml.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace tbe {
+
+class Document {
+ public:
+  explicit Document(const std::filesystem::path& file);
+
+  /// Applies `a.b=value`. A table is picked by name, by position or, with `*`, all of them.
+  void apply_override(const std::string& assignment);
+
+  const toml::table& root() const { return root_; }
+  const std::string& file() const { return file_; }
+  bool from_override(const toml::node& node) const { return overrides_.contains(&node); }
+
+  /// Where a node was written, for messages: "job.toml:12" or "--set seed=x".
+  std::string origin(const toml::node& node) const;
+
+ private:
+  void assign(toml::table& table, std::string_view path, const toml::node& value,
+              const std::string& origin);
+  void remember(const toml::node& node, const std::string& origin);
+
+  std::string file_;
+  toml::table root_;
+  std::map<const toml::node*, std::string> overrides_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,55 @@
+// A training job: the library's settings and those of the trainer around it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tbe/config.h"
+
+namespace tbe {
+
+enum class DataFormat { kAuto, kCriteo };
+
+struct DataConfig {
+  std::vector<std::string> train{};
+  std::vector<std::string> eval{};
+  double holdout = 0;
+  DataFormat format = DataFormat::kAuto;
+  std::string label = "label";
+  std::vector<std::string> dense{};
+};
+
+struct ModelConfig {
+  std::vector<int64_t> bottom = {64};
+  std::vector<int64_t> top = {64};
+};
+
+struct TrainConfig {
+  int64_t batch_size = 256;
+  int64_t epochs = 1;
+  int64_t max_steps = 0;
+  int64_t eval_every_steps = 0;
+  int64_t log_every_steps = 0;
+};
+
+struct Job {
+  Config embeddings{};
+  DataConfig data{};
+  ModelConfig model{};
+  OptimizerConfig dense_optimizer = {.type = OptimizerType::kAdam, .learning_rate = 0.003};
+  TrainConfig train{};
+};
+
+struct LoadedJob {
+  Job job;
+  /// Keys that were given and have no effect.
+  std::vector<std::string> warnings;
+};
+
+/// Reads a job file, applies `key=value` overrides, fills in defaults, makes data paths absolute
+/// and validates. A ConfigError names the file and line, or the override, that is at fault.
+LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+
+}  // namespace tbe

@@ -1,0 +1,52 @@
+// How the values of each enum are spelled in job files, flags and results.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/job.h"
+
+namespace tbe {
+
+// In the order of the enumerators.
+constexpr auto spellings(Pooling) { return std::array{"sum", "mean"}; }
+constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
+constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; }
+constexpr auto spellings(Precision) { return std::array{"fp32"}; }
+constexpr auto spellings(Placement) { return std::array{"resident"}; }
+constexpr auto spellings(OptimizerType) {
+  return std::array{"sgd", "adagrad", "rowwise_adagrad", "adam"};
+}
+constexpr auto spellings(DecayMode) {
+  return std::array{"none", "l2", "decouple", "decouple_global"};
+}
+constexpr auto spellings(Schedule) { return std::array{"constant", "linear", "cosine"}; }
+constexpr auto spellings(BackendType) { return std::array{"auto", "cpu"}; }
+constexpr auto spellings(Simd) { return std::array{"auto", "avx512", "avx2", "neon", "portable"}; }
+constexpr auto spellings(BadIds) { return std::array{"error", "skip", "row0"}; }
+constexpr auto spellings(DataFormat) { return std::array{"auto", "criteo"}; }
+
+template <class Enum>
+std::vector<std::string> names_of() {
+  constexpr auto kNames = spellings(Enum{});
+  return {kNames.begin(), kNames.end()};
+}
+
+template <class Enum>
+std::string name_of(Enum value) {
+  return spellings(value).at(static_cast<size_t>(value));
+}
+
+template <class Enum>
+std::optional<Enum> parse_name(std::string_view name) {
+  constexpr auto kNames = spellings(Enum{});
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (name == kNames[i]) return static_cast<Enum>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tbe

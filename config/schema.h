@@ -1,0 +1,128 @@
+// Every key, listed once. Reading, validating, writing and comparing settings all walk this list.
+//
+// A visitor has `field(key, value, traits)`, `section(key, config)` and `tables(key, configs)`.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "config/job.h"
+
+namespace tbe {
+
+struct Traits {
+  /// Bounds on a number, or on each number of a list. Both are allowed values.
+  double min = 0;
+  double max = std::numeric_limits<float>::max();
+  bool required = false;
+  /// Also accepts a size with a unit.
+  bool bytes = false;
+  /// May differ between the ranks of a job.
+  bool per_rank = false;
+  /// Why the other settings leave this one without effect, if they do.
+  const char* unused = nullptr;
+};
+
+constexpr int64_t kMaxDim = 1 << 16;
+constexpr int64_t kMaxBatchSize = 1 << 30;
+
+/// How a key path names a table: by its name once it has one.
+inline std::string table_key(const TableConfig& table, size_t index) {
+  return table.name.empty() ? std::to_string(index) : table.name;
+}
+
+template <class Visitor>
+void describe(Visitor& v, TableConfig& c) {
+  v.field("name", c.name, {.required = true});
+  v.field("rows", c.rows, {.min = 1, .max = 0x1p44, .required = true});
+  v.field("dim", c.dim, {.min = 1, .max = kMaxDim, .required = true});
+  v.field("features", c.features, {});
+  v.field("pooling", c.pooling, {});
+  v.field("ids", c.ids, {});
+  v.field("sharding", c.sharding, {});
+  v.field("precision", c.precision, {});
+  v.field("placement", c.placement, {});
+  v.field("bag_size", c.bag_size, {.max = 1e9});
+  v.field("init_range", c.init_range, {});
+}
+
+template <class Visitor>
+void describe(Visitor& v, OptimizerConfig& c) {
+  const auto unless = [](bool used, const char* reason) { return used ? nullptr : reason; };
+  const char* const not_its = "this optimizer does not use it";
+  v.field("type", c.type, {});
+  v.field("learning_rate", c.learning_rate, {});
+  // Zero would make the first update of a row with no gradient 0 / 0.
+  v.field("eps", c.eps, {.min = 1e-30, .unused = unless(c.type != OptimizerType::kSgd, not_its)});
+  const Traits beta{.max = 0.9999999, .unused = unless(c.type == OptimizerType::kAdam, not_its)};
+  v.field("beta1", c.beta1, beta);
+  v.field("beta2", c.beta2, beta);
+  // Keys of optimizers that other embedding runtimes have, which ported job files carry along.
+  double foreign = 0;
+  v.field("momentum", foreign, {.unused = not_its});
+  v.field("eta", foreign, {.unused = not_its});
+  v.field("weight_decay", c.weight_decay, {});
+  v.field("weight_decay_mode", c.weight_decay_mode, {});
+  v.field("warmup_steps", c.warmup_steps, {});
+  v.field("schedule", c.schedule, {});
+  const char* const flat = unless(c.schedule != Schedule::kConstant, "the schedule is constant");
+  v.field("total_steps", c.total_steps, {.unused = flat});
+  v.field("end_factor", c.end_factor, {.max = 1, .unused = flat});
+}
+
+template <class Visitor>
+void describe(Visitor& v, RuntimeConfig& c) {
+  v.field("backend", c.backend, {});
+  v.field("simd", c.simd, {.per_rank = true});
+  v.field("threads", c.threads, {.max = 1024, .per_rank = true});
+  v.field("timeout_seconds", c.timeout_seconds, {.min = 0.001, .max = 1e8, .per_rank = true});
+  v.field("bad_ids", c.bad_ids, {});
+  v.field("memory_budget", c.memory_budget, {.bytes = true, .per_rank = true});
+  v.field("plan_batch_size", c.plan_batch_size, {.min = 1, .max = kMaxBatchSize});
+}
+
+template <class Visitor>
+void describe(Visitor& v, Config& c) {
+  v.field("seed", c.seed, {});
+  v.tables("tables", c.tables);
+  v.section("optimizer", c.optimizer);
+  v.section("runtime", c.runtime);
+}
+
+template <class Visitor>
+void describe(Visitor& v, DataConfig& c) {
+  // Hosts may mount the data elsewhere. The ranks compare what they count in it instead.
+  v.field("train", c.train, {.per_rank = true});
+  v.field("eval", c.eval, {.per_rank = true});
+  v.field("holdout", c.holdout, {.max = 0.999999});
+  v.field("format", c.format, {});
+  v.field("label", c.label, {});
+  v.field("dense", c.dense, {});
+}
+
+template <class Visitor>
+void describe(Visitor& v, ModelConfig& c) {
+  v.field("bottom", c.bottom, {.min = 1, .max = kMaxDim});
+  v.field("top", c.top, {.min = 1, .max = kMaxDim});
+}
+
+template <class Visitor>
+void describe(Visitor& v, TrainConfig& c) {
+  v.field("batch_size", c.batch_size, {.min = 1, .max = kMaxBatchSize});
+  v.field("epochs", c.epochs, {.min = 1, .max = 1e6});
+  v.field("max_steps", c.max_steps, {});
+  v.field("eval_every_steps", c.eval_every_steps, {});
+  v.field("log_every_steps", c.log_every_steps, {});
+}
+
+template <class Visitor>
+void describe(Visitor& v, Job& c) {
+  describe(v, c.embeddings);
+  v.section("data", c.data);
+  v.section("model", c.model);
+  v.section("dense_optimizer", c.dense_optimizer);
+  v.section("train", c.train);
+}
+
+}  // namespace tbe

@@ -1,0 +1,149 @@
+#include "config/validate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <type_traits>
+
+#include "config/names.h"
+#include "config/schema.h"
+#include "config/text.h"
+
+namespace tbe {
+namespace {
+
+struct RangeChecker {
+  std::string prefix;
+
+  template <class T>
+  void field(const char* key, const T& value, const Traits& traits) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      const auto number = static_cast<double>(value);
+      if (number >= traits.min && number <= traits.max) return;
+      const std::string limit = number > traits.max   ? fmt::format("at most {}", traits.max)
+                                : number < traits.min ? fmt::format("at least {}", traits.min)
+                                                      : "a number";
+      throw KeyError(prefix + key, fmt::format("must be {}, not {}", limit, value));
+    } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
+      for (const int64_t each : value) field(key, each, traits);
+    }
+  }
+
+  template <class T>
+  void section(const std::string& key, T& config) {
+    RangeChecker inner{prefix + key + "."};
+    describe(inner, config);
+  }
+
+  void tables(const std::string& key, std::vector<TableConfig>& configs) {
+    for (size_t i = 0; i < configs.size(); ++i) {
+      section(key + "." + table_key(configs[i], i), configs[i]);
+    }
+  }
+};
+
+template <class T>
+void check_ranges(T config) {
+  RangeChecker checker;
+  describe(checker, config);
+}
+
+void check_names(const std::string& key, const std::vector<std::string>& names) {
+  std::set<std::string> seen;
+  for (const std::string& name : names) {
+    if (name.empty()) throw KeyError(key, "holds an empty name");
+    if (!seen.insert(name).second) throw KeyError(key, fmt::format("names {} twice", quote(name)));
+  }
+}
+
+void check_tables(const std::vector<TableConfig>& tables) {
+  if (tables.empty()) {
+    throw KeyError("tables", "is missing: add a [[tables]] section with name, rows and dim");
+  }
+  std::set<std::string> names;
+  int64_t output_dim = 0;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const TableConfig& table = tables[i];
+    const std::string key = "tables." + table_key(table, i);
+    if (table.name.empty()) throw KeyError(key + ".name", "must not be empty");
+    if (!names.insert(table.name).second) throw KeyError(key + ".name", "is used by two tables");
+    check_names(key + ".features", table.features);
+    output_dim += table.dim * std::ssize(features_of(table));
+  }
+  constexpr int64_t kMaxOutputDim = 1 << 24;
+  if (output_dim > kMaxOutputDim) {
+    throw KeyError("tables", fmt::format("give {} values a sample, and the limit is {}", output_dim,
+                                         kMaxOutputDim));
+  }
+}
+
+void check_optimizer(const std::string& key, const OptimizerConfig& c) {
+  if (c.weight_decay > 0 && c.weight_decay_mode == DecayMode::kNone) {
+    throw KeyError(key + ".weight_decay_mode",
+                   "is \"none\" although weight_decay is set: choose a mode, or remove the decay");
+  }
+  if (c.weight_decay_mode != DecayMode::kL2 && c.learning_rate * c.weight_decay >= 1) {
+    throw KeyError(key + ".weight_decay",
+                   fmt::format("times learning_rate is {}, and must be below 1: each step scales "
+                               "the weights by one minus that product",
+                               c.learning_rate * c.weight_decay));
+  }
+}
+
+void check_data(const Job& job) {
+  const DataConfig& data = job.data;
+  check_names("data.dense", data.dense);
+  if (data.label.empty()) throw KeyError("data.label", "must not be empty");
+  if (data.holdout > 0 && !data.eval.empty()) {
+    throw KeyError("data.holdout", "and data.eval are both set: keep one of them");
+  }
+  if (job.train.eval_every_steps > 0 && data.holdout == 0 && data.eval.empty()) {
+    throw KeyError("train.eval_every_steps",
+                   "needs data to evaluate on: set data.holdout or data.eval");
+  }
+  const auto refuse_label = [&](const std::string& key, const std::vector<std::string>& columns) {
+    if (std::ranges::find(columns, data.label) == columns.end()) return;
+    throw KeyError(key, fmt::format("holds the label column {}, which would give the model its "
+                                    "own answer",
+                                    quote(data.label)));
+  };
+  refuse_label("data.dense", data.dense);
+  for (const TableConfig& table : job.embeddings.tables) {
+    refuse_label("tables." + table.name + ".features", features_of(table));
+  }
+}
+
+}  // namespace
+
+KeyError::KeyError(std::string key, const std::string& problem)
+    : ConfigError(printable(key) + " " + problem), key_(std::move(key)) {}
+
+void validate(const Config& config) {
+  check_ranges(config);
+  check_tables(config.tables);
+  const OptimizerConfig& optimizer = config.optimizer;
+  check_optimizer("optimizer", optimizer);
+  if (optimizer.schedule != Schedule::kConstant && optimizer.total_steps == 0) {
+    throw KeyError("optimizer.total_steps", fmt::format("is needed: the {} schedule ends there",
+                                                        name_of(optimizer.schedule)));
+  }
+}
+
+void validate(const Job& job) {
+  check_ranges(job);
+  check_tables(job.embeddings.tables);
+  check_optimizer("optimizer", job.embeddings.optimizer);
+  check_optimizer("dense_optimizer", job.dense_optimizer);
+  if (job.dense_optimizer.type == OptimizerType::kRowwiseAdagrad) {
+    throw KeyError("dense_optimizer.type",
+                   R"(must be "sgd", "adagrad" or "adam": the dense model has no rows)");
+  }
+  check_data(job);
+}
+
+std::vector<std::string> features_of(const TableConfig& table) {
+  return table.features.empty() ? std::vector{table.name} : table.features;
+}
+
+}  // namespace tbe

@@ -1,0 +1,30 @@
+// What makes settings valid, whether they came from a file or were built in code.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "config/job.h"
+#include "tbe/error.h"
+
+namespace tbe {
+
+/// A ConfigError that knows its key, so that a loader can add where the key was written.
+class KeyError : public ConfigError {
+ public:
+  KeyError(std::string key, const std::string& problem);
+  const std::string& key() const { return key_; }
+
+ private:
+  std::string key_;
+};
+
+/// Each throws KeyError. A job's schedules may leave `total_steps` to the worker.
+void validate(const Config& config);
+void validate(const Job& job);
+
+/// A table's features, with the default filled in.
+std::vector<std::string> features_of(const TableConfig& table);
+
+}  // namespace tbe

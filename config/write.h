@@ -1,0 +1,18 @@
+// Settings as text: the resolved job file, and the list that ranks compare.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/job.h"
+
+namespace tbe {
+
+/// A job file with every key that has an effect. Loading it gives `job` again.
+std::string to_toml(const Job& job);
+
+/// A `key = value` line for each setting that must be the same on all ranks.
+std::vector<std::string> shared_settings(const Config& config);
+std::vector<std::string> shared_settings(const Job& job);
+
+}  // namespace tbe

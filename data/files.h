@@ -1,0 +1,13 @@
+// From the paths of a job file to the files that they name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+/// Each path is a file, a folder or a glob. The files of a folder, its subfolders included, and
+/// the matches of a glob come sorted by name. Throws InputError for a path that gives no file.
+std::vector<std::string> list_files(const std::vector<std::string>& paths);
+
+}  // namespace tbe

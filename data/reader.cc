@@ -1,0 +1,107 @@
+#include "data/reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "tbe/error.h"
+
+namespace tbe {
+
+// The thread shares in it, so that one that is stuck in a read can be left behind.
+struct Reader::Shared {
+  Job job;
+  Dataset dataset;
+  Options options;
+
+  std::array<Samples, kSlots> slots{};
+  std::mutex mutex{};
+  std::condition_variable changed{};
+  int64_t filled = 0;
+  int64_t taken = 0;
+  bool ended = false;
+  std::exception_ptr failure{};
+  std::atomic<bool> stopping = false;
+  std::atomic<int64_t> blocks_read = 0;
+
+  void run() {
+    std::exception_ptr caught;
+    try {
+      fill_all();
+    } catch (const std::exception&) {
+      caught = std::current_exception();
+    }
+    const std::scoped_lock lock(mutex);
+    failure = caught;
+    ended = true;
+    changed.notify_all();
+  }
+
+  void fill_all() {
+    Parser parser(job);
+    Cursor cursor(dataset, [this] {
+      ++blocks_read;
+      if (stopping) throw SystemError("the reader was stopped");
+    });
+    for (int64_t batch = 0; batch < options.batches && !stopping; ++batch) {
+      fill(batch % batches_per_epoch(job, dataset), cursor, parser, slots[batch % kSlots]);
+      std::unique_lock lock(mutex);
+      ++filled;
+      changed.notify_all();
+      changed.wait(lock, [this] { return stopping || filled + 1 < taken + kSlots; });
+    }
+  }
+
+  void fill(int64_t batch, Cursor& cursor, Parser& parser, Samples& samples) const {
+    const int64_t first = batch * job.train.batch_size;
+    samples.global_count = std::min(job.train.batch_size, dataset.size() - first);
+    const int64_t begin = first + samples.global_count * options.rank / options.ranks;
+    const int64_t end = first + samples.global_count * (options.rank + 1) / options.ranks;
+    parser.begin(end - begin, samples);
+    for (int64_t sample = begin; sample < end; ++sample) {
+      Records& records = cursor.go_to(sample);
+      parser.add(records, cursor.columns(), samples);
+    }
+    parser.finish(samples);
+  }
+};
+
+Reader::Reader(const Job& job, const Dataset& dataset, const Options& options)
+    : shared_(new Shared{job, dataset, options}), thread_([shared = shared_] { shared->run(); }) {}
+
+Reader::~Reader() {
+  std::unique_lock lock(shared_->mutex);
+  shared_->stopping = true;
+  shared_->changed.notify_all();
+  const bool ended =
+      shared_->changed.wait_for(lock, std::chrono::seconds(1), [this] { return shared_->ended; });
+  lock.unlock();
+  ended ? thread_.join() : thread_.detach();
+}
+
+const Samples& Reader::next() {
+  Shared& shared = *shared_;
+  const double timeout = shared.job.embeddings.runtime.timeout_seconds;
+  std::unique_lock lock(shared.mutex);
+  const auto due = [&] { return shared.filled > shared.taken || shared.ended; };
+  for (int64_t seen = shared.blocks_read;
+       !shared.changed.wait_for(lock, std::chrono::duration<double>(timeout), due);) {
+    if (std::exchange(seen, shared.blocks_read) == shared.blocks_read) {
+      throw SystemError(fmt::format("the data files gave nothing for {} s", timeout));
+    }
+  }
+  if (shared.filled == shared.taken) {
+    if (shared.failure) std::rethrow_exception(shared.failure);
+    throw std::out_of_range("the reader has given all its batches");
+  }
+  shared.changed.notify_all();
+  return shared.slots[shared.taken++ % kSlots];
+}
+
+}  // namespace tbe

@@ -1,0 +1,47 @@
+// One rank's part of each batch of a dataset, read ahead on a thread of its own.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <thread>
+
+#include "config/job.h"
+#include "data/dataset.h"
+#include "data/parser.h"
+
+namespace tbe {
+
+/// Batches hold consecutive samples, and only an epoch's last may be short. Of a batch of n, rank
+/// r of W takes samples [n r / W, n (r + 1) / W) and parses no others.
+class Reader {
+ public:
+  /// Batches in memory at once, the one in use included.
+  static constexpr int64_t kSlots = 4;
+
+  struct Options {
+    /// Starts again at the first sample as often as it takes to give this many.
+    int64_t batches = 0;
+    int rank = 0;
+    int ranks = 1;
+  };
+
+  Reader(const Job& job, const Dataset& dataset, const Options& options);
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader();
+
+  /// The next batch, which lasts until the next call. A malformed row throws InputError when its
+  /// batch is due, and a file that gives nothing for the job's timeout throws SystemError.
+  const Samples& next();
+
+ private:
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
+  std::thread thread_;
+};
+
+inline int64_t batches_per_epoch(const Job& job, const Dataset& dataset) {
+  return (dataset.size() + job.train.batch_size - 1) / job.train.batch_size;
+}
+
+}  // namespace tbe

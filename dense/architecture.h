@@ -1,0 +1,53 @@
+// The shape of a job's DLRM.
+//
+// The bottom MLP turns the dense columns into one more vector beside the pooled ones. The top MLP
+// sees [that vector | the pooled vectors | the dot product of each pair of equal dim], and ends in
+// one logit. Every other layer is followed by a ReLU.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "config/job.h"
+
+namespace tbe {
+
+struct Layer {
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  bool relu = true;
+  /// Where its [outputs, inputs] weights start among the parameters. Its biases follow them.
+  int64_t weights = 0;
+
+  int64_t biases() const { return weights + outputs * inputs; }
+};
+
+/// Two or more vectors of one dim. The product of members i > j is in column
+/// `first_dot + i (i - 1) / 2 + j` of the top MLP's input.
+struct DotGroup {
+  int64_t dim = 0;
+  int64_t members = 0;
+  /// Into `Architecture::member_columns`.
+  int64_t first_member = 0;
+  int64_t first_dot = 0;
+};
+
+struct Architecture {
+  explicit Architecture(const Job& job);
+
+  std::vector<Layer> bottom;
+  std::vector<Layer> top;
+  int64_t parameters = 0;
+
+  /// Of the bottom MLP's output, which is 0 without dense columns, and of all pooled vectors.
+  int64_t bottom_dim = 0;
+  int64_t pooled_dim = 0;
+  std::vector<DotGroup> groups;
+  /// Where each group's vectors start in the top MLP's input.
+  std::vector<int64_t> member_columns;
+
+  /// The floats that a sample's inputs and outputs of all layers take.
+  int64_t activations() const;
+};
+
+}  // namespace tbe

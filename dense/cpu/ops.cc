@@ -1,0 +1,127 @@
+// BLAS runs on one thread, inside the backend's own, so that two pools never fight over the cores.
+
+#include "dense/ops.h"
+
+#include <cblas.h>
+
+#include <algorithm>
+
+#include "dense/cpu/interactions.h"
+#include "dense/logistic.h"
+#include "kernels/buffer.h"
+#include "kernels/cpu/backend.h"
+
+namespace tbe {
+namespace {
+
+struct Operand {
+  const float* data;
+  int64_t stride;
+  CBLAS_TRANSPOSE transpose = CblasNoTrans;
+};
+
+// c[m, n] = a[m, k] b[k, n] + keep c
+void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float keep, float* c,
+              int64_t stride) {
+  const auto narrow = [](int64_t value) { return static_cast<blasint>(value); };
+  cblas_sgemm(CblasRowMajor, a.transpose, b.transpose, narrow(m), narrow(n), narrow(k), 1, a.data,
+              narrow(a.stride), b.data, narrow(b.stride), keep, c, narrow(stride));
+}
+
+class CpuDenseOps final : public DenseOps {
+ public:
+  explicit CpuDenseOps(cpu::CpuBackend& backend)
+      : pool_(backend.thread_pool()),
+        kernels_(cpu::interaction_kernels(backend.target())),
+        scratch_(backend) {
+    openblas_set_num_threads(1);
+  }
+
+  void layer_forward(const LayerArgs& args) override {
+    const Layer& layer = args.layer;
+    const int64_t in = layer.inputs;
+    const int64_t out = layer.outputs;
+    share(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
+      float* y = args.output.values + begin * out;
+      for (int64_t b = 0; b < end - begin; ++b) {
+        std::copy_n(args.parameters.values + layer.biases(), out, y + b * out);
+      }
+      multiply(end - begin, out, in, {args.input.values + begin * in, in},
+               {args.parameters.values + layer.weights, in, CblasTrans}, 1, y, out);
+      if (!layer.relu) return;
+      // This way round, a NaN stays and reaches the loss.
+      for (int64_t i = 0; i < (end - begin) * out; ++i) y[i] = y[i] < 0 ? 0 : y[i];
+    });
+  }
+
+  void layer_backward(const LayerArgs& args) override {
+    const Layer& layer = args.layer;
+    const int64_t in = layer.inputs;
+    const int64_t out = layer.outputs;
+    const float* y = args.output.values;
+    float* dy = args.output.gradient;
+    share(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
+      if (layer.relu) {
+        for (int64_t i = begin * out; i < end * out; ++i) dy[i] = y[i] > 0 ? dy[i] : 0;
+      }
+      if (args.input.gradient == nullptr) return;
+      multiply(end - begin, in, out, {dy + begin * out, out},
+               {args.parameters.values + layer.weights, in}, 0, args.input.gradient + begin * in,
+               in);
+    });
+    share(out, in * args.samples, [&](int64_t begin, int64_t end, int /*thread*/) {
+      multiply(end - begin, in, args.samples, {dy + begin, out, CblasTrans},
+               {args.input.values, in}, 0, args.parameters.gradient + layer.weights + begin * in,
+               in);
+      float* biases = args.parameters.gradient + layer.biases();
+      std::fill(biases + begin, biases + end, 0);
+      for (int64_t b = 0; b < args.samples; ++b) {
+        for (int64_t o = begin; o < end; ++o) biases[o] += dy[b * out + o];
+      }
+    });
+  }
+
+  void interact_forward(const InteractionArgs& args) override {
+    const int64_t room = args.bottom_dim + args.pooled_dim + 16;
+    float* scratch = scratch_.reserve(room * pool_.threads());
+    share(args.samples, 64 * args.joined_dim, [&](int64_t begin, int64_t end, int thread) {
+      kernels_.forward(args, begin, end, scratch + thread * room);
+    });
+  }
+
+  void interact_backward(const InteractionArgs& args) override {
+    share(args.samples, 64 * args.joined_dim,
+          [&](int64_t begin, int64_t end, int /*thread*/) { kernels_.backward(args, begin, end); });
+  }
+
+  void logistic_loss(const LossArgs& args) override {
+    for (int64_t b = 0; b < args.samples; ++b) {
+      const double logit = args.logits.values[b];
+      *args.sum += log_loss(logit, args.labels[b]);
+      args.logits.gradient[b] = static_cast<float>(args.scale * (sigmoid(logit) - args.labels[b]));
+    }
+  }
+
+ private:
+  // One range of [0, count) for each thread, unless the multiplications are too few to share.
+  template <class Body>
+  void share(int64_t count, int64_t multiplications_each, const Body& body) {
+    const int64_t worthwhile = 1 + count / (1 + (1 << 18) / multiplications_each);
+    const int64_t parts = std::min({count, worthwhile, int64_t{pool_.threads()}});
+    pool_.run(parts, [&](int64_t part, int thread) {
+      body(count * part / parts, count * (part + 1) / parts, thread);
+    });
+  }
+
+  cpu::ThreadPool& pool_;
+  cpu::InteractionKernels kernels_;
+  Buffer<float> scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
+  return std::make_unique<CpuDenseOps>(dynamic_cast<cpu::CpuBackend&>(backend));
+}
+
+}  // namespace tbe

@@ -1,0 +1,125 @@
+#include "dense/dlrm.h"
+
+#include <cmath>
+#include <ranges>
+
+#include "kernels/random.h"
+#include "optim/scalar_rules.h"
+
+namespace tbe {
+namespace {
+
+// So that every activation starts on a cache line.
+int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
+
+int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
+  return 2 * padded(capacity) * (architecture.activations() + architecture.pooled_dim);
+}
+
+}  // namespace
+
+double Dlrm::bytes(const Job& job, int64_t capacity) {
+  const Architecture architecture(job);
+  const int64_t copies = 3 + state_width(job.dense_optimizer.type, 1);
+  return sizeof(float) *
+         (static_cast<double>(copies) * static_cast<double>(architecture.parameters) +
+          static_cast<double>(activation_floats(architecture, capacity)));
+}
+
+Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
+    : context_(context),
+      architecture_(job),
+      ops_(make_dense_ops(context.backend())),
+      optimizer_(job.dense_optimizer.type),
+      clocks_(context, job.dense_optimizer, 1),
+      weights_(context.backend(), architecture_.parameters),
+      gradient_(context.backend(), architecture_.parameters),
+      state_(context.backend(), state_width(optimizer_, architecture_.parameters)),
+      activations_(context.backend(), activation_floats(architecture_, capacity)),
+      loss_(context.backend(), 1),
+      groups_(context.upload(architecture_.groups)),
+      member_columns_(context.upload(architecture_.member_columns)) {
+  float* unused = activations_.data();
+  const auto take = [&](int64_t width) {
+    unused += 2 * padded(capacity) * width;
+    return Tensor{unused - 2 * padded(capacity) * width, unused - padded(capacity) * width};
+  };
+  const auto connect = [&](const std::vector<Layer>& layers, Tensor input,
+                           std::vector<LayerArgs>& calls) {
+    for (const Layer& layer : layers) {
+      input =
+          calls.emplace_back(LayerArgs{layer, 0, parameters(), input, take(layer.outputs)}).output;
+      // Weights and biases start as those of PyTorch's linear layers do.
+      context.backend().initialize(
+          {.weights = weights_.data() + layer.weights,
+           .rows = layer.outputs,
+           .dim = static_cast<int32_t>(layer.inputs + 1),
+           .key = random_bits(random_key(job.embeddings.seed, ""), layer.weights),
+           .range = 1 / std::sqrt(static_cast<float>(layer.inputs))});
+    }
+    return input;
+  };
+  const int64_t joined_dim = architecture_.top.front().inputs;
+  interaction_ = {.groups = groups_.data(),
+                  .group_count = std::ssize(groups_),
+                  .member_columns = member_columns_.data(),
+                  .bottom_dim = architecture_.bottom_dim,
+                  .pooled_dim = architecture_.pooled_dim,
+                  .joined_dim = joined_dim,
+                  .bottom = connect(architecture_.bottom, {}, bottom_),
+                  .pooled = take(architecture_.pooled_dim),
+                  .joined = take(joined_dim)};
+  connect(architecture_.top, interaction_.joined, top_);
+}
+
+const float* Dlrm::forward(int64_t samples, const float* dense) {
+  interaction_.samples = samples;
+  const auto run = [&](std::vector<LayerArgs>& layers) {
+    for (LayerArgs& args : layers) {
+      args.samples = samples;
+      ops_->layer_forward(args);
+    }
+  };
+  if (samples > 0) {
+    // No layer writes to its input's values.
+    if (!bottom_.empty()) bottom_.front().input.values = const_cast<float*>(dense);
+    run(bottom_);
+    ops_->interact_forward(interaction_);
+    run(top_);
+  }
+  return top_.back().output.values;
+}
+
+void Dlrm::backward(const float* labels, int64_t global_samples) {
+  if (interaction_.samples == 0) {
+    context_.backend().zero(gradient_.data(), gradient_.size() * sizeof(float));
+    return;
+  }
+  ops_->logistic_loss({.samples = interaction_.samples,
+                       .logits = top_.back().output,
+                       .labels = labels,
+                       .scale = 1 / static_cast<float>(global_samples),
+                       .sum = loss_.data()});
+  for (const LayerArgs& args : std::views::reverse(top_)) ops_->layer_backward(args);
+  ops_->interact_backward(interaction_);
+  for (const LayerArgs& args : std::views::reverse(bottom_)) ops_->layer_backward(args);
+}
+
+void Dlrm::update() {
+  context_.exchange().all_reduce({gradient_.data(), gradient_.size()}, Stream::kCompute);
+  clocks_.advance();
+  context_.backend().update_dense({.type = optimizer_,
+                                   .clock = clocks_.clock(0),
+                                   .weights = weights_.data(),
+                                   .gradient = gradient_.data(),
+                                   .state = state_.data(),
+                                   .count = architecture_.parameters});
+}
+
+double Dlrm::take_loss() {
+  const double loss = context_.download(loss_.data(), 1).front();
+  context_.backend().zero(loss_.data(), sizeof(double));
+  return loss;
+}
+
+}  // namespace tbe

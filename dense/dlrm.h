@@ -1,0 +1,61 @@
+// The dense half of the model, with a copy on every rank. It is written once for all backends:
+// pointers lead into backend memory, and work is queued on Stream::kCompute.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "config/job.h"
+#include "dense/architecture.h"
+#include "dense/ops.h"
+#include "kernels/buffer.h"
+#include "runtime/clocks.h"
+#include "runtime/context.h"
+
+namespace tbe {
+
+class Dlrm {
+ public:
+  /// Not collective. All its memory is allocated here, for batches of up to `capacity` samples.
+  Dlrm(Context& context, const Job& job, int64_t capacity);
+
+  /// About what the constructor and the all-reduce allocate.
+  static double bytes(const Job& job, int64_t capacity);
+
+  /// The embeddings' output goes into its values, and `backward` fills its gradient.
+  Tensor pooled() const { return interaction_.pooled; }
+  Tensor parameters() const { return {weights_.data(), gradient_.data()}; }
+  const Architecture& architecture() const { return architecture_; }
+
+  /// Returns a logit for each sample. `dense` must last until `backward`.
+  const float* forward(int64_t samples, const float* dense);
+  /// The gradients of this rank's share of the mean loss of `global_samples`.
+  void backward(const float* labels, int64_t global_samples);
+  /// Collective. Adds up the ranks' gradients and takes the optimizer's step.
+  void update();
+
+  /// The sum of this rank's losses since the last call. It waits for the backend.
+  double take_loss();
+
+ private:
+  Context& context_;
+  Architecture architecture_;
+  std::unique_ptr<DenseOps> ops_;
+  OptimizerType optimizer_;
+  Clocks clocks_;
+
+  Buffer<float> weights_;
+  Buffer<float> gradient_;
+  Buffer<float> state_;
+  Buffer<float> activations_;
+  Buffer<double> loss_;
+  Buffer<DotGroup> groups_;
+  Buffer<int64_t> member_columns_;
+
+  std::vector<LayerArgs> bottom_;
+  InteractionArgs interaction_;
+  std::vector<LayerArgs> top_;
+};
+
+}  // namespace tbe

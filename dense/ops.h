@@ -1,0 +1,69 @@
+// What the dense model needs of a processor beyond the Backend. All pointers lead into backend
+// memory, all matrices are row-major with a row for each sample, and calls are queued on
+// Stream::kCompute. There is at least one sample.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "dense/architecture.h"
+#include "kernels/backend.h"
+
+namespace tbe {
+
+/// Values, and beside them room for the gradient of the loss by them.
+struct Tensor {
+  float* values = nullptr;
+  float* gradient = nullptr;
+};
+
+struct LayerArgs {
+  Layer layer;
+  int64_t samples = 0;
+  Tensor parameters;
+  /// Its gradient is null for the data itself.
+  Tensor input;
+  Tensor output;
+};
+
+struct InteractionArgs {
+  const DotGroup* groups = nullptr;
+  int64_t group_count = 0;
+  const int64_t* member_columns = nullptr;
+  int64_t bottom_dim = 0;
+  int64_t pooled_dim = 0;
+  int64_t joined_dim = 0;
+  int64_t samples = 0;
+  Tensor bottom;
+  Tensor pooled;
+  /// The top MLP's input.
+  Tensor joined;
+};
+
+struct LossArgs {
+  int64_t samples = 0;
+  Tensor logits;
+  const float* labels = nullptr;
+  /// Multiplies the gradient, and not the losses that are added to `sum`.
+  float scale = 1;
+  double* sum = nullptr;
+};
+
+class DenseOps {
+ public:
+  DenseOps() = default;
+  DenseOps(const DenseOps&) = delete;
+  DenseOps& operator=(const DenseOps&) = delete;
+  virtual ~DenseOps() = default;
+
+  /// Each backward overwrites the gradients of its inputs, and may spoil that of its output.
+  virtual void layer_forward(const LayerArgs& args) = 0;
+  virtual void layer_backward(const LayerArgs& args) = 0;
+  virtual void interact_forward(const InteractionArgs& args) = 0;
+  virtual void interact_backward(const InteractionArgs& args) = 0;
+  virtual void logistic_loss(const LossArgs& args) = 0;
+};
+
+std::unique_ptr<DenseOps> make_dense_ops(Backend& backend);
+
+}  // namespace tbe

@@ -1,0 +1,59 @@
+// How the ranks of a job reach each other.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+/// A backend's queues. Work on one stream runs in order, perhaps after the call that queued it has
+/// returned. Only events order one stream against the other.
+enum class Stream { kCompute, kPrepare };
+
+/// The bytes of a buffer that go to, or come from, one rank.
+struct Extent {
+  size_t offset = 0;
+  size_t size = 0;
+};
+
+/// All ranks make the same collective calls in the same order, each from one thread at a time.
+/// A communicator over host memory has finished when a call returns, and ignores the stream. One
+/// over device memory queues the call on that stream.
+///
+/// A wait that outlasts the timeout, or a peer's `abort`, throws CommunicationError, and so does
+/// every later collective.
+class Communicator {
+ public:
+  Communicator() = default;
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual void set_timeout(double seconds) = 0;
+
+  /// Sends extent `to[r]` of `send` to each rank r, and receives extent `from[r]` of `receive`
+  /// from it. Both sides must name the same size, which may be 0. This rank's own entries are
+  /// ignored: its share stays where it is.
+  virtual void all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                          std::span<const Extent> from, Stream stream) = 0;
+
+  /// Replaces `values` by their sum over the ranks. Every rank gets the same bits.
+  virtual void all_reduce(std::span<float> values, Stream stream) = 0;
+
+  /// Gives up, and makes the peers' calls fail with `reason` now instead of at their deadline.
+  virtual void abort(const std::string& reason) noexcept = 0;
+};
+
+/// The ranks that `mpirun` started or, without it, this process alone, which starts no MPI.
+/// If this call initializes MPI, MPI is finalized when the process exits.
+std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
+
+/// `size` ranks inside this process, each to be driven by a thread of its own.
+std::vector<std::shared_ptr<Communicator>> in_process_communicators(int size);
+
+}  // namespace tbe

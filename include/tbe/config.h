@@ -1,0 +1,77 @@
+// The library's settings. Each member is the job-file key of the same name (docs/job-file.md).
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+enum class Pooling { kSum, kMean };
+enum class Ids { kHash, kIndex };
+enum class Sharding { kAuto, kTable, kRow };
+enum class Precision { kFp32 };
+enum class Placement { kResident };
+enum class OptimizerType { kSgd, kAdagrad, kRowwiseAdagrad, kAdam };
+enum class DecayMode { kNone, kL2, kDecouple, kDecoupleGlobal };
+enum class Schedule { kConstant, kLinear, kCosine };
+enum class BackendType { kAuto, kCpu };
+enum class Simd { kAuto, kAvx512, kAvx2, kNeon, kPortable };
+enum class BadIds { kError, kSkip, kRow0 };
+
+struct TableConfig {
+  std::string name{};
+  int64_t rows = 0;
+  int64_t dim = 0;
+  /// The features that read this table. Empty means one, named like the table. A batch numbers
+  /// the features of all tables in order of appearance.
+  std::vector<std::string> features{};
+  Pooling pooling = Pooling::kSum;
+  Sharding sharding = Sharding::kAuto;
+  /// How the worker's reader turns a cell into a row number. The library takes row numbers.
+  Ids ids = Ids::kHash;
+  Precision precision = Precision::kFp32;
+  Placement placement = Placement::kResident;
+  /// Expected ids in a bag. Only the planner uses it.
+  double bag_size = 1;
+  /// Weights start uniform in [-init_range, init_range).
+  double init_range = 0.01;
+};
+
+struct OptimizerConfig {
+  OptimizerType type = OptimizerType::kSgd;
+  double learning_rate = 0.01;
+  double eps = 1e-8;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double weight_decay = 0;
+  DecayMode weight_decay_mode = DecayMode::kDecouple;
+  int64_t warmup_steps = 0;
+  Schedule schedule = Schedule::kConstant;
+  /// Where a linear or cosine schedule ends, and the share of the rate that is left from then on.
+  int64_t total_steps = 0;
+  double end_factor = 0;
+};
+
+struct RuntimeConfig {
+  BackendType backend = BackendType::kAuto;
+  Simd simd = Simd::kAuto;
+  /// 0 takes this rank's share of the cores that it may run on.
+  int64_t threads = 0;
+  /// The longest that a rank waits for another.
+  double timeout_seconds = 300;
+  BadIds bad_ids = BadIds::kError;
+  /// Bytes that one rank may use. 0 takes its share of the host's free memory.
+  int64_t memory_budget = 0;
+  /// Expected samples in a batch, over all ranks. Only the planner uses it.
+  int64_t plan_batch_size = 2048;
+};
+
+struct Config {
+  int64_t seed = 1;
+  std::vector<TableConfig> tables{};
+  OptimizerConfig optimizer{};
+  RuntimeConfig runtime{};
+};
+
+}  // namespace tbe

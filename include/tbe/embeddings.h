@@ -1,0 +1,119 @@
+// Embedding tables, sharded over the ranks and trained in place.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tbe/communicator.h"
+#include "tbe/config.h"
+#include "tbe/error.h"
+
+namespace tbe {
+
+/// This rank's B samples of F features. The bag of feature f and sample b is
+/// `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`, so `offsets` has F * B + 1 entries.
+/// B may be 0, and may differ between ranks and between calls.
+struct Batch {
+  std::span<const int64_t> indices;
+  std::span<const int64_t> offsets;
+};
+
+struct Routing;
+
+/// A prepared batch: where its ids went. It keeps no reference to the batch's arrays. Several may
+/// be alive at once, and dropping one hands its buffers to a later `prepare`.
+class Ticket {
+ public:
+  Ticket() = default;
+  explicit Ticket(Routing* routing) : routing_(routing) {}
+
+  /// False once moved from or consumed by `backward`.
+  explicit operator bool() const { return routing_ != nullptr; }
+  Routing* routing() const { return routing_.get(); }
+
+ private:
+  struct Recycle {
+    void operator()(Routing* routing) const noexcept;
+  };
+  std::unique_ptr<Routing, Recycle> routing_;
+};
+
+/// The hyperparameters to change. A schedule goes on scaling the new learning rate.
+struct HyperparameterChange {
+  std::optional<double> learning_rate{};
+  std::optional<double> weight_decay{};
+  std::optional<double> eps{};
+  std::optional<double> beta1{};
+  std::optional<double> beta2{};
+};
+
+/// The constructor and every non-const method are collective: all ranks call them in the same
+/// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes.
+class Embeddings {
+ public:
+  /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
+  /// Without a communicator it spans the ranks of `mpirun`.
+  explicit Embeddings(const Config& config, std::shared_ptr<Communicator> communicator = nullptr);
+  Embeddings(Embeddings&&) noexcept;
+  Embeddings& operator=(Embeddings&&) noexcept;
+  ~Embeddings();
+
+  int rank() const;
+  int world_size() const;
+  /// The width of a sample's output: the features' dims, added up.
+  int64_t output_dim() const;
+  /// Updates made so far.
+  int64_t steps() const;
+  /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
+  int64_t bad_ids() const;
+  /// What was chosen at start-up, such as "cpu", "avx512" and 8.
+  std::string backend() const;
+  std::string simd() const;
+  int threads() const;
+  /// What start-up found amiss but could live with, for the caller to show.
+  const std::vector<std::string>& warnings() const;
+
+  /// Checks the ids and sends them to their owners. It reads no weights, so it may run ahead of
+  /// an earlier batch's `backward`.
+  Ticket prepare(const Batch& batch);
+
+  /// Writes the pooled rows to `output`, which is [B, output_dim()], features in order.
+  void forward(const Ticket& ticket, std::span<float> output);
+
+  /// `prepare` and `forward` in one call.
+  Ticket forward(const Batch& batch, std::span<float> output);
+
+  /// Sums `gradient`, shaped like the output, over every use of a row on every rank, and updates
+  /// each such row once. Consumes the ticket, unless it throws InputError.
+  void backward(Ticket&& ticket, std::span<const float> gradient);
+
+  /// `forward` with no `backward` to follow. It changes nothing.
+  void lookup(const Batch& batch, std::span<float> output);
+
+  void set_hyperparameters(const HyperparameterChange& change);
+
+  /// Weights with pending decay applied, [ids, dim]. Each rank may ask for other rows.
+  std::vector<float> read_rows(const std::string& table, std::span<const int64_t> ids);
+  std::vector<float> read_table(const std::string& table);
+
+  /// Optimizer state, [ids, n]: each per-element state as `dim` values, then each per-row one.
+  std::vector<float> read_state(const std::string& table, std::span<const int64_t> ids);
+
+  /// Sets weights and leaves optimizer state alone. Where a row is named more than once, the last
+  /// mention on the highest rank wins.
+  void write_rows(const std::string& table, std::span<const int64_t> ids,
+                  std::span<const float> rows);
+
+  /// Every rank passes the whole table and keeps its own rows of it.
+  void write_table(const std::string& table, std::span<const float> rows);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,80 @@
+// Memory, streams and kernels: all that the step needs of a processor. It is called per batch and
+// never per row.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "kernels/views.h"
+#include "tbe/communicator.h"
+
+namespace tbe {
+
+enum class Memory {
+  /// For kernels. The host must not touch it.
+  kBackend,
+  /// For the host, and for copies that run behind its back.
+  kStaging,
+};
+
+/// A point in a stream.
+class Event {
+ public:
+  Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  virtual ~Event() = default;
+
+  /// Moves the event to the present end of `stream`.
+  virtual void record(Stream stream) = 0;
+  /// Work queued on `stream` from now on waits for it. One that was never recorded has passed.
+  virtual void hold(Stream stream) = 0;
+  virtual bool passed() = 0;
+};
+
+/// Copies and kernels only queue work, and any size may be zero. Kernels run on Stream::kCompute,
+/// except `route`.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string simd() const = 0;
+  virtual int threads() const = 0;
+
+  /// Zeroed, and aligned for any vector. Throws SystemError.
+  virtual void* allocate(size_t bytes, Memory memory) = 0;
+  /// Queued work that uses the memory finishes first.
+  virtual void release(void* pointer, size_t bytes, Memory memory) noexcept = 0;
+  /// Between any two of the allocations above.
+  virtual void copy(void* to, const void* from, size_t bytes, Stream stream) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  /// On Stream::kPrepare: checks a batch and splits it into lanes. It reads nothing out of bounds,
+  /// whatever the batch holds. If the verdict fails the batch, only the verdict is defined.
+  virtual void route(const RouteArgs& args) = 0;
+
+  /// Sums each piece's rows, with their pending decay.
+  virtual void pool(const Work& work, float* output, float* exchange) = 0;
+  /// For features that are not direct: adds up each bag's pieces, in the order of the shards.
+  virtual void combine(const Assembly& assembly, const float* exchange, float* output) = 0;
+  /// The transpose of `combine`: gives each piece its bag's gradient.
+  virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
+
+  /// Begins an update on each of `count` clocks.
+  virtual void advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) = 0;
+  /// Sums each distinct row's gradients, in an order that only the blocks decide, and updates it.
+  virtual void update(OptimizerType type, const Work& work, const float* gradient,
+                      const float* exchange) = 0;
+  virtual void update_dense(const DenseUpdate& args) = 0;
+
+  virtual void zero(void* pointer, size_t bytes) = 0;
+  virtual void initialize(const Initializer& args) = 0;
+  virtual void copy_rows(const RowCopy& args) = 0;
+};
+
+}  // namespace tbe

@@ -1,0 +1,118 @@
+#include "kernels/cpu/backend.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "config/names.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/random.h"
+
+namespace tbe::cpu {
+namespace {
+
+class PassedEvent final : public Event {
+ public:
+  void record(Stream /*stream*/) override {}
+  void hold(Stream /*stream*/) override {}
+  bool passed() override { return true; }
+};
+
+// A few huge pages, so that threads seldom fault on the same one.
+constexpr int64_t kPageTaskBytes = 8 << 20;
+
+// How many rows of this width make a task that is worth handing to a thread.
+int64_t grain_for(int64_t width, int64_t floats = 1 << 15) { return 1 + floats / width; }
+
+}  // namespace
+
+CpuBackend::CpuBackend(Simd simd, int threads)
+    : kernels_(simd_kernels(simd)), pool_(threads), forward_(*this), backward_(*this) {}
+
+std::string CpuBackend::simd() const { return name_of(kernels_.simd); }
+
+void* CpuBackend::allocate(size_t bytes, Memory /*memory*/) { return allocate_pages(bytes); }
+
+void CpuBackend::release(void* pointer, size_t bytes, Memory /*memory*/) noexcept {
+  release_pages(pointer, bytes);
+}
+
+void CpuBackend::copy(void* to, const void* from, size_t bytes, Stream /*stream*/) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+std::unique_ptr<Event> CpuBackend::make_event() { return std::make_unique<PassedEvent>(); }
+
+void CpuBackend::route(const RouteArgs& args) { router_.route(pool_, args); }
+
+void CpuBackend::pool(const Work& work, float* output, float* exchange) {
+  forward_.run(pool_, kernels_, work, output, exchange);
+}
+
+void CpuBackend::combine(const Assembly& assembly, const float* exchange, float* output) {
+  pool_.run_ranges(assembly.bags.samples, grain_for(assembly.lanes.output_dim),
+                   [&](int64_t begin, int64_t end) {
+                     kernels_.combine(assembly, begin, end, exchange, output);
+                   });
+}
+
+void CpuBackend::spread(const Assembly& assembly, const float* gradient, float* exchange) {
+  pool_.run_ranges(assembly.bags.samples, grain_for(assembly.lanes.output_dim),
+                   [&](int64_t begin, int64_t end) {
+                     kernels_.spread(assembly, begin, end, gradient, exchange);
+                   });
+}
+
+void CpuBackend::advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) {
+  for (int32_t i = 0; i < count; ++i) tbe::advance(configs[i], clocks[i]);
+}
+
+void CpuBackend::update(OptimizerType type, const Work& work, const float* gradient,
+                        const float* exchange) {
+  backward_.run(pool_, kernels_, type, work, gradient, exchange);
+}
+
+void CpuBackend::update_dense(const DenseUpdate& args) {
+  pool_.run_ranges(args.count, 1 << 14,
+                   [&](int64_t begin, int64_t end) { kernels_.update_dense(args, begin, end); });
+}
+
+void CpuBackend::zero(void* pointer, size_t bytes) {
+  pool_.run_ranges(static_cast<int64_t>(bytes), kPageTaskBytes, [=](int64_t begin, int64_t end) {
+    std::memset(static_cast<char*>(pointer) + begin, 0, end - begin);
+  });
+}
+
+void CpuBackend::initialize(const Initializer& args) {
+  pool_.run_ranges(
+      args.rows, grain_for(args.dim, kPageTaskBytes / 4), [args](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row) {
+          const uint64_t key = random_bits(args.key, args.first_row + row * args.row_step);
+          float* weights = args.weights + row * args.dim;
+          for (int64_t c = 0; c < args.dim; ++c) weights[c] = random_weight(key, c, args.range);
+        }
+      });
+}
+
+void CpuBackend::copy_rows(const RowCopy& args) {
+  const Shard& shard = args.shard;
+  const int64_t dim = shard.dim;
+  pool_.run_ranges(args.count, grain_for(dim), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = args.rows[i];
+      float* weights = shard.weights + row * dim;
+      if (args.access == RowAccess::kReadState) {
+        std::copy_n(shard.state + row * shard.state_width, shard.state_width,
+                    args.values + i * shard.state_width);
+      } else if (args.access == RowAccess::kWriteWeights) {
+        std::copy_n(args.values + i * dim, dim, weights);
+        if (shard.stamps != nullptr) shard.stamps[row] = shard.clock->decay;
+      } else {
+        const auto decay = static_cast<float>(
+            shard.stamps == nullptr ? 1 : pending_decay(shard.clock->decay, shard.stamps[row]));
+        for (int64_t c = 0; c < dim; ++c) args.values[i * dim + c] = decay * weights[c];
+      }
+    }
+  });
+}
+
+}  // namespace tbe::cpu

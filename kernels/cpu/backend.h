@@ -1,0 +1,50 @@
+// The CPU backend. Its memory is the host's, and every call has finished when it returns.
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cpu/backward.h"
+#include "kernels/cpu/forward.h"
+#include "kernels/cpu/route.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace tbe::cpu {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(Simd simd, int threads);
+
+  std::string name() const override { return "cpu"; }
+  std::string simd() const override;
+  int threads() const override { return pool_.threads(); }
+
+  void* allocate(size_t bytes, Memory memory) override;
+  void release(void* pointer, size_t bytes, Memory memory) noexcept override;
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override;
+  std::unique_ptr<Event> make_event() override;
+
+  void route(const RouteArgs& args) override;
+  void pool(const Work& work, float* output, float* exchange) override;
+  void combine(const Assembly& assembly, const float* exchange, float* output) override;
+  void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
+  void advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) override;
+  void update(OptimizerType type, const Work& work, const float* gradient,
+              const float* exchange) override;
+  void update_dense(const DenseUpdate& args) override;
+  void zero(void* pointer, size_t bytes) override;
+  void initialize(const Initializer& args) override;
+  void copy_rows(const RowCopy& args) override;
+
+  /// For the dense model, which shares the threads and the instruction set.
+  ThreadPool& thread_pool() { return pool_; }
+  Simd target() const { return kernels_.simd; }
+
+ private:
+  SimdKernels kernels_;
+  ThreadPool pool_;
+  Router router_;
+  Forward forward_;
+  Backward backward_;
+};
+
+}  // namespace tbe::cpu

@@ -1,0 +1,134 @@
+#include "kernels/cpu/backward.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/sort.h"
+
+namespace tbe::cpu {
+namespace {
+
+// Every part reads all of its shard's ids, so many parts stop paying.
+constexpr int64_t kMaxParts = 64;
+constexpr int64_t kMinPartIds = 4096;
+
+// Neighbouring rows stay together, since their states share a cache line.
+uint32_t part_of(uint32_t row, uint32_t parts) { return (row >> 4) & (parts - 1); }
+
+void list_gradients(const ShardPart& task, const float* gradient, const float* exchange,
+                    PieceGradient* list) {
+  for (const Block& block : task.blocks) {
+    for (int64_t p = 0; p < block.pieces; ++p) {
+      const float* values = (block.direct ? gradient : exchange) + block.vectors + p * block.stride;
+      const uint32_t length = block.offsets[p + 1] - block.offsets[p];
+      *list++ = {values, block.mean && length > 1 ? 1 / static_cast<float>(length) : 1};
+    }
+  }
+}
+
+// Where the part's uses go among those of its shard.
+struct Slice {
+  int64_t begin = 0;
+  int64_t count = 0;
+};
+
+Slice slice_of(const ShardPart& task) {
+  if (task.parts == 1) return {0, task.ids};
+  uint32_t before = 0;
+  uint32_t own = 0;
+  for (const Block& block : task.blocks) {
+    for (int64_t i = 0; i < block.ids; ++i) {
+      before += part_of(block.rows[i], task.parts) < task.part ? 1 : 0;
+      own += part_of(block.rows[i], task.parts) == task.part ? 1 : 0;
+    }
+  }
+  return {before, own};
+}
+
+// Every use is written and only the part's own are kept, which needs no branch. It stops at the
+// last of them, so nothing is written into the next part's slice.
+void list_uses(const ShardPart& task, Use* uses, int64_t count) {
+  const uint32_t parts = task.parts;
+  const uint32_t part = task.part;
+  const Use* const end = uses + count;
+  uint32_t piece = 0;
+  for (const Block& block : task.blocks) {
+    const uint32_t* rows = block.rows;
+    const uint32_t* const offsets_end = block.offsets + block.pieces;
+    for (const uint32_t* offset = block.offsets; offset < offsets_end; ++offset, ++piece) {
+      for (uint32_t i = offset[0]; i < offset[1]; ++i) {
+        *uses = make_use(rows[i], piece);
+        uses += part_of(rows[i], parts) == part ? 1 : 0;
+        if (uses == end) return;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void Backward::plan_tasks(const Work& work, int threads) {
+  tasks_.clear();
+  tasks_.reserve(work.shard_count + 4 * threads);  // splitting adds at most this many
+  int64_t total = 0;
+  for (const Block *first = work.blocks, *end = first + work.block_count; first != end;) {
+    const Block* next =
+        std::find_if(first, end, [&](const Block& block) { return block.shard != first->shard; });
+    const Block& last = next[-1];
+    const ShardPart whole{.blocks = {first, next},
+                          .shard = &work.shards[first->shard],
+                          .pieces = last.first_piece + last.pieces - first->first_piece,
+                          .ids = last.first_id + last.ids - first->first_id};
+    if (whole.ids > 0) tasks_.push_back(whole);
+    total += whole.cost();
+    first = next;
+  }
+  // No task should be more than half of a thread's share.
+  for (size_t i = 0, shards = threads > 1 ? tasks_.size() : 0; i < shards; ++i) {
+    const int64_t wanted = (tasks_[i].cost() * 2 * threads + total - 1) / total;
+    const int64_t parts = std::min({wanted, kMaxParts, tasks_[i].ids / kMinPartIds});
+    tasks_[i].parts = std::bit_ceil(static_cast<uint32_t>(parts));
+    for (ShardPart other = tasks_[i]; ++other.part < other.parts;) tasks_.push_back(other);
+  }
+  // Large tasks first. Among similar ones, the rows that forward read last are still in the cache.
+  std::ranges::sort(tasks_, std::greater(), [threads](const ShardPart& task) {
+    return std::pair(threads > 1 ? std::bit_width<uint64_t>(task.cost()) : 0, task.shard);
+  });
+}
+
+void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
+                   const Work& work, const float* gradient, const float* exchange) {
+  plan_tasks(work, pool.threads());
+  int64_t most_pieces = 0;
+  int64_t most_floats = 0;
+  for (const ShardPart& task : tasks_) {
+    most_pieces = std::max(most_pieces, task.pieces);
+    most_floats = std::max<int64_t>(most_floats, task.shard->dim);
+  }
+  most_floats = (most_floats + 15) / 16 * 16;
+  Use* all_uses = uses_.reserve(2 * work.ids);
+  PieceGradient* all_gradients = gradients_.reserve(most_pieces * pool.threads());
+  float* all_floats = floats_.reserve(most_floats * pool.threads());
+
+  pool.run(std::ssize(tasks_), [&](int64_t index, int thread) {
+    const ShardPart& task = tasks_[index];
+    const Slice slice = slice_of(task);
+    if (slice.count == 0) return;
+    Use* uses = all_uses + 2 * (task.blocks.front().first_id + slice.begin);
+    list_uses(task, uses, slice.count);
+    const SortedUses sorted = sort_uses(uses, uses + slice.count, slice.count, task.shard->rows);
+
+    PieceGradient* gradients = all_gradients + thread * most_pieces;
+    list_gradients(task, gradient, exchange, gradients);
+    kernels.update({.type = type,
+                    .shard = task.shard,
+                    .uses = sorted.uses,
+                    .use_count = slice.count,
+                    .runs = sorted.runs,
+                    .run_count = sorted.run_count,
+                    .gradients = gradients,
+                    .sum = all_floats + thread * most_floats});
+  });
+}
+
+}  // namespace tbe::cpu

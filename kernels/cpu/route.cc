@@ -1,0 +1,178 @@
+#include "kernels/cpu/route.h"
+
+#include <algorithm>
+
+namespace tbe::cpu {
+namespace {
+
+// One feature's part of the batch.
+struct FeatureIds {
+  const Feature& feature;
+  const int64_t* indices;
+  const int64_t* offsets;
+  int64_t samples;
+  bool skip;
+  LaneCursor* lanes;
+
+  bool is_bad(int64_t id) const {
+    return static_cast<uint64_t>(id) >= static_cast<uint64_t>(feature.rows);
+  }
+
+  // Calls `take(lane, row)` for each id of a bag that stays, and returns how many were bad.
+  template <class Take>
+  int64_t split_bag(int64_t sample, const Take& take) const {
+    const auto shards = static_cast<uint32_t>(feature.shards);
+    int64_t bad = 0;
+    for (int64_t i = offsets[sample], end = offsets[sample + 1]; i < end; ++i) {
+      uint64_t id = indices[i];
+      if (is_bad(indices[i])) [[unlikely]] {
+        ++bad;
+        if (skip) continue;
+        id = 0;
+      }
+      // Many processors divide 32-bit numbers several times faster.
+      const uint64_t row = id <= UINT32_MAX ? static_cast<uint32_t>(id) / shards : id / shards;
+      take(lanes[id - row * shards], static_cast<uint32_t>(row));
+    }
+    return bad;
+  }
+};
+
+// Both checks gather sign bits, which every instruction set can do on vectors.
+bool offsets_rise(const int64_t* offsets, int64_t samples, int64_t id_count) {
+  uint64_t signs = offsets[0];
+  for (int64_t b = 0; b < samples; ++b) {
+    const uint64_t end = offsets[b + 1];
+    signs |= end | (end - offsets[b]);
+  }
+  return signs >> 63 == 0 && offsets[samples] <= id_count;
+}
+
+bool all_in_range(const int64_t* ids, int64_t count, int64_t rows) {
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t id = ids[i];
+    signs |= id | (rows - 1 - id);
+  }
+  return signs >> 63 == 0;
+}
+
+Count::Verdict count(const FeatureIds& in, int64_t id_count) {
+  std::fill_n(in.lanes, in.feature.shards, LaneCursor());
+  if (!offsets_rise(in.offsets, in.samples, id_count)) return {.bad_offsets = 1, .bad_ids = 0};
+  const int64_t ids = in.offsets[in.samples] - in.offsets[0];
+  int64_t bad = 0;
+  if (in.feature.shards == 1 && all_in_range(in.indices + in.offsets[0], ids, in.feature.rows)) {
+    in.lanes[0].ids = ids;
+  } else {
+    for (int64_t b = 0; b < in.samples; ++b) {
+      bad += in.split_bag(b, [b](LaneCursor& lane, uint32_t /*row*/) {
+        lane.pieces += lane.sample != b ? 1 : 0;
+        lane.sample = b;
+        ++lane.ids;
+      });
+    }
+  }
+  if (in.feature.shards == 1) in.lanes[0].pieces = in.samples;
+  return {.bad_offsets = 0, .bad_ids = bad};
+}
+
+float reciprocal(int64_t length) { return length > 0 ? 1 / static_cast<float>(length) : 0; }
+
+// A table of one shard and no bad id: the lane is the input, narrowed.
+void fill_unchanged(const FeatureIds& in, float* scales) {
+  const int64_t first = in.offsets[0];
+  const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
+  std::transform(in.indices + first, in.indices + in.offsets[in.samples], in.lanes->rows, narrow);
+  std::transform(in.offsets, in.offsets + in.samples + 1, in.lanes->offsets,
+                 [&](int64_t offset) { return narrow(offset - first); });
+  if (scales == nullptr) return;
+  for (int64_t b = 0; b < in.samples; ++b)
+    scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b]);
+}
+
+void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
+  const int32_t shards = in.feature.shards;
+  for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
+  for (int64_t b = 0; b < in.samples; ++b) {
+    const int64_t bad =
+        in.split_bag(b, [](LaneCursor& lane, uint32_t row) { lane.rows[lane.ids++] = row; });
+    if (scales != nullptr) {
+      scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b] - (in.skip ? bad : 0));
+    }
+    for (int32_t s = 0; s < shards; ++s) {
+      LaneCursor& lane = in.lanes[s];
+      const bool is_piece = shards == 1 || lane.ids > lane.offsets[lane.pieces];
+      if (shards > 1) {
+        pieces[s * in.samples + b] = is_piece ? static_cast<int32_t>(lane.pieces) : kNoPiece;
+      }
+      lane.pieces += is_piece ? 1 : 0;
+      lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
+    }
+  }
+}
+
+// Publishes the counts, and points each cursor at the start of its lane in the message.
+void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors) {
+  uint32_t* next = args.message;
+  for (int32_t slot = 0; slot < args.lanes.slot_count; ++slot) {
+    const int32_t lane = args.lanes.lane_of_slot[slot];
+    if (lane == kVerdictSlot) {
+      args.counts[slot].verdict = verdict;
+    } else if (verdict.bad_offsets == 0) {
+      const Count::Lane counted{cursors[lane].pieces, cursors[lane].ids};
+      args.counts[slot].lane = counted;
+      cursors[lane] = {.offsets = next, .rows = next + counted.pieces + 1};
+      next += lane_words(counted);
+    }
+  }
+}
+
+}  // namespace
+
+void Router::route(ThreadPool& pool, const RouteArgs& args) {
+  const int64_t features = args.lanes.feature_count;
+  const int64_t samples = args.bags.samples;
+  cursors_.resize(args.lanes.lane_count);
+  verdicts_.resize(features);
+  const auto ids_of = [&](int64_t f) {
+    const Feature& feature = args.lanes.features[f];
+    return FeatureIds{feature,
+                      args.indices,
+                      args.offsets + f * samples,
+                      samples,
+                      args.bad_ids == BadIds::kSkip,
+                      &cursors_[feature.first_lane]};
+  };
+  // Enough features to a task that a small batch stays on the calling thread.
+  const int64_t grain = 1 + 8192 * features / (1 + args.id_count + features * samples);
+
+  pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t f = begin; f < end; ++f) verdicts_[f] = count(ids_of(f), args.id_count);
+  });
+  const bool spans_ids = args.offsets[0] == 0 && args.offsets[features * samples] == args.id_count;
+  Count::Verdict verdict{.bad_offsets = spans_ids ? 0 : 1, .bad_ids = 0};
+  for (const Count::Verdict& each : verdicts_) {
+    verdict.bad_offsets += each.bad_offsets;
+    verdict.bad_ids += each.bad_ids;
+  }
+  lay_out(args, verdict, cursors_.data());
+  if (verdict.bad_offsets != 0) return;
+
+  pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t f = begin; f < end; ++f) {
+      const FeatureIds in = ids_of(f);
+      const Feature& feature = in.feature;
+      float* scales = feature.mean && !feature.direct ? args.bags.scales + f * samples : nullptr;
+      if (feature.shards > 1) {
+        fill(in, args.bags.pieces + feature.first_lane * samples, scales);
+      } else if (verdicts_[f].bad_ids > 0) {
+        fill(in, nullptr, scales);
+      } else {
+        fill_unchanged(in, scales);
+      }
+    }
+  });
+}
+
+}  // namespace tbe::cpu

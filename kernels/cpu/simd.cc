@@ -1,0 +1,52 @@
+#include "kernels/cpu/simd.h"
+
+#include <fmt/format.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "config/names.h"
+#include "tbe/error.h"
+
+// Highway compiles this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/assemble-inl.h"
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/pool-inl.h"
+#include "kernels/cpu/update-inl.h"
+
+#if HWY_ONCE
+namespace tbe::cpu {
+
+std::vector<Simd> supported_simd() {
+  const int64_t runnable = hwy::SupportedTargets() & HWY_TARGETS;
+  std::vector<Simd> supported;
+  if ((runnable & HWY_AVX3) != 0) supported.push_back(Simd::kAvx512);
+  if ((runnable & HWY_AVX2) != 0) supported.push_back(Simd::kAvx2);
+  if ((runnable & HWY_NEON) != 0) supported.push_back(Simd::kNeon);
+  supported.push_back(Simd::kPortable);
+  return supported;
+}
+
+SimdKernels simd_kernels(Simd simd) {
+  const std::vector<Simd> supported = supported_simd();
+  if (simd == Simd::kAuto) simd = supported.front();
+  if (std::ranges::find(supported, simd) == supported.end()) {
+    throw ConfigError(
+        fmt::format(R"(runtime.simd = "{}" cannot run on this processor; its best is "{}")",
+                    name_of(simd), name_of(supported.front())));
+  }
+  return {.simd = simd,
+          .pool = TBE_CHOOSE_TARGET(simd, pool),
+          .update = TBE_CHOOSE_TARGET(simd, update),
+          .combine = TBE_CHOOSE_TARGET(simd, combine),
+          .spread = TBE_CHOOSE_TARGET(simd, spread),
+          .update_dense = TBE_CHOOSE_TARGET(simd, update_dense)};
+}
+
+}  // namespace tbe::cpu
+#endif

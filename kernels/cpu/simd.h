@@ -1,0 +1,67 @@
+// The inner loops, compiled once for each instruction set. A call does one thread's task.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/views.h"
+
+namespace tbe::cpu {
+
+/// Pools pieces [begin, end) of a block.
+struct PoolTask {
+  const Shard* shard = nullptr;
+  const Block* block = nullptr;
+  int64_t begin = 0;
+  int64_t end = 0;
+  /// The vector of the block's first piece.
+  float* vectors = nullptr;
+  /// With global decay: room for a float for each id of the block.
+  float* decay = nullptr;
+};
+
+/// A use of a row by a piece, as one word that sorts by row.
+using Use = uint64_t;
+inline Use make_use(uint32_t row, uint32_t piece) { return Use{row} << 32 | piece; }
+inline uint32_t row_of(Use use) { return static_cast<uint32_t>(use >> 32); }
+inline uint32_t piece_of(Use use) { return static_cast<uint32_t>(use); }
+
+struct PieceGradient {
+  const float* values;
+  float scale;
+};
+
+/// Updates the rows that `uses` names.
+struct UpdateTask {
+  OptimizerType type = OptimizerType::kSgd;
+  const Shard* shard = nullptr;
+  /// Sorted by row.
+  const Use* uses = nullptr;
+  int64_t use_count = 0;
+  /// For each distinct row: the row, and in place of a piece, where its uses end.
+  const Use* runs = nullptr;
+  int64_t run_count = 0;
+  const PieceGradient* gradients = nullptr;
+  /// Room for one row.
+  float* sum = nullptr;
+};
+
+struct SimdKernels {
+  Simd simd;
+  void (*pool)(const PoolTask& task);
+  void (*update)(const UpdateTask& task);
+  /// These two take a range of samples.
+  void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
+                  float* output);
+  void (*spread)(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,
+                 float* exchange);
+  void (*update_dense)(const DenseUpdate& args, int64_t begin, int64_t end);
+};
+
+/// The instruction sets that this build has and this processor runs, best first.
+std::vector<Simd> supported_simd();
+
+/// Throws ConfigError for a set that is not supported.
+SimdKernels simd_kernels(Simd simd);
+
+}  // namespace tbe::cpu

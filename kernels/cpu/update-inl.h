@@ -1,0 +1,171 @@
+// Backward on the owner: drives an optimizer's rule over each distinct row, once.
+#if defined(TBE_CPU_UPDATE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_UPDATE_INL_H
+#undef TBE_CPU_UPDATE_INL_H
+#else
+#define TBE_CPU_UPDATE_INL_H
+#endif
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/panel-inl.h"
+#include "kernels/cpu/simd.h"
+#include "optim/clock.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::cpu::HWY_NAMESPACE {
+
+using hn::MulAdd;
+using hn::Sqrt;
+#include "optim/rules-inl.h"
+
+/// The gradient that is due a few uses after use `i`.
+HWY_INLINE const float* coming_gradient(const UpdateTask& task, int64_t i) {
+  return task.gradients[piece_of(task.uses[std::min(i + 12, task.use_count - 1)])].values;
+}
+
+template <class Sum>
+struct SumGradients {
+  static void run(const UpdateTask& task, int64_t begin, int64_t end, int64_t column,
+                  int64_t width) {
+    Sum sum(width);
+    for (int64_t i = begin; i < end; ++i) {
+      sum.prefetch(coming_gradient(task, i) + column, false);
+      const PieceGradient gradient = task.gradients[piece_of(task.uses[i])];
+      sum.add(gradient.values + column, gradient.scale);
+    }
+    sum.store(task.sum + column);
+  }
+};
+
+/// Adds up the gradients of a row's uses, panel by panel.
+class GradientSummer {
+ public:
+  explicit GradientSummer(int64_t dim)
+      : dim_(dim),
+        width_(panel_width(dim)),
+        last_((dim - 1) / width_ * width_),
+        sum_panel_(kernel_for<SumGradients>(width_)),
+        sum_last_(kernel_for<SumGradients>(dim - last_)) {}
+
+  HWY_INLINE const float* sum(const UpdateTask& task, int64_t begin, int64_t end) const {
+    const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
+    if (end - begin == 1 && first.scale == 1) {
+      prefetch_floats(coming_gradient(task, begin), dim_, false);
+      return first.values;
+    }
+    for (int64_t column = 0; column < last_; column += width_) {
+      sum_panel_(task, begin, end, column, width_);
+    }
+    sum_last_(task, begin, end, last_, dim_ - last_);
+    return task.sum;
+  }
+
+ private:
+  using Kernel = decltype(kernel_for<SumGradients>(0));
+  int64_t dim_;
+  int64_t width_;
+  int64_t last_;
+  Kernel sum_panel_;
+  Kernel sum_last_;
+};
+
+/// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart.
+template <class Rule>
+HWY_INLINE void update_elements(const StepScalars& scalars, float rate, Factor keep, int64_t width,
+                                const float* gradient, float* weights, float* state,
+                                int64_t state_stride) {
+  for_vectors(width, [&](int64_t c, auto access) HWY_ATTR {
+    Vector states[std::max(1, Rule::kElementStates)];
+    for (int s = 0; s < Rule::kElementStates; ++s) {
+      states[s] = access.load(state + s * state_stride + c);
+    }
+    const Vector updated = update_element<Rule>(scalars, rate, keep, access.load(gradient + c),
+                                                access.load(weights + c), states);
+    access.store(updated, weights + c);
+    for (int s = 0; s < Rule::kElementStates; ++s) {
+      access.store(states[s], state + s * state_stride + c);
+    }
+  });
+}
+
+/// Steps 1 and 2 of a rule.
+template <class Rule>
+HWY_INLINE float rate_of_row(const StepScalars& scalars, int64_t dim, float inverse_dim,
+                             const float* gradient, const float* weights, float* state) {
+  float means[std::max(1, Rule::kSums)] = {};
+  if constexpr (Rule::kSums > 0) {
+    Vector sums[Rule::kSums];
+    for (Vector& sum : sums) sum = splat(0);
+    for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
+      const Vector w = access.load(weights + c);
+      Rule::add_terms(with_l2(scalars, access.load(gradient + c), w), w, sums);
+    });
+    for (int s = 0; s < Rule::kSums; ++s) means[s] = sum_of_lanes(sums[s]) * inverse_dim;
+  }
+  return Rule::row_rate(scalars, means, state + Rule::kElementStates * dim);
+}
+
+template <class Rule>
+void update_rows(const UpdateTask& shared) {
+  // Copies that no store to a row can alias, so that they stay in registers.
+  const UpdateTask task = shared;
+  const Shard shard = *task.shard;
+  const Clock clock = *shard.clock;
+  const int64_t dim = shard.dim;
+  const int64_t state_width = Rule::kElementStates * dim + Rule::kRowStates;
+  const float inverse_dim = 1 / static_cast<float>(dim);
+  const GradientSummer summer(dim);
+
+  const auto prefetch_row = [&](int64_t run) HWY_ATTR {
+    const int64_t row = row_of(task.runs[std::min(run, task.run_count - 1)]);
+    prefetch_floats(shard.weights + row * dim, dim, dim % kLineFloats == 0);
+    if (state_width > 0)
+      prefetch_floats(shard.state + row * state_width, state_width,
+                      state_width == 1 || state_width % kLineFloats == 0);
+    if (shard.stamps != nullptr) prefetch(shard.stamps + row);
+  };
+  const int64_t ahead = std::clamp<int64_t>(kFloatsAhead / (dim + state_width), 2, 32);
+  for (int64_t run = 0; run < ahead; ++run) prefetch_row(run);
+
+  int64_t begin = 0;
+  for (int64_t run = 0; run < task.run_count; ++run) {
+    prefetch_row(run + ahead);
+    const int64_t row = row_of(task.runs[run]);
+    const int64_t end = piece_of(task.runs[run]);
+    const float* gradient = summer.sum(shared, begin, end);
+    begin = end;
+
+    Factor keep = clock.scalars.keep;
+    if (shard.stamps != nullptr) {
+      keep = split_factor(pending_decay(clock.decay, shard.stamps[row]));
+      shard.stamps[row] = clock.decay;
+    }
+    float* weights = shard.weights + row * dim;
+    float* state = shard.state + row * state_width;
+    const float rate = rate_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, state);
+    update_elements<Rule>(clock.scalars, rate, keep, dim, gradient, weights, state, dim);
+  }
+}
+
+template <class Rule>
+void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
+  const StepScalars scalars = args.clock->scalars;
+  float* state = Rule::kElementStates > 0 ? args.state + begin : nullptr;
+  update_elements<Rule>(scalars, scalars.learning_rate, scalars.keep, end - begin,
+                        args.gradient + begin, args.weights + begin, state, args.count);
+}
+
+inline void update(const UpdateTask& task) {
+  with_rule(task.type, []<class Rule>(Rule) { return &update_rows<Rule>; })(task);
+}
+
+inline void update_dense(const DenseUpdate& args, int64_t begin, int64_t end) {
+  with_rule(args.type, []<class Rule>(Rule) { return &update_range<Rule>; })(args, begin, end);
+}
+
+}  // namespace tbe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,77 @@
+// Rows of any width as vectors: whole ones, then perhaps a part of one.
+#if defined(TBE_CPU_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_VECTOR_INL_H
+#undef TBE_CPU_VECTOR_INL_H
+#else
+#define TBE_CPU_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using Vector = hn::Vec<Tag>;
+constexpr int64_t kLanes = hn::MaxLanes(Tag());
+
+template <class V = Vector>
+HWY_INLINE V splat(float value) {
+  return hn::Set(Tag(), value);
+}
+
+HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
+
+struct Whole {
+  static HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
+  static HWY_INLINE void store(Vector v, float* to) { hn::StoreU(v, Tag(), to); }
+};
+
+/// The first `count` lanes. The others load as zero and their memory is never touched, which
+/// Highway's own masked operations promise on AVX-512 only.
+struct Part {
+  int64_t count;
+
+  HWY_INLINE Vector load(const float* from) const {
+#if HWY_TARGET == HWY_AVX3
+    return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
+#elif HWY_TARGET == HWY_AVX2
+    return Vector{_mm256_maskload_ps(from, _mm256_castps_si256(hn::FirstN(Tag(), count).raw))};
+#else
+    float lanes[kLanes] = {};
+    for (int64_t i = 0; i < kLanes; ++i) {
+      if (i < count) lanes[i] = from[i];
+    }
+    return Whole::load(lanes);
+#endif
+  }
+
+  HWY_INLINE void store(Vector v, float* to) const {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    hn::BlendedStore(v, hn::FirstN(Tag(), count), Tag(), to);
+#else
+    float lanes[kLanes];
+    Whole::store(v, lanes);
+    for (int64_t i = 0; i < kLanes; ++i) {
+      if (i < count) to[i] = lanes[i];
+    }
+#endif
+  }
+};
+
+/// Calls `body(column, access)` for each vector of a row, where `access` is Whole or Part.
+template <class Body>
+HWY_INLINE void for_vectors(int64_t width, const Body& body) {
+  int64_t column = 0;
+  for (; column + kLanes <= width; column += kLanes) body(column, Whole());
+  if (kLanes > 1 && column < width) body(column, Part{width - column});
+}
+
+}  // namespace tbe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,166 @@
+// What the kernels work on: plain data whose pointers all lead into backend memory.
+//
+// A *lane* carries one feature's ids from this rank to one shard of its table. The part of a bag
+// that falls into a lane is a *piece*. A table of one shard has one lane per feature, in which
+// every bag is a piece, empty or not; the lanes of a table of several shards hold only non-empty
+// pieces. A lane is sent as 32-bit words: `pieces + 1` offsets, then the shard's own row numbers.
+// Its owner sees it as a *block*, and answers with one pooled vector per piece.
+#pragma once
+
+#include <cstdint>
+
+#include "optim/clock.h"
+#include "optim/portable.h"
+#include "tbe/config.h"
+
+namespace tbe {
+
+/// The rows of one table that this rank holds.
+struct Shard {
+  float* weights = nullptr;
+  /// `state_width` floats a row.
+  float* state = nullptr;
+  /// The decay clock at each row's last write. Null unless the decay is global.
+  double* stamps = nullptr;
+  const Clock* clock = nullptr;
+  int64_t rows = 0;
+  int32_t dim = 0;
+  int32_t state_width = 0;
+};
+
+struct Feature {
+  /// Of the whole table. Row r is row `r / shards` of shard `r % shards`.
+  int64_t rows = 0;
+  int32_t shards = 0;
+  /// The lane to shard s is number `first_lane + s`.
+  int32_t first_lane = 0;
+  int32_t dim = 0;
+  /// Where it starts in a sample's output.
+  int32_t column = 0;
+  bool mean = false;
+  /// Its whole table is on this rank, so it is pooled straight into the caller's output.
+  bool direct = false;
+};
+
+/// A slot of the counts that ranks exchange. Each rank's slots are a verdict, then its lanes.
+union Count {
+  struct Lane {
+    int64_t pieces;
+    int64_t ids;
+  } lane;
+  struct Verdict {
+    /// Not zero if the offsets do not rise from 0 to the number of ids.
+    int64_t bad_offsets;
+    int64_t bad_ids;
+  } verdict;
+};
+
+/// Stands in a list of lanes by slot where the slot is a verdict.
+constexpr int32_t kVerdictSlot = -1;
+/// Stands for a piece's number where a bag has none in that lane.
+constexpr int32_t kNoPiece = -1;
+
+TBE_INLINE int64_t lane_words(Count::Lane lane) { return lane.pieces + 1 + lane.ids; }
+
+/// The pieces that one rank sent for one feature. Blocks are ordered by shard, rank and feature.
+struct Block {
+  /// `pieces + 1` offsets into `rows`.
+  const uint32_t* offsets = nullptr;
+  const uint32_t* rows = nullptr;
+  int64_t pieces = 0;
+  int64_t ids = 0;
+  /// The pieces and ids of all earlier blocks.
+  int64_t first_piece = 0;
+  int64_t first_id = 0;
+  /// Piece p's vector, pooled or gradient, starts at `vectors + p * stride` in the caller's array
+  /// if the block is direct, and otherwise in the exchange buffer.
+  int64_t vectors = 0;
+  int32_t stride = 0;
+  int32_t shard = 0;
+  bool direct = false;
+  /// The owner divides by the length. For all other blocks that is left to the bag's own rank.
+  bool mean = false;
+};
+
+/// The features and lanes of a job.
+struct Lanes {
+  const Feature* features = nullptr;
+  int32_t feature_count = 0;
+  int32_t lane_count = 0;
+  const int32_t* lane_of_slot = nullptr;
+  int32_t slot_count = 0;
+  int32_t output_dim = 0;
+};
+
+/// What a rank keeps of its own batch in order to put bags together again.
+struct Bags {
+  int64_t samples = 0;
+  /// [lane, sample]: the piece's number in its lane. Kept for tables of several shards.
+  int32_t* pieces = nullptr;
+  /// [feature, sample]: 1 / length, or 0 for an empty bag. Kept for means that are not direct.
+  float* scales = nullptr;
+};
+
+struct RouteArgs {
+  Lanes lanes;
+  const int64_t* indices = nullptr;
+  int64_t id_count = 0;
+  const int64_t* offsets = nullptr;
+  BadIds bad_ids = BadIds::kError;
+  /// The results. The lanes lie in `message` back to back, in the order of their slots.
+  Bags bags;
+  Count* counts = nullptr;
+  uint32_t* message = nullptr;
+};
+
+/// All blocks that a rank owns in one batch.
+struct Work {
+  const Shard* shards = nullptr;
+  int32_t shard_count = 0;
+  const Block* blocks = nullptr;
+  int32_t block_count = 0;
+  int64_t pieces = 0;
+  int64_t ids = 0;
+};
+
+/// Where the vectors of this rank's own bags lie in the exchange buffer.
+struct Assembly {
+  Lanes lanes;
+  Bags bags;
+  /// By lane: the offset of its first piece's vector.
+  const int64_t* lane_vectors = nullptr;
+};
+
+/// Parameters that all get a gradient at every step. Each per-element state is `count` floats.
+struct DenseUpdate {
+  OptimizerType type = OptimizerType::kSgd;
+  const Clock* clock = nullptr;
+  float* weights = nullptr;
+  const float* gradient = nullptr;
+  float* state = nullptr;
+  int64_t count = 0;
+};
+
+/// Fills [rows, dim] weights, whose row i is row `first_row + i * row_step` of its table.
+struct Initializer {
+  float* weights = nullptr;
+  int64_t rows = 0;
+  int32_t dim = 0;
+  int64_t first_row = 0;
+  int64_t row_step = 1;
+  uint64_t key = 0;
+  float range = 0;
+};
+
+enum class RowAccess { kReadWeights, kReadState, kWriteWeights };
+
+/// Copies between a shard and `values`. Rows to be written are distinct.
+struct RowCopy {
+  RowAccess access = RowAccess::kReadWeights;
+  Shard shard;
+  const uint32_t* rows = nullptr;
+  int64_t count = 0;
+  float* values = nullptr;
+};
+
+}  // namespace tbe

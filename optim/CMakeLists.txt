@@ -1,0 +1,2 @@
+add_library(tbe_optim INTERFACE)
+target_link_libraries(tbe_optim INTERFACE tbe_config)

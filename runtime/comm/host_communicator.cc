@@ -1,0 +1,28 @@
+#include "runtime/comm/host_communicator.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace tbe {
+
+std::string timeout_message(int rank, double seconds, const std::vector<int>& late) {
+  const std::span listed(late.data(), std::min<size_t>(late.size(), 8));
+  return fmt::format(
+      "rank {} waited {} s for rank{} {}{} and gave up; if that is only slow, raise "
+      "runtime.timeout_seconds",
+      rank, seconds, late.size() > 1 ? "s" : "", fmt::join(listed, ", "),
+      late.size() > listed.size() ? " and others" : "");
+}
+
+std::string HostCommunicator::mismatch_message(int peer) const {
+  return fmt::format(
+      "rank {} got a message of the wrong size from rank {}: all ranks must make the same calls "
+      "in the same order",
+      rank_, peer);
+}
+
+std::string HostCommunicator::abort_message(const std::string& reason) const {
+  return fmt::format("rank {} failed: {}", rank_, reason);
+}
+
+}  // namespace tbe

@@ -1,0 +1,90 @@
+#include "runtime/comm/mpi_lifetime.h"
+
+#include <fmt/format.h>
+#include <mpi.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <mutex>
+#include <string_view>
+#include <thread>
+
+#include "runtime/comm/poll.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+// MPI_Init and MPI_Finalize wait for all ranks, cannot be interrupted, and must run on one thread.
+// So they get a thread of their own, which the caller can stop waiting for.
+struct Lifetime {
+  double timeout_seconds = 0;
+  std::promise<void> started;
+  std::promise<void> exiting;
+  std::promise<void> finalized;
+
+  void run() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+    started.set_value();
+    exiting.get_future().wait();
+    int done = 0;
+    MPI_Finalized(&done);
+    if (done == 0) MPI_Finalize();
+    finalized.set_value();
+  }
+};
+
+std::atomic<bool> skip_finalize = false;
+
+// A process that fails leaves at once, and mpirun ends the others.
+void finalize_at_exit(int status, void* argument) {
+  if (status != 0 || skip_finalize) return;
+  auto* lifetime = static_cast<Lifetime*>(argument);
+  const std::future<void> finalized = lifetime->finalized.get_future();
+  lifetime->exiting.set_value();
+  finalized.wait_until(deadline_in(lifetime->timeout_seconds));
+}
+
+bool mpi_runs() {
+  int initialized = 0;
+  MPI_Initialized(&initialized);
+  return initialized != 0;
+}
+
+}  // namespace
+
+bool mpi_is_wanted() {
+  if (mpi_runs()) return true;
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const char* size = std::getenv(variable)) return std::string_view(size) != "1";
+  }
+  return std::getenv("PMIX_RANK") != nullptr;
+}
+
+void start_mpi(double timeout_seconds) {
+  static std::mutex mutex;
+  static Lifetime* lifetime = nullptr;  // never freed: its thread may outlive every destructor
+  static std::shared_future<void> started;
+  const std::scoped_lock lock(mutex);
+  if (lifetime == nullptr) {
+    if (mpi_runs()) return;
+    lifetime = new Lifetime();
+    lifetime->timeout_seconds = timeout_seconds;
+    started = lifetime->started.get_future();
+    std::thread(&Lifetime::run, lifetime).detach();
+  }
+  if (started.wait_until(deadline_in(timeout_seconds)) != std::future_status::ready) {
+    throw CommunicationError(
+        fmt::format("not all ranks joined the job within {} s; if one is only slow to start, raise "
+                    "runtime.timeout_seconds",
+                    timeout_seconds));
+  }
+  // Registered after MPI's own handlers, so that it runs before them.
+  [[maybe_unused]] static const int registered = on_exit(finalize_at_exit, lifetime);
+}
+
+void skip_mpi_finalize() noexcept { skip_finalize = true; }
+
+}  // namespace tbe

@@ -1,0 +1,145 @@
+#include "runtime/comm/peers.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+// The kind as one character, then the message.
+std::string encode(const std::exception_ptr& failure) {
+  if (!failure) return "";
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return static_cast<char>(error.kind()) + std::string(error.what());
+  } catch (const std::bad_alloc&) {
+    return static_cast<char>(ErrorKind::kSystem) + std::string("out of memory");
+  } catch (const std::exception& error) {
+    return static_cast<char>(ErrorKind::kSystem) + std::string(error.what());
+  }
+}
+
+[[noreturn]] void raise_everywhere(ErrorKind kind, const std::string& message) {
+  switch (kind) {
+    case ErrorKind::kConfig:
+      throw ConfigError(message, true);
+    case ErrorKind::kInput:
+      throw InputError(message, true);
+    case ErrorKind::kPlan:
+      throw PlanError(message, true);
+    case ErrorKind::kCommunication:
+      throw CommunicationError(message, true);
+    case ErrorKind::kSystem:
+      break;
+  }
+  throw SystemError(message, true);
+}
+
+std::string join_lines(const std::vector<std::string>& lines) {
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+}  // namespace
+
+Peers::Peers(std::shared_ptr<Communicator> communicator)
+    : communicator_(std::move(communicator)), votes_(size()), to_(size()), from_(size()) {}
+
+void Peers::gather_in_place(void* all, size_t bytes) {
+  for (int r = 0; r < size(); ++r) {
+    to_[r] = {rank() * bytes, bytes};
+    from_[r] = {r * bytes, bytes};
+  }
+  communicator_->all_to_all(all, to_, all, from_, Stream::kCompute);
+}
+
+void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
+  Vote& own = votes_[rank()] = {.failed = failure != nullptr, .subject = subject};
+  call.copy(own.call.data(), own.call.size() - 1);
+  gather_in_place(votes_.data(), sizeof(Vote));
+  if (std::ranges::any_of(votes_, &Vote::failed)) raise_first(failure);
+  for (int r = 1; r < size(); ++r) {
+    if (votes_[r].call != votes_[0].call) {
+      throw InputError(fmt::format("rank {} called {} while rank 0 called {}: all ranks must make "
+                                   "the same calls in the same order",
+                                   r, votes_[r].call.data(), votes_[0].call.data()),
+                       true);
+    }
+    if (votes_[r].subject != votes_[0].subject) {
+      throw InputError(
+          fmt::format("rank {} called {} on another ticket or table than rank 0", r, call), true);
+    }
+  }
+}
+
+void Peers::raise_first(const std::exception_ptr& failure) {
+  const std::vector<std::string> all = gather(encode(failure));
+  const auto first = std::ranges::find_if(all, [](const std::string& one) { return !one.empty(); });
+  std::string message = first->substr(1);
+  const std::string where = fmt::format("rank {}", first - all.begin());
+  const bool alike = std::ranges::count(all, *first) == size();
+  if (!alike && !message.starts_with(where)) message += fmt::format(" (on {})", where);
+  raise_everywhere(static_cast<ErrorKind>(first->front()), message);
+}
+
+void Peers::compare(const std::vector<std::string>& settings) {
+  const std::string own = join_lines(settings);
+  // Hashes first, so that the settings of a large job do not travel between all pairs of ranks.
+  const std::vector<std::string> hashes = gather(std::to_string(std::hash<std::string>()(own)));
+  const auto usual = std::ranges::max_element(
+      hashes, {}, [&](const std::string& hash) { return std::ranges::count(hashes, hash); });
+  const auto odd = std::ranges::find_if(hashes, [&](const auto& hash) { return hash != *usual; });
+  if (odd == hashes.end()) return;
+
+  const int64_t usual_rank = usual - hashes.begin();
+  const int64_t odd_rank = odd - hashes.begin();
+  const std::vector<std::string> texts =
+      gather(rank() == usual_rank || rank() == odd_rank ? own : "");
+  std::istringstream usual_lines(texts[usual_rank]);
+  std::istringstream odd_lines(texts[odd_rank]);
+  std::string usual_line;
+  std::string odd_line;
+  while (usual_line == odd_line && usual_lines) {
+    if (!std::getline(usual_lines, usual_line)) usual_line = "no such setting";
+    if (!std::getline(odd_lines, odd_line)) odd_line = "no such setting";
+  }
+  throw ConfigError(fmt::format("the ranks disagree: rank {} has {}, but rank {} has {}", odd_rank,
+                                odd_line, usual_rank, usual_line),
+                    true);
+}
+
+std::vector<std::string> Peers::exchange(std::vector<std::string> parts) {
+  std::vector<size_t> sizes(2 * parts.size());
+  for (size_t r = 0; r < parts.size(); ++r) {
+    sizes[r] = parts[r].size();
+    to_[r] = {r * sizeof(size_t), sizeof(size_t)};
+    from_[r] = {(parts.size() + r) * sizeof(size_t), sizeof(size_t)};
+  }
+  communicator_->all_to_all(sizes.data(), to_, sizes.data(), from_, Stream::kCompute);
+
+  std::string outgoing;
+  std::string incoming;
+  for (int r = 0; r < size(); ++r) {
+    if (r == rank()) continue;
+    to_[r] = {outgoing.size(), parts[r].size()};
+    outgoing += parts[r];
+    from_[r] = {incoming.size(), sizes[size() + r]};
+    incoming.resize(incoming.size() + from_[r].size);
+  }
+  communicator_->all_to_all(outgoing.data(), to_, incoming.data(), from_, Stream::kCompute);
+  for (int r = 0; r < size(); ++r) {
+    if (r != rank()) parts[r] = incoming.substr(from_[r].offset, from_[r].size);
+  }
+  return parts;
+}
+
+std::vector<std::string> Peers::gather(const std::string& own) {
+  return exchange(std::vector(size(), own));
+}
+
+}  // namespace tbe

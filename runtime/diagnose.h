@@ -1,0 +1,18 @@
+// Puts into words what is wrong with a batch.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tbe/config.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+/// The number of samples. It reads only the sizes, and throws InputError if they cannot be right.
+int64_t samples_of(const Batch& batch, int64_t features);
+
+/// For a batch in host memory that a backend has found fault with.
+std::string diagnose(const Config& config, const Batch& batch, int64_t samples, int rank);
+
+}  // namespace tbe

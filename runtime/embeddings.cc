@@ -1,0 +1,197 @@
+// The public API: it checks each call's arguments on all ranks together, then hands over.
+
+#include "tbe/embeddings.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "config/text.h"
+#include "config/validate.h"
+#include "config/write.h"
+#include "runtime/diagnose.h"
+#include "runtime/row_access.h"
+#include "runtime/step.h"
+#include "sharding/planner.h"
+
+namespace tbe {
+namespace {
+
+void check_size(const char* what, size_t size, int64_t rows, int64_t columns) {
+  if (std::cmp_equal(size, rows * columns)) return;
+  throw InputError(fmt::format("{} has {} values, and needs {} x {}", what, size, rows, columns));
+}
+
+std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
+  if (given) return given;
+  // A bad timeout is reported with the other settings, which takes a communicator.
+  const double timeout = config.runtime.timeout_seconds;
+  return world_communicator(timeout > 0 && timeout <= 1e8 ? timeout
+                                                          : RuntimeConfig().timeout_seconds);
+}
+
+}  // namespace
+
+struct Embeddings::Impl {
+  Context context;
+  std::unique_ptr<Step> step;
+
+  Impl(const Config& config, std::shared_ptr<Communicator> communicator)
+      : context(config, std::move(communicator)) {
+    context.peers().agree("start-up", [&] {
+      step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
+    });
+  }
+
+  // Runs `check` on all ranks, then `work`. A rank that fails alone in `work` tells the others,
+  // who would otherwise wait for it until their deadline.
+  template <class Check, class Work>
+  auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
+    context.peers().agree(name, check, subject);
+    try {
+      return work();
+    } catch (const std::exception& failure) {
+      const auto* error = dynamic_cast<const Error*>(&failure);
+      if (error == nullptr || !error->on_every_rank()) context.exchange().abort(failure.what());
+      throw;
+    }
+  }
+
+  // A call on a ticket and an array shaped like its output.
+  template <class Work>
+  void call_on(std::string_view name, const Ticket& ticket, const char* what, size_t size,
+               const Work& work) {
+    const auto check = [&] {
+      if (!step->issued(ticket))
+        throw InputError("the ticket is spent, or is from other Embeddings");
+      check_size(what, size, ticket.routing()->bags.samples, step->output_dim());
+    };
+    call(name, ticket ? ticket.routing()->serial : 0, check, work);
+  }
+
+  // A call on a table and some of its rows.
+  template <class Check, class Work>
+  auto call_on(std::string_view name, const std::string& table, std::span<const int64_t> ids,
+               const Check& check_more, const Work& work) {
+    const std::vector<TableConfig>& tables = step->config().tables;
+    const int64_t index = std::ranges::find(tables, table, &TableConfig::name) - tables.begin();
+    const auto check = [&] {
+      if (index == std::ssize(tables)) {
+        std::vector<std::string> names(tables.size());
+        std::ranges::transform(tables, names.begin(), &TableConfig::name);
+        throw InputError(
+            fmt::format("there is no table {}{}", quote(table), suggestion(table, names)));
+      }
+      for (const int64_t id : ids) {
+        if (id >= 0 && id < tables[index].rows) continue;
+        throw InputError(fmt::format("id {} is out of range: table {} has {} rows", id,
+                                     quote(table), tables[index].rows));
+      }
+      check_more(tables[index]);
+    };
+    return call(name, index, check, [&] { return work(index); });
+  }
+
+  std::vector<float> read(std::string_view name, const std::string& table,
+                          std::span<const int64_t> ids, RowAccess what) {
+    return call_on(
+        name, table, ids, [](const TableConfig&) {},
+        [&](size_t index) { return tbe::read_rows(*step, index, what, ids); });
+  }
+};
+
+Embeddings::Embeddings(const Config& config, std::shared_ptr<Communicator> communicator)
+    : impl_(std::make_unique<Impl>(config, or_world(std::move(communicator), config))) {}
+Embeddings::Embeddings(Embeddings&&) noexcept = default;
+Embeddings& Embeddings::operator=(Embeddings&&) noexcept = default;
+Embeddings::~Embeddings() = default;
+
+int Embeddings::rank() const { return impl_->context.rank(); }
+int Embeddings::world_size() const { return impl_->context.ranks(); }
+int64_t Embeddings::output_dim() const { return impl_->step->output_dim(); }
+int64_t Embeddings::steps() const { return impl_->step->updates(); }
+int64_t Embeddings::bad_ids() const { return impl_->step->bad_ids(); }
+std::string Embeddings::backend() const { return impl_->context.backend().name(); }
+std::string Embeddings::simd() const { return impl_->context.backend().simd(); }
+int Embeddings::threads() const { return impl_->context.backend().threads(); }
+const std::vector<std::string>& Embeddings::warnings() const { return impl_->context.warnings(); }
+
+Ticket Embeddings::prepare(const Batch& batch) {
+  Step& step = *impl_->step;
+  return impl_->call(
+      "prepare", 0, [&] { samples_of(batch, step.feature_count()); },
+      [&] { return step.prepare(batch); });
+}
+
+void Embeddings::forward(const Ticket& ticket, std::span<float> output) {
+  impl_->call_on("forward(ticket)", ticket, "the output", output.size(),
+                 [&] { impl_->step->forward(ticket, output.data()); });
+}
+
+Ticket Embeddings::forward(const Batch& batch, std::span<float> output) {
+  Step& step = *impl_->step;
+  const auto check = [&] {
+    check_size("the output", output.size(), samples_of(batch, step.feature_count()), output_dim());
+  };
+  return impl_->call("forward", 0, check, [&] {
+    Ticket ticket = step.prepare(batch);
+    step.forward(ticket, output.data());
+    return ticket;
+  });
+}
+
+void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient) {
+  impl_->call_on("backward", ticket, "the gradient", gradient.size(), [&] {
+    const Ticket spent = std::move(ticket);
+    impl_->step->backward(spent, gradient.data());
+  });
+}
+
+void Embeddings::lookup(const Batch& batch, std::span<float> output) { forward(batch, output); }
+
+void Embeddings::set_hyperparameters(const HyperparameterChange& change) {
+  Config config = impl_->step->config();
+  OptimizerConfig& optimizer = config.optimizer;
+  optimizer.learning_rate = change.learning_rate.value_or(optimizer.learning_rate);
+  optimizer.weight_decay = change.weight_decay.value_or(optimizer.weight_decay);
+  optimizer.eps = change.eps.value_or(optimizer.eps);
+  optimizer.beta1 = change.beta1.value_or(optimizer.beta1);
+  optimizer.beta2 = change.beta2.value_or(optimizer.beta2);
+  impl_->call(
+      "set_hyperparameters", 0, [&] { validate(config); },
+      [&] {
+        impl_->context.peers().compare(shared_settings(Config{.optimizer = optimizer}));
+        impl_->step->set_optimizer(optimizer);
+      });
+}
+
+std::vector<float> Embeddings::read_rows(const std::string& table, std::span<const int64_t> ids) {
+  return impl_->read("read_rows", table, ids, RowAccess::kReadWeights);
+}
+
+std::vector<float> Embeddings::read_state(const std::string& table, std::span<const int64_t> ids) {
+  return impl_->read("read_state", table, ids, RowAccess::kReadState);
+}
+
+std::vector<float> Embeddings::read_table(const std::string& table) {
+  return impl_->call_on(
+      "read_table", table, {}, [](const TableConfig&) {},
+      [&](size_t index) { return tbe::read_table(*impl_->step, index); });
+}
+
+void Embeddings::write_rows(const std::string& table, std::span<const int64_t> ids,
+                            std::span<const float> rows) {
+  impl_->call_on(
+      "write_rows", table, ids,
+      [&](const TableConfig& c) { check_size("rows", rows.size(), std::ssize(ids), c.dim); },
+      [&](size_t index) { tbe::write_rows(*impl_->step, index, ids, rows); });
+}
+
+void Embeddings::write_table(const std::string& table, std::span<const float> rows) {
+  impl_->call_on(
+      "write_table", table, {},
+      [&](const TableConfig& c) { check_size("rows", rows.size(), c.rows, c.dim); },
+      [&](size_t index) { tbe::write_table(*impl_->step, index, rows); });
+}
+
+}  // namespace tbe

@@ -1,0 +1,138 @@
+#include "runtime/resources.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <map>
+#include <sstream>
+#include <thread>
+
+namespace tbe {
+namespace {
+
+constexpr double kUnlimited = 1e18;
+
+// Room for the 8192 cores that Linux can be built for.
+using Mask = std::array<cpu_set_t, 8>;
+
+std::vector<int> own_cores() {
+  Mask mask{};
+  std::vector<int> cores;
+  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return {0};
+  for (int core = 0; core < static_cast<int>(8 * sizeof(mask)); ++core) {
+    if (CPU_ISSET_S(core, sizeof(mask), mask.data())) cores.push_back(core);
+  }
+  return cores;
+}
+
+// A thread that asks for all cores is given those of its cpuset, and no other thread is affected.
+int permitted_cores() {
+  int count = 0;
+  std::thread([&count] {
+    Mask all{};
+    std::memset(all.data(), 0xff, sizeof(all));
+    sched_setaffinity(0, sizeof(all), all.data());
+    count = static_cast<int>(own_cores().size());
+  }).join();
+  return count;
+}
+
+// The numbers that a file starts with. A limit of "max" or -1 gives none.
+std::vector<double> numbers_in(const std::filesystem::path& file) {
+  std::ifstream stream(file);
+  std::vector<double> numbers;
+  for (double number = 0; stream >> number && number >= 0;) numbers.push_back(number);
+  return numbers;
+}
+
+// The folders of this process's control group and its parents, for version 1 and version 2.
+std::vector<std::filesystem::path> cgroup_folders() {
+  std::vector<std::filesystem::path> folders;
+  std::ifstream groups("/proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string path;
+  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
+         std::getline(groups, path)) {
+    folders.push_back(std::filesystem::path("/sys/fs/cgroup") / controllers);
+    for (const auto& part : std::filesystem::path(path).relative_path()) {
+      folders.push_back(folders.back() / part);
+    }
+  }
+  return folders;
+}
+
+double available_memory() {
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string word; meminfo >> word;) {
+    double kibibytes = 0;
+    if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+  }
+  return static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace
+
+std::string HostView::encode() const {
+  return fmt::format("{}\n{} {} {} {}", name, permitted_cores, core_quota, free_memory,
+                     fmt::join(cores, " "));
+}
+
+HostView HostView::decode(const std::string& text) {
+  std::istringstream stream(text);
+  HostView view;
+  std::getline(stream, view.name);
+  stream >> view.permitted_cores >> view.core_quota >> view.free_memory;
+  view.cores.assign(std::istream_iterator<int>(stream), {});
+  return view;
+}
+
+HostView look_at_host() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  HostView view{name.data(), own_cores(), permitted_cores(), kUnlimited, available_memory()};
+  for (const std::filesystem::path& folder : cgroup_folders()) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      for (const double limit : numbers_in(folder / file)) {
+        view.free_memory = std::min(view.free_memory, limit);
+      }
+    }
+    std::vector<double> quota_and_period;
+    for (const char* file : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"}) {
+      std::ranges::copy(numbers_in(folder / file), std::back_inserter(quota_and_period));
+    }
+    if (quota_and_period.size() == 2) {
+      view.core_quota = std::min(view.core_quota, quota_and_period[0] / quota_and_period[1]);
+    }
+  }
+  return view;
+}
+
+Share share_of(const std::vector<HostView>& ranks, int rank) {
+  const HostView& own = ranks[rank];
+  std::map<int, int> users;
+  int neighbours = 0;
+  for (const HostView& other : ranks) {
+    if (other.name != own.name) continue;
+    ++neighbours;
+    for (const int core : other.cores) ++users[core];
+  }
+  double cores = 0;
+  for (const int core : own.cores) cores += 1.0 / users[core];
+  cores = std::min(cores, own.core_quota / neighbours);
+  const auto usable = static_cast<int>(std::min<double>(own.permitted_cores, own.core_quota));
+  return {.threads = std::max(1, static_cast<int>(cores + 1e-6)),
+          .memory = std::floor(own.free_memory / neighbours),
+          .idle_cores = std::max(0, usable - static_cast<int>(users.size()))};
+}
+
+}  // namespace tbe

@@ -1,0 +1,78 @@
+// What a ticket carries: where one batch's ids went, and where its vectors will lie.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/layout.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class RoutingPool;
+
+struct Routing {
+  Routing(Backend& backend, const Layout& layout, int ranks);
+
+  /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
+  /// will arrive, and writes the blocks and lane offsets into the host side of their mirrors.
+  void arrange(const Layout& layout, int rank, const Count* counts);
+
+  /// Which `prepare` made it, which is the same on all ranks.
+  int64_t serial = 0;
+  Bags bags;
+  /// Over all blocks.
+  int64_t pieces = 0;
+  int64_t ids = 0;
+
+  /// The lanes that this rank sends, and those it receives.
+  Buffer<uint32_t> outbox;
+  Buffer<uint32_t> inbox;
+  std::vector<Extent> ids_to;
+  std::vector<Extent> ids_from;
+
+  /// The exchange buffer holds the vectors of this rank's bags, by owner, and then the vectors of
+  /// other ranks' bags, by source. Forward sends the second kind, and backward the first.
+  std::vector<Extent> own_vectors;
+  std::vector<Extent> served_vectors;
+  size_t exchange_floats = 0;
+
+  Buffer<int32_t> piece_map;
+  Buffer<float> scales;
+  Mirror<Block> blocks;
+  Mirror<int64_t> lane_vectors;
+
+  /// When `prepare` has finished with it, and when the latest forward or backward has.
+  std::unique_ptr<Event> ready;
+  std::unique_ptr<Event> idle;
+
+  /// Set while a ticket holds it.
+  std::shared_ptr<RoutingPool> home;
+
+ private:
+  void arrange_sent(const Layout& layout, const Count* counts);
+  void arrange_received(const Layout& layout, int rank, const Count* counts);
+};
+
+/// Routings that no ticket holds. Tickets keep the pool, and so the backend, alive.
+class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
+ public:
+  explicit RoutingPool(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  Ticket take(const Layout& layout, int ranks);
+  void put_back(std::unique_ptr<Routing> routing) noexcept;
+
+ private:
+  /// More than a pipeline needs. Any beyond these give their memory back.
+  static constexpr size_t kKept = 4;
+
+  std::shared_ptr<Backend> backend_;
+  std::mutex mutex_;
+  std::array<std::unique_ptr<Routing>, kKept> spare_;
+  size_t spare_count_ = 0;
+};
+
+}  // namespace tbe

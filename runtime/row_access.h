@@ -1,0 +1,21 @@
+// Reads and writes rows by their numbers in the table, wherever they live. All of it is collective,
+// takes host memory, and trusts its arguments.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/step.h"
+
+namespace tbe {
+
+std::vector<float> read_rows(Step& step, size_t table, RowAccess what,
+                             std::span<const int64_t> ids);
+std::vector<float> read_table(Step& step, size_t table);
+
+void write_rows(Step& step, size_t table, std::span<const int64_t> ids,
+                std::span<const float> rows);
+void write_table(Step& step, size_t table, std::span<const float> rows);
+
+}  // namespace tbe

@@ -1,0 +1,58 @@
+// The training step, written once for every backend, communicator and plan.
+#pragma once
+
+#include <memory>
+
+#include "runtime/context.h"
+#include "runtime/layout.h"
+#include "runtime/routing.h"
+#include "runtime/table_store.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+/// The three phases are collective, take arrays in backend memory, and trust their sizes.
+/// `prepare` works on Stream::kPrepare, and the others on Stream::kCompute.
+class Step {
+ public:
+  /// Not collective, so that a caller can agree on its outcome.
+  Step(Context& context, Config config, Plan plan);
+
+  /// The only phase that makes the host wait: once, for the counts and the verdicts.
+  Ticket prepare(const Batch& batch);
+  void forward(const Ticket& ticket, float* output);
+  void backward(const Ticket& ticket, const float* gradient);
+
+  void set_optimizer(const OptimizerConfig& optimizer);
+
+  bool issued(const Ticket& ticket) const { return ticket && ticket.routing()->home == routings_; }
+  Context& context() const { return context_; }
+  const Config& config() const { return config_; }
+  const Plan& plan() const { return plan_; }
+  TableStore& tables() { return tables_; }
+  int64_t feature_count() const { return layout_.lanes().feature_count; }
+  int64_t output_dim() const { return layout_.lanes().output_dim; }
+  int64_t updates() const { return updates_; }
+  int64_t bad_ids() const { return bad_ids_; }
+
+ private:
+  void route(const Batch& batch, Routing& routing);
+  void judge(const Batch& batch, int64_t samples);
+  Work work(const Routing& routing) const;
+  Assembly assembly(const Routing& routing) const;
+
+  Context& context_;
+  Config config_;
+  Plan plan_;
+  TableStore tables_;
+  Layout layout_;
+  Mirror<Count> counts_;
+  /// Vectors on their way between ranks. It holds nothing from one call to the next.
+  Buffer<float> exchange_;
+  std::shared_ptr<RoutingPool> routings_;
+  int64_t prepared_ = 0;
+  int64_t updates_ = 0;
+  int64_t bad_ids_ = 0;
+};
+
+}  // namespace tbe

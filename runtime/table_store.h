@@ -1,0 +1,31 @@
+// This rank's shards: weights, optimizer state and decay stamps.
+#pragma once
+
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/clocks.h"
+#include "runtime/context.h"
+#include "sharding/plan.h"
+
+namespace tbe {
+
+class TableStore {
+ public:
+  /// Allocates and initializes. Every page is touched, so a lack of memory shows now.
+  TableStore(Context& context, const Config& config, const Plan& plan);
+
+  /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
+  const Shard& shard(size_t table) const { return shards_[table]; }
+  const Shard* shards_in_backend() const { return backend_shards_.data(); }
+  Clocks& clocks() { return clocks_; }
+
+ private:
+  Clocks clocks_;
+  /// One allocation, so that small tables are on huge pages too.
+  Buffer<char> arena_;
+  std::vector<Shard> shards_;
+  Buffer<Shard> backend_shards_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,93 @@
+#include "sharding/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "config/validate.h"
+#include "kernels/buffer.h"
+#include "optim/scalar_rules.h"
+
+namespace tbe {
+namespace {
+
+// Buffers are counted for one batch in its step and another that is being prepared.
+constexpr double kTickets = 2;
+// Routing and sorting an id takes about as long as moving this many bytes.
+constexpr double kIdWork = 128;
+// A byte that goes to another rank is packed, sent and unpacked.
+constexpr double kSentWork = 3;
+constexpr double kWord = 4;
+
+double feature_count(const TableConfig& table) {
+  return static_cast<double>(std::max<size_t>(1, table.features.size()));
+}
+
+// The chance that a bag has a piece in a given shard. A bag size that is not whole is a mix of its
+// two neighbours.
+double piece_chance(double bag_size, int shards) {
+  if (shards == 1) return 1;
+  const double whole = std::floor(bag_size);
+  return 1 - std::pow(1 - 1.0 / shards, whole) * (1 - (bag_size - whole) / shards);
+}
+
+}  // namespace
+
+Load TableCost::of_shard(int64_t rows) const {
+  Load load = owner;
+  load.weights = row.weights * static_cast<double>(rows);
+  load.state = row.state * static_cast<double>(rows);
+  load.stamps = row.stamps * static_cast<double>(rows);
+  return load;
+}
+
+TableCost table_cost(const Config& config, const TableConfig& table, int ranks, int shards) {
+  TableCost cost;
+  const double vector = kWord * static_cast<double>(table.dim);
+  cost.row.weights = vector;
+  cost.row.state = kWord * static_cast<double>(state_width(config.optimizer.type, table.dim));
+  cost.row.stamps = has_stamps(config.optimizer) ? sizeof(double) : 0;
+
+  // What one shard gets from all ranks in a step. A table with fewer rows than shards uses only
+  // some.
+  const int used = static_cast<int>(std::min<int64_t>(shards, table.rows));
+  const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
+  const double ids = bags * table.bag_size / used;
+  const double pieces = bags * piece_chance(table.bag_size, used);
+  const double words = kWord * (ids + pieces);
+  const double remote = 1 - 1.0 / ranks;
+
+  cost.owner.lookups = ids;
+  cost.owner.sent = remote * pieces * vector;
+  const double row_bytes = cost.row.weights + cost.row.state + cost.row.stamps;
+  const double distinct = std::min(ids, std::ceil(static_cast<double>(table.rows) / shards));
+  cost.owner.work = ids * (2 * vector + kIdWork) + distinct * 2 * row_bytes + 2 * pieces * vector +
+                    kSentWork * 2 * cost.owner.sent;
+  // The sort holds two 8-byte words for each id, and global decay a float.
+  cost.owner.buffers = kBufferHeadroom * (ids * 20 + kTickets * words + cost.owner.sent);
+
+  const double share = static_cast<double>(used) / ranks;
+  const double piece_map = kWord * bags / ranks * (shards + 1);
+  const double vectors = ranks > 1 ? share * pieces * vector : 0;
+  cost.source.sent = remote * share * (words + pieces * vector);
+  cost.source.work = kSentWork * 2 * cost.source.sent;
+  cost.source.buffers = kBufferHeadroom * (kTickets * (share * words + piece_map) + vectors);
+  return cost;
+}
+
+Load base_load(const Config& config, const Cluster& cluster) {
+  // Each thread lists the gradients of one shard's pieces, and sums a row of them.
+  double per_thread = 0;
+  double lanes = 0;
+  for (const TableConfig& table : config.tables) {
+    const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
+    const double vector = kWord * static_cast<double>(table.dim);
+    per_thread = std::max(per_thread, bags * 16 + vector);
+    lanes += feature_count(table) * cluster.ranks;
+  }
+  // Counts, cursors and blocks for each lane, and partly used pages.
+  const double bookkeeping = lanes * 512 + 0x1p20;
+  return {.buffers =
+              cluster.reserved + kBufferHeadroom * per_thread * cluster.threads + bookkeeping};
+}
+
+}  // namespace tbe

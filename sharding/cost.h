@@ -1,0 +1,27 @@
+// What a table costs the ranks, for batches of the size that the settings announce. Ids are taken
+// to spread evenly over the shards.
+#pragma once
+
+#include "sharding/plan.h"
+#include "tbe/config.h"
+
+namespace tbe {
+
+struct TableCost {
+  /// On every rank, for sending its own samples' ids and receiving their vectors.
+  Load source;
+  /// On a rank that holds a shard, beyond the above and the rows.
+  Load owner;
+  /// For each row held.
+  Load row;
+
+  /// `owner` and the shard's rows.
+  Load of_shard(int64_t rows) const;
+};
+
+TableCost table_cost(const Config& config, const TableConfig& table, int ranks, int shards);
+
+/// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
+Load base_load(const Config& config, const Cluster& cluster);
+
+}  // namespace tbe

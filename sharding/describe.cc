@@ -1,0 +1,100 @@
+#include "sharding/describe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "config/text.h"
+#include "sharding/cost.h"
+
+namespace tbe {
+namespace {
+
+constexpr int kPlanFormatVersion = 1;
+
+const char* kind_of(const TablePlan& table) { return table.shards > 1 ? "row" : "table"; }
+
+double stored_bytes(const Config& config, const TableConfig& table) {
+  return table_cost(config, table, 1, 1).row.memory() * static_cast<double>(table.rows);
+}
+
+double exchanged_bytes(const Plan& plan) {
+  double sum = 0;
+  for (const Load& load : plan.loads) sum += load.sent;
+  return sum;
+}
+
+}  // namespace
+
+std::string plan_text(const Config& config, const Plan& plan) {
+  size_t width = 5;
+  for (const TableConfig& table : config.tables) {
+    width = std::max(width, printable(table.name).size());
+  }
+  constexpr const char* kTableLine = "{:<{}}  {:>13}  {:>5}  {:<8}  {:<7}  {:>11}\n";
+  std::string text =
+      fmt::format(kTableLine, "table", width, "rows", "dim", "sharding", "ranks", "stored");
+  for (size_t t = 0; t < plan.tables.size(); ++t) {
+    const TableConfig& table = config.tables[t];
+    const TablePlan& placed = plan.tables[t];
+    text += fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
+                        kind_of(placed),
+                        placed.shards > 1 ? fmt::format("0-{}", placed.shards - 1)
+                                          : std::to_string(placed.first_rank),
+                        format_bytes(stored_bytes(config, table)));
+  }
+  constexpr const char* kRankLine = "{:>4} {:>11} {:>11} {:>11} {:>11} {:>11} {:>9} {:>11}\n";
+  text += "\n" + fmt::format(kRankLine, "rank", "weights", "state", "stamps", "buffers", "total",
+                             "ids/step", "sent/step");
+  for (size_t rank = 0; rank < plan.loads.size(); ++rank) {
+    const Load& load = plan.loads[rank];
+    text += fmt::format(kRankLine, rank, format_bytes(load.weights), format_bytes(load.state),
+                        format_bytes(load.stamps), format_bytes(load.buffers),
+                        format_bytes(load.memory()), std::llround(load.lookups),
+                        format_bytes(load.sent));
+  }
+  return text + fmt::format(
+                    "\nbudget: {} a rank\nexchanged: {} a step of {} samples (ids, pooled "
+                    "vectors and their gradients)\n",
+                    format_bytes(plan.cluster.budget), format_bytes(exchanged_bytes(plan)),
+                    config.runtime.plan_batch_size);
+}
+
+std::string plan_json(const Config& config, const Plan& plan) {
+  using Json = nlohmann::ordered_json;
+  Json tables = Json::array();
+  for (size_t t = 0; t < plan.tables.size(); ++t) {
+    const TableConfig& table = config.tables[t];
+    const TablePlan& placed = plan.tables[t];
+    std::vector<int> ranks(placed.shards);
+    for (int s = 0; s < placed.shards; ++s) ranks[s] = placed.rank_of(s, plan.cluster.ranks);
+    tables.push_back({{"name", table.name},
+                      {"rows", table.rows},
+                      {"dim", table.dim},
+                      {"sharding", kind_of(placed)},
+                      {"ranks", ranks},
+                      {"bytes", std::llround(stored_bytes(config, table))}});
+  }
+  Json ranks = Json::array();
+  for (const Load& load : plan.loads) {
+    ranks.push_back({{"weight_bytes", std::llround(load.weights)},
+                     {"state_bytes", std::llround(load.state)},
+                     {"stamp_bytes", std::llround(load.stamps)},
+                     {"buffer_bytes", std::llround(load.buffers)},
+                     {"total_bytes", std::llround(load.memory())},
+                     {"ids_per_step", std::llround(load.lookups)},
+                     {"sent_bytes_per_step", std::llround(load.sent)}});
+  }
+  const Json json = {{"version", kPlanFormatVersion},
+                     {"world_size", plan.cluster.ranks},
+                     {"batch_size", config.runtime.plan_batch_size},
+                     {"budget_bytes", std::llround(plan.cluster.budget)},
+                     {"exchanged_bytes_per_step", std::llround(exchanged_bytes(plan))},
+                     {"tables", tables},
+                     {"ranks", ranks}};
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tbe

@@ -1,0 +1,16 @@
+// A plan as text, for people and for programs.
+#pragma once
+
+#include <string>
+
+#include "sharding/plan.h"
+#include "tbe/config.h"
+
+namespace tbe {
+
+std::string plan_text(const Config& config, const Plan& plan);
+
+/// The contents of `plan.json`.
+std::string plan_json(const Config& config, const Plan& plan);
+
+}  // namespace tbe

@@ -1,0 +1,181 @@
+#include "sharding/planner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "config/text.h"
+#include "sharding/cost.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+// Below this much a rank, an uneven share of memory is not worth any work.
+constexpr double kSmallMemory = 256.0 * (1 << 20);
+// Splitting more tables must promise this much, since the estimates are rough.
+constexpr double kRequiredGain = 0.97;
+
+double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
+  return measure(*std::ranges::max_element(loads, {}, measure));
+}
+double memory_of(const Load& load) { return load.memory(); }
+double work_of(const Load& load) { return load.work; }
+
+class Planner {
+ public:
+  Planner(const Config& config, const Cluster& cluster) : config_(config), cluster_(cluster) {
+    for (const TableConfig& table : config.tables) {
+      whole_.push_back(table_cost(config, table, cluster.ranks, 1));
+      split_.push_back(table_cost(config, table, cluster.ranks, cluster.ranks));
+      alone_.push_back(whole_.back().of_shard(table.rows));
+      mean_work_ += alone_.back().work / cluster.ranks;
+      mean_memory_ += alone_.back().memory() / cluster.ranks;
+    }
+    mean_memory_ = std::max(mean_memory_, kSmallMemory);
+  }
+
+  // Splits ever more of the tables that are free to choose, heaviest first. Each time the others
+  // go to the rank with the least load or, if that does not fit, with the least memory.
+  Plan best() const {
+    std::vector<bool> split;
+    std::vector<size_t> free;
+    for (const size_t t : heaviest_first(false)) {
+      if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);
+    }
+    for (const TableConfig& table : config_.tables) {
+      split.push_back(table.sharding == Sharding::kRow ||
+                      (table.sharding == Sharding::kAuto && table.rows > kMaxShardRows));
+    }
+    std::optional<Plan> best;
+    std::optional<Plan> tightest;
+    for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
+      for (size_t i = 0; i < count; ++i) split[free[i]] = true;
+      Plan plan = place(split, false);
+      if (!fits(plan)) plan = place(split, true);
+      if (fits(plan)) {
+        if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
+      } else if (!tightest ||
+                 largest(plan.loads, memory_of) < largest(tightest->loads, memory_of)) {
+        tightest = std::move(plan);
+      }
+      if (count == free.size()) break;
+    }
+    if (best) return *best;
+    throw PlanError(explain(tightest.value()));
+  }
+
+ private:
+  double weight(const Load& load, bool memory_only) const {
+    return load.memory() / mean_memory_ + (memory_only ? 0 : 2 * load.work / mean_work_);
+  }
+
+  // The slowest rank sets the pace, and the fullest one the size of the machines.
+  double score(const Plan& plan) const {
+    return weight({.weights = largest(plan.loads, memory_of), .work = largest(plan.loads, work_of)},
+                  false);
+  }
+
+  bool fits(const Plan& plan) const { return largest(plan.loads, memory_of) <= cluster_.budget; }
+
+  std::vector<size_t> heaviest_first(bool memory_only) const {
+    std::vector<size_t> order(alone_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](size_t t) { return weight(alone_[t], memory_only); });
+    return order;
+  }
+
+  Load shard_load(size_t t, const TablePlan& table, int shard) const {
+    const int64_t rows = table.shard_rows(shard, config_.tables[t].rows);
+    return rows == 0 ? Load() : (table.shards > 1 ? split_[t] : whole_[t]).of_shard(rows);
+  }
+
+  Plan place(const std::vector<bool>& split, bool memory_only) const {
+    const int ranks = cluster_.ranks;
+    Load common = base_load(config_, cluster_);
+    for (size_t t = 0; t < split.size(); ++t) common += (split[t] ? split_[t] : whole_[t]).source;
+    Plan plan{cluster_, std::vector<TablePlan>(split.size()), std::vector<Load>(ranks, common)};
+
+    // Row 0 is often a table's most used, so each table starts on another rank.
+    int first_rank = 0;
+    for (size_t t = 0; t < split.size(); ++t) {
+      if (!split[t]) continue;
+      const TablePlan table =
+          plan.tables[t] = {.shards = ranks, .first_rank = first_rank++ % ranks};
+      for (int shard = 0; shard < ranks; ++shard) {
+        plan.loads[table.rank_of(shard, ranks)] += shard_load(t, table, shard);
+      }
+    }
+    for (const size_t t : heaviest_first(memory_only)) {
+      if (split[t]) continue;
+      const auto lightest = std::ranges::min_element(plan.loads, {}, [&](const Load& load) {
+        const bool overflows = load.memory() + alone_[t].memory() > cluster_.budget;
+        return std::pair(overflows, weight(load, memory_only));
+      });
+      plan.tables[t].first_rank = static_cast<int>(lightest - plan.loads.begin());
+      *lightest += alone_[t];
+    }
+    return plan;
+  }
+
+  std::string explain(const Plan& plan) const {
+    const auto fullest = std::ranges::max_element(plan.loads, {}, memory_of);
+    const auto rank = static_cast<int>(fullest - plan.loads.begin());
+    size_t culprit = 0;
+    Load held;
+    for (size_t t = 0; t < plan.tables.size(); ++t) {
+      const int shard = plan.tables[t].shard_on(rank, cluster_.ranks);
+      const Load load = shard < 0 ? Load() : shard_load(t, plan.tables[t], shard);
+      if (load.memory() > held.memory()) std::tie(culprit, held) = std::pair(t, load);
+    }
+    const TableConfig& table = config_.tables[culprit];
+    const std::string shortfall = fmt::format(
+        "rank {} needs {}, which is {} over the budget of {} a rank", rank,
+        format_bytes(fullest->memory()), format_bytes(fullest->memory() - cluster_.budget),
+        format_bytes(cluster_.budget));
+    if (fullest->buffers > fullest->memory() - fullest->buffers) {
+      return fmt::format(
+          "the job does not fit: {}. Buffers and the dense model take {} of that. Use a smaller "
+          "batch or model, or raise runtime.memory_budget",
+          shortfall, format_bytes(fullest->buffers));
+    }
+    const bool forced = table.sharding == Sharding::kTable && cluster_.ranks > 1;
+    return fmt::format(
+        "table {} does not fit: {}. The table takes {} of weights, {} of optimizer state and {} of "
+        "decay stamps there. {}, make the table smaller, or raise runtime.memory_budget",
+        quote(table.name), shortfall, format_bytes(held.weights), format_bytes(held.state),
+        format_bytes(held.stamps),
+        forced ? R"(Set its sharding to "row" or "auto")"
+               : "Use more ranks with memory of their own");
+  }
+
+  const Config& config_;
+  Cluster cluster_;
+  // By table: its costs if kept whole and if split, and its owner's load if whole.
+  std::vector<TableCost> whole_;
+  std::vector<TableCost> split_;
+  std::vector<Load> alone_;
+  double mean_work_ = 0;
+  double mean_memory_ = 0;
+};
+
+void check_row_limit(const TableConfig& table, int ranks) {
+  const int64_t shards = table.sharding == Sharding::kTable ? 1 : ranks;
+  if (table.rows <= kMaxShardRows * shards) return;
+  throw PlanError(fmt::format(
+      "table {} does not fit: it has {} rows, and a rank holds at most {} of one table. Split it "
+      "by rows over at least {} ranks",
+      quote(table.name), table.rows, kMaxShardRows, (table.rows - 1) / kMaxShardRows + 1));
+}
+
+}  // namespace
+
+Plan make_plan(const Config& config, const Cluster& cluster) {
+  for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
+  return Planner(config, cluster).best();
+}
+
+}  // namespace tbe

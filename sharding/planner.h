@@ -1,0 +1,13 @@
+// Places each table whole or by rows. The result depends on the arguments alone.
+#pragma once
+
+#include "sharding/plan.h"
+#include "tbe/config.h"
+
+namespace tbe {
+
+/// The best balanced of the plans tried that keeps every rank within the budget and follows each
+/// table's `sharding`. Throws PlanError, with table, shortfall and remedy, if there is none.
+Plan make_plan(const Config& config, const Cluster& cluster);
+
+}  // namespace tbe

@@ -1,0 +1,40 @@
+// What the command lines of `tbe-worker` and `tbe` have in common.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
+
+#include "config/text.h"
+#include "tbe/error.h"
+#include "worker/program.h"
+
+namespace tbe {
+
+struct JobArguments {
+  std::string config;
+  std::vector<std::string> overrides;
+
+  void add_to(CLI::App& app) {
+    app.add_option("--config", config, "The job file")->type_name("FILE");
+    app.add_option("--set", overrides, "Override a key of the job file, such as train.epochs=3")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+};
+
+/// False if it has answered --help or --version. Bad usage throws ConfigError.
+inline bool parse_arguments(CLI::App& app, int argc, char** argv) {
+  app.set_version_flag("--version", app.get_name() + " " + version(), "Print the version and exit");
+  try {
+    app.parse(argc, argv);
+    return true;
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw ConfigError(printable(error.what()) + "; see " + app.get_name() + " --help");
+  }
+}
+
+}  // namespace tbe

@@ -1,0 +1,31 @@
+// Times the embedding step alone, on synthetic batches.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tbe/communicator.h"
+#include "tbe/config.h"
+#include "worker/bench/workload.h"
+
+namespace tbe {
+
+struct BenchOptions {
+  std::vector<Shape> shapes;
+  OptimizerConfig optimizer = {.type = OptimizerType::kRowwiseAdagrad};
+  RuntimeConfig runtime;
+  Sharding sharding = Sharding::kAuto;
+  int64_t warmup = 5;
+  int64_t steps = 30;
+  bool json = false;
+  /// If set, a folder that gets each shape's inputs and outputs, for another program to take the
+  /// same steps: NAME.indices and NAME.offsets of all batches (int64), NAME.gradient, and the first
+  /// batch's output in NAME.before and NAME.after the steps (float32). For one rank only.
+  std::string record;
+};
+
+/// Collective. Rank 0 prints the results.
+void bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator);
+
+}  // namespace tbe

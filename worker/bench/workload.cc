@@ -1,0 +1,58 @@
+#include "worker/bench/workload.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/random.h"
+#include "worker/bench/zipf.h"
+
+namespace tbe {
+
+int64_t Shape::ids_per_step() const { return batch * std::reduce(bags.begin(), bags.end()); }
+
+std::vector<Shape> named_shapes() {
+  using List = std::vector<int64_t>;
+  // The tables of the Criteo Kaggle data, and those of MLPerf's DLRM-DCNv2 with its bag sizes.
+  const List kaggle = {1460,  583,  10131227, 2202608, 305, 24,     12517,   633,   3,
+                       93145, 5683, 8351593,  3194,    27,  14992,  5461306, 10,    5652,
+                       2173,  4,    7046547,  18,      15,  286181, 105,     142572};
+  constexpr int64_t kCap = 1'000'000;
+  const List mlperf = {kCap, 39060, 17295,  7424, 20265,  3,     7122, 1543, 63,
+                       kCap, kCap,  405282, 10,   2209,   11938, 155,  4,    976,
+                       14,   kCap,  kCap,   kCap, 590152, 12973, 108,  36};
+  const List mlperf_bags = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
+                            6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
+  return {{"uniform", List(32, 100'000), List(32, 20), 128, 512, 0},
+          {"skewed", List(32, 100'000), List(32, 20), 128, 512, 1.15},
+          {"kaggle", kaggle, List(26, 1), 16, 4096, 1.05},
+          {"mlperf", mlperf, mlperf_bags, 128, 2048, 1.05}};
+}
+
+IdBatch make_batch(const Shape& shape, int64_t step, int64_t begin, int64_t end) {
+  IdBatch batch{{}, {0}};
+  for (size_t t = 0; t < shape.rows.size(); ++t) {
+    const Zipf zipf(shape.rows[t], shape.zipf);
+    const uint64_t key = random_bits(random_bits(0, t), step);
+    for (int64_t i = begin * shape.bags[t]; i < end * shape.bags[t]; ++i) {
+      batch.indices.push_back(zipf.scatter(zipf.draw(random_bits(key, i))));
+    }
+    for (int64_t b = begin; b < end; ++b)
+      batch.offsets.push_back(batch.offsets.back() + shape.bags[t]);
+  }
+  return batch;
+}
+
+int64_t distinct_rows(const Shape& shape, int64_t step) {
+  std::vector<int64_t> ids = make_batch(shape, step, 0, shape.batch).indices;
+  int64_t distinct = 0;
+  auto first = ids.begin();
+  for (const int64_t bag : shape.bags) {
+    const auto last = first + bag * shape.batch;
+    std::sort(first, last);
+    distinct += std::unique(first, last) - first;
+    first = last;
+  }
+  return distinct;
+}
+
+}  // namespace tbe

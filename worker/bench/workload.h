@@ -1,0 +1,39 @@
+// The tables and the synthetic batches that a benchmark runs on.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+/// Sum pooling, and one feature for each table.
+struct Shape {
+  std::string name;
+  /// By table.
+  std::vector<int64_t> rows;
+  std::vector<int64_t> bags;
+  int64_t dim = 0;
+  /// Over all ranks.
+  int64_t batch = 0;
+  /// The exponent of the ids' Zipf law. At 0 they are uniform.
+  double zipf = 0;
+
+  int64_t ids_per_step() const;
+};
+
+/// uniform, skewed, kaggle and mlperf (docs/performance.md).
+std::vector<Shape> named_shapes();
+
+struct IdBatch {
+  std::vector<int64_t> indices;
+  std::vector<int64_t> offsets;
+};
+
+/// Samples [begin, end) of batch number `step`. They depend on nothing else.
+IdBatch make_batch(const Shape& shape, int64_t step, int64_t begin, int64_t end);
+
+/// The rows that a whole batch names, each counted once.
+int64_t distinct_rows(const Shape& shape, int64_t step);
+
+}  // namespace tbe

@@ -1,0 +1,144 @@
+#include "worker/command.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <map>
+#include <optional>
+
+#include "config/names.h"
+#include "config/schema.h"
+#include "worker/arguments.h"
+#include "worker/bench/bench.h"
+#include "worker/train.h"
+
+namespace tbe {
+namespace {
+
+template <class Enum>
+CLI::Option* add_choice(CLI::App& app, const std::string& flag, Enum& value,
+                        const std::string& help,
+                        const std::vector<std::string>& names = names_of<Enum>()) {
+  const auto store = [&value, names](const std::string& name) {
+    value = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+  };
+  return app.add_option_function<std::string>(flag, store, help)
+      ->check(CLI::IsMember(names).description(""))
+      ->type_name(fmt::format("{}", fmt::join(names, "|")))
+      ->default_str(names.at(static_cast<size_t>(value)));
+}
+
+class TrainArguments {
+ public:
+  explicit TrainArguments(CLI::App& app) {
+    job_.add_to(app);
+    app.add_option("--out", out_, "The folder for the results")->type_name("RUN");
+    add_choice(app, "--progress", progress_, "A bar on a terminal and lines elsewhere, unless set",
+               {"auto", "bar", "lines", "none"});
+  }
+
+  Command command() const {
+    if (job_.config.empty() || out_.empty()) {
+      throw ConfigError("training needs --config FILE and --out RUN; see tbe-worker --help");
+    }
+    const LoadedJob loaded = load_job(job_.config, job_.overrides);
+    const TrainOptions options{out_, progress_};
+    return {[=](const auto& communicator) { train(loaded, options, communicator); },
+            loaded.job.embeddings.runtime.timeout_seconds};
+  }
+
+ private:
+  JobArguments job_;
+  std::string out_;
+  ProgressStyle progress_ = ProgressStyle::kAuto;
+};
+
+class BenchArguments {
+ public:
+  explicit BenchArguments(CLI::App& app) {
+    for (const Shape& shape : named_shapes()) shapes_[shape.name] = shape;
+    const auto up_to = [](int64_t most) { return CLI::Range(int64_t{1}, most).description(""); };
+    app.add_option("--shape", names_, "Shapes to run: all four, or with sizes given, uniform")
+        ->check(CLI::IsMember(shapes_).description(""))
+        ->type_name("uniform|skewed|kaggle|mlperf");
+    app.add_option("--tables", tables_, "Change the number of tables")->check(up_to(1 << 16));
+    app.add_option("--rows", rows_, "Change the rows of each table")
+        ->check(up_to(int64_t{1} << 44));
+    app.add_option("--dim", dim_, "Change the dim")->check(up_to(kMaxDim));
+    app.add_option("--bag", bag_, "Change the ids in a bag")->check(up_to(1 << 16));
+    app.add_option("--batch", batch_, "Change the samples in a batch, over all ranks")
+        ->check(up_to(kMaxBatchSize));
+    app.add_option("--zipf", zipf_, "Change the skew of the ids; 0 is uniform")
+        ->check(CLI::Range(0.0, 10.0).description(""));
+    add_choice(app, "--optimizer", options_.optimizer.type, "The tables' optimizer");
+    app.add_option("--weight-decay", options_.optimizer.weight_decay, "None by default");
+    add_choice(app, "--weight-decay-mode", options_.optimizer.weight_decay_mode,
+               "How it is applied");
+    add_choice(app, "--sharding", options_.sharding, "Of every table, under mpirun");
+    add_choice(app, "--simd", options_.runtime.simd, "The instruction set");
+    app.add_option("--threads", options_.runtime.threads,
+                   "Of each rank; its share of the cores by default");
+    app.add_option("--steps", options_.steps, "Timed steps")
+        ->check(up_to(1 << 20))
+        ->capture_default_str();
+    app.add_option("--warmup", options_.warmup, "Steps before them")
+        ->check(CLI::Range(0, 1 << 20).description(""))
+        ->capture_default_str();
+    app.add_flag("--json", options_.json, "Print a JSON object for each shape, one to a line");
+    app.add_option("--record", options_.record,
+                   "Save the batches and outputs, for a peer to replay")
+        ->type_name("FOLDER");
+  }
+
+  Command command() const {
+    BenchOptions options = options_;
+    for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
+    const bool resized = tables_ || rows_ || dim_ || bag_ || batch_ || zipf_;
+    if (names_.empty())
+      options.shapes = resized ? std::vector{shapes_.at("uniform")} : named_shapes();
+    if (resized) std::ranges::for_each(options.shapes, [this](Shape& shape) { resize(shape); });
+    return {[=](const auto& communicator) { bench(options, communicator); }};
+  }
+
+ private:
+  // More tables than the shape has repeat its own.
+  void resize(Shape& shape) const {
+    const Shape base = shape;
+    shape = {base.name + "*",          {}, {}, dim_.value_or(base.dim), batch_.value_or(base.batch),
+             zipf_.value_or(base.zipf)};
+    for (int64_t t = 0; t < tables_.value_or(std::ssize(base.rows)); ++t) {
+      shape.rows.push_back(rows_.value_or(base.rows[t % base.rows.size()]));
+      shape.bags.push_back(bag_.value_or(base.bags[t % base.bags.size()]));
+    }
+  }
+
+  BenchOptions options_;
+  std::map<std::string, Shape> shapes_;
+  std::vector<std::string> names_;
+  std::optional<int64_t> tables_;
+  std::optional<int64_t> rows_;
+  std::optional<int64_t> dim_;
+  std::optional<int64_t> bag_;
+  std::optional<int64_t> batch_;
+  std::optional<double> zipf_;
+};
+
+}  // namespace
+
+Command parse_command(int argc, char** argv) {
+  CLI::App app(
+      "Trains a DLRM whose embedding tables are sharded over the ranks of mpirun:\n"
+      "  [mpirun -n N] tbe-worker --config job.toml --out RUN",
+      "tbe-worker");
+  app.footer("Exit status: 0 done, 2 bad usage, job file or data, 1 any other failure.");
+  TrainArguments training(app);  // NOLINT(misc-const-correctness): parsing fills it
+  CLI::App& bench_app =
+      *app.add_subcommand("bench", "Time the embedding step on synthetic batches");
+  for (const char* flag : {"--config", "--set", "--out", "--progress"})
+    bench_app.excludes(app.get_option(flag));
+  BenchArguments benchmark(bench_app);  // NOLINT(misc-const-correctness)
+  if (!parse_arguments(app, argc, argv)) return {};
+  return bench_app.parsed() ? benchmark.command() : training.command();
+}
+
+}  // namespace tbe

@@ -1,0 +1,36 @@
+#include "worker/feed.h"
+
+#include <algorithm>
+
+namespace tbe {
+
+Feed::Feed(Backend& backend)
+    : backend_(backend),
+      staging_(backend, 0, Memory::kStaging),
+      slots_{Slot{Buffer<char>(backend), backend.make_event()},
+             Slot{Buffer<char>(backend), backend.make_event()}} {}
+
+Feed::Inputs Feed::upload(const Samples& samples) {
+  slots_[0].idle->record(Stream::kCompute);
+  std::swap(slots_[0], slots_[1]);
+  slots_[0].idle->hold(Stream::kPrepare);
+
+  const size_t bytes = (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
+                       (samples.dense.size() + samples.labels.size()) * sizeof(float);
+  char* staging = staging_.reserve(bytes);
+  char* memory = slots_[0].memory.reserve(bytes);
+  size_t used = 0;
+  const auto pack = [&]<class T>(const std::vector<T>& values) {
+    std::ranges::copy(values, reinterpret_cast<T*>(staging + used));
+    const std::span packed(reinterpret_cast<const T*>(memory + used), values.size());
+    used += packed.size_bytes();
+    return packed;
+  };
+  const Inputs inputs{.batch = {pack(samples.indices), pack(samples.offsets)},
+                      .dense = pack(samples.dense).data(),
+                      .labels = pack(samples.labels).data()};
+  backend_.copy(memory, staging, bytes, Stream::kPrepare);
+  return inputs;
+}
+
+}  // namespace tbe

@@ -1,0 +1,59 @@
+// tbe-worker: runs its command on all ranks, and ends them together with one message.
+
+#include <exception>
+
+#include "runtime/comm/peers.h"
+#include "tbe/error.h"
+#include "worker/command.h"
+#include "worker/program.h"
+
+namespace tbe {
+namespace {
+
+int run_on(Peers& peers, const Command& command, const std::exception_ptr& unparsed) {
+  try {
+    peers.agree("start-up", [&] {
+      if (unparsed) std::rethrow_exception(unparsed);
+    });
+    command.run(peers.communicator());
+    return 0;
+  } catch (const std::exception& failure) {
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    if (error == nullptr || !error->on_every_rank()) {
+      report(failure);
+      peers.communicator()->abort(failure.what());
+      return exit_status(failure);
+    }
+    if (peers.rank() == 0) report(failure);
+    // mpirun ends the job when the first rank leaves.
+    peers.barrier("exit");
+    return exit_status(failure);
+  }
+}
+
+// The job file is read first because it holds the deadline for joining. A rank that cannot read it
+// joins all the same, to tell the others.
+int run(int argc, char** argv) {
+  Command command;
+  std::exception_ptr unparsed;
+  try {
+    command = parse_command(argc, argv);
+    if (!command.run) return 0;
+  } catch (const std::exception&) {
+    unparsed = std::current_exception();
+  }
+  Peers peers(world_communicator(command.timeout_seconds));
+  return run_on(peers, command, unparsed);
+}
+
+}  // namespace
+}  // namespace tbe
+
+int main(int argc, char** argv) {
+  try {
+    return tbe::run(argc, argv);
+  } catch (const std::exception& failure) {
+    tbe::report(failure);
+    return tbe::exit_status(failure);
+  }
+}

@@ -1,0 +1,36 @@
+// The whole model on one rank: its shards of the tables, and its copy of the DLRM.
+#pragma once
+
+#include <vector>
+
+#include "config/job.h"
+#include "data/parser.h"
+#include "dense/dlrm.h"
+#include "runtime/step.h"
+#include "worker/feed.h"
+
+namespace tbe {
+
+/// A plan for the job's tables that leaves room for the rest of the worker.
+Plan plan_job(const Job& job, Cluster cluster);
+
+class Model {
+ public:
+  /// Not collective.
+  Model(Context& context, const Job& job, const Plan& plan);
+
+  /// These two are collective. `predict` gives a logit for each sample and changes nothing.
+  void learn(const Samples& samples);
+  std::vector<float> predict(const Samples& samples);
+
+  /// The sum of this rank's training losses since the last call.
+  double take_loss() { return dlrm_.take_loss(); }
+  int64_t bad_ids() const { return step_.bad_ids(); }
+
+ private:
+  Step step_;
+  Dlrm dlrm_;
+  Feed feed_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,32 @@
+#include "worker/program.h"
+
+#include <cstdio>
+
+#include "tbe/error.h"
+
+namespace tbe {
+
+const char* version() { return TBE_VERSION; }
+
+void say(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings)
+    std::fprintf(stderr, "warning: %s\n", warning.c_str());
+}
+
+void report(const std::exception& failure) {
+  const bool memory = dynamic_cast<const std::bad_alloc*>(&failure) != nullptr;
+  std::fprintf(stderr, "error: %s\n", memory ? "out of memory" : failure.what());
+}
+
+int exit_status(const std::exception& failure) {
+  const auto* error = dynamic_cast<const Error*>(&failure);
+  const ErrorKind kind = error == nullptr ? ErrorKind::kSystem : error->kind();
+  return kind == ErrorKind::kSystem || kind == ErrorKind::kCommunication ? 1 : 2;
+}
+
+}  // namespace tbe

@@ -1,0 +1,33 @@
+// Shows a run on standard output: a bar on a terminal, and plain lines anywhere else.
+#pragma once
+
+#include <cstdint>
+
+#include "worker/status.h"
+
+namespace tbe {
+
+enum class ProgressStyle { kAuto, kBar, kLines, kNone };
+
+class Progress {
+ public:
+  /// Unless `every_line` is set, lines come each tenth of the run and at most half a minute apart.
+  Progress(ProgressStyle style, int64_t total_steps, bool every_line);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { end_bar(); }
+
+  void show(const Status& status);
+
+ private:
+  void draw_bar(const Status& status);
+  void end_bar();
+
+  ProgressStyle style_;
+  int64_t total_steps_;
+  bool every_line_;
+  bool bar_open_ = false;
+  Status shown_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,58 @@
+// The tables as their definition has them: whole, in float64, and with no regard for speed. It
+// shares no code with the kernels or the rules, and global decay really scales every row at every
+// step.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "tbe/config.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class Reference {
+ public:
+  /// Weights start at zero.
+  explicit Reference(const Config& config);
+
+  /// [rows, dim], and the state as Embeddings::read_state lays it out.
+  std::vector<double>& weights(size_t table) { return tables_[table].weights; }
+  std::vector<double> state(size_t table) const;
+  OptimizerConfig& optimizer() { return config_.optimizer; }
+
+  std::vector<double> forward(const Batch& batch) const;
+  /// Collects one rank's gradients, for `update` to apply.
+  void backward(const Batch& batch, const std::vector<float>& gradient);
+  void update();
+
+ private:
+  using Vector = std::vector<double>;
+  struct Table {
+    Vector weights;
+    /// By row. Row-wise Adagrad uses one element of `squares`.
+    std::vector<Vector> means;
+    std::vector<Vector> squares;
+    std::map<int64_t, Vector> gradients;
+  };
+  /// One id in one bag.
+  struct Term {
+    size_t table;
+    int64_t row;
+    int64_t output;
+    double weight;
+  };
+
+  std::vector<Term> terms_of(const Batch& batch) const;
+  double rate() const;
+  Vector descent(Table& table, int64_t row, const Vector& g) const;
+
+  Config config_;
+  std::vector<size_t> table_of_feature_;
+  int64_t output_dim_ = 0;
+  std::vector<Table> tables_;
+  int64_t step_ = 0;
+};
+
+}  // namespace tbe

@@ -1,0 +1,28 @@
+// How far a run has come.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "worker/scores.h"
+
+namespace tbe {
+
+/// Over all ranks, at a logged step.
+struct Status {
+  int64_t step = 0;
+  int64_t epoch = 0;
+  int64_t samples = 0;
+  /// Outside their table, in training batches.
+  int64_t bad_ids = 0;
+  /// The mean since the logged step before.
+  double loss = 0;
+  double learning_rate = 0;
+  /// Spent on training, without start-up and evaluation.
+  double seconds = 0;
+  std::optional<Evaluation> evaluation;
+
+  double samples_per_second() const { return static_cast<double>(samples) / seconds; }
+};
+
+}  // namespace tbe
