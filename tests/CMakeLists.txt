@@ -1,0 +1,58 @@
+# Labels: `unit` is the C++ tests, `programs` runs the binaries, and `long` is left to test-long.
+find_package(GTest REQUIRED)
+find_program(TBE_PYTEST NAMES pytest-3 pytest REQUIRED)
+
+# Tests spend their time in the library, and compile twice as fast this way.
+add_compile_options(-O1)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+tbe_library(tbe_test_support
+  SOURCES support/checks.cc support/ranks.cc
+  USES tbe_worker GTest::gtest_main MPI::MPI_CXX)
+
+# These run on every backend and instruction set.
+add_library(tbe_target_tests OBJECT
+  dense/dlrm_test.cc runtime/bad_input_test.cc runtime/numbers_test.cc runtime/property_test.cc
+  runtime/step_test.cc)
+target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
+
+add_executable(tbe-tests
+  config/job_test.cc data/reader_test.cc data/records_test.cc kernels/cpu_test.cc
+  optim/schedule_test.cc runtime/communicator_test.cc runtime/resources_test.cc
+  sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
+target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
+
+add_executable(tbe-huge-tests long/huge_test.cc)
+target_link_libraries(tbe-huge-tests PRIVATE tbe_test_support)
+
+# tbe_test(name LABEL label [RANKS n] [ENV ...] COMMAND ...)
+function(tbe_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL;RANKS" "ENV;COMMAND")
+  if(arg_RANKS)
+    list(PREPEND arg_COMMAND ${MPIEXEC_EXECUTABLE} -n ${arg_RANKS} --oversubscribe
+         --allow-run-as-root --bind-to none)
+    list(APPEND arg_ENV ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
+  endif()
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} ENVIRONMENT "${arg_ENV}" TIMEOUT 1200)
+endfunction()
+
+set(tests $<TARGET_FILE:tbe-tests> --gtest_brief=1)
+tbe_test(parts LABEL unit COMMAND ${tests} --gtest_filter=-On/*)
+tbe_test(step-in-process LABEL unit COMMAND ${tests} --gtest_filter=On/*)
+tbe_test(step-over-mpi LABEL unit RANKS 4 COMMAND ${tests} --gtest_filter=On/*:Communicators.*)
+
+if(NOT TBE_SANITIZE)
+  add_executable(tbe-memory-tests worker/memory_test.cc)
+  target_link_libraries(tbe-memory-tests PRIVATE tbe_test_support)
+  tbe_test(memory LABEL unit COMMAND tbe-memory-tests)
+endif()
+
+tbe_test(programs LABEL programs
+  ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
+  COMMAND ${TBE_PYTEST} -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+
+set(huge $<TARGET_FILE:tbe-huge-tests>)
+tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*)
+tbe_test(huge-table LABEL long COMMAND ${huge} --gtest_filter=*Rows*)
+tbe_test(huge-message LABEL long RANKS 2 COMMAND ${huge} --gtest_filter=*Message*)

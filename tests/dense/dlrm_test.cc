@@ -1,0 +1,176 @@
+// The DLRM against a forward pass in float64 that is written from its definition.
+
+#include "dense/dlrm.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "kernels/random.h"
+#include "tests/support/checks.h"
+#include "tests/support/ranks.h"
+#include "tests/support/targets.h"
+
+namespace tbe::test {
+namespace {
+
+TBE_SUITE_ON_TARGETS(DenseModel);
+
+using Vector = std::vector<double>;
+
+constexpr int64_t kSamples = 5;
+constexpr std::array<int64_t, 6> kDims = {3, 19, 19, 1, 3, 19};
+constexpr int64_t kPooledDim = 64;
+
+Job make_job(const RuntimeConfig& runtime, bool dense_columns) {
+  Job job{.embeddings = {.runtime = runtime}, .model = {.bottom = {6}, .top = {7, 4}}};
+  for (size_t t = 0; t < kDims.size(); ++t)
+    job.embeddings.tables.push_back({.name = std::to_string(t), .rows = 1, .dim = kDims[t]});
+  if (dense_columns) job.data.dense = {"x", "y"};
+  return job;
+}
+
+struct Inputs {
+  Vector parameters;
+  Vector pooled;
+  Vector dense;
+  Vector labels = {1, 0, 0, 1, 1};
+};
+
+Vector noise(uint64_t key, int64_t count) {
+  Vector values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = random_weight(key, i, 1);
+  return values;
+}
+
+// Each layer takes its weights and then its biases from `next`.
+Vector mlp(Vector x, const std::vector<int64_t>& widths, bool last_relu, const double*& next) {
+  for (const int64_t& width : widths) {
+    Vector y(next + width * x.size(), next + width * (x.size() + 1));
+    for (double& value : y) {
+      value = std::inner_product(x.begin(), x.end(), std::exchange(next, next + x.size()), value);
+      if (last_relu || &width != &widths.back()) value = std::max(value, 0.0);
+    }
+    next += width;
+    x = y;
+  }
+  return x;
+}
+
+double logit_of(const Inputs& in, int64_t b) {
+  const double* next = in.parameters.data();
+  std::vector<Vector> vectors;
+  if (!in.dense.empty())
+    vectors.push_back(mlp({in.dense[2 * b], in.dense[2 * b + 1]}, {6, 19}, true, next));
+  const double* pooled = &in.pooled[b * kPooledDim];
+  for (const int64_t dim : kDims) {
+    vectors.emplace_back(pooled, pooled + dim);
+    pooled += dim;
+  }
+  Vector joined;
+  for (const Vector& vector : vectors) joined.insert(joined.end(), vector.begin(), vector.end());
+  for (const size_t dim : {3, 19}) {
+    for (size_t i = 0; i < vectors.size(); ++i) {
+      for (size_t j = 0; j < i; ++j) {
+        if (vectors[i].size() != dim || vectors[j].size() != dim) continue;
+        joined.push_back(
+            std::inner_product(vectors[i].begin(), vectors[i].end(), vectors[j].begin(), 0.0));
+      }
+    }
+  }
+  return mlp(joined, {7, 4, 1}, false, next)[0];
+}
+
+double mean_loss(const Inputs& in) {
+  double sum = 0;
+  for (int64_t b = 0; b < kSamples; ++b) {
+    const double p = 1 / (1 + std::exp(-logit_of(in, b)));
+    sum -= std::log(in.labels[b] == 1 ? p : 1 - p);
+  }
+  return sum / kSamples;
+}
+
+Vector finite_differences(Inputs in, Vector Inputs::* array) {
+  Vector slopes;
+  for (double& value : in.*array) {
+    const double middle = std::exchange(value, value + 1e-6);
+    const double above = mean_loss(in);
+    value = middle - 1e-6;
+    slopes.push_back((above - mean_loss(in)) / 2e-6);
+    value = middle;
+  }
+  return slopes;
+}
+
+// A model that has run forward and backward on samples [begin, end).
+struct Pass {
+  Context context;
+  Dlrm dlrm;
+  Inputs inputs;
+  std::vector<float> logits;
+
+  Pass(const Job& job, const Comm& comm, int64_t begin = 0, int64_t end = kSamples)
+      : context(job.embeddings, comm), dlrm(context, job, kSamples) {
+    const std::vector<float> initial = parameters();
+    inputs = {{initial.begin(), initial.end()},
+              noise(1, kSamples * kPooledDim),
+              noise(2, kSamples * std::ssize(job.data.dense))};
+    const auto own = [&](const Vector& all) {
+      const int64_t width = std::ssize(all) / kSamples;
+      return context.upload(
+          std::vector<float>(all.begin() + begin * width, all.begin() + end * width));
+    };
+    const std::array buffers = {own(inputs.pooled), own(inputs.dense), own(inputs.labels)};
+    context.backend().copy(dlrm.pooled().values, buffers[0].data(),
+                           buffers[0].size() * sizeof(float), Stream::kCompute);
+    logits = context.download(dlrm.forward(end - begin, buffers[1].data()), end - begin);
+    dlrm.backward(buffers[2].data(), kSamples);
+  }
+
+  std::vector<float> parameters() {
+    return context.download(dlrm.parameters().values, dlrm.architecture().parameters);
+  }
+};
+
+TEST_P(DenseModel, LogitsLossAndGradientsAgreeWithFiniteDifferences) {
+  for (const bool dense_columns : {true, false}) {
+    Pass pass(make_job(runtime(), dense_columns), alone());
+    Vector logits(kSamples);
+    for (int64_t b = 0; b < kSamples; ++b) logits[b] = logit_of(pass.inputs, b);
+    EXPECT_TRUE(close(pass.logits, logits));
+    EXPECT_NEAR(pass.dlrm.take_loss() / kSamples, mean_loss(pass.inputs), 1e-6);
+    EXPECT_EQ(pass.dlrm.take_loss(), 0);
+
+    for (const auto& [tensor, array] : {std::pair(pass.dlrm.parameters(), &Inputs::parameters),
+                                        std::pair(pass.dlrm.pooled(), &Inputs::pooled)}) {
+      const Vector slopes = finite_differences(pass.inputs, array);
+      // Dead units would make the comparison one of zeros.
+      EXPECT_GT(std::ranges::count_if(slopes, [](double slope) { return std::abs(slope) > 1e-5; }),
+                slopes.size() / 3);
+      EXPECT_TRUE(close(pass.context.download(tensor.gradient, slopes.size()), slopes, 1e-7));
+    }
+  }
+}
+
+TEST_P(DenseModel, UnevenAndEmptyRanksTakeTheStepOfTheGlobalMeanLoss) {
+  on_ranks(3, [](const Comm& comm) {
+    for (const OptimizerType type :
+         {OptimizerType::kSgd, OptimizerType::kAdagrad, OptimizerType::kAdam}) {
+      Job job = make_job(runtime(), true);
+      job.dense_optimizer = {.type = type, .learning_rate = 0.5, .eps = 0.1, .weight_decay = 0.2};
+      const std::array<int64_t, 4> bounds = {0, 1, 1, kSamples};
+      Pass pass(job, comm, bounds[comm->rank()], bounds[comm->rank() + 1]);
+      pass.dlrm.update();
+
+      // In their first step, Adagrad and Adam both divide by the gradient's size.
+      Vector expected = finite_differences(pass.inputs, &Inputs::parameters);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        const double divisor = type == OptimizerType::kSgd ? 1 : std::abs(expected[i]) + 0.1;
+        expected[i] = 0.9 * pass.inputs.parameters[i] - 0.5 * expected[i] / divisor;
+      }
+      EXPECT_TRUE(close(pass.parameters(), expected));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tbe::test

@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+from programs import BUILD, ROOT, run
+
+
+@pytest.fixture(scope="session")
+def clicks(tmp_path_factory):
+    """5,000 samples from the demo's generator."""
+    path = tmp_path_factory.mktemp("data") / "clicks.csv"
+    run(BUILD / "examples/demo-clicks", path, 5000)
+    return path
+
+
+@pytest.fixture
+def job(tmp_path, clicks):
+    """The demo's job, in a folder of its own."""
+    shutil.copy(clicks, tmp_path)
+    return shutil.copyfile(ROOT / "examples/demo/job.toml", tmp_path / "job.toml")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"

@@ -1,0 +1,42 @@
+"""Starts the built programs the way users do."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TBE_BUILD", ROOT / "build"))
+WORKER = BUILD / "bin/tbe-worker"
+TBE = BUILD / "bin/tbe"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+
+
+def on_ranks(ranks):
+    return [*MPIRUN, "--bind-to", "none", "-n", ranks] if ranks > 1 else []
+
+
+def run(*command, status=0):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def training(job, out, *settings):
+    return [WORKER, "--config", job, "--out", out, *(f"--set={each}" for each in settings)]
+
+
+def train(job, out, *settings, ranks=1, status=0):
+    return run(*on_ranks(ranks), *training(job, out, *settings), status=status)
+
+
+def summary(out):
+    return json.loads((out / "summary.json").read_text())
+
+
+def history(out):
+    return [json.loads(line) for line in (out / "history.jsonl").read_text().splitlines()]
+
+
+def errors(stderr):
+    return [line for line in stderr.splitlines() if line.startswith("error: ")]

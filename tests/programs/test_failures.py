@@ -1,0 +1,98 @@
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from programs import MPIRUN, WORKER, errors, on_ranks, run, summary, train, training
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("optimizer.learning_rte=1", 'did you mean "learning_rate"'),
+        ("data.train=/nowhere/clicks.csv", "no data file /nowhere/clicks.csv"),
+        ("tables.user.features=usr", 'no column "usr"'),
+        ("tables.item.rows=1e9", 'table "item" does not fit'),
+    ],
+)
+def test_a_bad_job_ends_all_ranks_with_one_message(job, out, ranks, setting, cause):
+    done = train(job, out, "runtime.memory_budget=1GiB", setting, ranks=ranks, status=2)
+    [message] = errors(done.stderr)
+    assert cause in message
+
+
+@pytest.mark.parametrize("line", [2, 3000, 5001])
+def test_a_malformed_row_on_one_rank_ends_all_with_one_message(job, out, line):
+    data = job.parent / "clicks.csv"
+    lines = data.read_text().splitlines()
+    lines[line - 1] += ",extra"
+    data.write_text("\n".join(lines))
+    [message] = errors(train(job, out, ranks=3, status=2).stderr)
+    assert f"clicks.csv:{line}: column 6" in message
+    assert not (out / "summary.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("tables.item.dim=8", "rank 2 has tables.item.dim = 8"), ("typo=1", "(on rank 2)")],
+)
+def test_one_rank_with_other_settings_is_named(job, out, setting, cause):
+    odd = [":", "-n", 1, *training(job, out, setting)]
+    [message] = errors(run(*on_ranks(2), *training(job, out), *odd, status=2).stderr)
+    assert cause in message
+
+
+def test_a_failed_start_leaves_the_earlier_run_and_the_job_file_alone(job, out):
+    train(job, out)
+    before, text = summary(out), job.read_text()
+    train(job, out, "data.label=nothing", status=2)
+    assert summary(out) == before
+    assert "would overwrite" in train(job, job.parent, status=2).stderr
+    assert job.read_text() == text
+
+
+def test_a_model_that_diverges_is_a_failure(job, out):
+    settings = ["dense_optimizer.type=sgd", "dense_optimizer.learning_rate=1e30"]
+    [message] = errors(train(job, out, *settings, ranks=2, status=1).stderr)
+    assert "diverged" in message
+
+
+@pytest.mark.parametrize("arguments", [[], ["--bogus"], ["bench", "--dim", "0"]])
+def test_bad_usage_points_to_the_help_once(arguments):
+    [message] = errors(run(*on_ranks(2), WORKER, *arguments, status=2).stderr)
+    assert "--help" in message
+
+
+def test_a_rank_that_never_joins_ends_the_job_at_the_deadline(job, out):
+    worker = training(job, out, "runtime.timeout_seconds=1")
+    done = run(*MPIRUN, "-n", 1, *worker, ":", "-n", 1, "sleep", 600, status=1)
+    assert "not all ranks joined" in done.stderr
+
+
+def ranks_of(mpirun):
+    """The process id of each rank that this mpirun started."""
+    pids = {}
+    for pid in Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split():
+        variables = Path(f"/proc/{pid}/environ").read_text()
+        pids[int(variables.split("OMPI_COMM_WORLD_RANK=")[1].split("\0")[0])] = int(pid)
+    return pids
+
+
+def test_a_frozen_rank_is_named_at_the_deadline(job, out):
+    settings = ["runtime.timeout_seconds=4", "train.epochs=1000000"]
+    command = list(map(str, on_ranks(2) + training(job, out, *settings)))
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as mpirun:
+        try:
+            assert "2 ranks" in mpirun.stdout.readline()
+            time.sleep(0.2)
+            os.kill(ranks_of(mpirun)[1], signal.SIGSTOP)
+            _, stderr = mpirun.communicate(timeout=120)
+        finally:
+            mpirun.terminate()
+    assert mpirun.returncode == 1
+    assert "rank 0 waited 4 s for rank 1" in errors(stderr)[0]

@@ -1,0 +1,44 @@
+import json
+import re
+
+import pytest
+from programs import BUILD, TBE, WORKER, errors, on_ranks, run, train
+
+SMALL = ["--tables", 3, "--rows", 1000, "--dim", 8, "--bag", 2, "--batch", 64, "--steps", 3]
+
+
+@pytest.mark.parametrize("program", [WORKER, TBE])
+def test_help_and_version(program):
+    assert "Usage:" in run(program, "--help").stdout
+    assert re.fullmatch(rf"{program.name} \d+\.\d+\.\d+\n", run(program, "--version").stdout)
+
+
+def test_the_printed_plan_is_the_one_that_training_uses(job, out):
+    settings = ["runtime.memory_budget=1GiB", "runtime.threads=1"]
+    command = [TBE, "plan", "--config", job, "-n", 2, *(f"--set={each}" for each in settings)]
+    train(job, out, *settings, ranks=2)
+    assert run(*command, "--json").stdout == (out / "plan.json").read_text()
+    assert re.search(r"user +262144 +16 +row +0-1 .*exchanged: ", run(*command).stdout, re.DOTALL)
+
+
+def test_a_plan_that_cannot_fit_is_refused(job):
+    done = run(TBE, "plan", "--config", job, "-n", 2, "--set=runtime.memory_budget=20MB", status=2)
+    assert "does not fit" in errors(done.stderr)[0]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_bench_reports_figures_that_belong_together(ranks):
+    result = json.loads(run(*on_ranks(ranks), WORKER, "bench", *SMALL, "--json").stdout)
+    assert (result["world_size"], result["rows"], result["dim"]) == (ranks, [1000] * 3, 8)
+    assert result["ids_per_second"] * result["step_ms"] / 1000 == pytest.approx(3 * 2 * 64)
+
+
+def test_bench_prints_a_table():
+    heading, line = run(WORKER, "bench", *SMALL).stdout.splitlines()[-2:]
+    assert "GB/s" in heading
+    assert re.fullmatch(r"uniform\*( +[\d.]+){5}", line)
+
+
+def test_the_library_example_learns_on_every_rank():
+    output = run(*on_ranks(2), BUILD / "examples/library-example").stdout
+    assert sorted(output.splitlines()) == [f"rank {r} pools 1.000 and 1.000" for r in (0, 1)]

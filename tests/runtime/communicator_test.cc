@@ -1,0 +1,64 @@
+#include <array>
+
+#include "runtime/comm/peers.h"
+#include "tests/support/checks.h"
+#include "tests/support/ranks.h"
+
+namespace tbe::test {
+namespace {
+
+// Under mpirun, the largest of these messages is far over the limit of one MPI call.
+TEST(Communicators, UnevenEmptyAndLargeMessagesArriveWhole) {
+  const auto message = [](int from, int to) {
+    std::string text((from + 2 * to) % 3 * 50'001, 0);
+    for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<char>(i % 251 + 7 * from + to);
+    return text;
+  };
+  on_ranks(4, [&](const Comm& comm) {
+    std::vector<std::string> parts(4);
+    for (int to = 0; to < 4; ++to) parts[to] = message(comm->rank(), to);
+    parts = Peers(comm).exchange(parts);
+    for (int from = 0; from < 4; ++from) EXPECT_TRUE(parts[from] == message(from, comm->rank()));
+  });
+}
+
+TEST(Communicators, AllReduceAddsInRankOrderOnEveryRank) {
+  on_ranks(3, [](const Comm& comm) {
+    for (const size_t count : {0, 1, 2, 1001}) {
+      const std::array terms = {1e8F, -1e8F, 0.25F};
+      std::vector<float> values(count, terms[comm->rank()]);
+      comm->all_reduce(values, Stream::kCompute);
+      EXPECT_EQ(values, std::vector(count, 0.25F));
+    }
+  });
+}
+
+TEST(Deadlines, AWaitEndsWithTheNameOfTheLateRank) {
+  on_threads(3, [](const Comm& comm) {
+    if (comm->rank() == 2) return;
+    comm->set_timeout(comm->rank() == 0 ? 0.5 : 60);
+    Peers peers(comm);
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {"rank 0 waited 0.5 s for rank", "2 and gave up"},
+                      [&] { peers.barrier("first"); }));
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {"gave up"}, [&] { peers.barrier("second"); }));
+  });
+}
+
+TEST(Deadlines, AnAbortReachesThePeersWithItsReason) {
+  on_threads(3, [](const Comm& comm) {
+    if (comm->rank() == 1) return comm->abort("the disk is on fire");
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {"rank 1 failed: the disk is on fire"},
+                      [&] { Peers(comm).barrier("wait"); }));
+  });
+}
+
+TEST(Deadlines, MessagesOfDifferentSizesAreAnErrorAndNoOverrun) {
+  on_threads(2, [](const Comm& comm) {
+    std::vector<float> values(4 + 4 * comm->rank());
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {"wrong size"},
+                      [&] { comm->all_reduce(values, Stream::kCompute); }));
+  });
+}
+
+}  // namespace
+}  // namespace tbe::test

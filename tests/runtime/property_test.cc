@@ -1,0 +1,31 @@
+// Random tables, dims, bags, plans and optimizers against the float64 reference.
+
+#include "tests/support/ranks.h"
+#include "tests/support/targets.h"
+#include "worker/selftest/scenario.h"
+
+namespace tbe::test {
+namespace {
+
+TBE_SUITE_ON_TARGETS(Property);
+
+// TBE_SEEDS asks for more than the 32 that hold every optimizer and kind of decay twice.
+void check_seeds(int ranks, RuntimeConfig runtime) {
+  const char* wanted = std::getenv("TBE_SEEDS");
+  const int count = wanted == nullptr ? 32 : std::stoi(wanted);
+  on_ranks(ranks, [&](const Comm& comm) {
+    for (int seed = ranks << 20; seed < (ranks << 20) + count; ++seed) {
+      RuntimeConfig drawn = runtime;
+      drawn.threads = runtime.backend == BackendType::kCpu ? 1 + seed % 3 : runtime.threads;
+      EXPECT_EQ(check_scenario(seed, drawn, comm), "") << "seed " << seed;
+    }
+  });
+}
+
+TEST_P(Property, OneRankAgreesWithTheReference) { check_seeds(1, runtime()); }
+TEST_P(Property, TwoRanksAgreeWithTheReference) { check_seeds(2, runtime()); }
+TEST_P(Property, ThreeRanksAgreeWithTheReference) { check_seeds(3, runtime()); }
+TEST_P(Property, FourRanksAgreeWithTheReference) { check_seeds(4, runtime()); }
+
+}  // namespace
+}  // namespace tbe::test

@@ -1,0 +1,124 @@
+#include "sharding/planner.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "sharding/describe.h"
+#include "tests/support/checks.h"
+
+namespace tbe::test {
+namespace {
+
+constexpr double kGiB = 1 << 30;
+
+TableConfig table(const std::string& name, int64_t rows, int64_t dim,
+                  Sharding sharding = Sharding::kAuto) {
+  return {.name = name, .rows = rows, .dim = dim, .sharding = sharding};
+}
+
+TEST(Planner, SplitsATableThatFitsNoRankUnlessForbidden) {
+  Config config{.tables = {table("big", 3 << 20, 128)}};
+  const Cluster cluster{.ranks = 2, .budget = kGiB};
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 2);
+  config.tables[0].sharding = Sharding::kTable;
+  EXPECT_TRUE(fails(ErrorKind::kPlan,
+                    {R"(table "big")", "MiB over the budget of 1.00 GiB", R"(sharding to "row")"},
+                    [&] { make_plan(config, cluster); }));
+}
+
+TEST(Planner, CountsOptimizerStateAndDecayStamps) {
+  Config config{.tables = {table("t", 1'000'000, 5)}};
+  const Cluster cluster{.budget = 50e6};
+  config.optimizer = {.type = OptimizerType::kAdagrad,
+                      .weight_decay_mode = DecayMode::kDecoupleGlobal};
+  const Load load = make_plan(config, cluster).loads[0];
+  EXPECT_EQ(load.weights, 20e6);
+  EXPECT_EQ(load.state, 20e6);
+  EXPECT_EQ(load.stamps, 8e6);
+  config.optimizer = {.type = OptimizerType::kAdam};
+  EXPECT_TRUE(fails(ErrorKind::kPlan, {"38.15 MiB of optimizer state"},
+                    [&] { make_plan(config, cluster); }));
+}
+
+TEST(Planner, KeepsEqualTablesWholeAndSpreadsThemEvenly) {
+  Config config;
+  for (int t = 0; t < 12; ++t) config.tables.push_back(table(std::to_string(t), 100'000, 64));
+  for (TableConfig& each : config.tables) each.bag_size = 20;
+  std::vector<int> held(4);
+  for (const TablePlan& placed : make_plan(config, {.ranks = 4, .budget = kGiB}).tables) {
+    EXPECT_EQ(placed.shards, 1);
+    ++held[placed.first_rank];
+  }
+  EXPECT_EQ(held, std::vector(4, 3));
+}
+
+TEST(Planner, SplitsASmallTableThatHasMostOfTheLookups) {
+  Config config{
+      .tables = {table("busy", 100'000, 64), table("a", 100'000, 64), table("b", 100'000, 64)}};
+  config.tables[0].bag_size = 200;
+  const Plan plan = make_plan(config, {.ranks = 2, .budget = kGiB});
+  EXPECT_EQ(plan.tables[0].shards, 2);
+  EXPECT_NEAR(plan.loads[0].lookups / plan.loads[1].lookups, 1, 0.02);
+}
+
+TEST(Planner, SplitsOrRefusesMoreRowsThanAShardCanNumber) {
+  const Config config{.tables = {table("t", kMaxShardRows + 1, 1)}};
+  EXPECT_EQ(make_plan(config, {.ranks = 2, .budget = 1e15}).tables[0].shards, 2);
+  EXPECT_TRUE(
+      fails(ErrorKind::kPlan, {"at least 2 ranks"}, [&] { make_plan(config, {.budget = 1e15}); }));
+}
+
+TEST(Planner, BlamesTheBatchWhenBuffersAreWhatDoesNotFit) {
+  const Config config{.tables = {table("t", 10, 64)}, .runtime = {.plan_batch_size = 1 << 28}};
+  EXPECT_TRUE(
+      fails(ErrorKind::kPlan, {"smaller batch"}, [&] { make_plan(config, {.budget = kGiB}); }));
+}
+
+TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    Config config;
+    double bytes = 0;
+    for (int t = 1 + random() % 12; t > 0; --t) {
+      config.tables.push_back(table(std::to_string(t), 1 + random() % (1 << (random() % 25)),
+                                    1 + random() % 128, static_cast<Sharding>(random() % 3)));
+      bytes += 4.0 * config.tables.back().rows * config.tables.back().dim;
+    }
+    const int ranks = 1 + random() % 8;
+    const Cluster cluster{.ranks = ranks, .budget = 64e6 + bytes / ranks * 1.2};
+    Plan plan;
+    try {
+      plan = make_plan(config, cluster);
+    } catch (const PlanError&) {
+      EXPECT_GT(std::ranges::count(config.tables, Sharding::kTable, &TableConfig::sharding), 0);
+      continue;
+    }
+    ++accepted;
+    for (const Load& load : plan.loads) {
+      EXPECT_LE(load.memory(), cluster.budget);
+      bytes -= load.weights;
+    }
+    EXPECT_EQ(bytes, 0);
+    for (size_t t = 0; t < plan.tables.size(); ++t) {
+      if (config.tables[t].sharding == Sharding::kAuto) continue;
+      EXPECT_EQ(plan.tables[t].shards, config.tables[t].sharding == Sharding::kRow ? ranks : 1);
+    }
+  }
+  EXPECT_GT(accepted, 200);
+}
+
+// Half of 100 one-id bags leave their rank: an id and an offset, a vector, and its gradient.
+TEST(Planner, ReportsTheBytesThatAStepExchanges) {
+  const Config config{.tables = {table("a\"\n", 1000, 8, Sharding::kTable)},
+                      .runtime = {.plan_batch_size = 100}};
+  const Plan plan = make_plan(config, {.ranks = 2, .budget = kGiB});
+  const auto json = nlohmann::json::parse(plan_json(config, plan));
+  EXPECT_EQ(json["exchanged_bytes_per_step"], 50 * (8 + 32 + 32));
+  EXPECT_EQ(json["tables"][0]["name"], "a\"\n");
+  EXPECT_NE(plan_text(config, plan).find("a\"\\x0a"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace tbe::test

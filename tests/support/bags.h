@@ -1,0 +1,45 @@
+// Batches written out bag by bag, and the calls that take them.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "tbe/embeddings.h"
+
+namespace tbe::test {
+
+using IdList = std::vector<int64_t>;
+/// All samples of the first feature, then all of the second, and so on.
+using BagList = std::vector<IdList>;
+
+struct OwnedBatch {
+  IdList indices;
+  IdList offsets = {0};
+
+  explicit OwnedBatch(const BagList& bags = {}) {
+    for (const IdList& bag : bags) {
+      indices.insert(indices.end(), bag.begin(), bag.end());
+      offsets.push_back(std::ssize(indices));
+    }
+  }
+
+  Batch view() const { return {indices, offsets}; }
+};
+
+/// The output starts as NaN, so that what is left unwritten shows.
+inline std::vector<float> look_up(Embeddings& embeddings, const BagList& bags, int features = 1) {
+  std::vector<float> output(bags.size() / features * embeddings.output_dim(), NAN);
+  embeddings.lookup(OwnedBatch(bags).view(), output);
+  return output;
+}
+
+/// A step of one feature, with the same gradient in every column. Returns the output.
+inline std::vector<float> take_step(Embeddings& embeddings, const BagList& bags, float gradient) {
+  std::vector<float> output(bags.size() * embeddings.output_dim(), NAN);
+  embeddings.backward(embeddings.forward(OwnedBatch(bags).view(), output),
+                      std::vector(output.size(), gradient));
+  return output;
+}
+
+}  // namespace tbe::test

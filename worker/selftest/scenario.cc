@@ -1,0 +1,199 @@
+#include "worker/selftest/scenario.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "config/validate.h"
+#include "kernels/random.h"
+#include "tbe/embeddings.h"
+#include "worker/selftest/reference.h"
+
+namespace tbe {
+namespace {
+
+constexpr int kSteps = 6;
+// As a share of the largest value of an array, whose smaller ones are differences of large terms.
+constexpr double kTolerance = 2e-5;
+
+// All ranks make the same draws, so each knows the batches of the others.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : key_(random_bits(0, seed)) {}
+
+  int64_t below(int64_t count) { return static_cast<int64_t>(random_bits(key_, drawn_++) % count); }
+  bool one_in(int64_t count) { return below(count) == 0; }
+  float signed_unit() { return random_weight(key_, drawn_++, 1); }
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[below(std::ssize(choices))];
+  }
+
+ private:
+  uint64_t key_;
+  int64_t drawn_ = 0;
+};
+
+TableConfig draw_table(Dice& dice, const std::string& name) {
+  TableConfig table{
+      .name = name,
+      .rows = dice.pick<int64_t>({1, 2, 3, 7, 40, 300, 2500}),
+      .dim = dice.one_in(2) ? 1 + dice.below(40)
+                            : dice.pick<int64_t>({1, 4, 8, 16, 32, 64, 128, 130, 256, 300, 1100}),
+      .pooling = dice.pick({Pooling::kSum, Pooling::kMean}),
+      .sharding = dice.pick({Sharding::kAuto, Sharding::kTable, Sharding::kRow}),
+      .init_range = 1};
+  table.rows = std::min(table.rows, 40'000 / table.dim);
+  for (int64_t f = dice.pick({1, 1, 2, 3}); f > 0; --f)
+    table.features.push_back(fmt::format("f{}", f));
+  return table;
+}
+
+// Sixteen seeds in a row hold each optimizer with each kind of decay.
+Config draw_config(Dice& dice, uint64_t seed, const RuntimeConfig& runtime) {
+  Config config{.seed = dice.below(1000), .runtime = runtime};
+  for (int64_t t = dice.below(4); t >= 0; --t)
+    config.tables.push_back(draw_table(dice, fmt::format("t{}", t)));
+  const auto mode = static_cast<DecayMode>(seed / 4 % 4);
+  // With a tiny eps, the update of a gradient that rounds to nearly zero could take either sign.
+  config.optimizer = {
+      .type = static_cast<OptimizerType>(seed % 4),
+      .learning_rate = dice.pick({0.03, 0.2}),
+      .eps = dice.pick({0.05, 0.5}),
+      .beta1 = dice.pick({0.5, 0.9}),
+      .beta2 = dice.pick({0.9, 0.999}),
+      .weight_decay = mode == DecayMode::kNone ? 0 : dice.pick({0.02, 0.7}),
+      .weight_decay_mode = mode,
+      .warmup_steps = dice.pick({0, 3}),
+      .schedule = dice.pick({Schedule::kConstant, Schedule::kLinear, Schedule::kCosine}),
+      .total_steps = dice.pick({kSteps - 1, kSteps + 2}),
+      .end_factor = dice.pick({0.0, 0.3})};
+  config.runtime.bad_ids = dice.pick({BadIds::kError, BadIds::kSkip, BadIds::kRow0});
+  return config;
+}
+
+struct Input {
+  std::vector<int64_t> indices;
+  std::vector<int64_t> offsets = {0};
+  std::vector<float> gradient;
+
+  Batch batch() const { return {indices, offsets}; }
+};
+
+int64_t draw_id(Dice& dice, int64_t rows, bool may_be_bad) {
+  if (may_be_bad && dice.one_in(20))
+    return dice.pick<int64_t>({-1, rows, (int64_t{1} << 32) + 1, INT64_MIN});
+  return dice.below(dice.one_in(3) ? std::min<int64_t>(rows, 3) : rows);
+}
+
+Input draw_input(Dice& dice, const Config& config, int64_t output_dim) {
+  const int64_t samples = std::min(dice.pick<int64_t>({0, 1, 2, 5, 17, 70}), 1 + 8000 / output_dim);
+  const bool bad_ids = config.runtime.bad_ids != BadIds::kError && dice.one_in(2);
+  Input input;
+  for (const TableConfig& table : config.tables) {
+    for (size_t f = 0; f < table.features.size(); ++f) {
+      const int64_t longest = dice.pick({0, 1, 1, 4, 4, 45});
+      for (int64_t b = 0; b < samples; ++b) {
+        for (int64_t i = dice.below(longest + 1); i > 0; --i)
+          input.indices.push_back(draw_id(dice, table.rows, bad_ids));
+        input.offsets.push_back(std::ssize(input.indices));
+      }
+    }
+  }
+  input.gradient.resize(samples * output_dim);
+  std::ranges::generate(input.gradient, [&] { return dice.signed_unit(); });
+  return input;
+}
+
+class Scenario {
+ public:
+  Scenario(uint64_t seed, const RuntimeConfig& runtime,
+           const std::shared_ptr<Communicator>& communicator)
+      : dice_(seed),
+        config_(draw_config(dice_, seed, runtime)),
+        embeddings_(config_, communicator),
+        reference_(config_) {
+    for (size_t t = 0; t < config_.tables.size(); ++t) {
+      std::ranges::copy(embeddings_.read_table(config_.tables[t].name),
+                        reference_.weights(t).begin());
+    }
+  }
+
+  // A batch is sometimes prepared before the update of the one ahead of it.
+  std::string run() {
+    std::vector<Input> next = draw_inputs();
+    Ticket early;
+    for (step_ = 1; step_ <= kSteps; ++step_) {
+      const std::vector<Input> inputs = std::exchange(next, draw_inputs());
+      const Input& own = inputs[embeddings_.rank()];
+      Ticket ticket = early ? std::exchange(early, {}) : embeddings_.prepare(own.batch());
+      std::vector<float> output(own.gradient.size(), NAN);
+      embeddings_.forward(ticket, output);
+      compare("the output", output, reference_.forward(own.batch()));
+      if (dice_.one_in(2)) early = embeddings_.prepare(next[embeddings_.rank()].batch());
+      if (dice_.one_in(3)) change_hyperparameters();
+      embeddings_.backward(std::move(ticket), own.gradient);
+      for (const Input& input : inputs) reference_.backward(input.batch(), input.gradient);
+      reference_.update();
+      if (step_ == kSteps || dice_.one_in(6)) compare_tables();
+    }
+    return difference_;
+  }
+
+ private:
+  std::vector<Input> draw_inputs() {
+    std::vector<Input> inputs(embeddings_.world_size());
+    std::ranges::generate(inputs,
+                          [&] { return draw_input(dice_, config_, embeddings_.output_dim()); });
+    return inputs;
+  }
+
+  void change_hyperparameters() {
+    OptimizerConfig& optimizer = reference_.optimizer();
+    optimizer.learning_rate *= dice_.pick({0.3, 1.2});
+    optimizer.weight_decay *= dice_.pick({0.5, 1.0});
+    embeddings_.set_hyperparameters(
+        {.learning_rate = optimizer.learning_rate, .weight_decay = optimizer.weight_decay});
+  }
+
+  void compare_tables() {
+    for (size_t t = 0; t < config_.tables.size(); ++t) {
+      const TableConfig& table = config_.tables[t];
+      std::vector<int64_t> rows(table.rows);
+      std::iota(rows.begin(), rows.end(), 0);
+      compare("table " + table.name, embeddings_.read_table(table.name), reference_.weights(t));
+      compare("the state of " + table.name, embeddings_.read_state(table.name, rows),
+              reference_.state(t));
+    }
+  }
+
+  void compare(const std::string& what, const std::vector<float>& actual,
+               const std::vector<double>& expected) {
+    double scale = 1;
+    for (const double value : expected) scale = std::max(scale, std::abs(value));
+    for (size_t i = 0; i < expected.size() && difference_.empty(); ++i) {
+      if (std::abs(actual.at(i) - expected[i]) <= kTolerance * scale) continue;
+      difference_ = fmt::format("at step {}, value {} of {} is {}, not {}", step_, i, what,
+                                actual[i], expected[i]);
+    }
+  }
+
+  Dice dice_;
+  Config config_;
+  Embeddings embeddings_;
+  Reference reference_;
+  int step_ = 0;
+  std::string difference_;
+};
+
+}  // namespace
+
+std::string check_scenario(uint64_t seed, const RuntimeConfig& runtime,
+                           const std::shared_ptr<Communicator>& communicator) {
+  return Scenario(seed, runtime, communicator).run();
+}
+
+}  // namespace tbe
