@@ -10,6 +10,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_common import ComputeDevice, 
 from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
+
 from recording import Recording
 
 OPTIMIZERS = {

@@ -58,8 +58,7 @@ class Row {
     text = without_spaces(text);
     if (text.starts_with('+')) text.remove_prefix(1);
     double value = NAN;
-    const char* const end = text.data() + text.size();
-    return fast_float::from_chars(text.data(), end, value).ptr == end ? value : NAN;
+    return fast_float::from_chars(text.begin(), text.end(), value).ptr == text.end() ? value : NAN;
   }
 
   int64_t index(size_t column, std::string_view text, const TableConfig& table,

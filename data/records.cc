@@ -147,7 +147,9 @@ char* Records::unquote(char* from, const char* end) {
   char* const cell = from++;
   for (char* to = cell;; *to++ = *from++) {
     if (from == end) fail("its quote is never closed");
-    if (*from != '"' || (++from != end && *from == '"')) continue;
+    if (*from != '"') continue;
+    ++from;
+    if (from != end && *from == '"') continue;
     if (from != end && *from != separator_) fail("there is text after its closing quote");
     cells_.emplace_back(cell, to);
     return from;

@@ -41,6 +41,7 @@ class Planner {
   // go to the rank with the least load or, if that does not fit, with the least memory.
   Plan best() const {
     std::vector<bool> split;
+    split.reserve(config_.tables.size());
     std::vector<size_t> free;
     for (const size_t t : heaviest_first(false)) {
       if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);

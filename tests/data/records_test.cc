@@ -37,9 +37,7 @@ class TextFiles : public testing::Test {
 TEST_F(TextFiles, TheSeparatorAndTheLineEndsAreFoundInTheContent) {
   const Rows expected = {{"a", "b"}, {"1", ""}};
   for (const char* text : {"a,b\n1,\n", "a\tb\n1\t", "a;b\r\n1;\r\n", "a|b\r1|\r",
-                           "\xef\xbb\xbf"
-                           "a,b\n\n1,\n\r\n",
-                           "\n\"a\";\"b\"\n1;\"\""}) {
+                           "\357\273\277a,b\n\n1,\n\r\n", "\n\"a\";\"b\"\n1;\"\""}) {
     EXPECT_EQ(read(text), expected) << text;
   }
 }

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+
 from programs import BUILD, ROOT, run
 
 

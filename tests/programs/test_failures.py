@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from programs import MPIRUN, WORKER, errors, on_ranks, run, summary, train, training
 
 

@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+
 from programs import BUILD, TBE, WORKER, errors, on_ranks, run, train
 
 SMALL = ["--tables", 3, "--rows", 1000, "--dim", 8, "--bag", 2, "--batch", 64, "--steps", 3]

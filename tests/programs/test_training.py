@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+
 from programs import BUILD, MPIRUN, ROOT, history, on_ranks, run, summary, train, training
 
 

@@ -1,0 +1,25 @@
+"""Public click data that may not be passed on. TBE_REAL_JOBS names the folder of its job files."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from programs import ROOT, summary, train
+
+JOBS = Path(os.environ.get("TBE_REAL_JOBS", ROOT.parent / "shared/jobs"))
+
+
+@pytest.mark.parametrize(
+    ("name", "least_auc", "samples"), [("movietweetings", 0.750, 80_000), ("criteo", 0.725, 15_799)]
+)
+def test_every_sharding_reaches_the_auc_of_a_pytorch_model(out, name, least_auc, samples):
+    job = JOBS / f"{name}.toml"
+    if not job.exists():
+        pytest.skip("the data is not on this machine")
+    aucs = []
+    for ranks, sharding in [(1, "auto"), (2, "table"), (3, "row")]:
+        train(job, out, f"tables.*.sharding={sharding}", ranks=ranks)
+        assert summary(out)["samples"] == samples
+        aucs.append(summary(out)["eval"]["auc"])
+    assert least_auc <= min(aucs) <= max(aucs) <= min(aucs) + 0.003
