@@ -45,6 +45,7 @@ tbe_test(step-over-mpi LABEL unit RANKS 4 COMMAND ${tests} --gtest_filter=On/*:C
 if(NOT TBE_SANITIZE)
   add_executable(tbe-memory-tests worker/memory_test.cc)
   target_link_libraries(tbe-memory-tests PRIVATE tbe_test_support)
+  target_link_options(tbe-memory-tests PRIVATE LINKER:--wrap=cblas_sgemm)
   tbe_test(memory LABEL unit COMMAND tbe-memory-tests)
 endif()
 

@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -6,7 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from programs import MPIRUN, WORKER, errors, on_ranks, run, summary, train, training
+from programs import WORKER, errors, on_ranks, run, summary, train, training
+
+
+def with_odd_rank(ranks, usual, odd):
+    """The last rank runs another command. Open MPI 5.0.7 crashes on its own syntax for that."""
+    usual, odd = (shlex.join(map(str, command)) for command in (usual, odd))
+    script = f'[ "$OMPI_COMM_WORLD_RANK" = {ranks - 1} ] && exec {odd}; exec {usual}'
+    return [*on_ranks(ranks), "sh", "-c", script]
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -41,8 +49,8 @@ def test_a_malformed_row_on_one_rank_ends_all_with_one_message(job, out, line):
     [("tables.item.dim=8", "rank 2 has tables.item.dim = 8"), ("typo=1", "(on rank 2)")],
 )
 def test_one_rank_with_other_settings_is_named(job, out, setting, cause):
-    odd = [":", "-n", 1, *training(job, out, setting)]
-    [message] = errors(run(*on_ranks(2), *training(job, out), *odd, status=2).stderr)
+    command = with_odd_rank(3, training(job, out), training(job, out, setting))
+    [message] = errors(run(*command, status=2).stderr)
     assert cause in message
 
 
@@ -69,7 +77,7 @@ def test_bad_usage_points_to_the_help_once(arguments):
 
 def test_a_rank_that_never_joins_ends_the_job_at_the_deadline(job, out):
     worker = training(job, out, "runtime.timeout_seconds=1")
-    done = run(*MPIRUN, "-n", 1, *worker, ":", "-n", 1, "sleep", 600, status=1)
+    done = run(*with_odd_rank(2, worker, ["sleep", 600]), status=1)
     assert "not all ranks joined" in done.stderr
 
 

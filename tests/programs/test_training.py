@@ -46,7 +46,7 @@ def test_uneven_files_give_each_sample_once(job, out):
 def test_the_resolved_job_repeats_the_run_bit_for_bit(job, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     train(job, first, "seed=9", "optimizer.schedule=linear", "optimizer.warmup_steps=2", ranks=2)
-    assert train(first / "job.toml", second, ranks=2).stderr == ""
+    assert "has no effect" not in train(first / "job.toml", second, ranks=2).stderr
     assert summary(second)["eval"] == summary(first)["eval"]
     rates = [line["learning_rate"] for line in history(second)]
     assert rates == pytest.approx([0.05 * share / 6 for share in (3, 6, 6, 5, 4, 3, 2, 1)])

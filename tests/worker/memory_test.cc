@@ -15,28 +15,38 @@
 
 namespace {
 std::atomic<int64_t> allocations = 0;
-}
+// Some releases of OpenBLAS allocate inside their kernels for small matrices.
+thread_local bool in_blas = false;
 
-// NOLINTBEGIN: the names and signatures are the C library's.
+void count() { allocations += in_blas ? 0 : 1; }
+}  // namespace
+
+// NOLINTBEGIN: the names and signatures are those of the libraries and the linker.
 extern "C" {
 void* __libc_malloc(size_t bytes);
-void* __libc_calloc(size_t count, size_t bytes);
+void* __libc_calloc(size_t items, size_t bytes);
 void* __libc_realloc(void* old, size_t bytes);
 void* __libc_memalign(size_t alignment, size_t bytes);
 
-void* malloc(size_t bytes) noexcept { return ++allocations, __libc_malloc(bytes); }
-void* calloc(size_t count, size_t bytes) noexcept {
-  return ++allocations, __libc_calloc(count, bytes);
-}
-void* realloc(void* old, size_t bytes) noexcept {
-  return ++allocations, __libc_realloc(old, bytes);
-}
+void* malloc(size_t bytes) noexcept { return count(), __libc_malloc(bytes); }
+void* calloc(size_t items, size_t bytes) noexcept { return count(), __libc_calloc(items, bytes); }
+void* realloc(void* old, size_t bytes) noexcept { return count(), __libc_realloc(old, bytes); }
 void* aligned_alloc(size_t alignment, size_t bytes) noexcept {
-  return ++allocations, __libc_memalign(alignment, bytes);
+  return count(), __libc_memalign(alignment, bytes);
 }
 void* mmap(void* at, size_t bytes, int access, int flags, int file, off_t offset) noexcept {
-  ++allocations;
+  count();
   return reinterpret_cast<void*>(syscall(SYS_mmap, at, bytes, access, flags, file, offset));
+}
+
+void __real_cblas_sgemm(int, int, int, int, int, int, float, const float*, int, const float*, int,
+                        float, float*, int);
+void __wrap_cblas_sgemm(int order, int a_op, int b_op, int m, int n, int k, float alpha,
+                        const float* a, int lda, const float* b, int ldb, float beta, float* c,
+                        int ldc) {
+  in_blas = true;
+  __real_cblas_sgemm(order, a_op, b_op, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc);
+  in_blas = false;
 }
 }
 // NOLINTEND
