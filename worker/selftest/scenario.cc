@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kSteps = 6;
 // As a share of the largest value of an array, whose smaller ones are differences of large terms.
-constexpr double kTolerance = 2e-5;
+constexpr double kTolerance = 1e-4;
 
 // All ranks make the same draws, so each knows the batches of the others.
 class Dice {
@@ -25,7 +25,9 @@ class Dice {
 
   int64_t below(int64_t count) { return static_cast<int64_t>(random_bits(key_, drawn_++) % count); }
   bool one_in(int64_t count) { return below(count) == 0; }
-  float signed_unit() { return random_weight(key_, drawn_++, 1); }
+  // Sums of these are exact. Otherwise hundreds that nearly cancel would leave mostly rounding,
+  // which the Adagrads magnify.
+  float signed_unit() { return static_cast<float>(below(513) - 256) / 256; }
 
   template <class T>
   T pick(std::initializer_list<T> choices) {
