@@ -1,5 +1,5 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: build demo test test-long test-sanitize lint format clean deps configure
+.PHONY: build demo gpu-bundle test test-long test-sanitize lint format clean deps configure
 .NOTPARALLEL:
 
 CMAKE_FLAGS ?=
@@ -14,6 +14,11 @@ demo: configure
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) demo-clicks
 	examples/demo/run build runs/demo
 
+# A folder to try on a GPU machine that has none of the packages.
+gpu-bundle: build
+	rm -rf build/gpu-bundle
+	scripts/gpu-bundle build build/gpu-bundle
+
 test: configure
 	cmake --build build -j $(JOBS)
 	$(CTEST) --test-dir build -LE long
@@ -21,7 +26,7 @@ test: configure
 # The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 test-sanitize: deps
 	cmake --preset sanitize $(CMAKE_FLAGS)
-	cmake --build build-sanitize -j $(JOBS) --target tbe-tests
+	cmake --build build-sanitize -j $(JOBS) --target unit-tests
 	$(CTEST) --test-dir build-sanitize -L unit
 
 # Huge tables, soaks, parity with FBGEMM, and everything else under the sanitizers.

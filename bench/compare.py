@@ -1,4 +1,4 @@
-"""Times tbe and FBGEMM in turn on the same batches, after checking that they compute the same.
+"""Times tbe and a peer in turn on the same batches, after checking that they compute the same.
 
 Flags that are not listed here, such as --dim or --bag, go to `tbe-worker bench`.
 """
@@ -10,13 +10,25 @@ import tempfile
 import time
 from pathlib import Path
 
-from fbgemm_peer import OPTIMIZERS, Fbgemm
-from recording import record_tbe, run_tbe
+from peer import Peer
+from recording import Recording, record_tbe, run_tbe
 
+OPTIMIZERS = ["rowwise_adagrad", "sgd", "adagrad"]
 SHAPES = ["uniform", "skewed", "kaggle", "mlperf"]
 TOLERANCE = 1e-4
 # Long enough for the other side's threads to stop spinning.
 PAUSE_SECONDS = 0.5
+
+
+def make_peer(name: str, recording: Recording) -> Peer:
+    """Imports only the one that is asked for, since the other may not be installed."""
+    if name == "torch":
+        from torch_peer import EmbeddingBag
+
+        return EmbeddingBag(recording)
+    from fbgemm_peer import Fbgemm
+
+    return Fbgemm(recording)
 
 
 def compare(args: argparse.Namespace, flags: list[str]) -> list[float]:
@@ -24,7 +36,7 @@ def compare(args: argparse.Namespace, flags: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         recording = record_tbe(args.worker, flags, Path(folder))
     shape = recording.settings["shape"]
-    peer = Fbgemm(recording)
+    peer = make_peer(args.peer, recording)
     disagreement = peer.disagreement()
     if not disagreement <= TOLERANCE:
         sys.exit(f"{shape}: the updates differ by {disagreement:.1e} of the largest")
@@ -42,8 +54,8 @@ def compare(args: argparse.Namespace, flags: list[str]) -> list[float]:
         ratios = [slow / fast for slow, fast in zip(theirs, ours, strict=True)]
         medians.append(statistics.median(ratios))
         print(
-            f"{shape:<9}{threads:>7}{statistics.median(ours):>9.1f}"
-            f"{statistics.median(theirs):>11.1f}{medians[-1]:>7.2f}"
+            f"{shape:<9}{threads:>7}{statistics.median(ours):>9.2f}"
+            f"{statistics.median(theirs):>11.2f}{medians[-1]:>7.2f}"
             f"{min(ratios):>7.2f}{max(ratios):>7.2f}{disagreement:>12.0e}",
             flush=True,
         )
@@ -53,15 +65,20 @@ def compare(args: argparse.Namespace, flags: list[str]) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--worker", type=Path, default=Path("build/bin/tbe-worker"))
+    parser.add_argument("--peer", choices=["fbgemm", "torch"], default="fbgemm")
+    parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--shape", nargs="+", choices=SHAPES, default=SHAPES)
-    parser.add_argument("--optimizer", choices=list(OPTIMIZERS), default="rowwise_adagrad")
+    parser.add_argument("--optimizer", choices=OPTIMIZERS, default="rowwise_adagrad")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5, help="turns that each side gets")
     parser.add_argument("--parity", action="store_true", help="compare the results, not the times")
     args, rest = parser.parse_known_args()
+    if args.peer == "fbgemm" and args.backend == "cuda":
+        parser.error("FBGEMM is compared on the CPU only")
+    rest += ["--backend", args.backend]
 
     if not args.parity:
-        print("shape    threads   tbe ms  FBGEMM ms  ratio  least   most  difference")
+        print("shape    threads   tbe ms    peer ms  ratio  least   most  difference")
     by_shape = [
         compare(args, ["--shape", shape, "--optimizer", args.optimizer, *rest])
         for shape in args.shape

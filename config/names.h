@@ -24,7 +24,7 @@ constexpr auto spellings(DecayMode) {
   return std::array{"none", "l2", "decouple", "decouple_global"};
 }
 constexpr auto spellings(Schedule) { return std::array{"constant", "linear", "cosine"}; }
-constexpr auto spellings(BackendType) { return std::array{"auto", "cpu"}; }
+constexpr auto spellings(BackendType) { return std::array{"auto", "cpu", "cuda"}; }
 constexpr auto spellings(Simd) { return std::array{"auto", "avx512", "avx2", "neon", "portable"}; }
 constexpr auto spellings(BadIds) { return std::array{"error", "skip", "row0"}; }
 constexpr auto spellings(DataFormat) { return std::array{"auto", "criteo"}; }

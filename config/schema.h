@@ -80,6 +80,7 @@ void describe(Visitor& v, RuntimeConfig& c) {
   v.field("bad_ids", c.bad_ids, {});
   v.field("memory_budget", c.memory_budget, {.bytes = true, .per_rank = true});
   v.field("plan_batch_size", c.plan_batch_size, {.min = 1, .max = kMaxBatchSize});
+  v.field("graph_ids", c.graph_ids, {.max = INT32_MAX});
 }
 
 template <class Visitor>

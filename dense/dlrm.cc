@@ -9,6 +9,13 @@
 namespace tbe {
 namespace {
 
+std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
+#ifdef TBE_HAS_CUDA
+  if (backend.name() == "cuda") return make_cuda_dense_ops(backend);
+#endif
+  return make_cpu_dense_ops(backend);
+}
+
 // So that every activation starts on a cache line.
 int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
 
@@ -30,11 +37,10 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),
       architecture_(job),
       ops_(make_dense_ops(context.backend())),
-      optimizer_(job.dense_optimizer.type),
       clocks_(context, job.dense_optimizer, 1),
       weights_(context.backend(), architecture_.parameters),
       gradient_(context.backend(), architecture_.parameters),
-      state_(context.backend(), state_width(optimizer_, architecture_.parameters)),
+      state_(context.backend(), state_width(job.dense_optimizer.type, architecture_.parameters)),
       activations_(context.backend(), activation_floats(architecture_, capacity)),
       loss_(context.backend(), 1),
       groups_(context.upload(architecture_.groups)),
@@ -107,9 +113,7 @@ void Dlrm::backward(const float* labels, int64_t global_samples) {
 
 void Dlrm::update() {
   context_.exchange().all_reduce({gradient_.data(), gradient_.size()}, Stream::kCompute);
-  clocks_.advance();
-  context_.backend().update_dense({.type = optimizer_,
-                                   .clock = clocks_.clock(0),
+  context_.backend().update_dense({.optimizer = clocks_.optimizers(),
                                    .weights = weights_.data(),
                                    .gradient = gradient_.data(),
                                    .state = state_.data(),

@@ -42,7 +42,6 @@ class Dlrm {
   Context& context_;
   Architecture architecture_;
   std::unique_ptr<DenseOps> ops_;
-  OptimizerType optimizer_;
   Clocks clocks_;
 
   Buffer<float> weights_;

@@ -64,6 +64,7 @@ class DenseOps {
   virtual void logistic_loss(const LossArgs& args) = 0;
 };
 
-std::unique_ptr<DenseOps> make_dense_ops(Backend& backend);
+std::unique_ptr<DenseOps> make_cpu_dense_ops(Backend& backend);
+std::unique_ptr<DenseOps> make_cuda_dense_ops(Backend& backend);
 
 }  // namespace tbe

@@ -9,3 +9,15 @@ tbe_library(tbe_kernels
           cpu/sort.cc cpu/thread_pool.cc
   USES tbe_optim Threads::Threads
   HIDES tbe_highway)
+
+if(tbe_has_cuda)
+  tbe_cuda_kernels(tbe_kernels_cuda
+    cuda/assemble.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
+    cuda/route.cu cuda/sort.cu cuda/update.cu)
+  target_sources(tbe_kernels PRIVATE cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
+  target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)
+  set_source_files_properties(cuda/library.cc PROPERTIES
+    COMPILE_DEFINITIONS TBE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
+else()
+  target_sources(tbe_kernels PRIVATE cuda/absent.cc)
+endif()

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -45,11 +46,18 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string simd() const = 0;
   virtual int threads() const = 0;
+  /// Calls of `pool` and `update` that replayed a graph.
+  virtual int64_t replays() const { return 0; }
 
   /// Zeroed, and aligned for any vector. Throws SystemError.
   virtual void* allocate(size_t bytes, Memory memory) = 0;
   /// Queued work that uses the memory finishes first.
   virtual void release(void* pointer, size_t bytes, Memory memory) noexcept = 0;
+  /// Those two may block on all queued work, which may wait for a peer. So they call `drain` first,
+  /// which waits for both streams under a deadline.
+  virtual void set_drain(std::function<void()> /*drain*/) {}  // NOLINT(*-value-param)
+  /// Whether kernels can use a caller's array. Throws InputError if the host cannot either.
+  virtual bool holds(const void* /*pointer*/) const { return true; }
   /// Between any two of the allocations above.
   virtual void copy(void* to, const void* from, size_t bytes, Stream stream) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
@@ -65,11 +73,11 @@ class Backend {
   /// The transpose of `combine`: gives each piece its bag's gradient.
   virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
 
-  /// Begins an update on each of `count` clocks.
-  virtual void advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) = 0;
-  /// Sums each distinct row's gradients, in an order that only the blocks decide, and updates it.
-  virtual void update(OptimizerType type, const Work& work, const float* gradient,
+  /// Advances the clocks. Then sums each distinct row's gradients, in an order that only the blocks
+  /// decide, and updates it.
+  virtual void update(const Optimizers& optimizers, const Work& work, const float* gradient,
                       const float* exchange) = 0;
+  /// Also advances its clock first.
   virtual void update_dense(const DenseUpdate& args) = 0;
 
   virtual void zero(void* pointer, size_t bytes) = 0;

@@ -24,6 +24,8 @@ struct Shard {
   double* stamps = nullptr;
   const Clock* clock = nullptr;
   int64_t rows = 0;
+  /// Of this rank's earlier shards.
+  int64_t rows_before = 0;
   int32_t dim = 0;
   int32_t state_width = 0;
 };
@@ -82,14 +84,23 @@ struct Block {
   bool mean = false;
 };
 
+struct MessageLane {
+  int32_t feature = 0;
+  int32_t shard = 0;
+  int32_t slot = 0;
+};
+
 /// The features and lanes of a job.
 struct Lanes {
   const Feature* features = nullptr;
   int32_t feature_count = 0;
   int32_t lane_count = 0;
+  /// The lanes in the order of their slots.
+  const MessageLane* message_lanes = nullptr;
   const int32_t* lane_of_slot = nullptr;
   int32_t slot_count = 0;
   int32_t output_dim = 0;
+  int32_t most_dim = 0;
 };
 
 /// What a rank keeps of its own batch in order to put bags together again.
@@ -117,10 +128,16 @@ struct RouteArgs {
 struct Work {
   const Shard* shards = nullptr;
   int32_t shard_count = 0;
+  /// Of all shards together, and of the widest.
+  int64_t rows = 0;
+  int32_t most_dim = 0;
   const Block* blocks = nullptr;
   int32_t block_count = 0;
+  /// Of all blocks together, and of the largest.
   int64_t pieces = 0;
   int64_t ids = 0;
+  int64_t most_pieces = 0;
+  int64_t most_ids = 0;
 };
 
 /// Where the vectors of this rank's own bags lie in the exchange buffer.
@@ -131,10 +148,17 @@ struct Assembly {
   const int64_t* lane_vectors = nullptr;
 };
 
+/// Optimizers of one type, each with its hyperparameters and its clock.
+struct Optimizers {
+  OptimizerType type = OptimizerType::kSgd;
+  const OptimizerConfig* configs = nullptr;
+  Clock* clocks = nullptr;
+  int32_t count = 0;
+};
+
 /// Parameters that all get a gradient at every step. Each per-element state is `count` floats.
 struct DenseUpdate {
-  OptimizerType type = OptimizerType::kSgd;
-  const Clock* clock = nullptr;
+  Optimizers optimizer;
   float* weights = nullptr;
   const float* gradient = nullptr;
   float* state = nullptr;

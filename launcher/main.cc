@@ -1,6 +1,6 @@
 // tbe: the tools that need no ranks.
 
-#include "runtime/resources.h"
+#include "runtime/gpu_choice.h"
 #include "sharding/describe.h"
 #include "worker/arguments.h"
 #include "worker/model.h"
@@ -13,9 +13,7 @@ void print_plan(const JobArguments& arguments, int ranks, bool json) {
   const LoadedJob loaded = load_job(arguments.config, arguments.overrides);
   warn(loaded.warnings);
   const Config& config = loaded.job.embeddings;
-  const Share share = share_of(std::vector(ranks, look_at_host()), 0).unless_set_in(config.runtime);
-  const Plan plan =
-      plan_job(loaded.job, {.ranks = ranks, .threads = share.threads, .budget = share.memory});
+  const Plan plan = plan_job(loaded.job, cluster_on_this_host(config.runtime, ranks));
   say(json ? plan_json(config, plan) : plan_text(config, plan));
 }
 
@@ -24,7 +22,9 @@ void run(int argc, char** argv) {
   app.require_subcommand(1);
 
   CLI::App& plan = *app.add_subcommand("plan", "Show where each table would go, and what it costs");
-  plan.footer("Unless runtime.memory_budget is set, the ranks share this host's free memory.");
+  plan.footer(
+      "Unless runtime.memory_budget is set, the ranks share this host's free memory, or its "
+      "GPUs'.");
   JobArguments job;
   job.add_to(plan);
   plan.get_option("--config")->required();

@@ -11,7 +11,10 @@ namespace tbe {
 class Clocks {
  public:
   Clocks(Context& context, const OptimizerConfig& config, size_t count)
-      : context_(context), configs_(context.backend(), count), clocks_(context.backend(), count) {
+      : context_(context),
+        type_(config.type),
+        configs_(context.backend(), count),
+        clocks_(context.backend(), count) {
     configure(config);
   }
 
@@ -21,15 +24,14 @@ class Clocks {
     context_.upload(configs_.data(), each.data(), each.size() * sizeof(OptimizerConfig));
   }
 
-  void advance() {
-    context_.backend().advance(configs_.data(), clocks_.data(),
-                               static_cast<int32_t>(clocks_.size()));
+  Optimizers optimizers() const {
+    return {type_, configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size())};
   }
-
   const Clock* clock(size_t index) const { return clocks_.data() + index; }
 
  private:
   Context& context_;
+  OptimizerType type_;
   Buffer<OptimizerConfig> configs_;
   Buffer<Clock> clocks_;
 };

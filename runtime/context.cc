@@ -10,79 +10,150 @@
 #include "config/validate.h"
 #include "config/write.h"
 #include "kernels/cpu/backend.h"
+#include "runtime/comm/nccl_communicator.h"
 #include "runtime/comm/poll.h"
-#include "runtime/resources.h"
+#include "runtime/comm/staged_communicator.h"
 
 namespace tbe {
 namespace {
 
-constexpr size_t kStagingBytes = size_t{16} << 20;
+constexpr size_t kCopyBytes = size_t{4} << 20;
 
 }  // namespace
 
 Context::Context(const Config& config, std::shared_ptr<Communicator> communicator)
-    : peers_(std::move(communicator)), timeout_seconds_(config.runtime.timeout_seconds) {
+    : peers_(std::move(communicator)),
+      timeout_seconds_(config.runtime.timeout_seconds),
+      exchange_(peers_.communicator()) {
   const RuntimeConfig& runtime = config.runtime;
   HostView own;
   peers_.agree("start-up", [&] {
     validate(config);
+    if (runtime.graph_ids > 0 && ranks() > 1)
+      throw ConfigError("runtime.graph_ids works on one rank only");
     peers_.communicator()->set_timeout(timeout_seconds_);
     own = look_at_host();
   });
   peers_.compare(shared_settings(config));
-
-  std::vector<HostView> views;
+  std::vector<HostView> hosts;
   for (const std::string& text : peers_.gather(own.encode()))
-    views.push_back(HostView::decode(text));
-  const Share share = share_of(views, rank()).unless_set_in(runtime);
-  const int threads = share.threads;
-  if (share.idle_cores > 0 && (runtime.threads == 0 || threads > std::ssize(own.cores))) {
+    hosts.push_back(HostView::decode(text));
+
+  if (runtime.backend == BackendType::kCpu) {
+    start_on_cpu(runtime, hosts, "");
+  } else if (const GpuChoice choice = choose_gpu(peers_, hosts); !choice.gpu.problem.empty()) {
+    start_on_cpu(runtime, hosts, choice.gpu.problem);
+  } else {
+    start_on_gpu(runtime, choice);
+  }
+  staging_ = std::make_unique<Buffer<char>>(*backend_, 0, Memory::kStaging);
+  backend_->set_drain([this] { drain(); });
+}
+
+// Tickets may keep the backend for longer. By then nothing on it waits for a peer.
+Context::~Context() {
+  try {
+    drain();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
+  }
+  backend_->set_drain({});
+}
+
+void Context::start_on_cpu(const RuntimeConfig& runtime, const std::vector<HostView>& hosts,
+                           const std::string& no_gpu) {
+  const Share share = share_of(hosts, rank()).unless_set_in(runtime);
+  peers_.agree("start-up", [&] {
+    if (runtime.backend == BackendType::kCuda)
+      throw ConfigError(R"(runtime.backend is "cuda", but )" + no_gpu);
+    if (runtime.graph_ids > 0) {
+      throw ConfigError("runtime.graph_ids needs the cuda backend" +
+                        (no_gpu.empty() ? "" : ", but " + no_gpu));
+    }
+    backend_ = std::make_shared<cpu::CpuBackend>(runtime.simd, share.threads);
+    waited_ = backend_->make_event();
+  });
+  agree_on_cluster(share, false);
+  hardware_ = fmt::format("cpu ({}, {}){}", backend_->simd(), counted(share.threads, "thread"),
+                          no_gpu.empty() ? "" : ", since " + no_gpu);
+  const HostView& own = hosts[rank()];
+  if (share.idle_cores > 0 && (runtime.threads == 0 || share.threads > std::ssize(own.cores))) {
     warnings_.push_back(fmt::format(
         "{} of the {} cores of {} lie idle, because no rank's affinity mask holds them; "
         "mpirun --bind-to none frees them",
         share.idle_cores, own.permitted_cores, printable(own.name)));
   }
-  cluster_ = {.ranks = ranks(), .threads = threads, .budget = share.memory};
+}
+
+void Context::start_on_gpu(const RuntimeConfig& runtime, const GpuChoice& choice) {
+  peers_.agree("start-up", [&] {
+    backend_ = cuda::make_backend(choice.gpu, {runtime.plan_batch_size, runtime.graph_ids});
+    waited_ = backend_->make_event();
+  });
+  Share share = Share{.memory = share_of_gpu(choice.gpu, choice.users)}.unless_set_in(runtime);
+  share.threads = 1;
+  agree_on_cluster(share, true);
+  hardware_ = fmt::format("cuda ({}, {})", printable(choice.gpu.name), backend_->simd());
+  if (runtime.threads > 1) warnings_.emplace_back("runtime.threads has no effect on a GPU");
+  if (runtime.simd != Simd::kAuto) warnings_.emplace_back("runtime.simd has no effect on a GPU");
+  if (ranks() == 1) return;
+  if (choice.no_nccl.empty()) {
+    exchange_ = nccl_communicator(peers_, *backend_, {.timeout_seconds = timeout_seconds_});
+    hardware_ += " over NCCL";
+  } else {
+    exchange_ = staged_communicator(*peers_.communicator(), *backend_,
+                                    [this](Stream stream) { wait(stream); });
+    warnings_.push_back("the ranks exchange through host memory, which is slow: " + choice.no_nccl);
+  }
+}
+
+void Context::agree_on_cluster(const Share& share, bool on_gpus) {
+  cluster_ = {
+      .ranks = ranks(), .threads = share.threads, .budget = share.memory, .on_gpus = on_gpus};
   for (const std::string& other : peers_.gather(std::to_string(std::llround(share.memory)))) {
     cluster_.budget = std::min(cluster_.budget, std::stod(other));
   }
-  for (const std::string& other : peers_.gather(std::to_string(threads))) {
+  for (const std::string& other : peers_.gather(std::to_string(share.threads))) {
     cluster_.threads = std::max(cluster_.threads, std::stoi(other));
   }
-
-  peers_.agree("start-up", [&] {
-    backend_ = std::make_shared<cpu::CpuBackend>(runtime.simd, threads);
-    waited_ = backend_->make_event();
-  });
-  exchange_ = peers_.communicator();
 }
 
 void Context::wait(Stream stream) {
   waited_->record(stream);
-  if (poll_until(timeout_seconds_, [this] { return waited_->passed(); })) return;
-  const std::string reason =
-      fmt::format("its backend did not finish within {} s", timeout_seconds_);
+  const bool in_time = poll_until(timeout_seconds_, [this] {
+    if (waited_->passed()) return true;
+    exchange_->check();
+    return false;
+  });
+  if (in_time) return;
+  const std::string reason = fmt::format(
+      "its GPU did not finish within {} s{}; if that is only slow, raise runtime.timeout_seconds",
+      timeout_seconds_, ranks() > 1 ? ", perhaps for a stalled peer" : "");
   exchange_->abort(reason);
-  throw CommunicationError(fmt::format("rank {} gave up: {}", rank(), reason));
+  throw CommunicationError(fmt::format("rank {} failed: {}", rank(), reason));
 }
 
-void Context::upload(void* to, const void* from, size_t bytes) {
-  const Buffer<char> staging(*backend_, std::min(bytes, kStagingBytes), Memory::kStaging);
-  for (size_t done = 0; done < bytes; done += staging.size()) {
-    const size_t part = std::min(staging.size(), bytes - done);
-    std::memcpy(staging.data(), static_cast<const char*>(from) + done, part);
-    backend_->copy(static_cast<char*>(to) + done, staging.data(), part, Stream::kCompute);
-    wait(Stream::kCompute);
+void Context::drain() {
+  wait(Stream::kPrepare);
+  wait(Stream::kCompute);
+}
+
+void Context::upload(void* to, const void* from, size_t bytes, Stream stream) {
+  char* staging = staging_->reserve(std::min(bytes, kCopyBytes));
+  for (size_t done = 0; done < bytes; done += kCopyBytes) {
+    const size_t part = std::min(kCopyBytes, bytes - done);
+    std::memcpy(staging, static_cast<const char*>(from) + done, part);
+    backend_->copy(static_cast<char*>(to) + done, staging, part, stream);
+    wait(stream);
   }
 }
 
 void Context::download(void* to, const void* from, size_t bytes) {
-  const Buffer<char> staging(*backend_, std::min(bytes, kStagingBytes), Memory::kStaging);
-  for (size_t done = 0; done < bytes; done += staging.size()) {
-    const size_t part = std::min(staging.size(), bytes - done);
-    backend_->copy(staging.data(), static_cast<const char*>(from) + done, part, Stream::kCompute);
+  char* staging = staging_->reserve(std::min(bytes, kCopyBytes));
+  for (size_t done = 0; done < bytes; done += kCopyBytes) {
+    const size_t part = std::min(kCopyBytes, bytes - done);
+    backend_->copy(staging, static_cast<const char*>(from) + done, part, Stream::kCompute);
     wait(Stream::kCompute);
-    std::memcpy(static_cast<char*>(to) + done, staging.data(), part);
+    std::memcpy(static_cast<char*>(to) + done, staging, part);
   }
 }
 

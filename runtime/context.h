@@ -7,6 +7,7 @@
 
 #include "kernels/buffer.h"
 #include "runtime/comm/peers.h"
+#include "runtime/gpu_choice.h"
 #include "sharding/plan.h"
 #include "tbe/config.h"
 
@@ -16,6 +17,9 @@ class Context {
  public:
   /// Collective. Validates and compares the settings, and takes this rank's share of its host.
   Context(const Config& config, std::shared_ptr<Communicator> communicator);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
 
   int rank() const { return peers_.rank(); }
   int ranks() const { return peers_.size(); }
@@ -26,14 +30,16 @@ class Context {
   Communicator& exchange() const { return *exchange_; }
   /// The same on all ranks: the least budget and the most threads that any has.
   const Cluster& cluster() const { return cluster_; }
+  /// What was chosen and why, such as "cpu (avx2, 4 threads), since there is no NVIDIA driver".
+  const std::string& hardware() const { return hardware_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  /// Blocks the host until the work queued on `stream` is done, or the deadline has passed.
+  /// Blocks the host until the work queued on `stream` is done. A failed peer or the deadline
+  /// aborts the exchange, and throws.
   void wait(Stream stream);
 
-  /// Blocking copies between backend memory and any host memory, ordered on Stream::kCompute.
-  /// They allocate, so they are not for the step.
-  void upload(void* to, const void* from, size_t bytes);
+  /// Blocking copies between backend memory and any host memory, through a staging buffer.
+  void upload(void* to, const void* from, size_t bytes, Stream stream = Stream::kCompute);
   void download(void* to, const void* from, size_t bytes);
 
   template <class T>
@@ -51,12 +57,20 @@ class Context {
   }
 
  private:
+  void start_on_cpu(const RuntimeConfig& runtime, const std::vector<HostView>& hosts,
+                    const std::string& no_gpu);
+  void start_on_gpu(const RuntimeConfig& runtime, const GpuChoice& choice);
+  void agree_on_cluster(const Share& share, bool on_gpus);
+  void drain();
+
   Peers peers_;
   double timeout_seconds_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Communicator> exchange_;
   std::unique_ptr<Event> waited_;
+  std::unique_ptr<Buffer<char>> staging_;
   Cluster cluster_;
+  std::string hardware_;
   std::vector<std::string> warnings_;
 };
 

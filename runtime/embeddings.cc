@@ -9,6 +9,7 @@
 #include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
+#include "runtime/caller_arrays.h"
 #include "runtime/diagnose.h"
 #include "runtime/row_access.h"
 #include "runtime/step.h"
@@ -34,10 +35,11 @@ std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, cons
 
 struct Embeddings::Impl {
   Context context;
+  CallerArrays arrays;
   std::unique_ptr<Step> step;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator)
-      : context(config, std::move(communicator)) {
+      : context(config, std::move(communicator)), arrays(context) {
     context.peers().agree("start-up", [&] {
       step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
     });
@@ -57,14 +59,32 @@ struct Embeddings::Impl {
     }
   }
 
+  // Returns its samples.
+  int64_t check_batch(const Batch& batch) const {
+    arrays.in_place(batch.indices);
+    arrays.in_place(batch.offsets);
+    return samples_of(batch, step->feature_count());
+  }
+
+  void check_vectors(const char* what, std::span<const float> array, int64_t samples) const {
+    arrays.in_place(array);
+    check_size(what, array.size(), samples, step->output_dim());
+  }
+
+  Ticket prepare(const Batch& batch) { return step->prepare(arrays.take(batch)); }
+
+  void forward(const Ticket& ticket, std::span<float> output) {
+    arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
+  }
+
   // A call on a ticket and an array shaped like its output.
   template <class Work>
-  void call_on(std::string_view name, const Ticket& ticket, const char* what, size_t size,
-               const Work& work) {
+  void call_on(std::string_view name, const Ticket& ticket, const char* what,
+               std::span<const float> array, const Work& work) {
     const auto check = [&] {
       if (!step->issued(ticket))
         throw InputError("the ticket is spent, or is from other Embeddings");
-      check_size(what, size, ticket.routing()->bags.samples, step->output_dim());
+      check_vectors(what, array, ticket.routing()->bags.samples);
     };
     call(name, ticket ? ticket.routing()->serial : 0, check, work);
   }
@@ -114,36 +134,34 @@ int64_t Embeddings::bad_ids() const { return impl_->step->bad_ids(); }
 std::string Embeddings::backend() const { return impl_->context.backend().name(); }
 std::string Embeddings::simd() const { return impl_->context.backend().simd(); }
 int Embeddings::threads() const { return impl_->context.backend().threads(); }
+const std::string& Embeddings::hardware() const { return impl_->context.hardware(); }
+int64_t Embeddings::graph_replays() const { return impl_->context.backend().replays(); }
 const std::vector<std::string>& Embeddings::warnings() const { return impl_->context.warnings(); }
 
 Ticket Embeddings::prepare(const Batch& batch) {
-  Step& step = *impl_->step;
   return impl_->call(
-      "prepare", 0, [&] { samples_of(batch, step.feature_count()); },
-      [&] { return step.prepare(batch); });
+      "prepare", 0, [&] { impl_->check_batch(batch); }, [&] { return impl_->prepare(batch); });
 }
 
 void Embeddings::forward(const Ticket& ticket, std::span<float> output) {
-  impl_->call_on("forward(ticket)", ticket, "the output", output.size(),
-                 [&] { impl_->step->forward(ticket, output.data()); });
+  impl_->call_on("forward(ticket)", ticket, "the output", output,
+                 [&] { impl_->forward(ticket, output); });
 }
 
 Ticket Embeddings::forward(const Batch& batch, std::span<float> output) {
-  Step& step = *impl_->step;
-  const auto check = [&] {
-    check_size("the output", output.size(), samples_of(batch, step.feature_count()), output_dim());
-  };
+  const auto check = [&] { impl_->check_vectors("the output", output, impl_->check_batch(batch)); };
   return impl_->call("forward", 0, check, [&] {
-    Ticket ticket = step.prepare(batch);
-    step.forward(ticket, output.data());
+    Ticket ticket = impl_->prepare(batch);
+    impl_->forward(ticket, output);
     return ticket;
   });
 }
 
 void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient) {
-  impl_->call_on("backward", ticket, "the gradient", gradient.size(), [&] {
+  impl_->call_on("backward", ticket, "the gradient", gradient, [&] {
     const Ticket spent = std::move(ticket);
-    impl_->step->backward(spent, gradient.data());
+    impl_->arrays.read(gradient,
+                       [&](const float* placed) { impl_->step->backward(spent, placed); });
   });
 }
 

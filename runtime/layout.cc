@@ -7,7 +7,10 @@
 namespace tbe {
 
 Layout::Layout(Context& context, const Config& config, const Plan& plan)
-    : lanes_to_(context.ranks()), features_(context.backend()), lane_of_slot_(context.backend()) {
+    : lanes_to_(context.ranks()),
+      features_(context.backend()),
+      message_lanes_(context.backend()),
+      lane_of_slot_(context.backend()) {
   const int ranks = context.ranks();
   std::vector<Feature> features;
   for (int32_t t = 0; t < std::ssize(config.tables); ++t) {
@@ -21,20 +24,27 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
                             .column = lanes_.output_dim,
                             .mean = table.pooling == Pooling::kMean,
                             .direct = placed.shards == 1 && placed.first_rank == context.rank()};
-      features.push_back(feature);
       all_direct_ = all_direct_ && feature.direct;
       lanes_.output_dim += feature.dim;
+      lanes_.most_dim = std::max(lanes_.most_dim, feature.dim);
       for (int shard = 0; shard < placed.shards; ++shard) {
-        lanes_to_[placed.rank_of(shard, ranks)].push_back({lanes_.lane_count++, t, feature});
+        lanes_to_[placed.rank_of(shard, ranks)].push_back(
+            {lanes_.lane_count++, t, feature, static_cast<int32_t>(features.size())});
       }
+      features.push_back(feature);
     }
   }
 
+  std::vector<MessageLane> message_lanes;
   std::vector<int32_t> lane_of_slot;
   for (const std::vector<Lane>& lanes : lanes_to_) {
     counts_to_.push_back({lane_of_slot.size() * sizeof(Count), (1 + lanes.size()) * sizeof(Count)});
     lane_of_slot.push_back(kVerdictSlot);
-    for (const Lane& lane : lanes) lane_of_slot.push_back(lane.index);
+    for (const Lane& lane : lanes) {
+      message_lanes.push_back({lane.feature_index, lane.index - lane.feature.first_lane,
+                               static_cast<int32_t>(lane_of_slot.size())});
+      lane_of_slot.push_back(lane.index);
+    }
   }
   count_slots_ = lane_of_slot.size();
   // What this rank sends to itself is read where it was written.
@@ -47,9 +57,11 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
   number_blocks(context.rank());
 
   features_ = context.upload(features);
+  message_lanes_ = context.upload(message_lanes);
   lane_of_slot_ = context.upload(lane_of_slot);
   lanes_.features = features_.data();
   lanes_.feature_count = static_cast<int32_t>(features.size());
+  lanes_.message_lanes = message_lanes_.data();
   lanes_.lane_of_slot = lane_of_slot_.data();
   lanes_.slot_count = static_cast<int32_t>(lane_of_slot.size());
 }

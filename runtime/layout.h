@@ -20,6 +20,7 @@ class Layout {
     int32_t index = 0;
     int32_t table = 0;
     Feature feature;
+    int32_t feature_index = 0;
   };
 
   /// The lanes that lead to `rank`, in the order of the features. They are the same from all ranks.
@@ -54,6 +55,7 @@ class Layout {
   bool all_direct_ = true;
 
   Buffer<Feature> features_;
+  Buffer<MessageLane> message_lanes_;
   Buffer<int32_t> lane_of_slot_;
   Lanes lanes_;
 };

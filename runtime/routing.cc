@@ -29,20 +29,23 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
       ready(backend.make_event()),
       idle(backend.make_event()) {}
 
-void Routing::arrange(const Layout& layout, int rank, const Count* counts) {
+void Routing::arrange(const Layout& layout, int rank, const Count* counts, const Work& no_work) {
   arrange_sent(layout, counts);
   arrange_received(layout, rank, counts);
-  pieces = 0;
-  ids = 0;
+  work = no_work;
+  work.blocks = blocks.device();
+  work.block_count = static_cast<int32_t>(blocks.size());
   for (Block& block : std::span(blocks.host(), blocks.size())) {
-    block.first_piece = std::exchange(pieces, pieces + block.pieces);
-    block.first_id = std::exchange(ids, ids + block.ids);
+    block.first_piece = std::exchange(work.pieces, work.pieces + block.pieces);
+    block.first_id = std::exchange(work.ids, work.ids + block.ids);
+    work.most_pieces = std::max(work.most_pieces, block.pieces);
+    work.most_ids = std::max(work.most_ids, block.ids);
   }
-  if (std::max(pieces, ids) > UINT32_MAX) {
+  if (std::max(work.pieces, work.ids) > INT32_MAX) {
     throw InputError(
-        fmt::format("rank {} was sent {} ids in {} bags, and can take {} of either "
-                    "in one batch: use smaller batches",
-                    rank, ids, pieces, UINT32_MAX));
+        fmt::format("rank {} was sent {} ids in {} bags, and can take {} of either in one batch: "
+                    "use smaller batches",
+                    rank, work.ids, work.pieces, INT32_MAX));
   }
 }
 

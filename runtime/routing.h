@@ -19,14 +19,12 @@ struct Routing {
 
   /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
   /// will arrive, and writes the blocks and lane offsets into the host side of their mirrors.
-  void arrange(const Layout& layout, int rank, const Count* counts);
+  void arrange(const Layout& layout, int rank, const Count* counts, const Work& no_work);
 
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
   Bags bags;
-  /// Over all blocks.
-  int64_t pieces = 0;
-  int64_t ids = 0;
+  Work work;
 
   /// The lanes that this rank sends, and those it receives.
   Buffer<uint32_t> outbox;

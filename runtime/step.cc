@@ -30,7 +30,7 @@ Ticket Step::prepare(const Batch& batch) {
   context_.wait(Stream::kPrepare);
   judge(batch, routing.bags.samples);
 
-  routing.arrange(layout_, context_.rank(), counts_.host());
+  routing.arrange(layout_, context_.rank(), counts_.host(), tables_.no_work());
   routing.blocks.upload(Stream::kPrepare);
   routing.lane_vectors.upload(Stream::kPrepare);
   exchange.all_to_all(routing.outbox.data(), routing.ids_to, routing.inbox.data(), routing.ids_from,
@@ -44,7 +44,7 @@ void Step::forward(const Ticket& ticket, float* output) {
   Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing.exchange_floats);
   routing.ready->hold(Stream::kCompute);
-  backend.pool(work(routing), output, vectors);
+  backend.pool(routing.work, output, vectors);
   context_.exchange().all_to_all(vectors, routing.served_vectors, vectors, routing.own_vectors,
                                  Stream::kCompute);
   if (!layout_.all_direct()) backend.combine(assembly(routing), vectors, output);
@@ -59,8 +59,7 @@ void Step::backward(const Ticket& ticket, const float* gradient) {
   if (!layout_.all_direct()) backend.spread(assembly(routing), gradient, vectors);
   context_.exchange().all_to_all(vectors, routing.own_vectors, vectors, routing.served_vectors,
                                  Stream::kCompute);
-  tables_.clocks().advance();
-  backend.update(config_.optimizer.type, work(routing), gradient, vectors);
+  backend.update(tables_.clocks().optimizers(), routing.work, gradient, vectors);
   routing.idle->record(Stream::kCompute);
   ++updates_;
 }
@@ -114,15 +113,6 @@ void Step::judge(const Batch& batch, int64_t samples) {
         InputError(diagnose(config_, {indices, offsets}, samples, context_.rank())));
   }
   context_.peers().raise_first(failure);
-}
-
-Work Step::work(const Routing& routing) const {
-  return {.shards = tables_.shards_in_backend(),
-          .shard_count = static_cast<int32_t>(config_.tables.size()),
-          .blocks = routing.blocks.device(),
-          .block_count = static_cast<int32_t>(routing.blocks.size()),
-          .pieces = routing.pieces,
-          .ids = routing.ids};
 }
 
 Assembly Step::assembly(const Routing& routing) const {

@@ -38,7 +38,6 @@ class Step {
  private:
   void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, int64_t samples);
-  Work work(const Routing& routing) const;
   Assembly assembly(const Routing& routing) const;
 
   Context& context_;

@@ -1,5 +1,7 @@
 #include "runtime/table_store.h"
 
+#include <algorithm>
+
 #include "kernels/random.h"
 #include "optim/scalar_rules.h"
 
@@ -36,8 +38,11 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
     shards_.push_back(
         {.clock = clocks_.clock(t),
          .rows = own_shard(t) < 0 ? 0 : plan.tables[t].shard_rows(own_shard(t), table.rows),
+         .rows_before = no_work_.rows,
          .dim = static_cast<int32_t>(table.dim),
          .state_width = static_cast<int32_t>(state_width(config.optimizer.type, table.dim))});
+    no_work_.rows += shards_[t].rows;
+    if (own_shard(t) >= 0) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
   }
   const bool stamps = has_stamps(config.optimizer);
   arena_.reset(carve(shards_, stamps, nullptr));
@@ -57,6 +62,8 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
     if (stamps) backend.zero(shard.stamps, shard.rows * sizeof(double));
   }
   backend_shards_ = context.upload(shards_);
+  no_work_.shards = backend_shards_.data();
+  no_work_.shard_count = static_cast<int32_t>(shards_.size());
 }
 
 }  // namespace tbe

@@ -17,7 +17,8 @@ class TableStore {
 
   /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
   const Shard& shard(size_t table) const { return shards_[table]; }
-  const Shard* shards_in_backend() const { return backend_shards_.data(); }
+  /// The shards, with no blocks yet.
+  const Work& no_work() const { return no_work_; }
   Clocks& clocks() { return clocks_; }
 
  private:
@@ -26,6 +27,7 @@ class TableStore {
   Buffer<char> arena_;
   std::vector<Shard> shards_;
   Buffer<Shard> backend_shards_;
+  Work no_work_;
 };
 
 }  // namespace tbe

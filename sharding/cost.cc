@@ -17,6 +17,9 @@ constexpr double kIdWork = 128;
 // A byte that goes to another rank is packed, sent and unpacked.
 constexpr double kSentWork = 3;
 constexpr double kWord = 4;
+// Backward's scratch for an id and for a piece.
+constexpr double kSortBytes = 20;
+constexpr double kPieceBytes = 16;
 
 double feature_count(const TableConfig& table) {
   return static_cast<double>(std::max<size_t>(1, table.features.size()));
@@ -30,6 +33,14 @@ double piece_chance(double bag_size, int shards) {
   return 1 - std::pow(1 - 1.0 / shards, whole) * (1 - (bag_size - whole) / shards);
 }
 
+// On a GPU, each window of 32 ids has room for a sum of the widest rows.
+double gpu_window_bytes(const Config& config) {
+  return kWord *
+         static_cast<double>(std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim +
+                             3) /
+         31;
+}
+
 }  // namespace
 
 Load TableCost::of_shard(int64_t rows) const {
@@ -40,7 +51,9 @@ Load TableCost::of_shard(int64_t rows) const {
   return load;
 }
 
-TableCost table_cost(const Config& config, const TableConfig& table, int ranks, int shards) {
+TableCost table_cost(const Config& config, const TableConfig& table, const Cluster& cluster,
+                     int shards) {
+  const int ranks = cluster.ranks;
   TableCost cost;
   const double vector = kWord * static_cast<double>(table.dim);
   cost.row.weights = vector;
@@ -62,15 +75,19 @@ TableCost table_cost(const Config& config, const TableConfig& table, int ranks, 
   const double distinct = std::min(ids, std::ceil(static_cast<double>(table.rows) / shards));
   cost.owner.work = ids * (2 * vector + kIdWork) + distinct * 2 * row_bytes + 2 * pieces * vector +
                     kSentWork * 2 * cost.owner.sent;
-  // The sort holds two 8-byte words for each id, and global decay a float.
-  cost.owner.buffers = kBufferHeadroom * (ids * 20 + kTickets * words + cost.owner.sent);
+  const double gpu_sums =
+      cluster.on_gpus ? ids * gpu_window_bytes(config) + pieces * kPieceBytes : 0;
+  cost.owner.buffers =
+      kBufferHeadroom * (ids * kSortBytes + gpu_sums + kTickets * words + cost.owner.sent);
 
   const double share = static_cast<double>(used) / ranks;
   const double piece_map = kWord * bags / ranks * (shards + 1);
   const double vectors = ranks > 1 ? share * pieces * vector : 0;
   cost.source.sent = remote * share * (words + pieces * vector);
   cost.source.work = kSentWork * 2 * cost.source.sent;
-  cost.source.buffers = kBufferHeadroom * (kTickets * (share * words + piece_map) + vectors);
+  const double gpu_cells = cluster.on_gpus ? 2 * piece_map : 0;
+  cost.source.buffers =
+      kBufferHeadroom * (gpu_cells + kTickets * (share * words + piece_map) + vectors);
   return cost;
 }
 
@@ -81,13 +98,15 @@ Load base_load(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) {
     const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
     const double vector = kWord * static_cast<double>(table.dim);
-    per_thread = std::max(per_thread, bags * 16 + vector);
+    per_thread = std::max(per_thread, bags * kPieceBytes + vector);
     lanes += feature_count(table) * cluster.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.
   const double bookkeeping = lanes * 512 + 0x1p20;
-  return {.buffers =
-              cluster.reserved + kBufferHeadroom * per_thread * cluster.threads + bookkeeping};
+  const double graph =
+      static_cast<double>(config.runtime.graph_ids) * (kSortBytes + gpu_window_bytes(config));
+  return {.buffers = cluster.reserved + kBufferHeadroom * (per_thread * cluster.threads + graph) +
+                     bookkeeping};
 }
 
 }  // namespace tbe

@@ -19,7 +19,8 @@ struct TableCost {
   Load of_shard(int64_t rows) const;
 };
 
-TableCost table_cost(const Config& config, const TableConfig& table, int ranks, int shards);
+TableCost table_cost(const Config& config, const TableConfig& table, const Cluster& cluster,
+                     int shards);
 
 /// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
 Load base_load(const Config& config, const Cluster& cluster);

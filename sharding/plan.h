@@ -8,6 +8,8 @@ namespace tbe {
 
 /// Row numbers within a shard are 32 bits wide.
 constexpr int64_t kMaxShardRows = int64_t{1} << 32;
+/// A GPU sorts the rows of all its shards by one 32-bit key, and keeps one key for padding.
+constexpr int64_t kMaxGpuRows = kMaxShardRows - 1;
 
 /// Row r is row `r / shards` of shard `r % shards`. A table kept whole has one shard, and a table
 /// split by rows has one on every rank.
@@ -61,6 +63,7 @@ struct Cluster {
   /// Bytes that each rank may use, and what the trainer takes of them for itself.
   double budget = 0;
   double reserved = 0;
+  bool on_gpus = false;
 };
 
 struct Plan {

@@ -28,8 +28,8 @@ class Planner {
  public:
   Planner(const Config& config, const Cluster& cluster) : config_(config), cluster_(cluster) {
     for (const TableConfig& table : config.tables) {
-      whole_.push_back(table_cost(config, table, cluster.ranks, 1));
-      split_.push_back(table_cost(config, table, cluster.ranks, cluster.ranks));
+      whole_.push_back(table_cost(config, table, cluster, 1));
+      split_.push_back(table_cost(config, table, cluster, cluster.ranks));
       alone_.push_back(whole_.back().of_shard(table.rows));
       mean_work_ += alone_.back().work / cluster.ranks;
       mean_memory_ += alone_.back().memory() / cluster.ranks;
@@ -172,11 +172,28 @@ void check_row_limit(const TableConfig& table, int ranks) {
       quote(table.name), table.rows, kMaxShardRows, (table.rows - 1) / kMaxShardRows + 1));
 }
 
+void check_gpu_rows(const Config& config, const Plan& plan) {
+  for (int rank = 0; rank < plan.cluster.ranks; ++rank) {
+    int64_t rows = 0;
+    for (size_t t = 0; t < plan.tables.size(); ++t) {
+      const int shard = plan.tables[t].shard_on(rank, plan.cluster.ranks);
+      rows += shard < 0 ? 0 : plan.tables[t].shard_rows(shard, config.tables[t].rows);
+    }
+    if (rows <= kMaxGpuRows) continue;
+    throw PlanError(
+        fmt::format("the tables do not fit: rank {} would hold {} rows, and a GPU holds at most "
+                    "{}. Split them by rows over more ranks",
+                    rank, rows, kMaxGpuRows));
+  }
+}
+
 }  // namespace
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
-  return Planner(config, cluster).best();
+  Plan plan = Planner(config, cluster).best();
+  if (cluster.on_gpus) check_gpu_rows(config, plan);
+  return plan;
 }
 
 }  // namespace tbe

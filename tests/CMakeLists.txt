@@ -1,4 +1,5 @@
-# Labels: `unit` is the C++ tests, `programs` runs the binaries, and `long` is left to test-long.
+# Labels: `unit` is the C++ tests, `programs` runs the binaries, `cuda` runs either on the
+# emulated GPU, and `long` is left to test-long.
 find_package(GTest REQUIRED)
 find_program(TBE_PYTEST NAMES pytest-3 pytest REQUIRED)
 
@@ -22,19 +23,24 @@ add_executable(tbe-tests
   sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
 
+add_custom_target(unit-tests DEPENDS tbe-tests)
+
 add_executable(tbe-huge-tests long/huge_test.cc)
 target_link_libraries(tbe-huge-tests PRIVATE tbe_test_support)
 
-# tbe_test(name LABEL label [RANKS n] [ENV ...] COMMAND ...)
+# tbe_test(name LABEL ... [RANKS n] [ENV ...] COMMAND ...)
 function(tbe_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL;RANKS" "ENV;COMMAND")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS" "LABEL;ENV;COMMAND")
   if(arg_RANKS)
     list(PREPEND arg_COMMAND ${MPIEXEC_EXECUTABLE} -n ${arg_RANKS} --oversubscribe
          --allow-run-as-root --bind-to none)
     list(APPEND arg_ENV ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
   endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
-  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} ENVIRONMENT "${arg_ENV}" TIMEOUT 1200)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 400)
+  if(arg_LABEL STREQUAL long)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
+  endif()
 endfunction()
 
 set(tests $<TARGET_FILE:tbe-tests> --gtest_brief=1)
@@ -49,11 +55,34 @@ if(NOT TBE_SANITIZE)
   tbe_test(memory LABEL unit COMMAND tbe-memory-tests)
 endif()
 
-tbe_test(programs LABEL programs
-  ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
-  COMMAND ${TBE_PYTEST} -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
+  COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
+set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test_cuda.py)
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*)
 tbe_test(huge-table LABEL long COMMAND ${huge} --gtest_filter=*Rows*)
 tbe_test(huge-message LABEL long RANKS 2 COMMAND ${huge} --gtest_filter=*Message*)
+
+if(NOT tbe_has_cuda OR NOT TBE_NCCL_HEADERS)
+  message(STATUS "The CUDA tests need the toolkit and NCCL's header, and are left out")
+  return()
+endif()
+add_subdirectory(emulator)
+
+add_executable(tbe-cuda-tests cuda/emulator_test.cc cuda/gpu_test.cc cuda/nccl_test.cc cuda/targets.cc)
+target_link_libraries(tbe-cuda-tests PRIVATE tbe_emulator tbe_target_tests)
+add_dependencies(unit-tests tbe-cuda-tests)
+add_executable(tbe-worker-emulated)
+target_link_libraries(tbe-worker-emulated PRIVATE tbe_emulator tbe_worker_main)
+
+set(tests $<TARGET_FILE:tbe-cuda-tests> --gtest_brief=1)
+tbe_test(cuda-in-process LABEL cuda unit COMMAND ${tests} --gtest_filter=-Nccl.*)
+tbe_test(cuda-over-nccl LABEL cuda unit RANKS 4 ENV TBE_EMULATED_GPUS=4 TBE_EMULATOR_SEED=2
+  COMMAND ${tests} --gtest_filter=On/*:-On/Gpus.*)
+tbe_test(cuda-nccl-failures LABEL cuda unit RANKS 3 ENV TBE_EMULATED_GPUS=3
+  COMMAND ${tests} --gtest_filter=Nccl.*)
+tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
+tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=300 TBE_EMULATOR_SEED=3
+  COMMAND ${tests} --gtest_filter=On/Property.*)

@@ -10,6 +10,7 @@
 #include "config/schema.h"
 #include "worker/arguments.h"
 #include "worker/bench/bench.h"
+#include "worker/selftest/selftest.h"
 #include "worker/train.h"
 
 namespace tbe {
@@ -26,6 +27,24 @@ CLI::Option* add_choice(CLI::App& app, const std::string& flag, Enum& value,
       ->check(CLI::IsMember(names).description(""))
       ->type_name(fmt::format("{}", fmt::join(names, "|")))
       ->default_str(names.at(static_cast<size_t>(value)));
+}
+
+CLI::Validator up_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
+
+void add_hardware(CLI::App& app, RuntimeConfig& runtime) {
+  add_choice(app, "--backend", runtime.backend, "A GPU if there is one, unless set");
+  add_choice(app, "--simd", runtime.simd, "The CPU's instruction set");
+  app.add_option("--threads", runtime.threads, "Of each rank; its share of the cores by default");
+}
+
+void add_selftest(CLI::App& app, SelftestOptions& options) {
+  add_hardware(app, options.runtime);
+  app.add_option("--seeds", options.seeds, "Random cases in each check")
+      ->check(up_to(1 << 20))
+      ->capture_default_str();
+  app.add_option("--mebibytes", options.mebibytes, "Of the arrays that bandwidth is measured on")
+      ->check(up_to(1 << 16))
+      ->capture_default_str();
 }
 
 class TrainArguments {
@@ -57,7 +76,7 @@ class BenchArguments {
  public:
   explicit BenchArguments(CLI::App& app) {
     for (const Shape& shape : named_shapes()) shapes_[shape.name] = shape;
-    const auto up_to = [](int64_t most) { return CLI::Range(int64_t{1}, most).description(""); };
+
     app.add_option("--shape", names_, "Shapes to run: all four, or with sizes given, uniform")
         ->check(CLI::IsMember(shapes_).description(""))
         ->type_name("uniform|skewed|kaggle|mlperf");
@@ -75,9 +94,8 @@ class BenchArguments {
     add_choice(app, "--weight-decay-mode", options_.optimizer.weight_decay_mode,
                "How it is applied");
     add_choice(app, "--sharding", options_.sharding, "Of every table, under mpirun");
-    add_choice(app, "--simd", options_.runtime.simd, "The instruction set");
-    app.add_option("--threads", options_.runtime.threads,
-                   "Of each rank; its share of the cores by default");
+    add_hardware(app, options_.runtime);
+    app.add_flag("--graph", options_.graph, "Replay CUDA graphs");
     app.add_option("--steps", options_.steps, "Timed steps")
         ->check(up_to(1 << 20))
         ->capture_default_str();
@@ -134,10 +152,18 @@ Command parse_command(int argc, char** argv) {
   TrainArguments training(app);  // NOLINT(misc-const-correctness): parsing fills it
   CLI::App& bench_app =
       *app.add_subcommand("bench", "Time the embedding step on synthetic batches");
-  for (const char* flag : {"--config", "--set", "--out", "--progress"})
-    bench_app.excludes(app.get_option(flag));
   BenchArguments benchmark(bench_app);  // NOLINT(misc-const-correctness)
+  CLI::App& selftest_app = *app.add_subcommand(
+      "selftest", "Check this backend and these ranks, and measure their bandwidth");
+  SelftestOptions checks;
+  add_selftest(selftest_app, checks);
+  app.require_subcommand(0, 1);
+  for (const char* flag : {"--config", "--set", "--out", "--progress"}) {
+    for (CLI::App* other : {&bench_app, &selftest_app}) other->excludes(app.get_option(flag));
+  }
   if (!parse_arguments(app, argc, argv)) return {};
+  if (selftest_app.parsed())
+    return {[=](const auto& communicator) { selftest(checks, communicator); }};
   return bench_app.parsed() ? benchmark.command() : training.command();
 }
 

@@ -84,6 +84,7 @@ void RunFolder::finish(const Status& status, const Context& context) {
                         {"backend", context.backend().name()},
                         {"simd", context.backend().simd()},
                         {"threads", context.backend().threads()},
+                        {"graph_replays", context.backend().replays()},
                         {"loss", status.loss},
                         {"seconds", status.seconds},
                         {"samples_per_second", status.samples_per_second()},

@@ -126,13 +126,11 @@ class Run {
     if (options_.progress == ProgressStyle::kNone) return;
     const auto split =
         std::ranges::count_if(plan.tables, [](const TablePlan& table) { return table.shards > 1; });
-    const Backend& backend = context_.backend();
     say(fmt::format(
-        "{} of {} on {} ({}); {}, {} of them split by rows\n{} to train on in {}, {} to evaluate "
-        "on\n",
-        counted(peers_.size(), "rank"), counted(backend.threads(), "thread"), backend.name(),
-        backend.simd(), counted(std::ssize(plan.tables), "table"), split,
-        counted(data_.train.size(), "sample"), counted(steps_, "step"), data_.eval.size()));
+        "{} on {}\n{}, {} of them split by rows\n{} to train on in {}, {} to evaluate on\n",
+        counted(peers_.size(), "rank"), context_.hardware(),
+        counted(std::ssize(plan.tables), "table"), split, counted(data_.train.size(), "sample"),
+        counted(steps_, "step"), data_.eval.size()));
   }
 
   const Samples& next_batch(Reader& reader) {

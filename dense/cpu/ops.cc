@@ -120,7 +120,7 @@ class CpuDenseOps final : public DenseOps {
 
 }  // namespace
 
-std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
+std::unique_ptr<DenseOps> make_cpu_dense_ops(Backend& backend) {
   return std::make_unique<CpuDenseOps>(dynamic_cast<cpu::CpuBackend&>(backend));
 }
 

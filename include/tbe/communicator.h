@@ -10,8 +10,9 @@
 namespace tbe {
 
 /// A backend's queues. Work on one stream runs in order, perhaps after the call that queued it has
-/// returned. Only events order one stream against the other.
-enum class Stream { kCompute, kPrepare };
+/// returned. Only events order one stream against another. The third is the one on which the
+/// program around the library works.
+enum class Stream { kCompute, kPrepare, kCaller };
 
 /// The bytes of a buffer that go to, or come from, one rank.
 struct Extent {
@@ -44,6 +45,10 @@ class Communicator {
 
   /// Replaces `values` by their sum over the ranks. Every rank gets the same bits.
   virtual void all_reduce(std::span<float> values, Stream stream) = 0;
+
+  /// Throws what the next collective would, if a peer has failed. For polling, while the host waits
+  /// for queued calls.
+  virtual void check() {}
 
   /// Gives up, and makes the peers' calls fail with `reason` now instead of at their deadline.
   virtual void abort(const std::string& reason) noexcept = 0;

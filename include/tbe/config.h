@@ -15,7 +15,7 @@ enum class Placement { kResident };
 enum class OptimizerType { kSgd, kAdagrad, kRowwiseAdagrad, kAdam };
 enum class DecayMode { kNone, kL2, kDecouple, kDecoupleGlobal };
 enum class Schedule { kConstant, kLinear, kCosine };
-enum class BackendType { kAuto, kCpu };
+enum class BackendType { kAuto, kCpu, kCuda };
 enum class Simd { kAuto, kAvx512, kAvx2, kNeon, kPortable };
 enum class BadIds { kError, kSkip, kRow0 };
 
@@ -61,10 +61,12 @@ struct RuntimeConfig {
   /// The longest that a rank waits for another.
   double timeout_seconds = 300;
   BadIds bad_ids = BadIds::kError;
-  /// Bytes that one rank may use. 0 takes its share of the host's free memory.
+  /// Bytes that one rank may use. 0 takes its share of the host's or the GPU's free memory.
   int64_t memory_budget = 0;
-  /// Expected samples in a batch, over all ranks. Only the planner uses it.
+  /// Expected samples in a batch, over all ranks. For the planner and the graph.
   int64_t plan_batch_size = 2048;
+  /// If set, batches of up to this many ids and `plan_batch_size` samples replay a CUDA graph.
+  int64_t graph_ids = 0;
 };
 
 struct Config {

@@ -52,7 +52,12 @@ struct HyperparameterChange {
 };
 
 /// The constructor and every non-const method are collective: all ranks call them in the same
-/// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes.
+/// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes. One
+/// thread at a time may use an instance and its tickets.
+///
+/// On a GPU, a batch, an output or a gradient may lie in its memory. It is then used in place, as
+/// if by work on CUDA's legacy default stream, and only `prepare` waits for the device. Arrays in
+/// host memory are copied before the call returns. All other arrays must lie in host memory.
 class Embeddings {
  public:
   /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
@@ -70,10 +75,14 @@ class Embeddings {
   int64_t steps() const;
   /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
   int64_t bad_ids() const;
-  /// What was chosen at start-up, such as "cpu", "avx512" and 8.
+  /// What was chosen at start-up, such as "cpu", "avx512" and 8, or "cuda", "sm_90" and 1.
   std::string backend() const;
   std::string simd() const;
   int threads() const;
+  /// The same for people, with the reason if no GPU was taken.
+  const std::string& hardware() const;
+  /// Forwards and backwards that replayed a graph, under `runtime.graph_ids`.
+  int64_t graph_replays() const;
   /// What start-up found amiss but could live with, for the caller to show.
   const std::vector<std::string>& warnings() const;
 

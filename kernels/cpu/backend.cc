@@ -23,6 +23,11 @@ constexpr int64_t kPageTaskBytes = 8 << 20;
 // How many rows of this width make a task that is worth handing to a thread.
 int64_t grain_for(int64_t width, int64_t floats = 1 << 15) { return 1 + floats / width; }
 
+void advance_clocks(const Optimizers& optimizers) {
+  for (int32_t i = 0; i < optimizers.count; ++i)
+    advance(optimizers.configs[i], optimizers.clocks[i]);
+}
+
 }  // namespace
 
 CpuBackend::CpuBackend(Simd simd, int threads)
@@ -62,16 +67,14 @@ void CpuBackend::spread(const Assembly& assembly, const float* gradient, float* 
                    });
 }
 
-void CpuBackend::advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) {
-  for (int32_t i = 0; i < count; ++i) tbe::advance(configs[i], clocks[i]);
-}
-
-void CpuBackend::update(OptimizerType type, const Work& work, const float* gradient,
+void CpuBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
                         const float* exchange) {
-  backward_.run(pool_, kernels_, type, work, gradient, exchange);
+  advance_clocks(optimizers);
+  backward_.run(pool_, kernels_, optimizers.type, work, gradient, exchange);
 }
 
 void CpuBackend::update_dense(const DenseUpdate& args) {
+  advance_clocks(args.optimizer);
   pool_.run_ranges(args.count, 1 << 14,
                    [&](int64_t begin, int64_t end) { kernels_.update_dense(args, begin, end); });
 }

@@ -27,8 +27,7 @@ class CpuBackend final : public Backend {
   void pool(const Work& work, float* output, float* exchange) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
-  void advance(const OptimizerConfig* configs, Clock* clocks, int32_t count) override;
-  void update(OptimizerType type, const Work& work, const float* gradient,
+  void update(const Optimizers& optimizers, const Work& work, const float* gradient,
               const float* exchange) override;
   void update_dense(const DenseUpdate& args) override;
   void zero(void* pointer, size_t bytes) override;

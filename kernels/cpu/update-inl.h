@@ -151,7 +151,7 @@ void update_rows(const UpdateTask& shared) {
 
 template <class Rule>
 void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
-  const StepScalars scalars = args.clock->scalars;
+  const StepScalars scalars = args.optimizer.clocks->scalars;
   float* state = Rule::kElementStates > 0 ? args.state + begin : nullptr;
   update_elements<Rule>(scalars, scalars.learning_rate, scalars.keep, end - begin,
                         args.gradient + begin, args.weights + begin, state, args.count);
@@ -162,7 +162,8 @@ inline void update(const UpdateTask& task) {
 }
 
 inline void update_dense(const DenseUpdate& args, int64_t begin, int64_t end) {
-  with_rule(args.type, []<class Rule>(Rule) { return &update_range<Rule>; })(args, begin, end);
+  with_rule(args.optimizer.type, []<class Rule>(Rule) { return &update_range<Rule>; })(args, begin,
+                                                                                       end);
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -69,6 +69,11 @@ class InProcessCommunicator final : public HostCommunicator {
     if (mismatch >= 0) throw CommunicationError(meeting.failure);
   }
 
+  void check() override {
+    const std::scoped_lock lock(meeting_->mutex);
+    if (!meeting_->failure.empty()) throw CommunicationError(meeting_->failure);
+  }
+
   void abort(const std::string& reason) noexcept override {
     const std::scoped_lock lock(meeting_->mutex);
     meeting_->fail(abort_message(reason));

@@ -77,6 +77,11 @@ class MpiCommunicator final : public HostCommunicator {
     if (!in_time) fail(timeout_message(rank(), timeout_seconds(), late_peers()));
   }
 
+  void check() override {
+    if (!failure_.empty()) throw CommunicationError(failure_);
+    listen_for_failure();
+  }
+
   void abort(const std::string& reason) noexcept override { give_up(abort_message(reason), true); }
 
  private:
@@ -93,9 +98,9 @@ class MpiCommunicator final : public HostCommunicator {
       const auto bytes = static_cast<int>(std::min(max_bytes_, extent.size - done));
       Transfer& transfer =
           transfers_.emplace_back(Transfer{MPI_REQUEST_NULL, peer, bytes, incoming});
-      check(start(base + extent.offset + done, bytes, MPI_BYTE, peer, kDataTag, comm_,
-                  &transfer.request),
-            peer);
+      check_code(start(base + extent.offset + done, bytes, MPI_BYTE, peer, kDataTag, comm_,
+                       &transfer.request),
+                 peer);
     }
   }
 
@@ -103,7 +108,7 @@ class MpiCommunicator final : public HostCommunicator {
     if (transfer.request == MPI_REQUEST_NULL) return true;
     int done = 0;
     MPI_Status status;
-    check(MPI_Test(&transfer.request, &done, &status), transfer.peer);
+    check_code(MPI_Test(&transfer.request, &done, &status), transfer.peer);
     if (done != 0 && transfer.incoming) {
       int bytes = 0;
       MPI_Get_count(&status, MPI_BYTE, &bytes);
@@ -120,7 +125,7 @@ class MpiCommunicator final : public HostCommunicator {
     return {late.begin(), late.end()};
   }
 
-  void check(int code, int peer) {
+  void check_code(int code, int peer) {
     if (code == MPI_SUCCESS) return;
     if (code == MPI_ERR_TRUNCATE) fail(mismatch_message(peer));
     std::array<char, MPI_MAX_ERROR_STRING> text{};

@@ -78,13 +78,18 @@ void Peers::settle(std::string_view call, int64_t subject, const std::exception_
 }
 
 void Peers::raise_first(const std::exception_ptr& failure) {
-  const std::vector<std::string> all = gather(encode(failure));
+  const std::string first = first_problem(encode(failure));
+  raise_everywhere(static_cast<ErrorKind>(first.front()), first.substr(1));
+}
+
+std::string Peers::first_problem(const std::string& own) {
+  const std::vector<std::string> all = gather(own);
   const auto first = std::ranges::find_if(all, [](const std::string& one) { return !one.empty(); });
-  std::string message = first->substr(1);
+  if (first == all.end()) return "";
   const std::string where = fmt::format("rank {}", first - all.begin());
-  const bool alike = std::ranges::count(all, *first) == size();
-  if (!alike && !message.starts_with(where)) message += fmt::format(" (on {})", where);
-  raise_everywhere(static_cast<ErrorKind>(first->front()), message);
+  const bool needs_rank =
+      std::ranges::count(all, *first) < size() && first->find(where + ":") == std::string::npos;
+  return needs_rank ? fmt::format("{} (on {})", *first, where) : *first;
 }
 
 void Peers::compare(const std::vector<std::string>& settings) {

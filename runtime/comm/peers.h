@@ -49,6 +49,8 @@ class Peers {
   /// Sends `parts[r]` to each rank r, and returns what each rank sent here.
   std::vector<std::string> exchange(std::vector<std::string> parts);
   std::vector<std::string> gather(const std::string& own);
+  /// The text of the lowest rank whose text is not empty, naming that rank unless all agree.
+  std::string first_problem(const std::string& own);
   void sum(std::span<double> values) { reducer_.sum(*communicator_, values); }
 
  private:

@@ -5,6 +5,12 @@ import pytest
 from programs import BUILD, ROOT, run
 
 
+@pytest.fixture(autouse=True)
+def hide_gpus(monkeypatch):
+    """These tests mean the same on every machine. `tbe-worker selftest` is for real GPUs."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(scope="session")
 def clicks(tmp_path_factory):
     """5,000 samples from the demo's generator."""

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from programs import BUILD, TBE, WORKER, errors, on_ranks, run, train
+from programs import BUILD, ROOT, TBE, WORKER, errors, on_ranks, run, train
 
 SMALL = ["--tables", 3, "--rows", 1000, "--dim", 8, "--bag", 2, "--batch", 64, "--steps", 3]
 
@@ -37,9 +37,23 @@ def test_bench_reports_figures_that_belong_together(ranks):
 def test_bench_prints_a_table():
     heading, line = run(WORKER, "bench", *SMALL).stdout.splitlines()[-2:]
     assert "GB/s" in heading
-    assert re.fullmatch(r"uniform\*( +[\d.]+){5}", line)
+    assert re.fullmatch(r"uniform\*( +[\d.]+){6}", line)
 
 
 def test_the_library_example_learns_on_every_rank():
     output = run(*on_ranks(2), BUILD / "examples/library-example").stdout
     assert sorted(output.splitlines()) == [f"rank {r} pools 1.000 and 1.000" for r in (0, 1)]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_selftest_passes_and_prints_bandwidths(ranks):
+    output = run(*on_ranks(ranks), WORKER, "selftest", "--seeds", 4, "--mebibytes", 4).stdout
+    assert "ok      random steps agree" in output
+    assert ("all-to-all:" in output) == (ranks > 1)
+
+
+def test_the_gpu_bundle_runs_on_its_own_libraries(tmp_path):
+    bundle = tmp_path / "a bundle"
+    run(ROOT / "scripts/gpu-bundle", BUILD, bundle)
+    loaded = run("env", "LD_DEBUG=libs", bundle / "tbe-worker", "--version").stderr
+    assert f"calling init: {bundle}/lib/libmpi" in loaded

@@ -43,7 +43,7 @@ TEST_P(Numbers, AHotRowGivesTheSameBitsInEveryRunAtAnyThreadCount) {
 
   std::vector<float> first;
   for (int run = 0; run < 10; ++run) {
-    config.runtime.threads = GetParam().backend == BackendType::kCpu ? 1 + run % 5 : 1;
+    config.runtime.threads = 1 + run % 5;
     Embeddings embeddings(config, alone());
     embeddings.backward(embeddings.prepare(batch.view()), gradient);
     const std::vector<float> table = embeddings.read_table("t");
@@ -60,7 +60,7 @@ TEST_P(Numbers, ALargeBatchAgreesWithTheReference) {
     config.tables[0].pooling = Pooling::kMean;
     config.tables.push_back(
         {.name = "u", .rows = 3000, .dim = 3, .sharding = Sharding::kTable, .init_range = 0});
-    config.runtime.threads = GetParam().backend == BackendType::kCpu ? 3 : 1;
+    config.runtime.threads = 3;
     BagList bags(2 * 3000);
     for (size_t b = 0; b < bags.size(); ++b) {
       for (size_t i = 0; i < b % 9; ++i)

@@ -14,10 +14,11 @@ void check_seeds(int ranks, RuntimeConfig runtime) {
   const char* wanted = std::getenv("TBE_SEEDS");
   const int count = wanted == nullptr ? 32 : std::stoi(wanted);
   on_ranks(ranks, [&](const Comm& comm) {
-    for (int seed = ranks << 20; seed < (ranks << 20) + count; ++seed) {
+    for (uint64_t seed = ranks << 20, end = seed + count; seed < end; ++seed) {
       RuntimeConfig drawn = runtime;
-      drawn.threads = runtime.backend == BackendType::kCpu ? 1 + seed % 3 : runtime.threads;
-      EXPECT_EQ(check_scenario(seed, drawn, comm), "") << "seed " << seed;
+      drawn.threads = 1 + static_cast<int>(seed % 3);
+      EXPECT_EQ(check_scenario({seed, drawn, seed % 33 == 0}, comm).difference, "")
+          << "seed " << seed;
     }
   });
 }

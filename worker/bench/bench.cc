@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -24,6 +25,7 @@ using Json = nlohmann::ordered_json;
 Config config_of(const Shape& shape, const BenchOptions& options) {
   Config config{.optimizer = options.optimizer, .runtime = options.runtime};
   config.runtime.plan_batch_size = shape.batch;
+  if (options.graph) config.runtime.graph_ids = shape.ids_per_step();
   for (size_t t = 0; t < shape.rows.size(); ++t) {
     config.tables.push_back({.name = fmt::format("t{}", t),
                              .rows = shape.rows[t],
@@ -56,22 +58,17 @@ class Benchmark {
 
   Json run() {
     record_output("before");
+    std::vector<double> prepare;
     std::vector<double> forward;
     std::vector<double> backward;
     std::vector<double> whole;
     for (int64_t i = 0; i < std::ssize(batches_); ++i) {
-      settle();
-      Stopwatch watch;
-      const Ticket ticket = step_->prepare(batch(i));
-      step_->forward(ticket, output_.data());
-      context_.wait(Stream::kCompute);
-      const double first_half = watch.lap();
-      step_->backward(ticket, gradient_.data());
-      settle();
+      const auto [first, second, third] = time_step(batch(i));
       if (i < options_.warmup) continue;
-      backward.push_back(watch.lap());
-      forward.push_back(first_half);
-      whole.push_back(first_half + backward.back());
+      prepare.push_back(first);
+      forward.push_back(second);
+      backward.push_back(third);
+      whole.push_back(first + second + third);
     }
     record_output("after");
     const double ms = median_ms(whole);
@@ -91,6 +88,8 @@ class Benchmark {
             {"threads", context_.backend().threads()},
             {"warmup", options_.warmup},
             {"steps", options_.steps},
+            {"graph", options_.graph},
+            {"prepare_ms", median_ms(prepare)},
             {"forward_ms", median_ms(forward)},
             {"backward_ms", median_ms(backward)},
             {"step_ms", ms},
@@ -129,6 +128,19 @@ class Benchmark {
     }
   }
 
+  std::array<double, 3> time_step(const Batch& input) {
+    settle();
+    Stopwatch watch;
+    const Ticket ticket = step_->prepare(input);
+    const double prepare = watch.lap();
+    step_->forward(ticket, output_.data());
+    context_.wait(Stream::kCompute);
+    const double forward = watch.lap();
+    step_->backward(ticket, gradient_.data());
+    settle();
+    return {prepare, forward, watch.lap()};
+  }
+
   Batch batch(int64_t i) const {
     const auto& [indices, offsets] = batches_[i];
     return {{indices.data(), indices.size()}, {offsets.data(), offsets.size()}};
@@ -142,7 +154,7 @@ class Benchmark {
   // Each id's row is read, each distinct row is read and written with its state, and each bag has
   // an output and a gradient. Rows that are in a cache count too.
   double bytes_per_step() const {
-    const Load row = table_cost(config_, config_.tables.front(), 1, 1).row;
+    const Load row = table_cost(config_, config_.tables.front(), {}, 1).row;
     const int64_t vectors = shape_.ids_per_step() + 2 * shape_.batch * std::ssize(shape_.rows);
     return static_cast<double>(vectors) * row.weights +
            2 * static_cast<double>(distinct_rows(shape_, 0)) * row.memory();
@@ -176,21 +188,18 @@ class Benchmark {
 };
 
 std::string heading(const BenchOptions& options, const Context& context) {
-  const Backend& backend = context.backend();
-  return fmt::format(
-      "{}, {} of {} on {} ({}), medians of {}\n{:<8} {:>11} {:>12} {:>9} {:>9} {:>7}\n",
-      name_of(options.optimizer.type), counted(context.ranks(), "rank"),
-      counted(backend.threads(), "thread"), backend.name(), backend.simd(),
-      counted(options.steps, "step"), "shape", "forward ms", "backward ms", "step ms", "M ids/s",
-      "GB/s");
+  return fmt::format("{} on {}\n{}, medians of {}\n{:<8} {:>11} {:>11} {:>12} {:>9} {:>9} {:>7}\n",
+                     counted(context.ranks(), "rank"), context.hardware(),
+                     name_of(options.optimizer.type), counted(options.steps, "step"), "shape",
+                     "prepare ms", "forward ms", "backward ms", "step ms", "M ids/s", "GB/s");
 }
 
 std::string line_of(const Json& result) {
   const auto number = [&](const char* key) { return result.at(key).get<double>(); };
-  return fmt::format("{:<8} {:>11.2f} {:>12.2f} {:>9.2f} {:>9.1f} {:>7.1f}\n",
-                     result.at("shape").get<std::string>(), number("forward_ms"),
-                     number("backward_ms"), number("step_ms"), number("ids_per_second") / 1e6,
-                     number("gb_per_second"));
+  return fmt::format("{:<8} {:>11.3f} {:>11.3f} {:>12.3f} {:>9.3f} {:>9.1f} {:>7.1f}\n",
+                     result.at("shape").get<std::string>(), number("prepare_ms"),
+                     number("forward_ms"), number("backward_ms"), number("step_ms"),
+                     number("ids_per_second") / 1e6, number("gb_per_second"));
 }
 
 }  // namespace
@@ -200,7 +209,7 @@ void bench(const BenchOptions& options, const std::shared_ptr<Communicator>& com
     Benchmark benchmark(shape, options, communicator);
     const bool prints = communicator->rank() == 0;
     if (prints && &shape == options.shapes.data()) {
-      warn(benchmark.context().warnings());
+      if (options.warns) warn(benchmark.context().warnings());
       if (!options.json) say(heading(options, benchmark.context()));
     }
     const Json result = benchmark.run();

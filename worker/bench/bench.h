@@ -19,10 +19,14 @@ struct BenchOptions {
   int64_t warmup = 5;
   int64_t steps = 30;
   bool json = false;
+  /// Shows what start-up found amiss.
+  bool warns = true;
+  /// Replays CUDA graphs that just fit a batch.
+  bool graph = false;
   /// If set, a folder that gets each shape's inputs and outputs, for another program to take the
   /// same steps: NAME.indices and NAME.offsets of all batches (int64), NAME.gradient, and the first
   /// batch's output in NAME.before and NAME.after the steps (float32). For one rank only.
-  std::string record;
+  std::string record{};
 };
 
 /// Collective. Rank 0 prints the results.

@@ -15,8 +15,16 @@ namespace tbe {
 namespace {
 
 constexpr int kSteps = 6;
-// As a share of the largest value of an array, whose smaller ones are differences of large terms.
-constexpr double kTolerance = 1e-4;
+
+struct Scale {
+  int steps;
+  int64_t most_floats;
+  /// As a share of the largest value of an array, whose smaller ones are differences of large
+  /// terms.
+  double tolerance;
+};
+constexpr Scale kSmall{kSteps, 8000, 1e-4};
+constexpr Scale kLarge{2, 100'000, 1e-3};
 
 // All ranks make the same draws, so each knows the batches of the others.
 class Dice {
@@ -55,10 +63,12 @@ TableConfig draw_table(Dice& dice, const std::string& name) {
 }
 
 // Sixteen seeds in a row hold each optimizer with each kind of decay.
-Config draw_config(Dice& dice, uint64_t seed, const RuntimeConfig& runtime) {
-  Config config{.seed = dice.below(1000), .runtime = runtime};
+Config draw_config(Dice& dice, const ScenarioOptions& options) {
+  const uint64_t seed = options.seed;
+  Config config{.seed = dice.below(1000), .runtime = options.runtime};
   for (int64_t t = dice.below(4); t >= 0; --t)
     config.tables.push_back(draw_table(dice, fmt::format("t{}", t)));
+  if (options.large) config.tables.front().rows = 2;
   const auto mode = static_cast<DecayMode>(seed / 4 % 4);
   // With a tiny eps, the update of a gradient that rounds to nearly zero could take either sign.
   config.optimizer = {
@@ -91,13 +101,13 @@ int64_t draw_id(Dice& dice, int64_t rows, bool may_be_bad) {
   return dice.below(dice.one_in(3) ? std::min<int64_t>(rows, 3) : rows);
 }
 
-Input draw_input(Dice& dice, const Config& config, int64_t output_dim) {
-  const int64_t samples = std::min(dice.pick<int64_t>({0, 1, 2, 5, 17, 70}), 1 + 8000 / output_dim);
+Input draw_input(Dice& dice, const Config& config, int64_t output_dim, int64_t samples,
+                 bool large) {
   const bool bad_ids = config.runtime.bad_ids != BadIds::kError && dice.one_in(2);
   Input input;
   for (const TableConfig& table : config.tables) {
     for (size_t f = 0; f < table.features.size(); ++f) {
-      const int64_t longest = dice.pick({0, 1, 1, 4, 4, 45});
+      const int64_t longest = large && input.indices.empty() ? 150 : dice.pick({0, 1, 1, 4, 4, 45});
       for (int64_t b = 0; b < samples; ++b) {
         for (int64_t i = dice.below(longest + 1); i > 0; --i)
           input.indices.push_back(draw_id(dice, table.rows, bad_ids));
@@ -112,10 +122,11 @@ Input draw_input(Dice& dice, const Config& config, int64_t output_dim) {
 
 class Scenario {
  public:
-  Scenario(uint64_t seed, const RuntimeConfig& runtime,
-           const std::shared_ptr<Communicator>& communicator)
-      : dice_(seed),
-        config_(draw_config(dice_, seed, runtime)),
+  Scenario(const ScenarioOptions& options, const std::shared_ptr<Communicator>& communicator)
+      : large_(options.large),
+        scale_(large_ ? kLarge : kSmall),
+        dice_(options.seed),
+        config_(draw_config(dice_, options)),
         embeddings_(config_, communicator),
         reference_(config_) {
     for (size_t t = 0; t < config_.tables.size(); ++t) {
@@ -125,10 +136,10 @@ class Scenario {
   }
 
   // A batch is sometimes prepared before the update of the one ahead of it.
-  std::string run() {
+  ScenarioResult run() {
     std::vector<Input> next = draw_inputs();
     Ticket early;
-    for (step_ = 1; step_ <= kSteps; ++step_) {
+    for (step_ = 1; step_ <= scale_.steps; ++step_) {
       const std::vector<Input> inputs = std::exchange(next, draw_inputs());
       const Input& own = inputs[embeddings_.rank()];
       Ticket ticket = early ? std::exchange(early, {}) : embeddings_.prepare(own.batch());
@@ -140,16 +151,20 @@ class Scenario {
       embeddings_.backward(std::move(ticket), own.gradient);
       for (const Input& input : inputs) reference_.backward(input.batch(), input.gradient);
       reference_.update();
-      if (step_ == kSteps || dice_.one_in(6)) compare_tables();
+      if (step_ == scale_.steps || dice_.one_in(6)) compare_tables();
     }
-    return difference_;
+    return {difference_, embeddings_.graph_replays()};
   }
 
  private:
   std::vector<Input> draw_inputs() {
     std::vector<Input> inputs(embeddings_.world_size());
-    std::ranges::generate(inputs,
-                          [&] { return draw_input(dice_, config_, embeddings_.output_dim()); });
+    std::ranges::generate(inputs, [&] {
+      const int64_t dim = embeddings_.output_dim();
+      const int64_t wanted = large_ ? 3000 / std::ssize(inputs) : dice_.pick({0, 1, 2, 5, 17, 70});
+      return draw_input(dice_, config_, dim, std::min(wanted, 1 + scale_.most_floats / dim),
+                        large_);
+    });
     return inputs;
   }
 
@@ -174,15 +189,17 @@ class Scenario {
 
   void compare(const std::string& what, const std::vector<float>& actual,
                const std::vector<double>& expected) {
-    double scale = 1;
-    for (const double value : expected) scale = std::max(scale, std::abs(value));
+    double largest = 1;
+    for (const double value : expected) largest = std::max(largest, std::abs(value));
     for (size_t i = 0; i < expected.size() && difference_.empty(); ++i) {
-      if (std::abs(actual.at(i) - expected[i]) <= kTolerance * scale) continue;
+      if (std::abs(actual.at(i) - expected[i]) <= scale_.tolerance * largest) continue;
       difference_ = fmt::format("at step {}, value {} of {} is {}, not {}", step_, i, what,
                                 actual[i], expected[i]);
     }
   }
 
+  bool large_;
+  Scale scale_;
   Dice dice_;
   Config config_;
   Embeddings embeddings_;
@@ -193,9 +210,9 @@ class Scenario {
 
 }  // namespace
 
-std::string check_scenario(uint64_t seed, const RuntimeConfig& runtime,
-                           const std::shared_ptr<Communicator>& communicator) {
-  return Scenario(seed, runtime, communicator).run();
+ScenarioResult check_scenario(const ScenarioOptions& options,
+                              const std::shared_ptr<Communicator>& communicator) {
+  return Scenario(options, communicator).run();
 }
 
 }  // namespace tbe

@@ -10,10 +10,23 @@
 
 namespace tbe {
 
-/// Collective. Draws tables, a plan, an optimizer and some steps from `seed`, and compares every
-/// output, weight and state with the reference. Returns what differed first on this rank, or "".
-/// Of `runtime`, it draws `bad_ids` itself.
-std::string check_scenario(uint64_t seed, const RuntimeConfig& runtime,
-                           const std::shared_ptr<Communicator>& communicator);
+struct ScenarioOptions {
+  uint64_t seed = 0;
+  /// Its `bad_ids` is drawn too.
+  RuntimeConfig runtime;
+  /// Thousands of samples in place of tens, and so rows with tens of thousands of uses.
+  bool large = false;
+};
+
+struct ScenarioResult {
+  /// What differed first on this rank, or "".
+  std::string difference;
+  int64_t replays = 0;
+};
+
+/// Collective. Draws tables, a plan, an optimizer and some steps from the seed, and compares every
+/// output, weight and state with the reference.
+ScenarioResult check_scenario(const ScenarioOptions& options,
+                              const std::shared_ptr<Communicator>& communicator);
 
 }  // namespace tbe

@@ -1,0 +1,45 @@
+"""PyTorch's EmbeddingBag with sparse gradients. All tables are one, so a step is one call."""
+
+import torch
+
+from peer import Peer
+from recording import Recording
+
+OPTIMIZERS = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}
+
+
+class EmbeddingBag(Peer):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        settings = recording.settings
+        if settings["optimizer"] not in OPTIMIZERS:
+            raise SystemExit(f"PyTorch can be compared with {' or '.join(OPTIMIZERS)} only")
+        self.shape = (len(settings["rows"]), settings["batch"], settings["dim"])
+        rows = torch.tensor(settings["rows"], device=self.device)
+        ids = torch.tensor(settings["bags"], device=self.device) * settings["batch"]
+        self.indices += (rows.cumsum(0) - rows).repeat_interleave(ids)
+        by_table = self.gradient.view(settings["batch"], -1, settings["dim"]).transpose(0, 1)
+        self.gradient = by_table.reshape(-1, settings["dim"])
+
+        self.bags = torch.nn.EmbeddingBag(
+            sum(settings["rows"]),
+            settings["dim"],
+            mode="sum",
+            sparse=True,
+            include_last_offset=True,
+            device=self.device,
+        )
+        torch.nn.init.uniform_(self.bags.weight, -0.01, 0.01)
+        eps = {"eps": 1e-8} if settings["optimizer"] == "adagrad" else {}
+        self.optimizer = OPTIMIZERS[settings["optimizer"]](
+            self.bags.parameters(), lr=settings["learning_rate"], **eps
+        )
+
+    def look_up(self, step: int) -> torch.Tensor:
+        by_table = self.bags(self.indices[step], self.offsets[step]).view(self.shape)
+        return by_table.transpose(0, 1).flatten(1)
+
+    def take_step(self, step: int) -> None:
+        self.bags(self.indices[step], self.offsets[step]).backward(self.gradient)
+        self.optimizer.step()
+        self.optimizer.zero_grad()

@@ -1,0 +1,19 @@
+// The parts of the dense model that are no matrix products, as calls that launch them.
+#pragma once
+
+#include "dense/ops.h"
+#include "kernels/cuda/api.h"
+
+namespace tbe::cuda {
+
+/// Adds the biases to a layer's output, and applies its ReLU if it has one.
+void activate(const Queue& queue, const LayerArgs& args);
+/// Takes the gradient of a layer's output back through its ReLU.
+void mask_gradient(const Queue& queue, const LayerArgs& args);
+void fill_with_ones(const Queue& queue, float* values, int64_t count);
+
+void interact_forward(const Queue& queue, const InteractionArgs& args);
+void interact_backward(const Queue& queue, const InteractionArgs& args);
+void logistic_loss(const Queue& queue, const LossArgs& args);
+
+}  // namespace tbe::cuda

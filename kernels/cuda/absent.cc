@@ -1,0 +1,14 @@
+// Stands in for the rest of this folder in a build without the CUDA toolkit.
+
+#include "kernels/cuda/gpu.h"
+#include "tbe/error.h"
+
+namespace tbe::cuda {
+
+Gpu find_gpu(int /*local_rank*/) { return {.problem = "this build was made without CUDA"}; }
+
+std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity /*capacity*/) {
+  throw ConfigError(gpu.problem);
+}
+
+}  // namespace tbe::cuda

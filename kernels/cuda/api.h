@@ -1,0 +1,56 @@
+// The CUDA runtime's errors, handles and current device, in C++.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+#include <type_traits>
+
+#include "tbe/error.h"
+
+namespace tbe::cuda {
+
+/// The fault of a kernel shows in whichever call comes after it.
+inline void check(cudaError_t status, const char* attempt) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or CUB would take it for its own
+  throw SystemError(std::string("CUDA failed to ") + attempt + ": " + cudaGetErrorString(status));
+}
+
+template <class Handle, cudaError_t (*kDestroy)(Handle)>
+struct Destroy {
+  void operator()(Handle handle) const { kDestroy(handle); }
+};
+
+template <class Handle, cudaError_t (*kDestroy)(Handle)>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle, kDestroy>>;
+
+/// Makes a device this thread's for a scope, and then gives the program its own back. A failure
+/// shows in the call that needed the device.
+class CurrentDevice {
+ public:
+  explicit CurrentDevice(int device) : previous_(device) {
+    cudaGetDevice(&previous_);
+    switched_ = previous_ != device && cudaSetDevice(device) == cudaSuccess;
+  }
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+  ~CurrentDevice() {
+    if (switched_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int previous_;
+  bool switched_ = false;
+};
+
+/// A stream, for as long as work is being queued on it.
+struct Queue {
+  CurrentDevice current;
+  cudaStream_t stream;
+  /// The threads that the device runs at once.
+  int resident_threads;
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,135 @@
+#include "kernels/cuda/backend.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "config/text.h"
+
+namespace tbe::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const CudaBackend& backend) : backend_(backend) {
+    const Queue queue = backend.queue();
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+    event_.reset(event);
+  }
+
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_.get(), backend_.queue(stream).stream), "record an event");
+  }
+  void hold(Stream stream) override {
+    check(cudaStreamWaitEvent(backend_.queue(stream).stream, event_.get(), 0), "order two streams");
+  }
+
+  bool passed() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) check(status, "run its work");
+    return status == cudaSuccess;
+  }
+
+ private:
+  const CudaBackend& backend_;
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+}  // namespace
+
+CudaBackend::CudaBackend(int device, GraphCapacity capacity)
+    : device_(device), router_(*this), updater_(*this), graphs_(*this, capacity) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
+  resident_threads_ = properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
+  architecture_ = fmt::format("sm_{}{}", properties.major, properties.minor);
+  const CurrentDevice current(device);
+  for (const Stream stream : {Stream::kCompute, Stream::kPrepare}) {
+    // The host waits for `prepare`, so it goes ahead of an earlier batch's kernels. Lower is
+    // sooner.
+    const int priority = stream == Stream::kPrepare ? -1 : 0;
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority), "make a stream");
+    streams_[static_cast<size_t>(stream)].reset(made);
+  }
+}
+
+void* CudaBackend::allocate(size_t bytes, Memory memory) {
+  if (drain_) drain_();
+  const Queue compute = queue();
+  const bool staging = memory == Memory::kStaging;
+  void* pointer = nullptr;
+  const cudaError_t status =
+      staging ? cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault) : cudaMalloc(&pointer, bytes);
+  if (status != cudaSuccess) {
+    check(status, fmt::format("allocate {} of {} memory", format_bytes(static_cast<double>(bytes)),
+                              staging ? "pinned" : "GPU")
+                      .c_str());
+  }
+  if (staging) return std::memset(pointer, 0, bytes);
+  // Either stream may be the first to use it.
+  zero(pointer, bytes);
+  check(cudaStreamSynchronize(compute.stream), "clear memory");
+  return pointer;
+}
+
+// Both kinds of free wait for all work on the device.
+void CudaBackend::release(void* pointer, size_t /*bytes*/, Memory memory) noexcept {
+  try {
+    if (drain_) drain_();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The drain has aborted what it waited for, and the next collective call says why.
+  }
+  const CurrentDevice current(device_);
+  memory == Memory::kStaging ? cudaFreeHost(pointer) : cudaFree(pointer);
+}
+
+bool CudaBackend::holds(const void* pointer) const {
+  const CurrentDevice current(device_);
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, pointer), "locate an array");
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != device_) {
+    throw InputError(fmt::format("an array is on GPU {}, and this rank's tables are on GPU {}",
+                                 attributes.device, device_));
+  }
+  return attributes.type == cudaMemoryTypeDevice || attributes.type == cudaMemoryTypeManaged;
+}
+
+void CudaBackend::copy(void* to, const void* from, size_t bytes, Stream stream) {
+  if (bytes > 0)
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue(stream).stream), "copy");
+}
+
+void CudaBackend::zero(void* pointer, size_t bytes) {
+  if (bytes > 0) check(cudaMemsetAsync(pointer, 0, bytes, queue().stream), "clear memory");
+}
+
+std::unique_ptr<Event> CudaBackend::make_event() { return std::make_unique<CudaEvent>(*this); }
+
+void CudaBackend::route(const RouteArgs& args) { router_.route(queue(Stream::kPrepare), args); }
+
+void CudaBackend::pool(const Work& work, float* output, float* exchange) {
+  graphs_.fit(work) ? graphs_.pool(queue(), work, output)
+                    : cuda::pool(queue(), work, output, exchange);
+}
+
+void CudaBackend::combine(const Assembly& assembly, const float* exchange, float* output) {
+  cuda::combine(queue(), assembly, exchange, output);
+}
+
+void CudaBackend::spread(const Assembly& assembly, const float* gradient, float* exchange) {
+  cuda::spread(queue(), assembly, gradient, exchange);
+}
+
+void CudaBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
+                         const float* exchange) {
+  graphs_.fit(work) ? graphs_.update(queue(), optimizers, work, gradient)
+                    : updater_.update(queue(), optimizers, work, gradient, exchange);
+}
+
+void CudaBackend::update_dense(const DenseUpdate& args) { cuda::update_dense(queue(), args); }
+void CudaBackend::initialize(const Initializer& args) { cuda::initialize(queue(), args); }
+void CudaBackend::copy_rows(const RowCopy& args) { cuda::copy_rows(queue(), args); }
+
+}  // namespace tbe::cuda

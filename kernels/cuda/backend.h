@@ -1,0 +1,55 @@
+// The CUDA backend: one GPU, and two streams that wait for no other.
+#pragma once
+
+#include <array>
+
+#include "kernels/cuda/graphs.h"
+#include "kernels/cuda/kernels.h"
+
+namespace tbe::cuda {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int device, GraphCapacity capacity);
+
+  std::string name() const override { return "cuda"; }
+  std::string simd() const override { return architecture_; }
+  int threads() const override { return 1; }
+  int64_t replays() const override { return graphs_.replays(); }
+
+  void* allocate(size_t bytes, Memory memory) override;
+  void release(void* pointer, size_t bytes, Memory memory) noexcept override;
+  void set_drain(std::function<void()> drain) override { drain_ = std::move(drain); }
+  bool holds(const void* pointer) const override;
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override;
+  std::unique_ptr<Event> make_event() override;
+
+  void route(const RouteArgs& args) override;
+  void pool(const Work& work, float* output, float* exchange) override;
+  void combine(const Assembly& assembly, const float* exchange, float* output) override;
+  void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
+  void update(const Optimizers& optimizers, const Work& work, const float* gradient,
+              const float* exchange) override;
+  void update_dense(const DenseUpdate& args) override;
+  void zero(void* pointer, size_t bytes) override;
+  void initialize(const Initializer& args) override;
+  void copy_rows(const RowCopy& args) override;
+
+  /// For NCCL and the dense model, which share the streams.
+  Queue queue(Stream stream = Stream::kCompute) const {
+    return {CurrentDevice(device_), streams_[static_cast<size_t>(stream)].get(), resident_threads_};
+  }
+
+ private:
+  int device_;
+  int resident_threads_ = 0;
+  std::string architecture_;
+  /// By Stream. The caller's is null, which CUDA takes for its legacy default stream.
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 3> streams_;
+  std::function<void()> drain_;
+  Router router_;
+  Updater updater_;
+  Graphs graphs_;
+};
+
+}  // namespace tbe::cuda

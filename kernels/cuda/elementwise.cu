@@ -1,0 +1,103 @@
+// The kernels in which no thread depends on another.
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/random.h"
+#include "optim/scalar_rules.h"
+
+namespace tbe::cuda {
+namespace {
+
+TBE_KERNEL advance_each(Optimizers optimizers) {
+  const Group thread;
+  for (int i = thread.first; i < optimizers.count; i += thread.stride)
+    advance(optimizers.configs[i], optimizers.clocks[i]);
+}
+
+template <class Rule>
+TBE_KERNEL update_each(DenseUpdate args) {
+  const StepScalars scalars = args.optimizer.clocks->scalars;
+  const Group thread;
+  for (int64_t i = thread.first; i < args.count; i += thread.stride) {
+    float state[Rule::kElementStates + 1];
+    for (int s = 0; s < Rule::kElementStates; ++s) state[s] = args.state[s * args.count + i];
+    args.weights[i] = scalar::update_element<Rule>(scalars, scalars.learning_rate, scalars.keep,
+                                                   args.gradient[i], args.weights[i], state);
+    for (int s = 0; s < Rule::kElementStates; ++s) args.state[s * args.count + i] = state[s];
+  }
+}
+
+TBE_KERNEL initialize_rows(Initializer args) {
+  const Group group(group_size(args.dim));
+  for (int64_t row = group.first; row < args.rows; row += group.stride) {
+    const uint64_t key = random_bits(args.key, args.first_row + row * args.row_step);
+    for (int c = group.member; c < args.dim; c += group.size)
+      args.weights[row * args.dim + c] = random_weight(key, c, args.range);
+  }
+}
+
+TBE_KERNEL copy_each_row(RowCopy args) {
+  const Shard& shard = args.shard;
+  const bool of_state = args.access == RowAccess::kReadState;
+  const int width = of_state ? shard.state_width : shard.dim;
+  const Group group(group_size(width));
+  for (int64_t i = group.first; i < args.count; i += group.stride) {
+    const int64_t row = args.rows[i];
+    float* stored = (of_state ? shard.state : shard.weights) + row * width;
+    float* values = args.values + i * width;
+    if (args.access == RowAccess::kWriteWeights) {
+      for (int c = group.member; c < width; c += group.size) stored[c] = values[c];
+      if (shard.stamps != nullptr && group.member == 0) shard.stamps[row] = shard.clock->decay;
+    } else {
+      const auto decay =
+          static_cast<float>(of_state || shard.stamps == nullptr
+                                 ? 1
+                                 : pending_decay(shard.clock->decay, shard.stamps[row]));
+      for (int c = group.member; c < width; c += group.size) values[c] = decay * stored[c];
+    }
+  }
+}
+
+TBE_KERNEL
+shift_each_block(Work work, int64_t shift, Block* shifted) {
+  const Group thread;
+  for (int b = thread.first; b < work.block_count; b += thread.stride) {
+    shifted[b] = work.blocks[b];
+    shifted[b].vectors += shift;
+  }
+}
+
+}  // namespace
+
+void advance_clocks(const Queue& queue, const Optimizers& optimizers) {
+  launch(queue, {optimizers.count}, advance_each, optimizers);
+}
+
+void update_dense(const Queue& queue, const DenseUpdate& args) {
+  advance_clocks(queue, args.optimizer);
+  scalar::with_rule(args.optimizer.type, [&]<class Rule>(Rule) {
+    launch(queue, {args.count}, update_each<Rule>, args);
+  });
+}
+
+void initialize(const Queue& queue, const Initializer& args) {
+  if (args.rows > 0) launch(queue, {args.rows * group_size(args.dim)}, initialize_rows, args);
+}
+
+void copy_rows(const Queue& queue, const RowCopy& args) {
+  if (args.count > 0) launch(queue, {args.count * group_size(args.shard.dim)}, copy_each_row, args);
+}
+
+void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted) {
+  launch(queue, {work.block_count}, shift_each_block, work, shift, shifted);
+}
+
+cudaError_t load_a_kernel() {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status =
+      cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(advance_each));
+  cudaGetLastError();
+  return status;
+}
+
+}  // namespace tbe::cuda

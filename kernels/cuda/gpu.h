@@ -1,0 +1,35 @@
+// Finding a GPU and making a backend on it. This header needs no CUDA, and neither does a build.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "kernels/backend.h"
+
+namespace tbe::cuda {
+
+struct Gpu {
+  /// Why there is none to use. If this is empty, the rest is set.
+  std::string problem{};
+  /// How many CUDA_VISIBLE_DEVICES leaves, and which of them this is.
+  int visible = 0;
+  int ordinal = 0;
+  std::string name{};
+  /// The same in every process that sees this GPU.
+  std::string uuid{};
+  double free_memory = 0;
+};
+
+/// The ranks of a host take its visible GPUs in turn.
+Gpu find_gpu(int local_rank);
+
+/// The largest batch that replays a CUDA graph. With no ids there is no graph.
+struct GraphCapacity {
+  int64_t samples = 0;
+  int64_t ids = 0;
+};
+
+std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity capacity);
+
+}  // namespace tbe::cuda

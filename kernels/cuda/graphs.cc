@@ -1,0 +1,61 @@
+#include "kernels/cuda/graphs.h"
+
+namespace tbe::cuda {
+
+void Graphs::pool(const Queue& queue, const Work& work, float* output) {
+  if (!forward_) {
+    const Work full = at_capacity(work);
+    forward_ = capture(queue, [&] { cuda::pool(queue, full, origin(), nullptr); });
+  }
+  replay(queue, forward_, work, output);
+}
+
+void Graphs::update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+                    const float* gradient) {
+  if (!backward_) {
+    const Work full = at_capacity(work);
+    updater_.reserve(queue, full);
+    backward_ =
+        capture(queue, [&] { updater_.update(queue, optimizers, full, origin(), nullptr); });
+  }
+  replay(queue, backward_, work, gradient);
+}
+
+Work Graphs::at_capacity(Work work) {
+  work.blocks = blocks_.reserve(work.block_count);
+  work.pieces = capacity_.samples * work.block_count;
+  work.most_pieces = capacity_.samples;
+  work.ids = capacity_.ids;
+  work.most_ids = capacity_.ids;
+  return work;
+}
+
+// Only this thread must keep from allocating meanwhile, so the program's others may go on.
+Graphs::Executable Graphs::capture(const Queue& queue, const std::function<void()>& launches) {
+  check(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
+  std::exception_ptr failure;
+  try {
+    launches();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(queue.stream, &captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  if (failure) std::rethrow_exception(failure);
+  check(status, "capture a graph");
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
+  return Executable(executable);
+}
+
+// The graphs take the caller's array to lie at `origin`, and the blocks make up the difference.
+void Graphs::replay(const Queue& queue, const Executable& graph, const Work& work,
+                    const float* array) {
+  const intptr_t bytes = reinterpret_cast<intptr_t>(array) - reinterpret_cast<intptr_t>(origin());
+  shift_blocks(queue, work, bytes / intptr_t{sizeof(float)}, blocks_.data());
+  check(cudaGraphLaunch(graph.get(), queue.stream), "launch a graph");
+  ++replays_;
+}
+
+}  // namespace tbe::cuda

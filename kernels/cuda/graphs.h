@@ -1,0 +1,48 @@
+// Forward and backward of one rank as two CUDA graphs, each captured once.
+//
+// A graph fixes its launches and their arguments. These are made for the capacity, and the kernels
+// find all else in device memory: the hyperparameters and clocks, and in the blocks the true counts
+// and the addresses of the ids and vectors.
+#pragma once
+
+#include <functional>
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/kernels.h"
+
+namespace tbe::cuda {
+
+/// All work must be of the same tables, with every block direct.
+class Graphs {
+ public:
+  Graphs(Backend& backend, GraphCapacity capacity)
+      : capacity_(capacity), blocks_(backend), updater_(backend) {}
+
+  bool fit(const Work& work) const {
+    return capacity_.ids > 0 && work.ids <= capacity_.ids && work.most_pieces <= capacity_.samples;
+  }
+
+  void pool(const Queue& queue, const Work& work, float* output);
+  void update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+              const float* gradient);
+
+  int64_t replays() const { return replays_; }
+
+ private:
+  using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  Work at_capacity(Work work);
+  float* origin() const { return reinterpret_cast<float*>(blocks_.data()); }
+  static Executable capture(const Queue& queue, const std::function<void()>& launches);
+  void replay(const Queue& queue, const Executable& graph, const Work& work, const float* array);
+
+  GraphCapacity capacity_;
+  /// Of its own, so that a larger batch never moves what the graphs point to.
+  Buffer<Block> blocks_;
+  Updater updater_;
+  Executable forward_;
+  Executable backward_;
+  int64_t replays_ = 0;
+};
+
+}  // namespace tbe::cuda

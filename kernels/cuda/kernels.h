@@ -1,0 +1,51 @@
+// The Backend's kernels, as calls that launch them. None reads backend memory on the host.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/buffer.h"
+#include "kernels/cuda/api.h"
+#include "kernels/cuda/sort.h"
+
+namespace tbe::cuda {
+
+class Router {
+ public:
+  explicit Router(Backend& backend) : cells_(backend), scratch_(backend) {}
+  void route(const Queue& queue, const RouteArgs& args);
+
+ private:
+  Buffer<uint64_t> cells_;
+  Buffer<char> scratch_;
+};
+
+void pool(const Queue& queue, const Work& work, float* output, float* exchange);
+void combine(const Queue& queue, const Assembly& assembly, const float* exchange, float* output);
+void spread(const Queue& queue, const Assembly& assembly, const float* gradient, float* exchange);
+
+class Updater {
+ public:
+  explicit Updater(Backend& backend) : sorter_(backend), partial_sums_(backend) {}
+
+  /// After this, `update` allocates nothing for work of this size.
+  void reserve(const Queue& queue, const Work& work);
+  void update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+              const float* gradient, const float* exchange);
+
+ private:
+  Sorter sorter_;
+  Buffer<float> partial_sums_;
+};
+
+void advance_clocks(const Queue& queue, const Optimizers& optimizers);
+void update_dense(const Queue& queue, const DenseUpdate& args);
+void initialize(const Queue& queue, const Initializer& args);
+void copy_rows(const Queue& queue, const RowCopy& args);
+
+/// Copies the blocks, with `shift` added to where the vectors of each lie.
+void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted);
+
+/// Fails if this build holds no code for the current device.
+cudaError_t load_a_kernel();
+
+}  // namespace tbe::cuda

@@ -1,0 +1,82 @@
+// How kernels are launched, and how their threads divide the work. For .cu files only.
+//
+// Work comes as *lists* of *items*, such as blocks of pieces. A grid's y runs over the lists. Along
+// its x, each *group* of 1 to 32 neighbouring threads takes an item at a time. Both stride, so any
+// grid is right, and a list can choose the size of its groups on the device.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cuda/api.h"
+
+namespace tbe::cuda {
+
+constexpr int kThreads = 128;
+constexpr int kWarp = 32;
+
+/// Without the second bound, ptxas spills registers to fit more blocks on a multiprocessor.
+#define TBE_KERNEL __global__ void __launch_bounds__(kThreads, 1)
+
+struct Grid {
+  /// That the longest list could keep busy.
+  int64_t threads = 1;
+  int64_t lists = 1;
+};
+
+/// The grid is never empty, and gives a list no more threads than the device runs at once.
+template <class... Parameters, class... Arguments>
+void launch(const Queue& queue, Grid grid, void (*kernel)(Parameters...),
+            const Arguments&... arguments) {
+  const int64_t threads = std::clamp<int64_t>(grid.threads, 1, queue.resident_threads);
+  cudaLaunchConfig_t config{};
+  config.gridDim =
+      dim3((threads + kThreads - 1) / kThreads, std::clamp<int64_t>(grid.lists, 1, 65535));
+  config.blockDim = dim3(kThreads);
+  config.stream = queue.stream;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
+/// The least power of two that gives each of `parts` a thread, when `items` have them between them.
+__host__ __device__ inline int group_size(uint64_t parts, uint64_t items = 1) {
+  int size = 1;
+  while (size < kWarp && size * items < parts) size *= 2;
+  return size;
+}
+
+struct Group {
+  int size;
+  /// This thread's place in the group.
+  int member;
+  /// The group's first item, and the distance to its next.
+  int first;
+  int stride;
+
+  __device__ explicit Group(int threads = 1) : size(threads) {
+    const int bits = __ffs(size) - 1;
+    member = threadIdx.x & (size - 1);
+    first = (blockIdx.x * kThreads + threadIdx.x) >> bits;
+    stride = (gridDim.x * kThreads) >> bits;
+  }
+
+  // All members make these calls together.
+
+  /// Bit m is set if member m votes yes.
+  __device__ unsigned vote(bool yes) const {
+    return (__ballot_sync(mask(), yes) & mask()) >> leader();
+  }
+  __device__ float from_leader(float value) const { return __shfl_sync(mask(), value, leader()); }
+  __device__ float sum(float value) const {
+    for (int distance = size / 2; distance > 0; distance /= 2)
+      value += __shfl_xor_sync(mask(), value, distance);
+    return value;
+  }
+
+ private:
+  __device__ int leader() const { return threadIdx.x % kWarp - member; }
+  __device__ unsigned mask() const { return (~0U >> (kWarp - size)) << leader(); }
+};
+
+}  // namespace tbe::cuda

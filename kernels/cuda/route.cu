@@ -1,0 +1,162 @@
+// Checks a batch and splits it into lanes. A *cell* is one bag's share of one lane. The first pass
+// counts each cell, a scan in the order of the message turns the counts into places, and the second
+// pass fills those.
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/primitives.h"
+
+namespace tbe::cuda {
+namespace {
+
+// Pieces in the upper half and ids in the lower, so that one scan adds up both.
+__device__ uint32_t pieces_in(uint64_t cell) { return cell >> 32; }
+__device__ uint32_t ids_in(uint64_t cell) { return static_cast<uint32_t>(cell); }
+
+struct Tally {
+  /// As Count::Verdict, in the type that atomicAdd takes.
+  unsigned long long* bad_offsets;
+  unsigned long long* bad_ids;
+  /// [lane of the message, sample], and one more.
+  uint64_t* cells;
+};
+
+// One lane's view of the batch.
+struct LaneInput {
+  MessageLane lane;
+  Feature feature;
+  const int64_t* offsets;
+  Group group;
+
+  __device__ LaneInput(const RouteArgs& args, int position)
+      : lane(args.lanes.message_lanes[position]),
+        feature(args.lanes.features[lane.feature]),
+        offsets(args.offsets + lane.feature * args.bags.samples),
+        group(group_size(static_cast<uint64_t>(offsets[args.bags.samples]) - offsets[0],
+                         args.bags.samples)) {}
+
+  struct Found {
+    uint32_t own = 0;
+    uint32_t bad = 0;
+  };
+
+  // Counts the ids of a bag that go to this lane and, unless `rows` is null, writes them in order.
+  __device__ Found sift(const RouteArgs& args, int64_t sample, uint32_t* rows) const {
+    const auto shards = static_cast<uint32_t>(feature.shards);
+    Found found;
+    for (int64_t first = offsets[sample], end = offsets[sample + 1]; first < end;
+         first += group.size) {
+      const bool present = first + group.member < end;
+      const uint64_t given = present ? args.indices[first + group.member] : 0;
+      const bool bad = given >= static_cast<uint64_t>(feature.rows);
+      const uint64_t id = bad ? 0 : given;
+      const uint64_t row = shards == 1 ? id : id / shards;
+      const bool own = present && !(bad && args.bad_ids == BadIds::kSkip) &&
+                       static_cast<int32_t>(id - row * shards) == lane.shard;
+      const unsigned owners = group.vote(own);
+      if (own && rows != nullptr) {
+        rows[found.own + __popc(owners & ((1U << group.member) - 1))] = static_cast<uint32_t>(row);
+      }
+      found.own += __popc(owners);
+      if (rows == nullptr) found.bad += __popc(group.vote(bad));
+    }
+    return found;
+  }
+};
+
+__device__ uint64_t count_cell(const RouteArgs& args, const Tally& tally, const LaneInput& in,
+                               int64_t sample) {
+  const int64_t begin = in.offsets[sample];
+  const int64_t end = in.offsets[sample + 1];
+  if (begin < 0 || end < begin || end > args.id_count) {
+    atomicAdd(tally.bad_offsets, 1);
+    return 0;
+  }
+  const LaneInput::Found found = in.sift(args, sample, nullptr);
+  if (in.lane.shard == 0 && in.group.member == 0) {
+    if (found.bad > 0) atomicAdd(tally.bad_ids, found.bad);
+    if (in.feature.mean && !in.feature.direct) {
+      const int64_t length = end - begin - (args.bad_ids == BadIds::kSkip ? found.bad : 0);
+      args.bags.scales[in.lane.feature * args.bags.samples + sample] =
+          length > 0 ? 1 / static_cast<float>(length) : 0;
+    }
+  }
+  const bool is_piece = in.feature.shards == 1 || found.own > 0;
+  return (is_piece ? uint64_t{1} << 32 : 0) | found.own;
+}
+
+TBE_KERNEL count_cells(RouteArgs args, Tally tally) {
+  const int64_t samples = args.bags.samples;
+  if (blockIdx.y == 0 && Group().first == 0) {
+    tally.cells[args.lanes.lane_count * samples] = 0;
+    if (args.offsets[0] != 0 || args.offsets[args.lanes.feature_count * samples] != args.id_count) {
+      atomicAdd(tally.bad_offsets, 1);
+    }
+  }
+  for (int position = blockIdx.y; position < args.lanes.lane_count; position += gridDim.y) {
+    const LaneInput in(args, position);
+    for (int64_t sample = in.group.first; sample < samples; sample += in.group.stride) {
+      const uint64_t cell = count_cell(args, tally, in, sample);
+      if (in.group.member == 0) tally.cells[position * samples + sample] = cell;
+    }
+  }
+}
+
+__device__ void fill_lane(const RouteArgs& args, const Tally& tally, int position) {
+  const LaneInput in(args, position);
+  const int64_t samples = args.bags.samples;
+  const uint64_t* cells = tally.cells + position * samples;
+  const uint64_t earlier = cells[0];
+  const uint64_t whole = cells[samples] - earlier;
+  uint32_t* offsets = args.message + position + pieces_in(earlier) + ids_in(earlier);
+  uint32_t* rows = offsets + pieces_in(whole) + 1;
+  if (Group().first == 0) {
+    args.counts[in.lane.slot].lane = {pieces_in(whole), ids_in(whole)};
+    offsets[0] = 0;
+  }
+  for (int64_t sample = in.group.first; sample < samples; sample += in.group.stride) {
+    const uint64_t begin = cells[sample] - earlier;
+    const uint64_t end = cells[sample + 1] - earlier;
+    if (ids_in(end) > ids_in(begin)) in.sift(args, sample, rows + ids_in(begin));
+    if (in.group.member > 0) continue;
+    const bool is_piece = pieces_in(end) > pieces_in(begin);
+    if (is_piece) offsets[pieces_in(end)] = ids_in(end);
+    if (in.feature.shards > 1) {
+      args.bags.pieces[(in.feature.first_lane + in.lane.shard) * samples + sample] =
+          is_piece ? static_cast<int32_t>(pieces_in(begin)) : kNoPiece;
+    }
+  }
+}
+
+TBE_KERNEL fill_cells(RouteArgs args, Tally tally) {
+  const Count::Verdict verdict{static_cast<int64_t>(*tally.bad_offsets),
+                               static_cast<int64_t>(*tally.bad_ids)};
+  const Group thread;
+  for (int slot = thread.first; blockIdx.y == 0 && slot < args.lanes.slot_count;
+       slot += thread.stride) {
+    if (args.lanes.lane_of_slot[slot] == kVerdictSlot) args.counts[slot].verdict = verdict;
+  }
+  if (verdict.bad_offsets != 0) return;
+  for (int position = blockIdx.y; position < args.lanes.lane_count; position += gridDim.y) {
+    fill_lane(args, tally, position);
+  }
+}
+
+}  // namespace
+
+void Router::route(const Queue& queue, const RouteArgs& args) {
+  const int64_t samples = args.bags.samples;
+  const int64_t cells = args.lanes.lane_count * samples + 1;
+  auto* verdict = reinterpret_cast<unsigned long long*>(cells_.reserve(2 + cells));
+  const Tally tally{verdict, verdict + 1, cells_.data() + 2};
+  scratch_.reserve(exclusive_sum(queue, {}, tally.cells, cells));
+
+  const Grid grid{samples * group_size(args.id_count, args.lanes.feature_count * samples),
+                  args.lanes.lane_count};
+  check(cudaMemsetAsync(verdict, 0, sizeof(Count), queue.stream), "clear memory");
+  launch(queue, grid, count_cells, args, tally);
+  exclusive_sum(queue, {scratch_.data(), scratch_.size()}, tally.cells, cells);
+  launch(queue, grid, fill_cells, args, tally);
+}
+
+}  // namespace tbe::cuda

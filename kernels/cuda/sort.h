@@ -1,0 +1,47 @@
+// Brings the uses of each row together.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/buffer.h"
+#include "kernels/cuda/api.h"
+
+namespace tbe::cuda {
+
+struct alignas(16) PieceGradient {
+  const float* values;
+  float scale;
+};
+
+/// A *use* is an id of a piece, and a *run* is all uses of one row. Uses are sorted by shard, row
+/// and piece, so those at the places of a block's ids are of that block's shard.
+struct SortedUses {
+  /// For each use: its row plus the shard's `rows_before`, and its piece. Padding that sorts last
+  /// fills them up to `count`, which is more than the uses.
+  const uint32_t* keys;
+  const uint32_t* pieces;
+  uint32_t count;
+  const PieceGradient* gradients;
+  /// For each run, the padding's included: its key, and where it starts.
+  const uint32_t* run_keys;
+  const uint32_t* run_starts;
+  /// By block, and one more: the first run that does not start before the block's ids.
+  const uint32_t* first_runs;
+};
+
+class Sorter {
+ public:
+  explicit Sorter(Backend& backend) : words_(backend), gradients_(backend), scratch_(backend) {}
+
+  void reserve(const Queue& queue, const Work& work);
+  /// Needs `reserve` for this work. The result lasts until the next call of either.
+  SortedUses sort(const Queue& queue, const Work& work, const float* gradient,
+                  const float* exchange);
+
+ private:
+  Buffer<uint32_t> words_;
+  Buffer<PieceGradient> gradients_;
+  Buffer<char> scratch_;
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,74 @@
+// Brings a library user's arrays to the step. Those in backend memory are used in place, in order
+// with the caller's stream. The others are copied, and the host waits for that.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "runtime/context.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class CallerArrays {
+ public:
+  explicit CallerArrays(Context& context)
+      : context_(context),
+        handover_(context.backend().make_event()),
+        indices_(context.backend()),
+        offsets_(context.backend()),
+        vectors_(context.backend()) {}
+
+  /// Throws InputError for an array that is of no use here.
+  template <class T>
+  bool in_place(std::span<T> array) const {
+    return array.empty() || context_.backend().holds(array.data());
+  }
+
+  /// For `prepare`, which has finished with the batch when it returns.
+  Batch take(const Batch& batch) {
+    return {take(batch.indices, indices_, Stream::kPrepare),
+            take(batch.offsets, offsets_, Stream::kPrepare)};
+  }
+
+  /// `use` queues work on Stream::kCompute that reads or fills the array that it is given.
+  template <class Use>
+  void read(std::span<const float> array, const Use& use) {
+    use(take(array, vectors_, Stream::kCompute).data());
+    if (in_place(array)) order(Stream::kCompute, Stream::kCaller);
+  }
+
+  template <class Use>
+  void fill(std::span<float> array, const Use& use) {
+    if (in_place(array)) {
+      read(array, [&](const float* /*same*/) { use(array.data()); });
+    } else {
+      use(vectors_.reserve(array.size()));
+      context_.download(array.data(), vectors_.data(), array.size_bytes());
+    }
+  }
+
+ private:
+  template <class T>
+  std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
+    if (in_place(array)) {
+      order(Stream::kCaller, stream);
+      return array;
+    }
+    context_.upload(copy.reserve(array.size()), array.data(), array.size_bytes(), stream);
+    return {copy.data(), array.size()};
+  }
+
+  void order(Stream first, Stream then) {
+    handover_->record(first);
+    handover_->hold(then);
+  }
+
+  Context& context_;
+  std::unique_ptr<Event> handover_;
+  Buffer<int64_t> indices_;
+  Buffer<int64_t> offsets_;
+  Buffer<float> vectors_;
+};
+
+}  // namespace tbe

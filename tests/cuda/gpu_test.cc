@@ -1,0 +1,157 @@
+// What only a GPU has: graphs, arrays in its memory, and work that runs behind the host's back.
+
+#include "kernels/cuda/backend.h"
+#include "tests/emulator/emulator.h"
+#include "tests/support/bags.h"
+#include "tests/support/checks.h"
+#include "tests/support/ranks.h"
+#include "tests/support/targets.h"
+#include "worker/model.h"
+#include "worker/selftest/reference.h"
+#include "worker/selftest/scenario.h"
+
+namespace tbe::test {
+namespace {
+
+TBE_SUITE_ON_TARGETS(Gpus);
+
+// The caller's own arrays on the GPU, filled and read on the default stream with no wait between.
+class Caller {
+ public:
+  Caller() : context_({.tables = {{.name = "t", .rows = 1, .dim = 1}}}, alone()) {}
+
+  template <class T>
+  struct Array : Mirror<T> {
+    Array(Backend& backend, const std::vector<T>& values) : Mirror<T>(backend, values.size()) {
+      std::ranges::copy(values, this->host());
+    }
+    std::span<T> span() const { return {this->device(), this->size()}; }
+    std::vector<T> values() const { return {this->host(), this->host() + this->size()}; }
+  };
+
+  template <class T>
+  Array<T> array(const std::vector<T>& values) const {
+    return {context_.backend(), values};
+  }
+  void wait() { context_.wait(Stream::kCaller); }
+
+ private:
+  Context context_;
+};
+
+TEST_P(Gpus, AGraphCapturedOnceFollowsAWarmUpAndLeavesLargerBatchesAlone) {
+  Config config = one_table(50, 6, Sharding::kAuto, OptimizerType::kAdam);
+  config.optimizer.learning_rate = 0.1;
+  config.optimizer.warmup_steps = 20;
+  config.optimizer.weight_decay = 0.5;
+  config.optimizer.weight_decay_mode = DecayMode::kDecoupleGlobal;
+  Embeddings uncaptured(config, alone());
+  config.runtime.plan_batch_size = 8;
+  config.runtime.graph_ids = 100;
+  Embeddings embeddings(config, alone());
+  Reference reference(config);
+
+  const int64_t captures = emulator::counters().captures;
+  int64_t fitting = 0;
+  for (int64_t step = 0; step < 30; ++step) {
+    BagList bags(step % 11);
+    for (int64_t b = 0; b < std::ssize(bags); ++b)
+      bags[b].assign(step % 4 * 6, (step + b * b) % 50);
+    const OwnedBatch batch(bags);
+    fitting += bags.size() <= 8 && batch.indices.size() <= 100 ? 1 : 0;
+    if (step == 25) {
+      reference.optimizer().learning_rate = 0.3;
+      for (Embeddings* each : {&embeddings, &uncaptured})
+        each->set_hyperparameters({.learning_rate = 0.3});
+    }
+    EXPECT_TRUE(close(take_step(embeddings, bags, 0.5), reference.forward(batch.view()), 1e-5));
+    take_step(uncaptured, bags, 0.5);
+    reference.backward(batch.view(), std::vector(bags.size() * 6, 0.5F));
+    reference.update();
+  }
+  EXPECT_TRUE(close(embeddings.read_table("t"), reference.weights(0), 1e-5));
+  EXPECT_EQ(embeddings.read_table("t"), uncaptured.read_table("t"));
+  EXPECT_EQ(emulator::counters().captures - captures, 2);
+  EXPECT_EQ(embeddings.graph_replays(), 2 * fitting);
+  EXPECT_TRUE(fitting > 15 && fitting < 25) << fitting;
+}
+
+TEST_P(Gpus, RandomStepsThroughGraphsAgreeWithTheReference) {
+  RuntimeConfig settings = runtime();
+  settings.plan_batch_size = 20;
+  settings.graph_ids = 1100;
+  int64_t replays = 0;
+  for (uint64_t seed = 0; seed < 32; ++seed) {
+    const ScenarioResult result = check_scenario({.seed = seed, .runtime = settings}, alone());
+    EXPECT_EQ(result.difference, "") << "seed " << seed;
+    replays += result.replays;
+  }
+  EXPECT_GT(replays, 200);
+}
+
+TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
+  for (int seed = 0; seed < 40; ++seed) {
+    emulator::reseed(seed);
+    Config config = one_table(4, 1);
+    config.runtime.graph_ids = seed % 2 * 10;
+    Embeddings embeddings(config, alone());
+    embeddings.write_table("t", std::vector<float>{1, 2, 4, 8});
+    take_step(embeddings, {{0, 1}, {2}}, 0);
+    Caller caller;
+    auto indices = caller.array(IdList{3, 1, 2});
+    auto offsets = caller.array(IdList{0, 2, 3});
+    auto output = caller.array<float>({0, 0});
+    auto gradient = caller.array<float>({1, 2});
+    auto later = caller.array<float>({9, 9});
+
+    indices.upload(Stream::kCaller);
+    offsets.upload(Stream::kCaller);
+    Ticket ticket = embeddings.forward({indices.span(), offsets.span()}, output.span());
+    output.download(Stream::kCaller);
+    gradient.upload(Stream::kCaller);
+    embeddings.backward(std::move(ticket), gradient.span());
+    cudaMemcpyAsync(gradient.device(), later.host(), 8, cudaMemcpyDefault, nullptr);
+    caller.wait();
+    EXPECT_TRUE(close(output.values(), {10, 4}));
+    EXPECT_TRUE(close(embeddings.read_table("t"), {1, 1, 2, 7}));
+  }
+}
+
+TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndWaitsForNothingElse) {
+  Job job{.embeddings = one_table(100, 8), .train = {.batch_size = 2}};
+  Context context(job.embeddings, alone());
+  Model model(context, job, plan_job(job, context.cluster()));
+  const Samples samples{2, {5, 6, 7}, {0, 1, 3}, {}, {0, 1}};
+  for (int step = 0; step < 2; ++step) model.learn(samples);
+  const emulator::Counters before = emulator::counters();
+  for (int step = 0; step < 10; ++step) model.learn(samples);
+  EXPECT_EQ(emulator::counters().reads - before.reads, 10);
+  EXPECT_EQ(emulator::counters().blocking_calls, before.blocking_calls);
+}
+
+TEST_P(Gpus, RanksThatShareOneSaySoAndSplitItsMemory) {
+  const double whole = Context(one_table(1, 1), alone()).cluster().budget;
+  on_threads(2, [&](const Comm& comm) {
+    const Context context(one_table(1, 1), comm);
+    EXPECT_EQ(context.cluster().budget, whole / 2);
+    ASSERT_EQ(context.warnings().size(), 1);
+    EXPECT_TRUE(context.warnings()[0].ends_with("ranks share a GPU, which NCCL refuses"));
+  });
+}
+
+TEST_P(Gpus, WhatItCannotDoIsRefusedAtStartUp) {
+  Config config = one_table(int64_t{1} << 32, 1);
+  config.runtime.memory_budget = int64_t{1} << 40;
+  EXPECT_TRUE(fails(ErrorKind::kPlan, {"a GPU holds at most 4294967295"},
+                    [&] { Embeddings(config, alone()); }));
+  config.tables[0].rows -= 1;
+  EXPECT_TRUE(fails(ErrorKind::kSystem, {"16.00 GiB of GPU memory", "out of memory"},
+                    [&] { Embeddings(config, alone()); }));
+  config.runtime.graph_ids = 10;
+  on_threads(2, [&](const Comm& comm) {
+    EXPECT_TRUE(fails(ErrorKind::kConfig, {"one rank only"}, [&] { Embeddings(config, comm); }));
+  });
+}
+
+}  // namespace
+}  // namespace tbe::test

@@ -1,0 +1,20 @@
+# The .cu files, compiled for the host, and the stand-ins for NVIDIA's libraries. As objects they come
+# before the real ones on a link line, which then go unused.
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+
+foreach(header cub/device/device_radix_sort.cuh cub/device/device_scan.cuh
+        cub/device/device_select.cuh thrust/iterator/counting_iterator.h)
+  file(CONFIGURE OUTPUT include/${header} CONTENT "#include \"tests/emulator/cub.h\"\n")
+endforeach()
+
+get_property(kernels GLOBAL PROPERTY TBE_CUDA_SOURCES)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX
+  COMPILE_OPTIONS "-include;tests/emulator/device.h")
+
+add_library(tbe_emulator OBJECT cublas.cc devices.cc memory.cc nccl.cc streams.cc threads.cc ${kernels})
+target_include_directories(tbe_emulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
+target_include_directories(tbe_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${TBE_NCCL_HEADERS})
+target_link_libraries(tbe_emulator PUBLIC tbe_config Boost::context MPI::MPI_CXX)
+# The runtime looks for NCCL and cuBLAS in the program first.
+target_link_options(tbe_emulator INTERFACE
+  LINKER:--export-dynamic-symbol=nccl*,--export-dynamic-symbol=cublas*)

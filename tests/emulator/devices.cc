@@ -1,0 +1,59 @@
+// The devices themselves. Each is so small that kernels must stride.
+
+#include <cstdio>
+#include <cstring>
+
+#include "tests/emulator/emulator.h"
+
+namespace tbe::emulator {
+namespace {
+
+thread_local int current = 0;
+
+}  // namespace
+
+int current_device() { return current; }
+
+Counters& counters() {
+  static Counters all;
+  return all;
+}
+
+void fail(const std::string& message) {
+  std::fprintf(stderr, "emulated GPU: %s\n", message.c_str());
+  std::abort();
+}
+
+}  // namespace tbe::emulator
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaGetDeviceCount(int* count) {
+  const char* wanted = std::getenv("TBE_EMULATED_GPUS");
+  *count = wanted == nullptr ? 1 : std::stoi(wanted);
+  return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  std::snprintf(properties->name, sizeof(properties->name), "emulated GPU %d", device);
+  properties->uuid.bytes[0] = static_cast<char>(device);
+  properties->major = 8;
+  properties->multiProcessorCount = 3;
+  properties->maxThreadsPerMultiProcessor = 128;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) { return *device = tbe::emulator::current, cudaSuccess; }
+cudaError_t cudaSetDevice(int device) { return tbe::emulator::current = device, cudaSuccess; }
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return *free = *total = size_t{4} << 30, cudaSuccess;
+}
+cudaError_t cudaDriverGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
+  return cudaSuccess;
+}
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,80 @@
+"""The worker on the emulated GPU, and the real one on a machine where it can see none."""
+
+import json
+import re
+
+import pytest
+
+from programs import BUILD, TBE, WORKER, errors, history, on_ranks, run, summary, train, training
+
+EMULATED = BUILD / "tests/tbe-worker-emulated"
+SHORT = ["tables.*.rows=2000", "train.batch_size=128", "train.max_steps=12", "data.holdout=0.05"]
+
+
+def emulated(gpus, ranks, *arguments, status=0):
+    command = [*on_ranks(ranks), "env", f"TBE_EMULATED_GPUS={gpus}", EMULATED, *arguments]
+    return run(*command, status=status)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "ranks", "setting", "says"),
+    [
+        (1, 1, "runtime.backend=auto", "1 rank on cuda (emulated GPU 0, sm_80)\n"),
+        (1, 1, "runtime.graph_ids=2000", "1 rank on cuda"),
+        (2, 2, "tables.*.sharding=table", "over NCCL"),
+        (3, 3, "tables.*.sharding=row", "over NCCL"),
+        (2, 3, "tables.*.sharding=row", "through host memory, which is slow: ranks share a GPU"),
+    ],
+)
+def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, says):
+    cpu, gpu = tmp_path / "cpu", tmp_path / "gpu"
+    train(job, cpu, *SHORT, "runtime.backend=cpu")
+    done = emulated(gpus, ranks, *training(job, gpu, *SHORT, setting)[1:])
+    assert says in done.stdout + done.stderr
+    assert summary(gpu)["backend"] == "cuda"
+    assert summary(gpu)["graph_replays"] == (2 * 12 + 2 if "graph" in setting else 0)
+    losses = [[line["loss"] for line in history(out)] for out in (cpu, gpu)]
+    assert losses[1] == pytest.approx(losses[0], abs=2e-5)
+    assert summary(gpu)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
+
+
+def test_one_rank_without_a_gpu_puts_all_on_the_cpu(job, out):
+    script = 'TBE_EMULATED_GPUS=$((1 - OMPI_COMM_WORLD_RANK)) exec "$@"'
+    done = run(*on_ranks(2), "sh", "-c", script, "sh", EMULATED, *training(job, out, *SHORT)[1:])
+    assert re.search(r"2 ranks on cpu .*, since no GPU is visible \(on rank 1\)", done.stdout)
+
+
+def test_a_malformed_row_ends_all_gpu_ranks_with_one_message(job, out):
+    data = job.parent / "clicks.csv"
+    lines = data.read_text().splitlines()
+    data.write_text("\n".join([*lines[:500], "broken", *lines[500:]]))
+    [message] = errors(emulated(2, 2, *training(job, out, *SHORT)[1:], status=2).stderr)
+    assert "clicks.csv:501" in message
+
+
+@pytest.mark.parametrize(("ranks", "checks"), [(1, 7), (2, 4)])
+def test_the_selftest_passes(ranks, checks):
+    output = emulated(ranks, ranks, "selftest", "--seeds", 2, "--mebibytes", 1).stdout
+    assert len(re.findall("^ok ", output, re.MULTILINE)) == checks
+
+
+def test_the_real_worker_says_why_it_has_no_gpu(job, out):
+    reason = "there is no NVIDIA driver|no GPU is visible|the NVIDIA driver is for"
+    assert re.search(f"on cpu .*, since ({reason})", train(job, out, *SHORT).stdout)
+    for setting in ["runtime.backend=cuda", "runtime.graph_ids=9"]:
+        assert re.search(reason, errors(train(job, out, setting, status=2).stderr)[0])
+
+
+def test_the_real_worker_holds_device_code_and_links_no_library_of_nvidia():
+    assert ".nv_fatbin" in run("readelf", "--wide", "--sections", WORKER).stdout
+    assert ".nv_fatbin" not in run("readelf", "--wide", "--sections", EMULATED).stdout
+    assert not re.search("libcu|libnccl", run("readelf", "--dynamic", WORKER).stdout)
+
+
+def test_a_plan_for_gpus_needs_none(job):
+    def buffers(backend):
+        settings = [f"runtime.backend={backend}", "runtime.memory_budget=1GiB", "runtime.threads=1"]
+        plan = run(TBE, "plan", "--json", "--config", job, *(f"--set={each}" for each in settings))
+        return json.loads(plan.stdout)["ranks"][0]["buffer_bytes"]
+
+    assert buffers("cuda") > buffers("cpu")
