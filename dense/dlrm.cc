@@ -1,6 +1,7 @@
 #include "dense/dlrm.h"
 
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "kernels/random.h"
@@ -42,7 +43,7 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
       gradient_(context.backend(), architecture_.parameters),
       state_(context.backend(), state_width(job.dense_optimizer.type, architecture_.parameters)),
       activations_(context.backend(), activation_floats(architecture_, capacity)),
-      loss_(context.backend(), 1),
+      loss_(context.backend(), kLossSums),
       groups_(context.upload(architecture_.groups)),
       member_columns_(context.upload(architecture_.member_columns)) {
   float* unused = activations_.data();
@@ -105,7 +106,7 @@ void Dlrm::backward(const float* labels, int64_t global_samples) {
                        .logits = top_.back().output,
                        .labels = labels,
                        .scale = 1 / static_cast<float>(global_samples),
-                       .sum = loss_.data()});
+                       .sums = loss_.data()});
   for (const LayerArgs& args : std::views::reverse(top_)) ops_->layer_backward(args);
   ops_->interact_backward(interaction_);
   for (const LayerArgs& args : std::views::reverse(bottom_)) ops_->layer_backward(args);
@@ -121,9 +122,9 @@ void Dlrm::update() {
 }
 
 double Dlrm::take_loss() {
-  const double loss = context_.download(loss_.data(), 1).front();
-  context_.backend().zero(loss_.data(), sizeof(double));
-  return loss;
+  const std::vector<double> sums = context_.download(loss_.data(), kLossSums);
+  context_.backend().zero(loss_.data(), kLossSums * sizeof(double));
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace tbe

@@ -40,13 +40,16 @@ struct InteractionArgs {
   Tensor joined;
 };
 
+/// The losses add up in this many sums, so that as many blocks of a GPU need no atomics.
+constexpr int kLossSums = 64;
+
 struct LossArgs {
   int64_t samples = 0;
   Tensor logits;
   const float* labels = nullptr;
-  /// Multiplies the gradient, and not the losses that are added to `sum`.
+  /// Multiplies the gradient, and not the losses that are added to `sums`.
   float scale = 1;
-  double* sum = nullptr;
+  double* sums = nullptr;
 };
 
 class DenseOps {

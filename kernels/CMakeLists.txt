@@ -14,7 +14,8 @@ if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
     cuda/assemble.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
     cuda/route.cu cuda/sort.cu cuda/update.cu)
-  target_sources(tbe_kernels PRIVATE cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
+  target_sources(tbe_kernels PRIVATE
+    cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)
   set_source_files_properties(cuda/library.cc PROPERTIES
     COMPILE_DEFINITIONS TBE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")

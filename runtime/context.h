@@ -10,6 +10,7 @@
 #include "runtime/gpu_choice.h"
 #include "sharding/plan.h"
 #include "tbe/config.h"
+#include "tbe/error.h"
 
 namespace tbe {
 
@@ -37,6 +38,19 @@ class Context {
   /// Blocks the host until the work queued on `stream` is done. A failed peer or the deadline
   /// aborts the exchange, and throws.
   void wait(Stream stream);
+
+  /// Runs collective `work`. If it fails on this rank alone, the others are told at once: before
+  /// this rank's clean-up, which may wait for them, and long before their deadline.
+  template <class Work>
+  auto telling_peers(const Work& work) {
+    try {
+      return work();
+    } catch (const std::exception& failure) {
+      const auto* error = dynamic_cast<const Error*>(&failure);
+      if (error == nullptr || !error->on_every_rank()) exchange_->abort(failure.what());
+      throw;
+    }
+  }
 
   /// Blocking copies between backend memory and any host memory, through a staging buffer.
   void upload(void* to, const void* from, size_t bytes, Stream stream = Stream::kCompute);

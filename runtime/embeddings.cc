@@ -45,18 +45,11 @@ struct Embeddings::Impl {
     });
   }
 
-  // Runs `check` on all ranks, then `work`. A rank that fails alone in `work` tells the others,
-  // who would otherwise wait for it until their deadline.
+  // Runs `check` on all ranks, then `work`.
   template <class Check, class Work>
   auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
     context.peers().agree(name, check, subject);
-    try {
-      return work();
-    } catch (const std::exception& failure) {
-      const auto* error = dynamic_cast<const Error*>(&failure);
-      if (error == nullptr || !error->on_every_rank()) context.exchange().abort(failure.what());
-      throw;
-    }
+    return context.telling_peers(work);
   }
 
   // Returns its samples.

@@ -81,7 +81,9 @@ set(tests $<TARGET_FILE:tbe-cuda-tests> --gtest_brief=1)
 tbe_test(cuda-in-process LABEL cuda unit COMMAND ${tests} --gtest_filter=-Nccl.*)
 tbe_test(cuda-over-nccl LABEL cuda unit RANKS 4 ENV TBE_EMULATED_GPUS=4 TBE_EMULATOR_SEED=2
   COMMAND ${tests} --gtest_filter=On/*:-On/Gpus.*)
+# After a failure, the ranks leave without finalizing MPI.
 tbe_test(cuda-nccl-failures LABEL cuda unit RANKS 3 ENV TBE_EMULATED_GPUS=3
+  OMPI_MCA_orte_allowed_exit_without_sync=1 PRTE_MCA_prte_allowed_exit_without_sync=1
   COMMAND ${tests} --gtest_filter=Nccl.*)
 tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
 tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=300 TBE_EMULATOR_SEED=3

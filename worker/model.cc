@@ -39,11 +39,11 @@ Model::Model(Context& context, const Job& job, const Plan& plan)
 
 void Model::learn(const Samples& samples) {
   const Feed::Inputs inputs = feed_.upload(samples);
-  const Ticket ticket = step_.prepare(inputs.batch);
-  step_.forward(ticket, dlrm_.pooled().values);
+  ticket_ = step_.prepare(inputs.batch);
+  step_.forward(ticket_, dlrm_.pooled().values);
   dlrm_.forward(samples.count(), inputs.dense);
   dlrm_.backward(inputs.labels, samples.global_count);
-  step_.backward(ticket, dlrm_.pooled().gradient);
+  step_.backward(ticket_, dlrm_.pooled().gradient);
   dlrm_.update();
 }
 

@@ -31,6 +31,8 @@ class Model {
   Step step_;
   Dlrm dlrm_;
   Feed feed_;
+  /// Kept until the next is prepared, which so gets other buffers and need not wait for its step.
+  Ticket ticket_;
 };
 
 }  // namespace tbe

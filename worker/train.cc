@@ -57,7 +57,14 @@ class Run {
     on_first_rank([&] { announce(plan); });
   }
 
-  Status train() {
+  Status complete() {
+    context_.telling_peers([this] { train(); });
+    finish();
+    return status_;
+  }
+
+ private:
+  void train() {
     const TrainConfig& config = job_.train;
     const int64_t log_every = config.log_every_steps > 0
                                   ? config.log_every_steps
@@ -86,7 +93,6 @@ class Run {
         progress.show(status_);
       });
     }
-    return status_;
   }
 
   void finish() {
@@ -102,7 +108,6 @@ class Run {
     });
   }
 
- private:
   template <class Action>
   void on_first_rank(const Action& action) {
     peers_.agree("output", [&] {
@@ -193,10 +198,7 @@ class Run {
 
 Status train(const LoadedJob& loaded, const TrainOptions& options,
              const std::shared_ptr<Communicator>& communicator) {
-  Run run(loaded, options, communicator);
-  const Status status = run.train();
-  run.finish();
-  return status;
+  return Run(loaded, options, communicator).complete();
 }
 
 }  // namespace tbe

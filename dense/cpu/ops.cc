@@ -97,7 +97,7 @@ class CpuDenseOps final : public DenseOps {
   void logistic_loss(const LossArgs& args) override {
     for (int64_t b = 0; b < args.samples; ++b) {
       const double logit = args.logits.values[b];
-      *args.sum += log_loss(logit, args.labels[b]);
+      args.sums[0] += log_loss(logit, args.labels[b]);
       args.logits.gradient[b] = static_cast<float>(args.scale * (sigmoid(logit) - args.labels[b]));
     }
   }

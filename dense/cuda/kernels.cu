@@ -125,11 +125,11 @@ TBE_KERNEL split_gradient(InteractionArgs args) {
   }
 }
 
-// One block, so that the sum has one order.
 TBE_KERNEL add_losses(LossArgs args) {
   __shared__ double sums[kThreads];
   double sum = 0;
-  for (int64_t b = threadIdx.x; b < args.samples; b += kThreads) {
+  const Group thread;
+  for (int64_t b = thread.first; b < args.samples; b += thread.stride) {
     const double logit = args.logits.values[b];
     sum += log_loss(logit, args.labels[b]);
     args.logits.gradient[b] = static_cast<float>(args.scale * (sigmoid(logit) - args.labels[b]));
@@ -137,8 +137,8 @@ TBE_KERNEL add_losses(LossArgs args) {
   sums[threadIdx.x] = sum;
   __syncthreads();
   if (threadIdx.x > 0) return;
-  for (int thread = 1; thread < kThreads; ++thread) sum += sums[thread];
-  *args.sum += sum;
+  for (int other = 1; other < kThreads; ++other) sum += sums[other];
+  args.sums[blockIdx.x] += sum;
 }
 
 }  // namespace
@@ -167,7 +167,7 @@ void interact_backward(const Queue& queue, const InteractionArgs& args) {
 }
 
 void logistic_loss(const Queue& queue, const LossArgs& args) {
-  launch(queue, {kThreads}, add_losses, args);
+  launch(queue, {std::min<int64_t>(args.samples, kLossSums * kThreads)}, add_losses, args);
 }
 
 }  // namespace tbe::cuda

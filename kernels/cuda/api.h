@@ -26,23 +26,18 @@ struct Destroy {
 template <class Handle, cudaError_t (*kDestroy)(Handle)>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle, kDestroy>>;
 
-/// Makes a device this thread's for a scope, and then gives the program its own back. A failure
-/// shows in the call that needed the device.
+/// Makes a device this thread's for a scope, and then gives the program its own back, if it had
+/// one. A failure shows in the call that needed the device.
 class CurrentDevice {
  public:
-  explicit CurrentDevice(int device) : previous_(device) {
-    cudaGetDevice(&previous_);
-    switched_ = previous_ != device && cudaSetDevice(device) == cudaSuccess;
-  }
+  explicit CurrentDevice(int device);
   CurrentDevice(const CurrentDevice&) = delete;
   CurrentDevice& operator=(const CurrentDevice&) = delete;
-  ~CurrentDevice() {
-    if (switched_) cudaSetDevice(previous_);
-  }
+  ~CurrentDevice();
 
  private:
-  int previous_;
-  bool switched_ = false;
+  static constexpr int kNone = -1;
+  int previous_ = kNone;
 };
 
 /// A stream, for as long as work is being queued on it.

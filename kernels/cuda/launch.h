@@ -26,11 +26,13 @@ struct Grid {
   int64_t lists = 1;
 };
 
-/// The grid is never empty, and gives a list no more threads than the device runs at once.
+/// The grid is never empty. A list gets no more threads than the device runs at once, and down to
+/// an eighth of that where there are many, since the short ones leave theirs idle.
 template <class... Parameters, class... Arguments>
 void launch(const Queue& queue, Grid grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {
-  const int64_t threads = std::clamp<int64_t>(grid.threads, 1, queue.resident_threads);
+  const int64_t most = int64_t{queue.resident_threads} * 8 / std::clamp<int64_t>(grid.lists, 8, 64);
+  const int64_t threads = std::clamp<int64_t>(grid.threads, 1, most);
   cudaLaunchConfig_t config{};
   config.gridDim =
       dim3((threads + kThreads - 1) / kThreads, std::clamp<int64_t>(grid.lists, 1, 65535));

@@ -13,6 +13,7 @@ void* find_function(const std::string& file, const char* name);
 }  // namespace tbe::cuda
 
 /// Declares a member that points to the library's function of the same name.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TBE_LOADED_FUNCTION(file, name) \
-  decltype(&::name) name =              \
-      reinterpret_cast<decltype(&::name)>(cuda::find_function(file, #name))  // NOLINT
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(cuda::find_function(file, #name))
+// NOLINTEND(bugprone-macro-parentheses)

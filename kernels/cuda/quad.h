@@ -54,7 +54,9 @@ struct Columns {
   __device__ void store(const Quad& quad, float* row) const {
     __builtin_assume(__isGlobal(row));
     if (is_wide(row)) {
-      *reinterpret_cast<float4*>(row + first) = {quad.at[0], quad.at[1], quad.at[2], quad.at[3]};
+      // nvcc would split a plain store, to share code with the loop below.
+      __stwb(reinterpret_cast<float4*>(row + first),
+             float4{quad.at[0], quad.at[1], quad.at[2], quad.at[3]});
       return;
     }
     for (int i = 0; i < kQuad; ++i) {

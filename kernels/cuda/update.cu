@@ -136,7 +136,7 @@ TBE_KERNEL update_rows(Work work, GradientSums sums) {
   }
 }
 
-int32_t window_stride(const Work& work) { return (work.most_dim + kQuad - 1) / kQuad * kQuad; }
+int64_t window_stride(const Work& work) { return (work.most_dim + kQuad - 1) / kQuad * kQuad; }
 
 }  // namespace
 
@@ -152,7 +152,7 @@ void Updater::update(const Queue& queue, const Optimizers& optimizers, const Wor
   if (work.ids == 0) return;
   reserve(queue, work);
   const GradientSums sums{sorter_.sort(queue, work, gradient, exchange), partial_sums_.data(),
-                          window_stride(work)};
+                          static_cast<int32_t>(window_stride(work))};
   const int64_t threads = work.most_ids * group_size_for_row(work.most_dim);
   for (int level = 1; level <= kLevels && work.ids >> (kWindowBits * level) > 0; ++level) {
     launch(queue, {threads >> (kWindowBits * level), work.block_count}, sum_windows, work, sums,

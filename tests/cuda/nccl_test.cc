@@ -47,7 +47,7 @@ void expect_failure(const Outage& outage) {
   });
 }
 
-TEST(Nccl, EachRankTakesTheGpuOfItsLocalRankAndGivesTheCurrentOneBack) {
+TEST(Nccl, EachRankOpensOnlyTheGpuOfItsLocalRankAndGivesAChosenOneBack) {
   on_ranks(3, [](const Comm& comm) {
     Embeddings embeddings(config_with(60), comm);
     const int64_t calls = emulator::counters().nccl_calls;
@@ -55,7 +55,10 @@ TEST(Nccl, EachRankTakesTheGpuOfItsLocalRankAndGivesTheCurrentOneBack) {
     EXPECT_EQ(emulator::counters().nccl_calls - calls, 4);
     EXPECT_EQ(embeddings.hardware(),
               "cuda (emulated GPU " + std::to_string(comm->rank()) + ", sm_80) over NCCL");
-    EXPECT_EQ(emulator::current_device(), 0);
+    EXPECT_EQ(emulator::counters().opened_devices, 1 << comm->rank());
+    cudaSetDevice(2);
+    take_step(embeddings, {{0}}, 1);
+    EXPECT_EQ(emulator::current_device(), 2);
   });
 }
 

@@ -42,6 +42,8 @@ T __ldg(const T* from) {
   return *from;
 }
 
+inline void __stwb(float4* to, float4 value) { *to = value; }
+
 // There is none for floats, since no kernel may use one.
 inline void atomicAdd(unsigned long long* to, unsigned long long value) { *to += value; }
 // NOLINTEND

@@ -1,5 +1,7 @@
 // The devices themselves. Each is so small that kernels must stride.
 
+#include <cuda.h>
+
 #include <cstdio>
 #include <cstring>
 
@@ -9,6 +11,7 @@ namespace tbe::emulator {
 namespace {
 
 thread_local int current = 0;
+thread_local bool chosen = false;
 
 }  // namespace
 
@@ -43,7 +46,20 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 cudaError_t cudaGetDevice(int* device) { return *device = tbe::emulator::current, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return tbe::emulator::current = device, cudaSuccess; }
+
+cudaError_t cudaSetDevice(int device) {
+  const auto held = tbe::emulator::lock();
+  tbe::emulator::counters().opened_devices |= 1 << device;
+  tbe::emulator::current = device;
+  tbe::emulator::chosen = true;
+  return cudaSuccess;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = tbe::emulator::chosen ? reinterpret_cast<CUcontext>(&tbe::emulator::current) : nullptr;
+  return CUDA_SUCCESS;
+}
+
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return *free = *total = size_t{4} << 30, cudaSuccess;
 }

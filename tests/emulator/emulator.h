@@ -25,6 +25,8 @@ struct Counters {
   int64_t blocking_calls = 0;
   int64_t reads = 0;
   int64_t nccl_calls = 0;
+  /// A bit for each device that holds a context of this process.
+  int opened_devices = 0;
 };
 Counters& counters();
 

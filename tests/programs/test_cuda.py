@@ -8,7 +8,7 @@ import pytest
 from programs import BUILD, TBE, WORKER, errors, history, on_ranks, run, summary, train, training
 
 EMULATED = BUILD / "tests/tbe-worker-emulated"
-SHORT = ["tables.*.rows=2000", "train.batch_size=128", "train.max_steps=12", "data.holdout=0.05"]
+SHORT = ["tables.*.rows=2000", "train.batch_size=300", "train.max_steps=12", "data.holdout=0.05"]
 
 
 def emulated(gpus, ranks, *arguments, status=0):
@@ -32,7 +32,7 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
     done = emulated(gpus, ranks, *training(job, gpu, *SHORT, setting)[1:])
     assert says in done.stdout + done.stderr
     assert summary(gpu)["backend"] == "cuda"
-    assert summary(gpu)["graph_replays"] == (2 * 12 + 2 if "graph" in setting else 0)
+    assert summary(gpu)["graph_replays"] == (2 * 12 + 1 if "graph" in setting else 0)
     losses = [[line["loss"] for line in history(out)] for out in (cpu, gpu)]
     assert losses[1] == pytest.approx(losses[0], abs=2e-5)
     assert summary(gpu)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)

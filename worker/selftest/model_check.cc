@@ -50,10 +50,13 @@ std::vector<float> train(const RuntimeConfig& runtime,
   const Shape shape = make_shape(communicator->size());
   const Job job = make_job(shape, runtime);
   Context context(job.embeddings, communicator);
-  Model model(context, job, plan_job(job, context.cluster()));
-  for (int64_t step = 0; step < 4; ++step) model.learn(make_samples(shape, step, context.rank()));
-  std::vector<float> results = model.predict(make_samples(shape, 0, context.rank()));
-  results.push_back(static_cast<float>(model.take_loss() / kSamples));
+  std::unique_ptr<Model> model;
+  context.peers().agree("allocation", [&] {
+    model = std::make_unique<Model>(context, job, plan_job(job, context.cluster()));
+  });
+  for (int64_t step = 0; step < 4; ++step) model->learn(make_samples(shape, step, context.rank()));
+  std::vector<float> results = model->predict(make_samples(shape, 0, context.rank()));
+  results.push_back(static_cast<float>(model->take_loss() / kSamples));
   return results;
 }
 
@@ -61,7 +64,13 @@ std::vector<float> train(const RuntimeConfig& runtime,
 
 std::string check_model(const RuntimeConfig& runtime,
                         const std::shared_ptr<Communicator>& communicator) {
-  const std::vector<float> actual = train(runtime, communicator);
+  std::vector<float> actual;
+  try {
+    actual = train(runtime, communicator);
+  } catch (const SystemError& error) {
+    if (!error.on_every_rank()) throw;
+    return error.what();  // such as a missing cuBLAS, which need not stop the other checks
+  }
   const std::vector<float> expected = train(
       {.backend = BackendType::kCpu, .timeout_seconds = runtime.timeout_seconds}, communicator);
   for (size_t i = 0; i < expected.size(); ++i) {

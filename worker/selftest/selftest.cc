@@ -45,8 +45,8 @@ class Selftest {
       if (on_gpu) report("graphs replay under a changing rate", through_graphs());
       if (on_gpu) nccl_alone();
     }
-    if (failures_ > 0) throw SystemError(counted(failures_, "check") + " failed", true);
     measure();
+    if (failures_ > 0) throw SystemError(counted(failures_, "check") + " failed", true);
   }
 
  private:
