@@ -31,6 +31,7 @@ test-sanitize: deps
 
 # Huge tables, soaks, parity with FBGEMM, and everything else under the sanitizers.
 test-long: test test-sanitize
+	cmake --build build -j $(JOBS) --target tbe-thread-tests
 	$(CTEST) --test-dir build -L long -j 1
 	cmake --build build-sanitize -j $(JOBS)
 	$(CTEST) --test-dir build-sanitize -LE 'long|unit'

@@ -7,6 +7,7 @@
 #include <map>
 #include <sstream>
 #include <type_traits>
+#include <utility>
 
 #include "config/document.h"
 #include "config/names.h"
@@ -152,6 +153,17 @@ class Reader {
     value = node.as_string()->get();
   }
 
+  static void convert(const toml::node& node, const std::string& path, const Traits& /*traits*/,
+                      bool& value) {
+    if (!node.is_boolean()) throw KeyError(path, "must be true or false, not " + show(node));
+    value = node.as_boolean()->get();
+  }
+
+  static void convert(const toml::node& node, const std::string& path, const Traits& traits,
+                      std::optional<double>& value) {
+    convert(node, path, traits, value.emplace());
+  }
+
   template <class Enum>
     requires std::is_enum_v<Enum>
   static void convert(const toml::node& node, const std::string& path, const Traits& traits,
@@ -196,7 +208,15 @@ void make_absolute(const Document& document, const toml::node* node, const std::
 
 // Defaults that depend on other settings, and keys that other sections leave without effect.
 void resolve(Reader& reader, Job& job) {
-  for (TableConfig& table : job.embeddings.tables) table.features = features_of(table);
+  for (TableConfig& table : job.embeddings.tables) {
+    table.features = features_of(table);
+    for (const Hyperparameter& each : kHyperparameters) {
+      const char* reason = each.unused(job.embeddings.optimizer);
+      if (reason != nullptr && std::exchange(table.optimizer.*each.change, std::nullopt)) {
+        reader.warn_unused(fmt::format("tables.{}.{}", table.name, each.key), reason);
+      }
+    }
+  }
   if (reader.given("runtime.plan_batch_size") == nullptr) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
   }

@@ -18,7 +18,9 @@ constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; 
 constexpr auto spellings(Precision) { return std::array{"fp32"}; }
 constexpr auto spellings(Placement) { return std::array{"resident"}; }
 constexpr auto spellings(OptimizerType) {
-  return std::array{"sgd", "adagrad", "rowwise_adagrad", "adam"};
+#define TBE_NAME(rule, name, traits) name,
+  return std::array{TBE_OPTIMIZERS(TBE_NAME)};
+#undef TBE_NAME
 }
 constexpr auto spellings(DecayMode) {
   return std::array{"none", "l2", "decouple", "decouple_global"};

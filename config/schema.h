@@ -7,6 +7,7 @@
 #include <limits>
 #include <string>
 
+#include "config/hyperparameters.h"
 #include "config/job.h"
 
 namespace tbe {
@@ -45,28 +46,23 @@ void describe(Visitor& v, TableConfig& c) {
   v.field("placement", c.placement, {});
   v.field("bag_size", c.bag_size, {.max = 1e9});
   v.field("init_range", c.init_range, {});
+  for (const Hyperparameter& each : kHyperparameters) {
+    v.field(each.key, c.optimizer.*each.change, {.min = each.min, .max = each.max});
+  }
 }
 
 template <class Visitor>
 void describe(Visitor& v, OptimizerConfig& c) {
-  const auto unless = [](bool used, const char* reason) { return used ? nullptr : reason; };
-  const char* const not_its = "this optimizer does not use it";
   v.field("type", c.type, {});
-  v.field("learning_rate", c.learning_rate, {});
-  // Zero would make the first update of a row with no gradient 0 / 0.
-  v.field("eps", c.eps, {.min = 1e-30, .unused = unless(c.type != OptimizerType::kSgd, not_its)});
-  const Traits beta{.max = 0.9999999, .unused = unless(c.type == OptimizerType::kAdam, not_its)};
-  v.field("beta1", c.beta1, beta);
-  v.field("beta2", c.beta2, beta);
-  // Keys of optimizers that other embedding runtimes have, which ported job files carry along.
-  double foreign = 0;
-  v.field("momentum", foreign, {.unused = not_its});
-  v.field("eta", foreign, {.unused = not_its});
-  v.field("weight_decay", c.weight_decay, {});
   v.field("weight_decay_mode", c.weight_decay_mode, {});
+  for (const Hyperparameter& each : kHyperparameters) {
+    v.field(each.key, c.*each.value, {.min = each.min, .max = each.max, .unused = each.unused(c)});
+  }
+  v.field("decay_start_step", c.decay_start_step, {.unused = unless_global(c)});
+  v.field("decay_untouched", c.decay_untouched, {.unused = unless_global(c)});
   v.field("warmup_steps", c.warmup_steps, {});
   v.field("schedule", c.schedule, {});
-  const char* const flat = unless(c.schedule != Schedule::kConstant, "the schedule is constant");
+  const char* const flat = c.schedule == Schedule::kConstant ? "the schedule is constant" : nullptr;
   v.field("total_steps", c.total_steps, {.unused = flat});
   v.field("end_factor", c.end_factor, {.max = 1, .unused = flat});
 }
@@ -78,6 +74,9 @@ void describe(Visitor& v, RuntimeConfig& c) {
   v.field("threads", c.threads, {.max = 1024, .per_rank = true});
   v.field("timeout_seconds", c.timeout_seconds, {.min = 0.001, .max = 1e8, .per_rank = true});
   v.field("bad_ids", c.bad_ids, {});
+  v.field("check_gradients", c.check_gradients, {});
+  v.field("max_skipped_updates", c.max_skipped_updates,
+          {.min = 1, .unused = c.check_gradients ? nullptr : "check_gradients is false"});
   v.field("memory_budget", c.memory_budget, {.bytes = true, .per_rank = true});
   v.field("plan_batch_size", c.plan_batch_size, {.min = 1, .max = kMaxBatchSize});
   v.field("graph_ids", c.graph_ids, {.max = INT32_MAX});

@@ -25,6 +25,8 @@ struct RangeChecker {
                                 : number < traits.min ? fmt::format("at least {}", traits.min)
                                                       : "a number";
       throw KeyError(prefix + key, fmt::format("must be {}, not {}", limit, value));
+    } else if constexpr (std::is_same_v<T, std::optional<double>>) {
+      if (value) field(key, *value, traits);
     } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
       for (const int64_t each : value) field(key, each, traits);
     }
@@ -44,8 +46,8 @@ struct RangeChecker {
 };
 
 template <class T>
-void check_ranges(T config) {
-  RangeChecker checker;
+void check_ranges(T config, const std::string& prefix = "") {
+  RangeChecker checker{prefix};
   describe(checker, config);
 }
 
@@ -79,15 +81,45 @@ void check_tables(const std::vector<TableConfig>& tables) {
 }
 
 void check_optimizer(const std::string& key, const OptimizerConfig& c) {
-  if (c.weight_decay > 0 && c.weight_decay_mode == DecayMode::kNone) {
-    throw KeyError(key + ".weight_decay_mode",
-                   "is \"none\" although weight_decay is set: choose a mode, or remove the decay");
+  const DecayMode mode = c.weight_decay_mode;
+  if (c.weight_decay > 0 && mode == DecayMode::kNone) {
+    throw KeyError(
+        key + ".weight_decay",
+        R"(is set although weight_decay_mode is "none": choose a mode, or remove the decay)");
   }
-  if (c.weight_decay_mode != DecayMode::kL2 && c.learning_rate * c.weight_decay >= 1) {
+  if (has_trait(c.type, kOwnDecay)) {
+    if (mode == DecayMode::kNone || mode == DecayMode::kDecouple) return;
+    throw KeyError(
+        key + ".weight_decay_mode",
+        fmt::format(R"(must be "decouple": {} has its own form of decay)", name_of(c.type)));
+  }
+  if (mode != DecayMode::kL2 && c.learning_rate * c.weight_decay >= 1) {
     throw KeyError(key + ".weight_decay",
                    fmt::format("times learning_rate is {}, and must be below 1: each step scales "
                                "the weights by one minus that product",
                                c.learning_rate * c.weight_decay));
+  }
+}
+
+void check_optimizers(const Config& config) {
+  check_optimizer("optimizer", config.optimizer);
+  for (const TableConfig& table : config.tables)
+    check_optimizer("tables." + table.name, changed(config.optimizer, table.optimizer));
+}
+
+void check_dense_optimizer(const OptimizerConfig& c) {
+  if (!has_trait(c.type, kByElement)) {
+    throw KeyError("dense_optimizer.type", fmt::format("cannot be {}: the dense model has no rows",
+                                                       quote(name_of(c.type))));
+  }
+  check_optimizer("dense_optimizer", c);
+  for (const auto& [key, set] : {std::pair("max_norm", c.max_norm != 0),
+                                 {"gradient_scale", c.gradient_scale != 1},
+                                 {"max_gradient", c.max_gradient != 0},
+                                 {"decay_start_step", c.decay_start_step != 0},
+                                 {"decay_lower_bound", c.decay_lower_bound != 0},
+                                 {"decay_untouched", !c.decay_untouched}}) {
+    if (set) throw KeyError(std::string("dense_optimizer.") + key, "is for tables only");
   }
 }
 
@@ -122,7 +154,12 @@ KeyError::KeyError(std::string key, const std::string& problem)
 void validate(const Config& config) {
   check_ranges(config);
   check_tables(config.tables);
-  const OptimizerConfig& optimizer = config.optimizer;
+  check_optimizers(config);
+  validate(config.optimizer);
+}
+
+void validate(const OptimizerConfig& optimizer) {
+  check_ranges(optimizer, "optimizer.");
   check_optimizer("optimizer", optimizer);
   if (optimizer.schedule != Schedule::kConstant && optimizer.total_steps == 0) {
     throw KeyError("optimizer.total_steps", fmt::format("is needed: the {} schedule ends there",
@@ -133,13 +170,22 @@ void validate(const Config& config) {
 void validate(const Job& job) {
   check_ranges(job);
   check_tables(job.embeddings.tables);
-  check_optimizer("optimizer", job.embeddings.optimizer);
-  check_optimizer("dense_optimizer", job.dense_optimizer);
-  if (job.dense_optimizer.type == OptimizerType::kRowwiseAdagrad) {
-    throw KeyError("dense_optimizer.type",
-                   R"(must be "sgd", "adagrad" or "adam": the dense model has no rows)");
-  }
+  check_optimizers(job.embeddings);
+  check_dense_optimizer(job.dense_optimizer);
   check_data(job);
+}
+
+void check_size(const char* what, size_t size, int64_t rows, int64_t columns) {
+  if (std::cmp_equal(size, rows * columns)) return;
+  throw InputError(fmt::format("{} has {} values, and needs {} x {}", what, size, rows, columns));
+}
+
+std::vector<OptimizerConfig> optimizers_of(const Config& config) {
+  std::vector<OptimizerConfig> each(config.tables.size());
+  std::ranges::transform(config.tables, each.begin(), [&](const TableConfig& table) {
+    return changed(config.optimizer, table.optimizer);
+  });
+  return each;
 }
 
 std::vector<std::string> features_of(const TableConfig& table) {

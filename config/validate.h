@@ -22,7 +22,14 @@ class KeyError : public ConfigError {
 
 /// Each throws KeyError. A job's schedules may leave `total_steps` to the worker.
 void validate(const Config& config);
+void validate(const OptimizerConfig& optimizer);
 void validate(const Job& job);
+
+/// Throws InputError unless an array of this size is [rows, columns].
+void check_size(const char* what, size_t size, int64_t rows, int64_t columns);
+
+/// By table, with its overrides.
+std::vector<OptimizerConfig> optimizers_of(const Config& config);
 
 /// A table's features, with the default filled in.
 std::vector<std::string> features_of(const TableConfig& table);

@@ -15,6 +15,8 @@ namespace {
 
 std::string literal(int64_t value) { return std::to_string(value); }
 
+std::string literal(bool value) { return value ? "true" : "false"; }
+
 // The shortest digits that read back as the same double.
 std::string literal(double value) { return fmt::format("{}", value); }
 
@@ -41,6 +43,10 @@ std::string literal(const std::vector<T>& values) {
 struct TomlWriter {
   std::string text;
 
+  void field(const char* key, const std::optional<double>& value, const Traits& traits) {
+    if (value) field(key, *value, traits);
+  }
+
   template <class T>
   void field(const char* key, const T& value, const Traits& traits) {
     if (traits.unused == nullptr) text += fmt::format("{} = {}\n", key, literal(value));
@@ -60,6 +66,10 @@ struct TomlWriter {
 struct Lister {
   std::vector<std::string>& lines;
   std::string prefix;
+
+  void field(const char* key, const std::optional<double>& value, const Traits& traits) {
+    if (value) field(key, *value, traits);
+  }
 
   template <class T>
   void field(const char* key, const T& value, const Traits& traits) {

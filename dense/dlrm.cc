@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "kernels/random.h"
-#include "optim/scalar_rules.h"
+#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -38,7 +38,7 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),
       architecture_(job),
       ops_(make_dense_ops(context.backend())),
-      clocks_(context, job.dense_optimizer, 1),
+      clocks_(context, {job.dense_optimizer}),
       weights_(context.backend(), architecture_.parameters),
       gradient_(context.backend(), architecture_.parameters),
       state_(context.backend(), state_width(job.dense_optimizer.type, architecture_.parameters)),
@@ -112,9 +112,9 @@ void Dlrm::backward(const float* labels, int64_t global_samples) {
   for (const LayerArgs& args : std::views::reverse(bottom_)) ops_->layer_backward(args);
 }
 
-void Dlrm::update() {
+void Dlrm::update(const Gate* gate) {
   context_.exchange().all_reduce({gradient_.data(), gradient_.size()}, Stream::kCompute);
-  context_.backend().update_dense({.optimizer = clocks_.optimizers(),
+  context_.backend().update_dense({.optimizer = clocks_.optimizers(gate),
                                    .weights = weights_.data(),
                                    .gradient = gradient_.data(),
                                    .state = state_.data(),

@@ -32,8 +32,9 @@ class Dlrm {
   const float* forward(int64_t samples, const float* dense);
   /// The gradients of this rank's share of the mean loss of `global_samples`.
   void backward(const float* labels, int64_t global_samples);
-  /// Collective. Adds up the ranks' gradients and takes the optimizer's step.
-  void update();
+  /// Collective. Adds up the ranks' gradients and takes the optimizer's step, unless a gate is
+  /// shut.
+  void update(const Gate* gate = nullptr);
 
   /// The sum of this rank's losses since the last call. It waits for the backend.
   double take_loss();

@@ -13,7 +13,7 @@ tbe_library(tbe_kernels
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
     cuda/assemble.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
-    cuda/route.cu cuda/sort.cu cuda/update.cu)
+    cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)

@@ -73,6 +73,9 @@ class Backend {
   /// The transpose of `combine`: gives each piece its bag's gradient.
   virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
 
+  virtual void screen(const ScreenArgs& args) = 0;
+  virtual void decide(const GateArgs& args) = 0;
+
   /// Advances the clocks. Then sums each distinct row's gradients, in an order that only the blocks
   /// decide, and updates it.
   virtual void update(const Optimizers& optimizers, const Work& work, const float* gradient,

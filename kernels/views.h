@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "kernels/gate.h"
 #include "optim/clock.h"
 #include "optim/portable.h"
 #include "tbe/config.h"
@@ -33,6 +34,7 @@ struct Shard {
 struct Feature {
   /// Of the whole table. Row r is row `r / shards` of shard `r % shards`.
   int64_t rows = 0;
+  int32_t table = 0;
   int32_t shards = 0;
   /// The lane to shard s is number `first_lane + s`.
   int32_t first_lane = 0;
@@ -138,6 +140,8 @@ struct Work {
   int64_t ids = 0;
   int64_t most_pieces = 0;
   int64_t most_ids = 0;
+  /// Of several batches after all, whose blocks follow each other within a shard.
+  bool accumulated = false;
 };
 
 /// Where the vectors of this rank's own bags lie in the exchange buffer.
@@ -148,12 +152,17 @@ struct Assembly {
   const int64_t* lane_vectors = nullptr;
 };
 
-/// Optimizers of one type, each with its hyperparameters and its clock.
-struct Optimizers {
-  OptimizerType type = OptimizerType::kSgd;
+/// A rank's gradient of its own output, as it comes in.
+struct ScreenArgs {
+  Lanes lanes;
+  /// By table.
   const OptimizerConfig* configs = nullptr;
-  Clock* clocks = nullptr;
-  int32_t count = 0;
+  int64_t samples = 0;
+  const float* gradient = nullptr;
+  /// Gets it scaled and clipped. May be null if no table asks for either.
+  float* conditioned = nullptr;
+  /// Rises to 1 + the last feature with a scaled value that is not finite. May be null.
+  int32_t* flag = nullptr;
 };
 
 /// Parameters that all get a gradient at every step. Each per-element state is `count` floats.
@@ -176,15 +185,36 @@ struct Initializer {
   float range = 0;
 };
 
-enum class RowAccess { kReadWeights, kReadState, kWriteWeights };
+enum class RowPart { kWeights, kState };
+
+TBE_INLINE int32_t width_of(const Shard& shard, RowPart part) {
+  return part == RowPart::kState ? shard.state_width : shard.dim;
+}
 
 /// Copies between a shard and `values`. Rows to be written are distinct.
 struct RowCopy {
-  RowAccess access = RowAccess::kReadWeights;
+  RowPart part = RowPart::kWeights;
+  bool writes = false;
   Shard shard;
   const uint32_t* rows = nullptr;
   int64_t count = 0;
   float* values = nullptr;
+
+  /// Columns `first`, `first + step` and so on of the i-th row.
+  TBE_INLINE void copy(int64_t i, int32_t first, int32_t step) const {
+    const int64_t width = width_of(shard, part);
+    float* stored = (part == RowPart::kState ? shard.state : shard.weights) + rows[i] * width;
+    double* stamp =
+        part == RowPart::kWeights && shard.stamps != nullptr ? shard.stamps + rows[i] : nullptr;
+    if (writes) {
+      for (int64_t c = first; c < width; c += step) stored[c] = values[i * width + c];
+      if (stamp != nullptr && first == 0) *stamp = shard.clock->decay.now;
+    } else {
+      const auto decay =
+          static_cast<float>(stamp == nullptr ? 1 : shard.clock->decay.pending(*stamp));
+      for (int64_t c = first; c < width; c += step) values[i * width + c] = decay * stored[c];
+    }
+  }
 };
 
 }  // namespace tbe

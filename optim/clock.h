@@ -27,8 +27,9 @@ TBE_INLINE Factor split_factor(double value) {
 struct StepScalars {
   float learning_rate = 0;
   float eps = 0;
-  /// The share of the weights that joins the gradient.
+  /// The share of the weights that joins the gradient, or that a rule with its own decay uses.
   float l2 = 0;
+  float own_decay = 0;
   /// What a touched row is scaled by, where it has no stamp to tell.
   Factor keep;
   /// Adam's 1 - beta and 1 / (1 - beta^step).
@@ -36,45 +37,119 @@ struct StepScalars {
   float gain2 = 0;
   float correction1 = 0;
   float correction2 = 0;
+  float momentum = 0;
+  float eta = 0;
+  float max_norm = 0;
+
+  /// The update must then write nothing.
+  TBE_INLINE bool frozen() const { return learning_rate == 0; }
 };
 
-struct Clock {
-  int64_t step = 0;
-  /// The sum of log(1 - rate * decay) over all steps. Under `decouple_global` each row is stamped
-  /// with it when written, and the difference since then is the decay that the row still owes.
-  double decay = 0;
-  StepScalars scalars;
+/// What a rule works out once for a row.
+struct RowRates {
+  float first = 0;
+  float second = 0;
 };
 
-/// Begins the next update.
-TBE_INLINE void advance(const OptimizerConfig& config, Clock& clock) {
-  const double rate = scheduled_rate(config, ++clock.step);
-  const bool l2 = config.weight_decay_mode == DecayMode::kL2;
-  const double shrink = l2 ? 0 : rate * config.weight_decay;
-  clock.decay += log1p(-shrink);
-  StepScalars& scalars = clock.scalars;
-  scalars.learning_rate = static_cast<float>(rate);
-  scalars.eps = static_cast<float>(config.eps);
-  scalars.l2 = l2 ? static_cast<float>(config.weight_decay) : 0;
-  scalars.keep = split_factor(1 - shrink);
-  if (config.type == OptimizerType::kAdam) {
-    const auto step = static_cast<double>(clock.step);
-    scalars.gain1 = static_cast<float>(1 - config.beta1);
-    scalars.gain2 = static_cast<float>(1 - config.beta2);
-    scalars.correction1 = static_cast<float>(1 / (1 - pow(config.beta1, step)));
-    scalars.correction2 = static_cast<float>(1 / (1 - pow(config.beta2, step)));
-  }
+/// What brings a row of this squared norm within `max_norm`, which is set.
+TBE_INLINE float shrink_to_norm(const StepScalars& scalars, float square) {
+  const float norm = sqrtf(square);
+  return norm > scalars.max_norm ? scalars.max_norm / norm : 1;
 }
 
-/// What a row written at `stamp` must be scaled by to be current at `now`.
-TBE_INLINE double pending_decay(double now, double stamp) {
-  const double x = now - stamp;
+/// What happens to each value of a gradient before all else.
+struct Conditioning {
+  float scale;
+  float limit;
+
+  TBE_INLINE explicit Conditioning(const OptimizerConfig& config)
+      : scale(static_cast<float>(config.gradient_scale)),
+        limit(config.max_gradient > 0 ? static_cast<float>(config.max_gradient) : INFINITY) {}
+
+  TBE_INLINE bool changes_anything() const { return scale != 1 || limit != INFINITY; }
+  /// A NaN stays one.
+  TBE_INLINE float clip(float scaled) const {
+    return scaled > limit ? limit : scaled < -limit ? -limit : scaled;
+  }
+};
+
+/// exp(x) for x <= 0.
+TBE_INLINE double decay_factor(double x) {
   if (x < -1.0 / 16) return exp(x);
   // Most rows that are read were written recently. For them the series is good to 1e-12, and
   // needs no call.
   const double x2 = x * x;
   const double tail = (1.0 / 24 + x * (1.0 / 120)) + x2 * (1.0 / 720);
   return (1 + x) + x2 * ((0.5 + x * (1.0 / 6)) + x2 * tail);
+}
+
+/// Under `decouple_global` each row is stamped with `now` when written, and the difference since
+/// then is the decay that the row still owes.
+struct DecayClock {
+  /// The sum of log(1 - rate * decay) over all steps, and over all but the latest.
+  double now = 0;
+  double before = 0;
+  /// The latest step's own factor.
+  double keep = 1;
+  double lower_bound = 0;
+  /// A row that was never stamped owes nothing.
+  bool forgives = false;
+
+  /// The logarithm of what a row owes at `time`, before the lower bound.
+  TBE_INLINE double owed(double time, double stamp) const {
+    return forgives && stamp == 0 ? 0 : time - stamp;
+  }
+
+  /// What a stored row is scaled by to be read, and in the latest step's update.
+  TBE_INLINE double pending(double stamp) const { return floored(decay_factor(owed(now, stamp))); }
+  TBE_INLINE Factor in_update(double stamp) const {
+    return split_factor(keep * floored(decay_factor(owed(before, stamp))));
+  }
+
+ private:
+  TBE_INLINE double floored(double factor) const {
+    return factor > lower_bound ? factor : lower_bound;
+  }
+};
+
+struct Clock {
+  int64_t step = 0;
+  DecayClock decay;
+  StepScalars scalars;
+};
+
+TBE_INLINE bool has_own_decay(OptimizerType type) {
+#define TBE_OWNS_DECAY(rule, name, traits) \
+  || (type == OptimizerType::k##rule && ((traits) & kOwnDecay) != 0)
+  return false TBE_OPTIMIZERS(TBE_OWNS_DECAY);
+#undef TBE_OWNS_DECAY
+}
+
+/// Begins the next update.
+TBE_INLINE void advance(const OptimizerConfig& config, Clock& clock) {
+  const double rate = scheduled_rate(config, ++clock.step);
+  const bool l2 = config.weight_decay_mode == DecayMode::kL2;
+  const bool own = has_own_decay(config.type);
+  const double shrink = l2 || own ? 0 : rate * config.weight_decay;
+  const double before = clock.decay.now;
+  clock.decay = {.now = clock.step < config.decay_start_step ? before : before + log1p(-shrink),
+                 .before = before,
+                 .keep = 1 - shrink,
+                 .lower_bound = config.decay_lower_bound,
+                 .forgives = !config.decay_untouched};
+  const auto step = static_cast<double>(clock.step);
+  clock.scalars = {.learning_rate = static_cast<float>(rate),
+                   .eps = static_cast<float>(config.eps),
+                   .l2 = l2 ? static_cast<float>(config.weight_decay) : 0,
+                   .own_decay = own ? static_cast<float>(config.weight_decay) : 0,
+                   .keep = split_factor(1 - shrink),
+                   .gain1 = static_cast<float>(1 - config.beta1),
+                   .gain2 = static_cast<float>(1 - config.beta2),
+                   .correction1 = static_cast<float>(1 / (1 - pow(config.beta1, step))),
+                   .correction2 = static_cast<float>(1 / (1 - pow(config.beta2, step))),
+                   .momentum = static_cast<float>(config.momentum),
+                   .eta = static_cast<float>(config.eta),
+                   .max_norm = static_cast<float>(config.max_norm)};
 }
 
 }  // namespace tbe

@@ -1,4 +1,4 @@
-// The rules on plain floats, and what each of them stores.
+// The rules on plain floats.
 #pragma once
 
 #include <cmath>
@@ -21,16 +21,24 @@ TBE_INLINE V splat(float value) {
 
 #include "optim/rules-inl.h"
 
+/// Steps 1 and 3 of a rule for an element whose states lie `stride` apart.
+template <class Rule>
+TBE_INLINE void add_terms_at(const StepScalars& scalars, float g, float w, const float* state,
+                             int64_t stride, float* sums) {
+  float own[Rule::kElementStates + 1] = {};  // never of size zero
+  for (int s = 0; s < Rule::kElementStates; ++s) own[s] = state[s * stride];
+  Rule::add_terms(scalars, with_l2(scalars, g, w), w, own, sums);
+}
+
+template <class Rule>
+TBE_INLINE float update_at(const StepScalars& scalars, RowRates rates, Factor keep, float g,
+                           float w, float* state, int64_t stride) {
+  float own[Rule::kElementStates + 1] = {};
+  for (int s = 0; s < Rule::kElementStates; ++s) own[s] = state[s * stride];
+  const float updated = update_element<Rule>(scalars, rates, keep, g, w, own);
+  for (int s = 0; s < Rule::kElementStates; ++s) state[s * stride] = own[s];
+  return updated;
+}
+
 }  // namespace scalar
-
-/// Floats of optimizer state for a row: each per-element state as `dim` values, then the row's own.
-inline int64_t state_width(OptimizerType type, int64_t dim) {
-  return scalar::with_rule(
-      type, [dim]<class Rule>(Rule) { return Rule::kElementStates * dim + Rule::kRowStates; });
-}
-
-inline bool has_stamps(const OptimizerConfig& config) {
-  return config.weight_decay_mode == DecayMode::kDecoupleGlobal;
-}
-
 }  // namespace tbe

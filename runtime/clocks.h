@@ -10,23 +10,22 @@ namespace tbe {
 
 class Clocks {
  public:
-  Clocks(Context& context, const OptimizerConfig& config, size_t count)
+  /// All of one type.
+  Clocks(Context& context, const std::vector<OptimizerConfig>& configs)
       : context_(context),
-        type_(config.type),
-        configs_(context.backend(), count),
-        clocks_(context.backend(), count) {
-    configure(config);
-  }
+        type_(configs.front().type),
+        configs_(context.upload(configs)),
+        clocks_(context.backend(), configs.size()) {}
 
   /// Holds from the next update on.
-  void configure(const OptimizerConfig& config) {
-    const std::vector each(configs_.size(), config);
-    context_.upload(configs_.data(), each.data(), each.size() * sizeof(OptimizerConfig));
+  void configure(const std::vector<OptimizerConfig>& configs) {
+    context_.upload(configs_.data(), configs.data(), configs_.size() * sizeof(OptimizerConfig));
   }
 
-  Optimizers optimizers() const {
-    return {type_, configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size())};
+  Optimizers optimizers(const Gate* gate) const {
+    return {type_, configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size()), gate};
   }
+  const OptimizerConfig* configs() const { return configs_.data(); }
   const Clock* clock(size_t index) const { return clocks_.data() + index; }
 
  private:

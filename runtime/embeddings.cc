@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "config/hyperparameters.h"
 #include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
@@ -14,14 +15,14 @@
 #include "runtime/row_access.h"
 #include "runtime/step.h"
 #include "sharding/planner.h"
+#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
 
-void check_size(const char* what, size_t size, int64_t rows, int64_t columns) {
-  if (std::cmp_equal(size, rows * columns)) return;
-  throw InputError(fmt::format("{} has {} values, and needs {} x {}", what, size, rows, columns));
-}
+// Some rows of a table or, without a value, all.
+using Selection = std::optional<std::span<const int64_t>>;
+constexpr std::span<const int64_t> kNoIds;
 
 std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
   if (given) return given;
@@ -105,11 +106,34 @@ struct Embeddings::Impl {
     return call(name, index, check, [&] { return work(index); });
   }
 
-  std::vector<float> read(std::string_view name, const std::string& table,
-                          std::span<const int64_t> ids, RowAccess what) {
+  std::vector<float> read(std::string_view name, const std::string& table, RowPart what,
+                          Selection ids) {
     return call_on(
-        name, table, ids, [](const TableConfig&) {},
-        [&](size_t index) { return tbe::read_rows(*step, index, what, ids); });
+        name, table, ids.value_or(kNoIds), [](const TableConfig&) {},
+        [&](size_t index) {
+          return ids ? tbe::read_rows(*step, index, what, *ids)
+                     : tbe::read_table(*step, index, what);
+        });
+  }
+
+  void write(std::string_view name, const std::string& table, RowPart what, Selection ids,
+             std::span<const float> values) {
+    const auto check = [&](const TableConfig& c) {
+      const bool weights = what == RowPart::kWeights;
+      check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
+                 weights ? c.dim : state_width(step->config().optimizer.type, c.dim));
+    };
+    call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
+      ids ? tbe::write_rows(*step, index, what, *ids, values)
+          : tbe::write_table(*step, index, what, values);
+    });
+  }
+
+  // Throws on all ranks or on none.
+  void reconfigure(const Config& config) {
+    context.peers().agree("set_hyperparameters", [&] { validate(config); });
+    context.peers().compare(shared_settings(config));
+    step->reconfigure(config);
   }
 };
 
@@ -122,7 +146,8 @@ Embeddings::~Embeddings() = default;
 int Embeddings::rank() const { return impl_->context.rank(); }
 int Embeddings::world_size() const { return impl_->context.ranks(); }
 int64_t Embeddings::output_dim() const { return impl_->step->output_dim(); }
-int64_t Embeddings::steps() const { return impl_->step->updates(); }
+int64_t Embeddings::steps() const { return impl_->step->screen().updates(); }
+Skips Embeddings::skips() const { return impl_->step->screen().skips(); }
 int64_t Embeddings::bad_ids() const { return impl_->step->bad_ids(); }
 std::string Embeddings::backend() const { return impl_->context.backend().name(); }
 std::string Embeddings::simd() const { return impl_->context.backend().simd(); }
@@ -150,59 +175,67 @@ Ticket Embeddings::forward(const Batch& batch, std::span<float> output) {
   });
 }
 
-void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient) {
-  impl_->call_on("backward", ticket, "the gradient", gradient, [&] {
-    const Ticket spent = std::move(ticket);
-    impl_->arrays.read(gradient,
-                       [&](const float* placed) { impl_->step->backward(spent, placed); });
-  });
+void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient, bool update) {
+  impl_->call_on(update ? "backward" : "backward(no update)", ticket, "the gradient", gradient,
+                 [&] {
+                   Ticket spent = std::move(ticket);
+                   impl_->arrays.read(gradient, [&](const float* placed) {
+                     update ? impl_->step->backward(spent, placed)
+                            : impl_->step->accumulate(std::move(spent), placed);
+                   });
+                 });
 }
 
 void Embeddings::lookup(const Batch& batch, std::span<float> output) { forward(batch, output); }
 
-void Embeddings::set_hyperparameters(const HyperparameterChange& change) {
+void Embeddings::set_hyperparameters(const Hyperparameters& change) {
   Config config = impl_->step->config();
-  OptimizerConfig& optimizer = config.optimizer;
-  optimizer.learning_rate = change.learning_rate.value_or(optimizer.learning_rate);
-  optimizer.weight_decay = change.weight_decay.value_or(optimizer.weight_decay);
-  optimizer.eps = change.eps.value_or(optimizer.eps);
-  optimizer.beta1 = change.beta1.value_or(optimizer.beta1);
-  optimizer.beta2 = change.beta2.value_or(optimizer.beta2);
-  impl_->call(
-      "set_hyperparameters", 0, [&] { validate(config); },
-      [&] {
-        impl_->context.peers().compare(shared_settings(Config{.optimizer = optimizer}));
-        impl_->step->set_optimizer(optimizer);
+  config.optimizer = changed(config.optimizer, change);
+  impl_->context.telling_peers([&] { impl_->reconfigure(config); });
+}
+
+void Embeddings::set_hyperparameters(const std::string& table, const Hyperparameters& change) {
+  impl_->call_on(
+      "set_hyperparameters(t)", table, {}, [](const TableConfig&) {},
+      [&](size_t index) {
+        Config config = impl_->step->config();
+        config.tables[index].optimizer = changed(config.tables[index].optimizer, change);
+        impl_->reconfigure(config);
       });
 }
 
 std::vector<float> Embeddings::read_rows(const std::string& table, std::span<const int64_t> ids) {
-  return impl_->read("read_rows", table, ids, RowAccess::kReadWeights);
+  return impl_->read("read_rows", table, RowPart::kWeights, ids);
 }
 
 std::vector<float> Embeddings::read_state(const std::string& table, std::span<const int64_t> ids) {
-  return impl_->read("read_state", table, ids, RowAccess::kReadState);
+  return impl_->read("read_state", table, RowPart::kState, ids);
 }
 
 std::vector<float> Embeddings::read_table(const std::string& table) {
-  return impl_->call_on(
-      "read_table", table, {}, [](const TableConfig&) {},
-      [&](size_t index) { return tbe::read_table(*impl_->step, index); });
+  return impl_->read("read_table", table, RowPart::kWeights, std::nullopt);
+}
+
+std::vector<float> Embeddings::read_table_state(const std::string& table) {
+  return impl_->read("read_table_state", table, RowPart::kState, std::nullopt);
 }
 
 void Embeddings::write_rows(const std::string& table, std::span<const int64_t> ids,
                             std::span<const float> rows) {
-  impl_->call_on(
-      "write_rows", table, ids,
-      [&](const TableConfig& c) { check_size("rows", rows.size(), std::ssize(ids), c.dim); },
-      [&](size_t index) { tbe::write_rows(*impl_->step, index, ids, rows); });
+  impl_->write("write_rows", table, RowPart::kWeights, ids, rows);
+}
+
+void Embeddings::write_state(const std::string& table, std::span<const int64_t> ids,
+                             std::span<const float> state) {
+  impl_->write("write_state", table, RowPart::kState, ids, state);
 }
 
 void Embeddings::write_table(const std::string& table, std::span<const float> rows) {
-  impl_->call_on(
-      "write_table", table, {},
-      [&](const TableConfig& c) { check_size("rows", rows.size(), c.rows, c.dim); },
-      [&](size_t index) { tbe::write_table(*impl_->step, index, rows); });
+  impl_->write("write_table", table, RowPart::kWeights, std::nullopt, rows);
+}
+
+void Embeddings::write_table_state(const std::string& table, std::span<const float> state) {
+  impl_->write("write_table_state", table, RowPart::kState, std::nullopt, state);
 }
 
 }  // namespace tbe

@@ -18,6 +18,7 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
     const TablePlan& placed = plan.tables[t];
     for (size_t left = features_of(table).size(); left > 0; --left) {
       const Feature feature{.rows = table.rows,
+                            .table = t,
                             .shards = placed.shards,
                             .first_lane = lanes_.lane_count,
                             .dim = static_cast<int32_t>(table.dim),
@@ -29,7 +30,7 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
       lanes_.most_dim = std::max(lanes_.most_dim, feature.dim);
       for (int shard = 0; shard < placed.shards; ++shard) {
         lanes_to_[placed.rank_of(shard, ranks)].push_back(
-            {lanes_.lane_count++, t, feature, static_cast<int32_t>(features.size())});
+            {lanes_.lane_count++, feature, static_cast<int32_t>(features.size())});
       }
       features.push_back(feature);
     }
@@ -70,7 +71,8 @@ void Layout::number_blocks(int rank) {
   const std::vector<Lane>& own = lanes_to_[rank];
   const size_t ranks = lanes_to_.size();
   for (size_t lane = 0; lane < own.size(); ++lane) {
-    const auto siblings = std::ranges::equal_range(own, own[lane].table, {}, &Lane::table);
+    const auto siblings = std::ranges::equal_range(
+        own, own[lane].feature.table, {}, [](const Lane& each) { return each.feature.table; });
     const size_t first = siblings.begin() - own.begin();
     for (size_t source = 0; source < ranks; ++source) {
       block_of_.push_back(first * ranks + source * siblings.size() + (lane - first));

@@ -18,7 +18,6 @@ class Layout {
 
   struct Lane {
     int32_t index = 0;
-    int32_t table = 0;
     Feature feature;
     int32_t feature_index = 0;
   };

@@ -32,10 +32,15 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
 void Routing::arrange(const Layout& layout, int rank, const Count* counts, const Work& no_work) {
   arrange_sent(layout, counts);
   arrange_received(layout, rank, counts);
-  work = no_work;
-  work.blocks = blocks.device();
+  work = number_blocks(no_work, {blocks.host(), blocks.size()}, blocks.device(), rank);
+}
+
+Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in_backend,
+                   int rank) {
+  Work work = no_work;
+  work.blocks = in_backend;
   work.block_count = static_cast<int32_t>(blocks.size());
-  for (Block& block : std::span(blocks.host(), blocks.size())) {
+  for (Block& block : blocks) {
     block.first_piece = std::exchange(work.pieces, work.pieces + block.pieces);
     block.first_id = std::exchange(work.ids, work.ids + block.ids);
     work.most_pieces = std::max(work.most_pieces, block.pieces);
@@ -47,6 +52,7 @@ void Routing::arrange(const Layout& layout, int rank, const Count* counts, const
                     "use smaller batches",
                     rank, work.ids, work.pieces, INT32_MAX));
   }
+  return work;
 }
 
 void Routing::arrange_sent(const Layout& layout, const Count* counts) {
@@ -96,7 +102,7 @@ void Routing::arrange_received(const Layout& layout, int rank, const Count* coun
                .pieces = lane.pieces,
                .ids = lane.ids,
                .stride = direct ? layout.lanes().output_dim : feature.dim,
-               .shard = lanes[i].table,
+               .shard = feature.table,
                .direct = direct,
                .mean = direct && feature.mean};
       next += lane_words(lane);

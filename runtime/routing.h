@@ -14,6 +14,9 @@ namespace tbe {
 
 class RoutingPool;
 
+/// Gives each block its first piece and id, and returns the work of their copies `in_backend`.
+Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in_backend, int rank);
+
 struct Routing {
   Routing(Backend& backend, const Layout& layout, int ranks);
 
@@ -64,8 +67,8 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
   void put_back(std::unique_ptr<Routing> routing) noexcept;
 
  private:
-  /// More than a pipeline needs. Any beyond these give their memory back.
-  static constexpr size_t kKept = 4;
+  /// More than a pipeline or most accumulations need. Any beyond these give their memory back.
+  static constexpr size_t kKept = 16;
 
   std::shared_ptr<Backend> backend_;
   std::mutex mutex_;

@@ -24,10 +24,6 @@ std::vector<T> unpack(const std::string& bytes) {
   return values;
 }
 
-int64_t width_of(const Shard& shard, RowAccess access) {
-  return access == RowAccess::kReadState ? shard.state_width : shard.dim;
-}
-
 int owner_of(const Step& step, size_t table, int64_t id) {
   const TablePlan& placed = step.plan().tables[table];
   return placed.rank_of(static_cast<int>(id % placed.shards), step.context().ranks());
@@ -43,31 +39,29 @@ std::vector<std::string> send_ids(Step& step, size_t table, std::span<const int6
   return step.context().peers().exchange(std::move(parts));
 }
 
-// Between rows of this rank's shard and `values`, in the direction that `access` gives.
-void copy_own_rows(Step& step, size_t table, RowAccess access, const std::vector<uint32_t>& rows,
-                   void* values) {
+// Between rows of this rank's shard and `values`, in either direction.
+void copy_own_rows(Step& step, size_t table, RowPart part, bool writes,
+                   const std::vector<uint32_t>& rows, void* values) {
   Context& context = step.context();
   const Shard& shard = step.tables().shard(table);
   const Buffer<uint32_t> backend_rows = context.upload(rows);
-  const Buffer<float> backend_values(context.backend(), rows.size() * width_of(shard, access));
+  const Buffer<float> backend_values(context.backend(), rows.size() * width_of(shard, part));
   const size_t bytes = backend_values.size() * sizeof(float);
-  const bool writes = access == RowAccess::kWriteWeights;
   if (writes) context.upload(backend_values.data(), values, bytes);
   context.backend().copy_rows(
-      {access, shard, backend_rows.data(), std::ssize(rows), backend_values.data()});
+      {part, writes, shard, backend_rows.data(), std::ssize(rows), backend_values.data()});
   if (!writes) context.download(values, backend_values.data(), bytes);
 }
 
 }  // namespace
 
-std::vector<float> read_rows(Step& step, size_t table, RowAccess what,
-                             std::span<const int64_t> ids) {
+std::vector<float> read_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids) {
   const size_t row_bytes = width_of(step.tables().shard(table), what) * sizeof(float);
   std::vector<std::string> parts = send_ids(step, table, ids);
   for (std::string& part : parts) {
     const std::vector rows = unpack<uint32_t>(part);
     part.resize(rows.size() * row_bytes);
-    copy_own_rows(step, table, what, rows, part.data());
+    copy_own_rows(step, table, what, false, rows, part.data());
   }
   parts = step.context().peers().exchange(std::move(parts));
 
@@ -81,27 +75,27 @@ std::vector<float> read_rows(Step& step, size_t table, RowAccess what,
   return result;
 }
 
-std::vector<float> read_table(Step& step, size_t table) {
+std::vector<float> read_table(Step& step, size_t table, RowPart what) {
   const TableConfig& config = step.config().tables[table];
   const int64_t chunk = 1 + kChunkFloats / config.dim / step.context().ranks();
   std::vector<float> result;
-  result.reserve(config.rows * config.dim);
+  result.reserve(config.rows * width_of(step.tables().shard(table), what));
   for (int64_t first = 0; first < config.rows; first += chunk) {
     std::vector<int64_t> ids(std::min(chunk, config.rows - first));
     std::iota(ids.begin(), ids.end(), first);
-    const std::vector rows = read_rows(step, table, RowAccess::kReadWeights, ids);
+    const std::vector rows = read_rows(step, table, what, ids);
     result.insert(result.end(), rows.begin(), rows.end());
   }
   return result;
 }
 
-void write_rows(Step& step, size_t table, std::span<const int64_t> ids,
+void write_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids,
                 std::span<const float> rows) {
-  const int64_t dim = step.config().tables[table].dim;
+  const int64_t width = width_of(step.tables().shard(table), what);
   const std::vector<std::string> named = send_ids(step, table, ids);
   std::vector<std::string> values(named.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    append(values[owner_of(step, table, ids[i])], &rows[i * dim], dim);
+    append(values[owner_of(step, table, ids[i])], rows.data() + i * width, width);
   }
   values = step.context().peers().exchange(std::move(values));
 
@@ -109,31 +103,32 @@ void write_rows(Step& step, size_t table, std::span<const int64_t> ids,
   for (size_t source = 0; source < named.size(); ++source) {
     const char* next = values[source].data();
     for (const uint32_t row : unpack<uint32_t>(named[source])) {
-      latest[row] = std::exchange(next, next + dim * sizeof(float));
+      latest[row] = std::exchange(next, next + width * sizeof(float));
     }
   }
   std::vector<uint32_t> distinct;
   std::string packed;
   for (const auto& [row, bytes] : latest) {
     distinct.push_back(row);
-    packed.append(bytes, dim * sizeof(float));
+    packed.append(bytes, width * sizeof(float));
   }
-  copy_own_rows(step, table, RowAccess::kWriteWeights, distinct, packed.data());
+  copy_own_rows(step, table, what, true, distinct, packed.data());
 }
 
-void write_table(Step& step, size_t table, std::span<const float> rows) {
+void write_table(Step& step, size_t table, RowPart what, std::span<const float> rows) {
   const TablePlan& placed = step.plan().tables[table];
   const int64_t first_row = placed.shard_on(step.context().rank(), step.context().ranks());
   const Shard& shard = step.tables().shard(table);
+  const int64_t width = width_of(shard, what);
   const int64_t chunk = 1 + kChunkFloats / shard.dim;
   for (int64_t first = 0; first < shard.rows; first += chunk) {
     std::vector<uint32_t> own(std::min(chunk, shard.rows - first));
     std::iota(own.begin(), own.end(), first);
     std::string packed;
     for (const int64_t row : own) {
-      append(packed, &rows[(first_row + row * placed.shards) * shard.dim], shard.dim);
+      append(packed, rows.data() + (first_row + row * placed.shards) * width, width);
     }
-    copy_own_rows(step, table, RowAccess::kWriteWeights, own, packed.data());
+    copy_own_rows(step, table, what, true, own, packed.data());
   }
 }
 

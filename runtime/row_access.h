@@ -10,12 +10,11 @@
 
 namespace tbe {
 
-std::vector<float> read_rows(Step& step, size_t table, RowAccess what,
-                             std::span<const int64_t> ids);
-std::vector<float> read_table(Step& step, size_t table);
+std::vector<float> read_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids);
+std::vector<float> read_table(Step& step, size_t table, RowPart what);
 
-void write_rows(Step& step, size_t table, std::span<const int64_t> ids,
+void write_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids,
                 std::span<const float> rows);
-void write_table(Step& step, size_t table, std::span<const float> rows);
+void write_table(Step& step, size_t table, RowPart what, std::span<const float> rows);
 
 }  // namespace tbe

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/validate.h"
 #include "runtime/diagnose.h"
 
 namespace tbe {
@@ -14,7 +15,9 @@ Step::Step(Context& context, Config config, Plan plan)
       layout_(context, config_, plan_),
       counts_(context.backend(), layout_.count_slots()),
       exchange_(context.backend()),
-      routings_(std::make_shared<RoutingPool>(context.shared_backend())) {}
+      routings_(std::make_shared<RoutingPool>(context.shared_backend())),
+      screen_(context, config_),
+      waiting_(context) {}
 
 Ticket Step::prepare(const Batch& batch) {
   Ticket ticket = routings_->take(layout_, context_.ranks());
@@ -27,7 +30,9 @@ Ticket Step::prepare(const Batch& batch) {
   exchange.all_to_all(counts_.device(), layout_.counts_to(), counts_.device(),
                       layout_.counts_from(), Stream::kPrepare);
   counts_.download(Stream::kPrepare);
+  screen_.fetch();
   context_.wait(Stream::kPrepare);
+  screen_.stop_if_hopeless();
   judge(batch, routing.bags.samples);
 
   routing.arrange(layout_, context_.rank(), counts_.host(), tables_.no_work());
@@ -53,20 +58,41 @@ void Step::forward(const Ticket& ticket, float* output) {
 
 void Step::backward(const Ticket& ticket, const float* gradient) {
   Routing& routing = *ticket.routing();
-  Backend& backend = context_.backend();
-  float* vectors = exchange_.reserve(routing.exchange_floats);
-  routing.ready->hold(Stream::kCompute);
-  if (!layout_.all_direct()) backend.spread(assembly(routing), gradient, vectors);
-  context_.exchange().all_to_all(vectors, routing.own_vectors, vectors, routing.served_vectors,
-                                 Stream::kCompute);
-  backend.update(tables_.clocks().optimizers(), routing.work, gradient, vectors);
+  const std::span<const float> screened = send_gradient(routing, gradient);
+  screen_.decide();
+  const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
+  if (waiting_.empty()) {
+    context_.backend().update(optimizers, routing.work, screened.data(), exchange_.data());
+  } else {
+    waiting_.add(routing, screened, exchange_.data());
+    context_.backend().update(optimizers, waiting_.join(tables_.no_work()), nullptr,
+                              waiting_.vectors());
+    waiting_.clear();
+  }
   routing.idle->record(Stream::kCompute);
-  ++updates_;
 }
 
-void Step::set_optimizer(const OptimizerConfig& optimizer) {
-  config_.optimizer = optimizer;
-  tables_.clocks().configure(optimizer);
+void Step::accumulate(Ticket ticket, const float* gradient) {
+  const std::span<const float> screened = send_gradient(*ticket.routing(), gradient);
+  waiting_.add(*ticket.routing(), screened, exchange_.data());
+  waiting_.keep(std::move(ticket));
+}
+
+// Fills the exchange buffer, and returns what the direct blocks are to read.
+std::span<const float> Step::send_gradient(Routing& routing, const float* gradient) {
+  float* vectors = exchange_.reserve(routing.exchange_floats);
+  routing.ready->hold(Stream::kCompute);
+  gradient =
+      screen_.pass(layout_.lanes(), tables_.clocks().configs(), routing.bags.samples, gradient);
+  if (!layout_.all_direct()) context_.backend().spread(assembly(routing), gradient, vectors);
+  context_.exchange().all_to_all(vectors, routing.own_vectors, vectors, routing.served_vectors,
+                                 Stream::kCompute);
+  return {gradient, static_cast<size_t>(routing.bags.samples * output_dim())};
+}
+
+void Step::reconfigure(const Config& config) {
+  config_ = config;
+  tables_.clocks().configure(optimizers_of(config));
 }
 
 void Step::route(const Batch& batch, Routing& routing) {

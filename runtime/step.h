@@ -3,7 +3,9 @@
 
 #include <memory>
 
+#include "runtime/accumulator.h"
 #include "runtime/context.h"
+#include "runtime/gradient_screen.h"
 #include "runtime/layout.h"
 #include "runtime/routing.h"
 #include "runtime/table_store.h"
@@ -17,13 +19,17 @@ class Step {
  public:
   /// Not collective, so that a caller can agree on its outcome.
   Step(Context& context, Config config, Plan plan);
+  Step(const Step&) = delete;
 
   /// The only phase that makes the host wait: once, for the counts and the verdicts.
   Ticket prepare(const Batch& batch);
   void forward(const Ticket& ticket, float* output);
   void backward(const Ticket& ticket, const float* gradient);
+  /// A backward whose update is left to the next one.
+  void accumulate(Ticket ticket, const float* gradient);
 
-  void set_optimizer(const OptimizerConfig& optimizer);
+  /// It may differ from the present one in hyperparameters only.
+  void reconfigure(const Config& config);
 
   bool issued(const Ticket& ticket) const { return ticket && ticket.routing()->home == routings_; }
   Context& context() const { return context_; }
@@ -32,12 +38,13 @@ class Step {
   TableStore& tables() { return tables_; }
   int64_t feature_count() const { return layout_.lanes().feature_count; }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
-  int64_t updates() const { return updates_; }
+  const GradientScreen& screen() const { return screen_; }
   int64_t bad_ids() const { return bad_ids_; }
 
  private:
   void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, int64_t samples);
+  std::span<const float> send_gradient(Routing& routing, const float* gradient);
   Assembly assembly(const Routing& routing) const;
 
   Context& context_;
@@ -49,8 +56,9 @@ class Step {
   /// Vectors on their way between ranks. It holds nothing from one call to the next.
   Buffer<float> exchange_;
   std::shared_ptr<RoutingPool> routings_;
+  GradientScreen screen_;
+  Accumulator waiting_;
   int64_t prepared_ = 0;
-  int64_t updates_ = 0;
   int64_t bad_ids_ = 0;
 };
 

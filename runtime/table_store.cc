@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "config/hyperparameters.h"
+#include "config/validate.h"
 #include "kernels/random.h"
-#include "optim/scalar_rules.h"
+#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -27,7 +29,7 @@ size_t carve(std::vector<Shard>& shards, bool stamps, char* arena) {
 }  // namespace
 
 TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
-    : clocks_(context, config.optimizer, config.tables.size()),
+    : clocks_(context, optimizers_of(config)),
       arena_(context.backend()),
       backend_shards_(context.backend()) {
   const auto own_shard = [&](size_t t) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "config/hyperparameters.h"
 #include "config/validate.h"
 #include "kernels/buffer.h"
-#include "optim/scalar_rules.h"
+#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -86,8 +87,12 @@ TableCost table_cost(const Config& config, const TableConfig& table, const Clust
   cost.source.sent = remote * share * (words + pieces * vector);
   cost.source.work = kSentWork * 2 * cost.source.sent;
   const double gpu_cells = cluster.on_gpus ? 2 * piece_map : 0;
-  cost.source.buffers =
-      kBufferHeadroom * (gpu_cells + kTickets * (share * words + piece_map) + vectors);
+  const double conditioned =
+      Conditioning(changed(config.optimizer, table.optimizer)).changes_anything()
+          ? bags / ranks * vector
+          : 0;
+  cost.source.buffers = kBufferHeadroom * (conditioned + gpu_cells +
+                                           kTickets * (share * words + piece_map) + vectors);
   return cost;
 }
 

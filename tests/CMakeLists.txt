@@ -14,12 +14,13 @@ tbe_library(tbe_test_support
 # These run on every backend and instruction set.
 add_library(tbe_target_tests OBJECT
   dense/dlrm_test.cc runtime/bad_input_test.cc runtime/numbers_test.cc runtime/property_test.cc
-  runtime/step_test.cc)
+  runtime/step_test.cc runtime/update_test.cc)
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
   config/job_test.cc data/reader_test.cc data/records_test.cc kernels/cpu_test.cc
-  optim/schedule_test.cc runtime/communicator_test.cc runtime/resources_test.cc
+  optim/functional_test.cc optim/schedule_test.cc
+  runtime/communicator_test.cc runtime/resources_test.cc
   sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
 
@@ -62,6 +63,13 @@ tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*)
+add_executable(tbe-thread-tests EXCLUDE_FROM_ALL optim/functional_test.cc support/checks.cc
+  ../config/validate.cc ../optim/functional.cc)
+target_link_libraries(tbe-thread-tests PRIVATE tbe_worker GTest::gtest_main)
+target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
+target_link_options(tbe-thread-tests PRIVATE -fsanitize=thread)
+# ThreadSanitizer cannot cope with the random addresses of recent kernels.
+tbe_test(thread-sanitizer LABEL long COMMAND setarch -R $<TARGET_FILE:tbe-thread-tests>)
 tbe_test(huge-table LABEL long COMMAND ${huge} --gtest_filter=*Rows*)
 tbe_test(huge-message LABEL long RANKS 2 COMMAND ${huge} --gtest_filter=*Message*)
 

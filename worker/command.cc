@@ -95,6 +95,8 @@ class BenchArguments {
                "How it is applied");
     add_choice(app, "--sharding", options_.sharding, "Of every table, under mpirun");
     add_hardware(app, options_.runtime);
+    app.add_flag("!--no-check-gradients", options_.runtime.check_gradients,
+                 "Do not scan for gradients that are not finite");
     app.add_flag("--graph", options_.graph, "Replay CUDA graphs");
     app.add_option("--steps", options_.steps, "Timed steps")
         ->check(up_to(1 << 20))

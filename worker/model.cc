@@ -44,7 +44,7 @@ void Model::learn(const Samples& samples) {
   dlrm_.forward(samples.count(), inputs.dense);
   dlrm_.backward(inputs.labels, samples.global_count);
   step_.backward(ticket_, dlrm_.pooled().gradient);
-  dlrm_.update();
+  dlrm_.update(step_.screen().gate());
 }
 
 std::vector<float> Model::predict(const Samples& samples) {

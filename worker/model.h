@@ -25,6 +25,7 @@ class Model {
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
+  Skips skips() const { return step_.screen().skips(); }
   int64_t bad_ids() const { return step_.bad_ids(); }
 
  private:

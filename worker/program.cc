@@ -26,7 +26,8 @@ void report(const std::exception& failure) {
 int exit_status(const std::exception& failure) {
   const auto* error = dynamic_cast<const Error*>(&failure);
   const ErrorKind kind = error == nullptr ? ErrorKind::kSystem : error->kind();
-  return kind == ErrorKind::kSystem || kind == ErrorKind::kCommunication ? 1 : 2;
+  return kind == ErrorKind::kConfig || kind == ErrorKind::kInput || kind == ErrorKind::kPlan ? 2
+                                                                                             : 1;
 }
 
 }  // namespace tbe

@@ -80,6 +80,7 @@ void RunFolder::finish(const Status& status, const Context& context) {
                         {"steps", status.step},
                         {"samples", status.samples},
                         {"bad_ids", status.bad_ids},
+                        {"skipped_updates", status.skipped_updates},
                         {"world_size", context.ranks()},
                         {"backend", context.backend().name()},
                         {"simd", context.backend().simd()},

@@ -15,6 +15,7 @@ struct Status {
   int64_t samples = 0;
   /// Outside their table, in training batches.
   int64_t bad_ids = 0;
+  int64_t skipped_updates = 0;
   /// The mean since the logged step before.
   double loss = 0;
   double learning_rate = 0;

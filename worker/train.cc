@@ -27,7 +27,7 @@ Job with_total_steps(Job job, int64_t steps) {
 
 void check_finite(double loss, int64_t step) {
   if (std::isfinite(loss)) return;
-  throw SystemError(
+  throw NumericError(
       fmt::format("the model diverged by step {}: its loss is not finite. Lower the learning rates",
                   step),
       true);
@@ -157,13 +157,18 @@ class Run {
                        static_cast<double>(std::exchange(unlogged_bad_ids_, 0))};
     peers_.sum(sums);
     const auto [loss, samples, bad_ids] = sums;
+    const Skips skips = model_->skips();
+    if (std::exchange(status_.skipped_updates, skips.count) < skips.count && peers_.rank() == 0) {
+      warn({fmt::format("{} skipped so far, the latest since {}", counted(skips.count, "update"),
+                        skips.latest)});
+    }
     check_finite(loss, step);
     status_.step = step;
     status_.epoch = 1 + (step - 1) / batches_per_epoch(job_, data_.train);
     status_.samples += std::llround(samples);
     status_.bad_ids += std::llround(bad_ids);
     status_.loss = loss / samples;
-    status_.learning_rate = scheduled_rate(job_.embeddings.optimizer, step);
+    status_.learning_rate = scheduled_rate(job_.embeddings.optimizer, step - skips.count);
     status_.evaluation.reset();
   }
 

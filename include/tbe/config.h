@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "tbe/optimizer_types.h"
 
 namespace tbe {
 
@@ -12,12 +15,26 @@ enum class Ids { kHash, kIndex };
 enum class Sharding { kAuto, kTable, kRow };
 enum class Precision { kFp32 };
 enum class Placement { kResident };
-enum class OptimizerType { kSgd, kAdagrad, kRowwiseAdagrad, kAdam };
 enum class DecayMode { kNone, kL2, kDecouple, kDecoupleGlobal };
 enum class Schedule { kConstant, kLinear, kCosine };
 enum class BackendType { kAuto, kCpu, kCuda };
 enum class Simd { kAuto, kAvx512, kAvx2, kNeon, kPortable };
 enum class BadIds { kError, kSkip, kRow0 };
+
+/// Those of OptimizerConfig's numbers that are to differ. A schedule scales any learning rate.
+struct Hyperparameters {
+  std::optional<double> learning_rate{};
+  std::optional<double> eps{};
+  std::optional<double> beta1{};
+  std::optional<double> beta2{};
+  std::optional<double> momentum{};
+  std::optional<double> eta{};
+  std::optional<double> weight_decay{};
+  std::optional<double> decay_lower_bound{};
+  std::optional<double> max_norm{};
+  std::optional<double> gradient_scale{};
+  std::optional<double> max_gradient{};
+};
 
 struct TableConfig {
   std::string name{};
@@ -36,16 +53,32 @@ struct TableConfig {
   double bag_size = 1;
   /// Weights start uniform in [-init_range, init_range).
   double init_range = 0.01;
+  /// Overrides. In a job file they are keys of the table itself.
+  Hyperparameters optimizer{};
 };
 
 struct OptimizerConfig {
   OptimizerType type = OptimizerType::kSgd;
+  /// At 0, weights and state stay as they are.
   double learning_rate = 0.01;
   double eps = 1e-8;
   double beta1 = 0.9;
   double beta2 = 0.999;
+  /// Of LARS.
+  double momentum = 0.9;
+  double eta = 0.001;
   double weight_decay = 0;
   DecayMode weight_decay_mode = DecayMode::kDecouple;
+  /// Global decay is plain `decouple` before this step, never scales a row by less than the bound
+  /// between two of its updates, and spares a row until its first update unless `decay_untouched`.
+  int64_t decay_start_step = 0;
+  double decay_lower_bound = 0;
+  bool decay_untouched = true;
+  /// If set, an updated row is scaled down to this norm.
+  double max_norm = 0;
+  /// Each value of an output gradient is scaled and then, if `max_gradient` is set, clipped to it.
+  double gradient_scale = 1;
+  double max_gradient = 0;
   int64_t warmup_steps = 0;
   Schedule schedule = Schedule::kConstant;
   /// Where a linear or cosine schedule ends, and the share of the rate that is left from then on.
@@ -61,6 +94,9 @@ struct RuntimeConfig {
   /// The longest that a rank waits for another.
   double timeout_seconds = 300;
   BadIds bad_ids = BadIds::kError;
+  /// Skips an update in which any gradient is not finite, and fails after this many in a row.
+  bool check_gradients = true;
+  int64_t max_skipped_updates = 10;
   /// Bytes that one rank may use. 0 takes its share of the host's or the GPU's free memory.
   int64_t memory_budget = 0;
   /// Expected samples in a batch, over all ranks. For the planner and the graph.

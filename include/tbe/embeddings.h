@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,13 +41,11 @@ class Ticket {
   std::unique_ptr<Routing, Recycle> routing_;
 };
 
-/// The hyperparameters to change. A schedule goes on scaling the new learning rate.
-struct HyperparameterChange {
-  std::optional<double> learning_rate{};
-  std::optional<double> weight_decay{};
-  std::optional<double> eps{};
-  std::optional<double> beta1{};
-  std::optional<double> beta2{};
+/// Updates that did not take place, because a gradient was not finite.
+struct Skips {
+  int64_t count = 0;
+  /// Names the table, the rank and the step.
+  std::string latest{};
 };
 
 /// The constructor and every non-const method are collective: all ranks call them in the same
@@ -71,8 +68,9 @@ class Embeddings {
   int world_size() const;
   /// The width of a sample's output: the features' dims, added up.
   int64_t output_dim() const;
-  /// Updates made so far.
+  /// Updates made so far, and those skipped. These two wait for a GPU.
   int64_t steps() const;
+  Skips skips() const;
   /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
   int64_t bad_ids() const;
   /// What was chosen at start-up, such as "cpu", "avx512" and 8, or "cuda", "sm_90" and 1.
@@ -98,12 +96,17 @@ class Embeddings {
 
   /// Sums `gradient`, shaped like the output, over every use of a row on every rank, and updates
   /// each such row once. Consumes the ticket, unless it throws InputError.
-  void backward(Ticket&& ticket, std::span<const float> gradient);
+  ///
+  /// Without `update` it only keeps the gradient, and the next call that updates sums over all.
+  void backward(Ticket&& ticket, std::span<const float> gradient, bool update = true);
 
   /// `forward` with no `backward` to follow. It changes nothing.
   void lookup(const Batch& batch, std::span<float> output);
 
-  void set_hyperparameters(const HyperparameterChange& change);
+  /// From the next update on: for all tables that do not override them, or as one table's
+  /// overrides.
+  void set_hyperparameters(const Hyperparameters& change);
+  void set_hyperparameters(const std::string& table, const Hyperparameters& change);
 
   /// Weights with pending decay applied, [ids, dim]. Each rank may ask for other rows.
   std::vector<float> read_rows(const std::string& table, std::span<const int64_t> ids);
@@ -111,6 +114,7 @@ class Embeddings {
 
   /// Optimizer state, [ids, n]: each per-element state as `dim` values, then each per-row one.
   std::vector<float> read_state(const std::string& table, std::span<const int64_t> ids);
+  std::vector<float> read_table_state(const std::string& table);
 
   /// Sets weights and leaves optimizer state alone. Where a row is named more than once, the last
   /// mention on the highest rank wins.
@@ -119,6 +123,11 @@ class Embeddings {
 
   /// Every rank passes the whole table and keeps its own rows of it.
   void write_table(const std::string& table, std::span<const float> rows);
+
+  /// The same two for the state, which leave the weights alone.
+  void write_state(const std::string& table, std::span<const int64_t> ids,
+                   std::span<const float> state);
+  void write_table_state(const std::string& table, std::span<const float> state);
 
  private:
   struct Impl;

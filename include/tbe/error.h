@@ -6,7 +6,7 @@
 
 namespace tbe {
 
-enum class ErrorKind { kConfig, kInput, kPlan, kCommunication, kSystem };
+enum class ErrorKind { kConfig, kInput, kPlan, kCommunication, kNumeric, kSystem };
 
 class Error : public std::runtime_error {
  public:
@@ -39,6 +39,8 @@ using InputError = ErrorOf<ErrorKind::kInput>;
 using PlanError = ErrorOf<ErrorKind::kPlan>;
 /// A peer gave up or missed the deadline. The communicator cannot be used again.
 using CommunicationError = ErrorOf<ErrorKind::kCommunication>;
+/// Training has diverged.
+using NumericError = ErrorOf<ErrorKind::kNumeric>;
 /// The machine refused something: memory, a thread, a write.
 using SystemError = ErrorOf<ErrorKind::kSystem>;
 

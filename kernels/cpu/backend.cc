@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "config/names.h"
 #include "kernels/cpu/memory.h"
@@ -24,8 +25,7 @@ constexpr int64_t kPageTaskBytes = 8 << 20;
 int64_t grain_for(int64_t width, int64_t floats = 1 << 15) { return 1 + floats / width; }
 
 void advance_clocks(const Optimizers& optimizers) {
-  for (int32_t i = 0; i < optimizers.count; ++i)
-    advance(optimizers.configs[i], optimizers.clocks[i]);
+  for (int32_t i = 0; i < optimizers.count; ++i) optimizers.begin(i);
 }
 
 }  // namespace
@@ -67,6 +67,18 @@ void CpuBackend::spread(const Assembly& assembly, const float* gradient, float* 
                    });
 }
 
+void CpuBackend::screen(const ScreenArgs& args) {
+  std::mutex mutex;
+  pool_.run_ranges(args.samples, grain_for(args.lanes.output_dim), [&](int64_t begin, int64_t end) {
+    const int32_t flag = kernels_.screen(args, begin, end);
+    if (flag == 0 || args.flag == nullptr) return;
+    const std::scoped_lock lock(mutex);
+    *args.flag = std::max(*args.flag, flag);
+  });
+}
+
+void CpuBackend::decide(const GateArgs& args) { tbe::decide(args); }
+
 void CpuBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
                         const float* exchange) {
   advance_clocks(optimizers);
@@ -75,6 +87,7 @@ void CpuBackend::update(const Optimizers& optimizers, const Work& work, const fl
 
 void CpuBackend::update_dense(const DenseUpdate& args) {
   advance_clocks(args.optimizer);
+  if (args.optimizer.clocks->scalars.frozen()) return;
   pool_.run_ranges(args.count, 1 << 14,
                    [&](int64_t begin, int64_t end) { kernels_.update_dense(args, begin, end); });
 }
@@ -97,24 +110,8 @@ void CpuBackend::initialize(const Initializer& args) {
 }
 
 void CpuBackend::copy_rows(const RowCopy& args) {
-  const Shard& shard = args.shard;
-  const int64_t dim = shard.dim;
-  pool_.run_ranges(args.count, grain_for(dim), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t row = args.rows[i];
-      float* weights = shard.weights + row * dim;
-      if (args.access == RowAccess::kReadState) {
-        std::copy_n(shard.state + row * shard.state_width, shard.state_width,
-                    args.values + i * shard.state_width);
-      } else if (args.access == RowAccess::kWriteWeights) {
-        std::copy_n(args.values + i * dim, dim, weights);
-        if (shard.stamps != nullptr) shard.stamps[row] = shard.clock->decay;
-      } else {
-        const auto decay = static_cast<float>(
-            shard.stamps == nullptr ? 1 : pending_decay(shard.clock->decay, shard.stamps[row]));
-        for (int64_t c = 0; c < dim; ++c) args.values[i * dim + c] = decay * weights[c];
-      }
-    }
+  pool_.run_ranges(args.count, grain_for(args.shard.dim), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) args.copy(i, 0, 1);
   });
 }
 

@@ -79,8 +79,8 @@ void Backward::plan_tasks(const Work& work, int threads) {
                           .shard = &work.shards[first->shard],
                           .pieces = last.first_piece + last.pieces - first->first_piece,
                           .ids = last.first_id + last.ids - first->first_id};
-    if (whole.ids > 0) tasks_.push_back(whole);
-    total += whole.cost();
+    if (whole.ids > 0 && !whole.shard->clock->scalars.frozen())
+      total += tasks_.emplace_back(whole).cost();
     first = next;
   }
   // No task should be more than half of a thread's share.

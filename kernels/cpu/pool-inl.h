@@ -60,11 +60,11 @@ using PoolDecayed = PoolPanel<Sum, true>;
 inline void find_pending_decay(const PoolTask& task) {
   const uint32_t* rows = task.block->rows;
   const double* stamps = task.shard->stamps;
-  const double now = task.shard->clock->decay;
+  const DecayClock clock = task.shard->clock->decay;
   const int64_t end = task.block->offsets[task.end];
   for (int64_t i = task.block->offsets[task.begin]; i < end; ++i) {
     prefetch(stamps + rows[std::min(i + 32, end - 1)]);
-    task.decay[i] = static_cast<float>(pending_decay(now, stamps[rows[i]]));
+    task.decay[i] = static_cast<float>(clock.pending(stamps[rows[i]]));
   }
 }
 

@@ -17,6 +17,7 @@
 #include "kernels/cpu/assemble-inl.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/pool-inl.h"
+#include "kernels/cpu/screen-inl.h"
 #include "kernels/cpu/update-inl.h"
 
 #if HWY_ONCE
@@ -43,6 +44,7 @@ SimdKernels simd_kernels(Simd simd) {
   return {.simd = simd,
           .pool = TBE_CHOOSE_TARGET(simd, pool),
           .update = TBE_CHOOSE_TARGET(simd, update),
+          .screen = TBE_CHOOSE_TARGET(simd, screen),
           .combine = TBE_CHOOSE_TARGET(simd, combine),
           .spread = TBE_CHOOSE_TARGET(simd, spread),
           .update_dense = TBE_CHOOSE_TARGET(simd, update_dense)};

@@ -50,7 +50,8 @@ struct SimdKernels {
   Simd simd;
   void (*pool)(const PoolTask& task);
   void (*update)(const UpdateTask& task);
-  /// These two take a range of samples.
+  /// These three take a range of samples. The first returns its flag.
+  int32_t (*screen)(const ScreenArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                   float* output);
   void (*spread)(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,

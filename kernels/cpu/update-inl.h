@@ -73,15 +73,15 @@ class GradientSummer {
 
 /// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart.
 template <class Rule>
-HWY_INLINE void update_elements(const StepScalars& scalars, float rate, Factor keep, int64_t width,
-                                const float* gradient, float* weights, float* state,
+HWY_INLINE void update_elements(const StepScalars& scalars, RowRates rates, Factor keep,
+                                int64_t width, const float* gradient, float* weights, float* state,
                                 int64_t state_stride) {
   for_vectors(width, [&](int64_t c, auto access) HWY_ATTR {
     Vector states[std::max(1, Rule::kElementStates)];
     for (int s = 0; s < Rule::kElementStates; ++s) {
       states[s] = access.load(state + s * state_stride + c);
     }
-    const Vector updated = update_element<Rule>(scalars, rate, keep, access.load(gradient + c),
+    const Vector updated = update_element<Rule>(scalars, rates, keep, access.load(gradient + c),
                                                 access.load(weights + c), states);
     access.store(updated, weights + c);
     for (int s = 0; s < Rule::kElementStates; ++s) {
@@ -92,19 +92,34 @@ HWY_INLINE void update_elements(const StepScalars& scalars, float rate, Factor k
 
 /// Steps 1 and 2 of a rule.
 template <class Rule>
-HWY_INLINE float rate_of_row(const StepScalars& scalars, int64_t dim, float inverse_dim,
-                             const float* gradient, const float* weights, float* state) {
+HWY_INLINE RowRates rates_of_row(const StepScalars& scalars, int64_t dim, float inverse_dim,
+                                 const float* gradient, const float* weights, float* state) {
   float means[std::max(1, Rule::kSums)] = {};
   if constexpr (Rule::kSums > 0) {
     Vector sums[Rule::kSums];
     for (Vector& sum : sums) sum = splat(0);
     for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
       const Vector w = access.load(weights + c);
-      Rule::add_terms(with_l2(scalars, access.load(gradient + c), w), w, sums);
+      Vector states[std::max(1, Rule::kElementStates)] = {};
+      for (int s = 0; s < Rule::kElementStates; ++s) states[s] = access.load(state + s * dim + c);
+      Rule::add_terms(scalars, with_l2(scalars, access.load(gradient + c), w), w, states, sums);
     });
     for (int s = 0; s < Rule::kSums; ++s) means[s] = sum_of_lanes(sums[s]) * inverse_dim;
   }
-  return Rule::row_rate(scalars, means, state + Rule::kElementStates * dim);
+  return Rule::row_rates(scalars, means, state + Rule::kElementStates * dim);
+}
+
+inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) {
+  Vector squares = splat(0);
+  for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
+    const Vector w = access.load(weights + c);
+    squares = MulAdd(w, w, squares);
+  });
+  const float factor = shrink_to_norm(scalars, sum_of_lanes(squares));
+  if (factor == 1) return;
+  for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
+    access.store(splat(factor) * access.load(weights + c), weights + c);
+  });
 }
 
 template <class Rule>
@@ -139,13 +154,15 @@ void update_rows(const UpdateTask& shared) {
 
     Factor keep = clock.scalars.keep;
     if (shard.stamps != nullptr) {
-      keep = split_factor(pending_decay(clock.decay, shard.stamps[row]));
-      shard.stamps[row] = clock.decay;
+      keep = clock.decay.in_update(shard.stamps[row]);
+      shard.stamps[row] = clock.decay.now;
     }
     float* weights = shard.weights + row * dim;
     float* state = shard.state + row * state_width;
-    const float rate = rate_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, state);
-    update_elements<Rule>(clock.scalars, rate, keep, dim, gradient, weights, state, dim);
+    const RowRates rates =
+        rates_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, state);
+    update_elements<Rule>(clock.scalars, rates, keep, dim, gradient, weights, state, dim);
+    if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, weights);
   }
 }
 
@@ -153,7 +170,7 @@ template <class Rule>
 void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
   const StepScalars scalars = args.optimizer.clocks->scalars;
   float* state = Rule::kElementStates > 0 ? args.state + begin : nullptr;
-  update_elements<Rule>(scalars, scalars.learning_rate, scalars.keep, end - begin,
+  update_elements<Rule>(scalars, {scalars.learning_rate}, scalars.keep, end - begin,
                         args.gradient + begin, args.weights + begin, state, args.count);
 }
 

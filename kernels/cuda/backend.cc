@@ -122,6 +122,9 @@ void CudaBackend::spread(const Assembly& assembly, const float* gradient, float*
   cuda::spread(queue(), assembly, gradient, exchange);
 }
 
+void CudaBackend::screen(const ScreenArgs& args) { cuda::screen(queue(), args); }
+void CudaBackend::decide(const GateArgs& args) { cuda::decide(queue(), args); }
+
 void CudaBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
                          const float* exchange) {
   graphs_.fit(work) ? graphs_.update(queue(), optimizers, work, gradient)

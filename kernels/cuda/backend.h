@@ -28,6 +28,8 @@ class CudaBackend final : public Backend {
   void pool(const Work& work, float* output, float* exchange) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
+  void screen(const ScreenArgs& args) override;
+  void decide(const GateArgs& args) override;
   void update(const Optimizers& optimizers, const Work& work, const float* gradient,
               const float* exchange) override;
   void update_dense(const DenseUpdate& args) override;

@@ -10,20 +10,18 @@ namespace {
 
 TBE_KERNEL advance_each(Optimizers optimizers) {
   const Group thread;
-  for (int i = thread.first; i < optimizers.count; i += thread.stride)
-    advance(optimizers.configs[i], optimizers.clocks[i]);
+  for (int i = thread.first; i < optimizers.count; i += thread.stride) optimizers.begin(i);
 }
 
 template <class Rule>
 TBE_KERNEL update_each(DenseUpdate args) {
   const StepScalars scalars = args.optimizer.clocks->scalars;
+  if (scalars.frozen()) return;
   const Group thread;
   for (int64_t i = thread.first; i < args.count; i += thread.stride) {
-    float state[Rule::kElementStates + 1];
-    for (int s = 0; s < Rule::kElementStates; ++s) state[s] = args.state[s * args.count + i];
-    args.weights[i] = scalar::update_element<Rule>(scalars, scalars.learning_rate, scalars.keep,
-                                                   args.gradient[i], args.weights[i], state);
-    for (int s = 0; s < Rule::kElementStates; ++s) args.state[s * args.count + i] = state[s];
+    float* state = Rule::kElementStates > 0 ? args.state + i : nullptr;
+    args.weights[i] = scalar::update_at<Rule>(scalars, {scalars.learning_rate}, scalars.keep,
+                                              args.gradient[i], args.weights[i], state, args.count);
   }
 }
 
@@ -37,25 +35,9 @@ TBE_KERNEL initialize_rows(Initializer args) {
 }
 
 TBE_KERNEL copy_each_row(RowCopy args) {
-  const Shard& shard = args.shard;
-  const bool of_state = args.access == RowAccess::kReadState;
-  const int width = of_state ? shard.state_width : shard.dim;
-  const Group group(group_size(width));
-  for (int64_t i = group.first; i < args.count; i += group.stride) {
-    const int64_t row = args.rows[i];
-    float* stored = (of_state ? shard.state : shard.weights) + row * width;
-    float* values = args.values + i * width;
-    if (args.access == RowAccess::kWriteWeights) {
-      for (int c = group.member; c < width; c += group.size) stored[c] = values[c];
-      if (shard.stamps != nullptr && group.member == 0) shard.stamps[row] = shard.clock->decay;
-    } else {
-      const auto decay =
-          static_cast<float>(of_state || shard.stamps == nullptr
-                                 ? 1
-                                 : pending_decay(shard.clock->decay, shard.stamps[row]));
-      for (int c = group.member; c < width; c += group.size) values[c] = decay * stored[c];
-    }
-  }
+  const Group group(group_size(args.shard.dim));
+  for (int64_t i = group.first; i < args.count; i += group.stride)
+    args.copy(i, group.member, group.size);
 }
 
 TBE_KERNEL

@@ -12,14 +12,15 @@
 
 namespace tbe::cuda {
 
-/// All work must be of the same tables, with every block direct.
+/// All work must be of the same tables on one rank.
 class Graphs {
  public:
   Graphs(Backend& backend, GraphCapacity capacity)
       : capacity_(capacity), blocks_(backend), updater_(backend) {}
 
   bool fit(const Work& work) const {
-    return capacity_.ids > 0 && work.ids <= capacity_.ids && work.most_pieces <= capacity_.samples;
+    return capacity_.ids > 0 && !work.accumulated && work.ids <= capacity_.ids &&
+           work.most_pieces <= capacity_.samples;
   }
 
   void pool(const Queue& queue, const Work& work, float* output);

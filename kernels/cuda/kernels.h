@@ -22,6 +22,8 @@ class Router {
 void pool(const Queue& queue, const Work& work, float* output, float* exchange);
 void combine(const Queue& queue, const Assembly& assembly, const float* exchange, float* output);
 void spread(const Queue& queue, const Assembly& assembly, const float* gradient, float* exchange);
+void screen(const Queue& queue, const ScreenArgs& args);
+void decide(const Queue& queue, const GateArgs& args);
 
 class Updater {
  public:

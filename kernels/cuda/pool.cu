@@ -7,7 +7,7 @@ namespace tbe::cuda {
 namespace {
 
 template <bool kWide>
-__device__ Quad sum_rows(const Shard& shard, double now, const uint32_t* rows, int64_t length,
+__device__ Quad sum_rows(const Shard& shard, const uint32_t* rows, int64_t length,
                          Columns columns) {
   Quad sum;
   for (; length > 0; length -= kInFlight, rows += kInFlight) {
@@ -22,10 +22,12 @@ __device__ Quad sum_rows(const Shard& shard, double now, const uint32_t* rows, i
       for (const Quad& quad : weights) sum.add(quad, 1);
       continue;
     }
+    const DecayClock& clock = shard.clock->decay;
     // Only the difference needs a double: a lookup's rounding is not stored, so it cannot add up.
     for (int i = 0; i < kInFlight; ++i)
-      owed[i] = static_cast<float>(now - __ldg(shard.stamps + row[i]));
-    for (int i = 0; i < kInFlight; ++i) sum.add(weights[i], expf(owed[i]));
+      owed[i] = static_cast<float>(clock.owed(clock.now, __ldg(shard.stamps + row[i])));
+    for (int i = 0; i < kInFlight; ++i)
+      sum.add(weights[i], fmaxf(expf(owed[i]), static_cast<float>(clock.lower_bound)));
   }
   return sum;
 }
@@ -33,13 +35,12 @@ __device__ Quad sum_rows(const Shard& shard, double now, const uint32_t* rows, i
 template <bool kWide>
 __device__ void pool_block(const Block& block, const Shard& shard, float* vectors) {
   const Group group(group_size_for_row(shard.dim));
-  const double now = shard.clock->decay;
   for (int64_t piece = group.first; piece < block.pieces; piece += group.stride) {
     const uint32_t begin = __ldg(block.offsets + piece);
     const uint32_t length = __ldg(block.offsets + piece + 1) - begin;
     const float scale = block.mean && length > 1 ? 1 / static_cast<float>(length) : 1;
     for (Columns columns(group, shard.dim); columns.in_row(); columns.advance()) {
-      const Quad sum = sum_rows<kWide>(shard, now, block.rows + begin, length, columns);
+      const Quad sum = sum_rows<kWide>(shard, block.rows + begin, length, columns);
       columns.store(sum.times(scale), vectors + piece * block.stride);
     }
   }

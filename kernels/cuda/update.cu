@@ -35,21 +35,26 @@ struct Elements {
   Quad states[Rule::kElementStates + 1];  // never of size zero
   Quad gradient;
 
-  __device__ void add_terms(const StepScalars& scalars, float* terms) const {
+  __device__ void add_terms(const StepScalars& scalars, float* sums) const {
     for (int i = 0; i < kQuad; ++i) {
-      Rule::add_terms(scalar::with_l2(scalars, gradient.at[i], weights.at[i]), weights.at[i],
-                      terms);
+      float state[Rule::kElementStates + 1] = {};
+      for (int s = 0; s < Rule::kElementStates; ++s) state[s] = states[s].at[i];
+      scalar::add_terms_at<Rule>(scalars, gradient.at[i], weights.at[i], state, 1, sums);
     }
   }
 
-  __device__ void update(const StepScalars& scalars, float rate, Factor keep) {
+  // Returns the sum of the new weights' squares.
+  __device__ float update(const StepScalars& scalars, RowRates rates, Factor keep) {
+    float squares = 0;
     for (int i = 0; i < kQuad; ++i) {
       float state[Rule::kElementStates + 1];
       for (int s = 0; s < Rule::kElementStates; ++s) state[s] = states[s].at[i];
       weights.at[i] =
-          scalar::update_element<Rule>(scalars, rate, keep, gradient.at[i], weights.at[i], state);
+          scalar::update_element<Rule>(scalars, rates, keep, gradient.at[i], weights.at[i], state);
       for (int s = 0; s < Rule::kElementStates; ++s) states[s].at[i] = state[s];
+      squares += weights.at[i] * weights.at[i];
     }
+    return squares;
   }
 };
 
@@ -103,24 +108,30 @@ __device__ void update_row(const GradientSums& sums, const Shard& shard, const G
     for (int s = 0; s < Rule::kSums; ++s)
       means[s] = group.sum(means[s]) / static_cast<float>(shard.dim);
   }
-  float rate = Rule::row_rate(scalars, means, row_state);
-  if constexpr (Rule::kRowStates > 0) rate = group.from_leader(rate);
+  RowRates rates = Rule::row_rates(scalars, means, row_state);
+  if constexpr (Rule::kRowStates > 0)
+    rates = {group.from_leader(rates.first), group.from_leader(rates.second)};
   for (int s = 0; s < Rule::kRowStates && leads; ++s) stored_state[s] = row_state[s];
 
   Factor keep = scalars.keep;
   if (shard.stamps != nullptr) {
     if (leads) {
-      keep = split_factor(pending_decay(shard.clock->decay, stamp));
-      shard.stamps[index] = shard.clock->decay;
+      keep = shard.clock->decay.in_update(stamp);
+      shard.stamps[index] = shard.clock->decay.now;
     }
     keep = {group.from_leader(keep.high), group.from_leader(keep.low)};
   }
+  float squares = 0;
   do {
-    elements.update(scalars, rate, keep);
+    squares += elements.update(scalars, rates, keep);
     row.store(elements, columns);
     columns.advance();
     if (kLongRows && columns.in_row()) elements = row.load(sums, columns);
   } while (kLongRows && columns.in_row());
+
+  const float factor = scalars.max_norm > 0 ? shrink_to_norm(scalars, group.sum(squares)) : 1;
+  for (Columns own(group, shard.dim); factor != 1 && own.in_row(); own.advance())
+    own.store(own.load(row.weights).times(factor), row.weights);
 }
 
 // Without rows of more than 128 columns it needs fewer registers, so more rows are on their way.
@@ -128,6 +139,7 @@ template <class Rule, bool kLongRows>
 TBE_KERNEL update_rows(Work work, GradientSums sums) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Shard shard = work.shards[work.blocks[b].shard];
+    if (shard.clock->scalars.frozen()) continue;
     const Group group(group_size_for_row(shard.dim));
     const uint32_t end = sums.uses.first_runs[b + 1];
     for (uint32_t run = sums.uses.first_runs[b] + group.first; run < end; run += group.stride) {

@@ -35,6 +35,8 @@ std::string encode(const std::exception_ptr& failure) {
       throw PlanError(message, true);
     case ErrorKind::kCommunication:
       throw CommunicationError(message, true);
+    case ErrorKind::kNumeric:
+      throw NumericError(message, true);
     case ErrorKind::kSystem:
       break;
   }

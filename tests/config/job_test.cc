@@ -88,12 +88,18 @@ TEST_F(JobFiles, SettingsThatContradictEachOtherAreRefused) {
   EXPECT_TRUE(
       refused_set({"optimizer.learning_rate=2", "optimizer.weight_decay=0.5"}, {"below 1"}));
   EXPECT_TRUE(refused_set({"optimizer.weight_decay=0.1", "optimizer.weight_decay_mode=none"},
-                          {"weight_decay is set"}));
+                          {"weight_decay is set although"}));
   EXPECT_TRUE(refused_set({"data.holdout=0.1", "data.eval=x"}, {"both set"}));
   EXPECT_TRUE(refused_set({"train.eval_every_steps=5"}, {"needs data to evaluate on"}));
   EXPECT_TRUE(refused_set({"tables.*.name=same"}, {"used by two tables"}));
   EXPECT_TRUE(refused_set({"tables.user.features=label"}, {"label column"}));
   EXPECT_TRUE(refused_set({"dense_optimizer.type=rowwise_adagrad"}, {"no rows"}));
+  EXPECT_TRUE(refused_set({"dense_optimizer.max_norm=1"}, {"for tables only"}));
+  EXPECT_TRUE(
+      refused_set({"optimizer.type=lamb", "optimizer.weight_decay_mode=l2"}, {"lamb has its own"}));
+  EXPECT_TRUE(refused_set({"optimizer.weight_decay=0.5", "tables.user.learning_rate=2"},
+                          {"tables.user.weight_decay", "below 1"}));
+  EXPECT_TRUE(refused_set({"runtime.check_gradients=1"}, {"true or false"}));
 }
 
 TEST_F(JobFiles, AKeyWithoutEffectGetsAWarning) {
@@ -102,6 +108,16 @@ TEST_F(JobFiles, AKeyWithoutEffectGetsAWarning) {
   EXPECT_TRUE(warnings[0].ends_with(
       "job.toml:12: optimizer.beta1 has no effect: this optimizer does not use it"));
   EXPECT_NE(warnings[1].find("model.bottom has no effect"), std::string::npos);
+}
+
+TEST_F(JobFiles, ATablesOverridesAreKeptUnlessTheyHaveNoEffect) {
+  const auto [job, warnings] = load("learning_rate = 0\nmomentum = 0.5");
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_NE(warnings[0].find("job.toml:12: tables.item.v2.momentum has no effect"),
+            std::string::npos);
+  const Job again = load_job(scratch.write("again.toml", to_toml(job)), {}).job;
+  EXPECT_EQ(again.embeddings.tables[0].optimizer.learning_rate, std::nullopt);
+  EXPECT_EQ(again.embeddings.tables[1].optimizer.learning_rate, 0);
 }
 
 TEST_F(JobFiles, AMissingFileOrAFolderIsRefused) {

@@ -60,7 +60,7 @@ TEST_P(Gpus, AGraphCapturedOnceFollowsAWarmUpAndLeavesLargerBatchesAlone) {
     const OwnedBatch batch(bags);
     fitting += bags.size() <= 8 && batch.indices.size() <= 100 ? 1 : 0;
     if (step == 25) {
-      reference.optimizer().learning_rate = 0.3;
+      reference.config().optimizer.learning_rate = 0.3;
       for (Embeddings* each : {&embeddings, &uncaptured})
         each->set_hyperparameters({.learning_rate = 0.3});
     }
@@ -86,7 +86,7 @@ TEST_P(Gpus, RandomStepsThroughGraphsAgreeWithTheReference) {
     EXPECT_EQ(result.difference, "") << "seed " << seed;
     replays += result.replays;
   }
-  EXPECT_GT(replays, 200);
+  EXPECT_GT(replays, 150);
 }
 
 TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
@@ -117,7 +117,7 @@ TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
   }
 }
 
-TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndWaitsForNothingElse) {
+TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndTheGateAndWaitsForNothingElse) {
   Job job{.embeddings = one_table(100, 8), .train = {.batch_size = 2}};
   Context context(job.embeddings, alone());
   Model model(context, job, plan_job(job, context.cluster()));
@@ -125,7 +125,7 @@ TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndWaitsForNothingElse) {
   for (int step = 0; step < 2; ++step) model.learn(samples);
   const emulator::Counters before = emulator::counters();
   for (int step = 0; step < 10; ++step) model.learn(samples);
-  EXPECT_EQ(emulator::counters().reads - before.reads, 10);
+  EXPECT_EQ(emulator::counters().reads - before.reads, 2 * 10);
   EXPECT_EQ(emulator::counters().blocking_calls, before.blocking_calls);
 }
 

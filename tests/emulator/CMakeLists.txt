@@ -14,7 +14,7 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX
 add_library(tbe_emulator OBJECT cublas.cc devices.cc memory.cc nccl.cc streams.cc threads.cc ${kernels})
 target_include_directories(tbe_emulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_include_directories(tbe_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${TBE_NCCL_HEADERS})
-target_link_libraries(tbe_emulator PUBLIC tbe_config Boost::context MPI::MPI_CXX)
+target_link_libraries(tbe_emulator PUBLIC tbe_optim Boost::context MPI::MPI_CXX)
 # The runtime looks for NCCL, cuBLAS and the driver in the program first.
 target_link_options(tbe_emulator INTERFACE
   LINKER:--export-dynamic-symbol=nccl*,--export-dynamic-symbol=cu*)

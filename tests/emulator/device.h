@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -44,8 +45,9 @@ T __ldg(const T* from) {
 
 inline void __stwb(float4* to, float4 value) { *to = value; }
 
-// There is none for floats, since no kernel may use one.
+// There are none for floats, since no kernel may use one.
 inline void atomicAdd(unsigned long long* to, unsigned long long value) { *to += value; }
+inline void atomicMax(int* to, int value) { *to = std::max(*to, value); }
 // NOLINTEND
 
 namespace tbe::emulator {

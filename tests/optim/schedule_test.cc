@@ -34,9 +34,9 @@ TEST(Schedules, ACosineDeclineStaysAtItsEndFactor) {
 TEST(DecayClock, PendingDecayIsTheExponentialOnBothSidesOfItsShortCut) {
   for (int i = 0; i < 300; ++i) {
     const double owed = 1e-10 * std::pow(1.1, i);
-    EXPECT_NEAR(pending_decay(-owed, 0) / std::exp(-owed), 1, 2e-12) << owed;
+    EXPECT_NEAR(DecayClock{.now = -owed}.pending(0) / std::exp(-owed), 1, 2e-12) << owed;
   }
-  EXPECT_EQ(pending_decay(-3, -3), 1);
+  EXPECT_EQ(DecayClock{.now = -3}.pending(-3), 1);
 }
 
 }  // namespace

@@ -67,6 +67,9 @@ def test_a_model_that_diverges_is_a_failure(job, out):
     settings = ["dense_optimizer.type=sgd", "dense_optimizer.learning_rate=1e30"]
     [message] = errors(train(job, out, *settings, ranks=2, status=1).stderr)
     assert "diverged" in message
+    settings += ["train.log_every_steps=100", "runtime.max_skipped_updates=3"]
+    [message] = errors(train(job, out, *settings, ranks=2, status=1).stderr)
+    assert "3 updates in a row had to be skipped" in message
 
 
 @pytest.mark.parametrize("arguments", [[], ["--bogus"], ["bench", "--dim", "0"]])

@@ -124,7 +124,7 @@ TEST_P(BadInput, RanksThatDisagreeFailAtStartUpWithTheKeyAndTheRank) {
 TEST_P(BadInput, HyperparametersThatAreBadOrDifferAreRefusedAndTheOldOnesStay) {
   on_ranks(2, [](const Comm& comm) {
     Embeddings embeddings(one_table(1, 1), comm);
-    const auto refused = [&](const HyperparameterChange& change, const std::string& part) {
+    const auto refused = [&](const Hyperparameters& change, const std::string& part) {
       return fails(ErrorKind::kConfig, {part}, [&] { embeddings.set_hyperparameters(change); });
     };
     EXPECT_TRUE(refused({.weight_decay = 1}, "must be below 1"));

@@ -106,9 +106,11 @@ TEST_P(Numbers, DecayIsAsExactAfterMoreStepsThanAFloatCanCount) {
     Context context(config, alone());
     Step step(context, config, make_plan(config, context.cluster()));
     Clock clock;
-    while (clock.step < start) advance(config.optimizer, clock);
+    advance(config.optimizer, clock);
+    for (const double each = clock.decay.now; clock.step < start; ++clock.step)
+      clock.decay.now += each;
     context.upload(const_cast<Clock*>(step.tables().clocks().clock(0)), &clock, sizeof(clock));
-    write_table(step, 0, std::vector<float>{1});
+    write_table(step, 0, RowPart::kWeights, std::vector<float>{1});
 
     const Buffer<int64_t> ids = context.upload(IdList{0, 1});
     const Buffer<float> gradient(context.backend(), 1);
@@ -116,7 +118,7 @@ TEST_P(Numbers, DecayIsAsExactAfterMoreStepsThanAFloatCanCount) {
     const Batch empty{{}, {ids.data(), 1}};
     for (int i = 0; i <= 10; ++i)
       step.backward(step.prepare(i % 10 == 0 ? touching : empty), gradient.data());
-    EXPECT_TRUE(close(read_table(step, 0), {0.99 * 0.904382}, 3e-7));
+    EXPECT_TRUE(close(read_table(step, 0, RowPart::kWeights), {0.99 * 0.904382}, 3e-7));
   }
 }
 

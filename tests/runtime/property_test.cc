@@ -9,7 +9,7 @@ namespace {
 
 TBE_SUITE_ON_TARGETS(Property);
 
-// TBE_SEEDS asks for more than the 32 that hold every optimizer and kind of decay twice.
+// TBE_SEEDS asks for more than the 32 that hold every optimizer and kind of decay.
 void check_seeds(int ranks, RuntimeConfig runtime) {
   const char* wanted = std::getenv("TBE_SEEDS");
   const int count = wanted == nullptr ? 32 : std::stoi(wanted);

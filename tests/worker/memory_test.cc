@@ -114,7 +114,7 @@ TEST(Memory, TheLibrarysSteadyStepAllocatesNothing) {
               batches = batches_for(small, comm, 30),
               output = std::vector<float>(small.batch / comm->size() * 64)](int i) mutable {
         embeddings.backward(embeddings.forward({batches[i].indices, batches[i].offsets}, output),
-                            output);
+                            output, i % 3 == 2);
       };
     });
   }

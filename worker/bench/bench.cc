@@ -88,6 +88,7 @@ class Benchmark {
             {"threads", context_.backend().threads()},
             {"warmup", options_.warmup},
             {"steps", options_.steps},
+            {"check_gradients", config_.runtime.check_gradients},
             {"graph", options_.graph},
             {"prepare_ms", median_ms(prepare)},
             {"forward_ms", median_ms(forward)},

@@ -4,8 +4,45 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <utility>
+
+#include "config/validate.h"
 
 namespace tbe {
+
+namespace {
+
+using enum OptimizerType;
+
+bool is_any(OptimizerType type, std::initializer_list<OptimizerType> types) {
+  return std::ranges::count(types, type) > 0;
+}
+bool is_row_wise(OptimizerType type) {
+  return is_any(type, {kRowwiseAdagrad, kPartialRowwiseAdam, kPartialRowwiseLamb});
+}
+
+double norm(std::span<const double> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+void scale(std::span<double> values, double factor) {
+  for (double& value : values) value *= factor;
+}
+
+double rate_at(const OptimizerConfig& o, int64_t number) {
+  const auto step = static_cast<double>(number);
+  const auto warmup = static_cast<double>(o.warmup_steps);
+  if (step <= warmup) return o.learning_rate * step / warmup;
+  if (o.schedule == Schedule::kConstant) return o.learning_rate;
+  const double x = number > o.total_steps
+                       ? 1
+                       : (step - 1 - warmup) / (static_cast<double>(o.total_steps) - warmup);
+  const double fall =
+      o.schedule == Schedule::kLinear ? x : std::pow(std::sin(std::numbers::pi * x / 2), 2);
+  return o.learning_rate * std::lerp(1.0, o.end_factor, fall);
+}
+
+}  // namespace
 
 Reference::Reference(const Config& config) : config_(config) {
   const OptimizerType type = config.optimizer.type;
@@ -13,14 +50,14 @@ Reference::Reference(const Config& config) : config_(config) {
     const size_t features = std::max<size_t>(1, table.features.size());
     table_of_feature_.insert(table_of_feature_.end(), features, tables_.size());
     output_dim_ += static_cast<int64_t>(features) * table.dim;
-    const int64_t squares = type == OptimizerType::kSgd              ? 0
-                            : type == OptimizerType::kRowwiseAdagrad ? 1
-                                                                     : table.dim;
-    tables_.push_back(
-        {Vector(table.rows * table.dim),
-         std::vector(table.rows, Vector(type == OptimizerType::kAdam ? table.dim : 0)),
-         std::vector(table.rows, Vector(squares)),
-         {}});
+    const int64_t means = is_any(type, {kSgd, kAdagrad, kRowwiseAdagrad}) ? 0 : table.dim;
+    const int64_t squares = is_any(type, {kSgd, kLarsSgd}) ? 0 : is_row_wise(type) ? 1 : table.dim;
+    tables_.push_back({Vector(table.rows * table.dim),
+                       std::vector(table.rows, Vector(means)),
+                       std::vector(table.rows, Vector(squares)),
+                       {},
+                       Vector(table.rows, 1),
+                       std::vector(table.rows, config.optimizer.decay_untouched)});
   }
 }
 
@@ -70,71 +107,92 @@ std::vector<double> Reference::forward(const Batch& batch) const {
 }
 
 void Reference::backward(const Batch& batch, const std::vector<float>& gradient) {
+  spoilt_ =
+      spoilt_ || !std::ranges::all_of(gradient, [](float value) { return std::isfinite(value); });
+  const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
   for (const Term& term : terms_of(batch)) {
+    const OptimizerConfig& o = optimizers[term.table];
     Vector& sum = tables_[term.table].gradients[term.row];
     sum.resize(config_.tables[term.table].dim);
-    for (size_t c = 0; c < sum.size(); ++c) sum[c] += term.weight * gradient[term.output + c];
+    for (size_t c = 0; c < sum.size(); ++c) {
+      const double scaled = o.gradient_scale * gradient[term.output + c];
+      sum[c] += term.weight *
+                (o.max_gradient > 0 ? std::clamp(scaled, -o.max_gradient, o.max_gradient) : scaled);
+    }
   }
 }
 
-double Reference::rate() const {
-  const OptimizerConfig& o = config_.optimizer;
-  const auto step = static_cast<double>(step_);
-  const auto warmup = static_cast<double>(o.warmup_steps);
-  if (step <= warmup) return o.learning_rate * step / warmup;
-  if (o.schedule == Schedule::kConstant) return o.learning_rate;
-  const double x = step_ > o.total_steps
-                       ? 1
-                       : (step - 1 - warmup) / (static_cast<double>(o.total_steps) - warmup);
-  const double fall =
-      o.schedule == Schedule::kLinear ? x : std::pow(std::sin(std::numbers::pi * x / 2), 2);
-  return o.learning_rate * std::lerp(1.0, o.end_factor, fall);
-}
-
-// What the rate is multiplied by, and taken from the row.
-Reference::Vector Reference::descent(Table& table, int64_t row, const Vector& g) const {
-  const OptimizerConfig& o = config_.optimizer;
+// What is taken from the row. `o` holds the rate of this step.
+Reference::Vector Reference::descent(const OptimizerConfig& o, Table& table, int64_t row,
+                                     const Vector& g) const {
   Vector& m = table.means[row];
   Vector& v = table.squares[row];
-  if (o.type == OptimizerType::kRowwiseAdagrad) {
-    v[0] += std::inner_product(g.begin(), g.end(), g.begin(), 0.0) / static_cast<double>(g.size());
+  const std::span<const double> w(&table.weights[row * g.size()], g.size());
+  if (o.type == kLarsSgd) {
+    const double trust =
+        norm(w) * norm(g) == 0 ? 1 : o.eta * norm(w) / (norm(g) + o.weight_decay * norm(w));
+    for (size_t c = 0; c < g.size(); ++c)
+      m[c] = o.momentum * m[c] + o.learning_rate * trust * (g[c] + o.weight_decay * w[c]);
+    return m;
   }
-  Vector result = g;
-  for (size_t c = 0; c < g.size(); ++c) {
-    if (o.type == OptimizerType::kRowwiseAdagrad) {
-      result[c] /= std::sqrt(v[0]) + o.eps;
-    } else if (o.type == OptimizerType::kAdagrad) {
-      v[c] += g[c] * g[c];
-      result[c] /= std::sqrt(v[c]) + o.eps;
-    } else if (o.type == OptimizerType::kAdam) {
+  const bool adam = !m.empty();
+  const bool lamb = is_any(o.type, {kLamb, kPartialRowwiseLamb});
+  for (size_t c = 0; c < v.size(); ++c) {
+    const double square =
+        is_row_wise(o.type) ? norm(g) * norm(g) / static_cast<double>(g.size()) : g[c] * g[c];
+    v[c] = adam ? o.beta2 * v[c] + (1 - o.beta2) * square : v[c] + square;
+  }
+  Vector u = g;
+  for (size_t c = 0; c < g.size() && !v.empty(); ++c) {
+    double square = v[is_row_wise(o.type) ? 0 : c];
+    if (adam) {
       m[c] = o.beta1 * m[c] + (1 - o.beta1) * g[c];
-      v[c] = o.beta2 * v[c] + (1 - o.beta2) * g[c] * g[c];
-      result[c] = m[c] / (1 - std::pow(o.beta1, step_)) /
-                  (std::sqrt(v[c] / (1 - std::pow(o.beta2, step_))) + o.eps);
+      u[c] = m[c] / (1 - std::pow(o.beta1, step_));
+      square /= 1 - std::pow(o.beta2, step_);
     }
+    u[c] = u[c] / (std::sqrt(square) + o.eps) + (lamb ? o.weight_decay * w[c] : 0);
   }
-  return result;
+  scale(u, o.learning_rate * (lamb && norm(w) * norm(u) > 0 ? norm(w) / norm(u) : 1));
+  return u;
 }
 
-void Reference::update() {
-  ++step_;
-  const double decay = config_.optimizer.weight_decay;
-  const DecayMode mode = config_.optimizer.weight_decay_mode;
-  for (Table& table : tables_) {
-    if (mode == DecayMode::kDecoupleGlobal) {
-      for (double& w : table.weights) w *= 1 - rate() * decay;
+void Reference::update_table(const OptimizerConfig& o, Table& table) const {
+  const DecayMode mode = o.weight_decay_mode;
+  const bool decouples =
+      mode != DecayMode::kL2 && !is_any(o.type, {kLamb, kPartialRowwiseLamb, kLarsSgd});
+  const double keep = decouples ? 1 - o.learning_rate * o.weight_decay : 1;
+  const bool global = mode == DecayMode::kDecoupleGlobal && step_ >= o.decay_start_step;
+  const size_t dim = table.weights.size() / table.owed.size();
+  for (int64_t row = 0; row < std::ssize(table.owed); ++row) {
+    const std::span w(&table.weights[row * dim], dim);
+    double& owed = table.owed[row];
+    if (!table.gradients.contains(row)) {
+      if (!global || !table.decays[row]) continue;
+      scale(w, std::max(o.decay_lower_bound, owed * keep) / std::max(o.decay_lower_bound, owed));
+      owed *= keep;
+      continue;
     }
-    for (auto& [row, g] : table.gradients) {
-      double* w = &table.weights[row * g.size()];
-      for (size_t c = 0; c < g.size(); ++c) {
-        if (mode == DecayMode::kL2) g[c] += decay * w[c];
-        if (mode == DecayMode::kDecouple) w[c] *= 1 - rate() * decay;
-      }
-      const Vector down = descent(table, row, g);
-      for (size_t c = 0; c < g.size(); ++c) w[c] -= rate() * down[c];
-    }
-    table.gradients.clear();
+    owed = 1;
+    if (global) table.decays[row] = true;
+    Vector& g = table.gradients[row];
+    for (size_t c = 0; c < dim && mode == DecayMode::kL2; ++c) g[c] += o.weight_decay * w[c];
+    const Vector down = descent(o, table, row, g);
+    for (size_t c = 0; c < dim; ++c) w[c] = keep * w[c] - down[c];
+    if (o.max_norm > 0 && norm(w) > o.max_norm) scale(w, o.max_norm / norm(w));
   }
+}
+
+bool Reference::update() {
+  const bool skipped = std::exchange(spoilt_, false);
+  step_ += skipped ? 0 : 1;
+  std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    OptimizerConfig& o = optimizers[t];
+    o.learning_rate = skipped ? 0 : rate_at(o, step_);
+    if (o.learning_rate > 0) update_table(o, tables_[t]);
+    tables_[t].gradients.clear();
+  }
+  return !skipped;
 }
 
 }  // namespace tbe

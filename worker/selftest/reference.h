@@ -20,21 +20,27 @@ class Reference {
   /// [rows, dim], and the state as Embeddings::read_state lays it out.
   std::vector<double>& weights(size_t table) { return tables_[table].weights; }
   std::vector<double> state(size_t table) const;
-  OptimizerConfig& optimizer() { return config_.optimizer; }
+  /// Its hyperparameters may be changed.
+  Config& config() { return config_; }
 
   std::vector<double> forward(const Batch& batch) const;
   /// Collects one rank's gradients, for `update` to apply.
   void backward(const Batch& batch, const std::vector<float>& gradient);
-  void update();
+  /// False if it was skipped.
+  bool update();
 
  private:
   using Vector = std::vector<double>;
   struct Table {
     Vector weights;
-    /// By row. Row-wise Adagrad uses one element of `squares`.
+    /// By row. The row-wise optimizers use one element of `squares`.
     std::vector<Vector> means;
     std::vector<Vector> squares;
     std::map<int64_t, Vector> gradients;
+    /// By row: the global decay since its last update, before any lower bound; and whether it
+    /// decays.
+    Vector owed;
+    std::vector<bool> decays;
   };
   /// One id in one bag.
   struct Term {
@@ -45,14 +51,15 @@ class Reference {
   };
 
   std::vector<Term> terms_of(const Batch& batch) const;
-  double rate() const;
-  Vector descent(Table& table, int64_t row, const Vector& g) const;
+  Vector descent(const OptimizerConfig& o, Table& table, int64_t row, const Vector& g) const;
+  void update_table(const OptimizerConfig& o, Table& table) const;
 
   Config config_;
   std::vector<size_t> table_of_feature_;
   int64_t output_dim_ = 0;
   std::vector<Table> tables_;
   int64_t step_ = 0;
+  bool spoilt_ = false;
 };
 
 }  // namespace tbe

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
-#include "config/validate.h"
+#include "config/hyperparameters.h"
+#include "config/names.h"
 #include "kernels/random.h"
 #include "tbe/embeddings.h"
 #include "worker/selftest/reference.h"
@@ -62,23 +63,50 @@ TableConfig draw_table(Dice& dice, const std::string& name) {
   return table;
 }
 
-// Sixteen seeds in a row hold each optimizer with each kind of decay.
+Hyperparameters draw_overrides(Dice& dice) {
+  const auto sometimes = [&](double value) {
+    return dice.one_in(5) ? std::optional(value) : std::nullopt;
+  };
+  return {.learning_rate = sometimes(dice.pick({0.0, 0.1})),
+          .eps = sometimes(0.2),
+          .beta1 = sometimes(0.7),
+          .momentum = sometimes(0.2),
+          .max_norm = sometimes(1.5),
+          .gradient_scale = sometimes(0.25),
+          .max_gradient = sometimes(0.125)};
+}
+
+// 32 seeds in a row hold each optimizer with each kind of decay that it takes.
 Config draw_config(Dice& dice, const ScenarioOptions& options) {
   const uint64_t seed = options.seed;
   Config config{.seed = dice.below(1000), .runtime = options.runtime};
   for (int64_t t = dice.below(4); t >= 0; --t)
     config.tables.push_back(draw_table(dice, fmt::format("t{}", t)));
   if (options.large) config.tables.front().rows = 2;
-  const auto mode = static_cast<DecayMode>(seed / 4 % 4);
+  const size_t types = names_of<OptimizerType>().size();
+  const auto type = static_cast<OptimizerType>(seed % types);
+  auto mode = static_cast<DecayMode>(seed / types % 4);
+  if (has_trait(type, kOwnDecay) && mode != DecayMode::kNone) mode = DecayMode::kDecouple;
+  for (TableConfig& table : config.tables) {
+    table.optimizer = draw_overrides(dice);
+    // A trust ratio leaps where a norm reaches zero, as that of a single value often nearly does.
+    if (has_trait(type, kOwnDecay)) table.dim = std::max<int64_t>(table.dim, 5);
+  }
   // With a tiny eps, the update of a gradient that rounds to nearly zero could take either sign.
   config.optimizer = {
-      .type = static_cast<OptimizerType>(seed % 4),
+      .type = type,
       .learning_rate = dice.pick({0.03, 0.2}),
       .eps = dice.pick({0.05, 0.5}),
       .beta1 = dice.pick({0.5, 0.9}),
       .beta2 = dice.pick({0.9, 0.999}),
+      .momentum = dice.pick({0.0, 0.9}),
+      .eta = 0.3,
       .weight_decay = mode == DecayMode::kNone ? 0 : dice.pick({0.02, 0.7}),
       .weight_decay_mode = mode,
+      .decay_start_step = dice.pick({0, 0, 3}),
+      .decay_lower_bound = dice.pick({0.0, 0.0, 0.97}),
+      .decay_untouched = !dice.one_in(3),
+      .max_norm = dice.pick({0.0, 0.0, 0.0, 3.0}),
       .warmup_steps = dice.pick({0, 3}),
       .schedule = dice.pick({Schedule::kConstant, Schedule::kLinear, Schedule::kCosine}),
       .total_steps = dice.pick({kSteps - 1, kSteps + 2}),
@@ -135,7 +163,8 @@ class Scenario {
     }
   }
 
-  // A batch is sometimes prepared before the update of the one ahead of it.
+  // A batch is sometimes prepared before the update of the one ahead of it, and sometimes leaves
+  // its update to the next.
   ScenarioResult run() {
     std::vector<Input> next = draw_inputs();
     Ticket early;
@@ -148,9 +177,10 @@ class Scenario {
       compare("the output", output, reference_.forward(own.batch()));
       if (dice_.one_in(2)) early = embeddings_.prepare(next[embeddings_.rank()].batch());
       if (dice_.one_in(3)) change_hyperparameters();
-      embeddings_.backward(std::move(ticket), own.gradient);
+      const bool updates = step_ == scale_.steps || !dice_.one_in(4);
+      embeddings_.backward(std::move(ticket), own.gradient, updates);
       for (const Input& input : inputs) reference_.backward(input.batch(), input.gradient);
-      reference_.update();
+      if (updates) reference_.update();
       if (step_ == scale_.steps || dice_.one_in(6)) compare_tables();
     }
     return {difference_, embeddings_.graph_replays()};
@@ -165,24 +195,29 @@ class Scenario {
       return draw_input(dice_, config_, dim, std::min(wanted, 1 + scale_.most_floats / dim),
                         large_);
     });
+    std::vector<float>& gradient = inputs[dice_.below(std::ssize(inputs))].gradient;
+    if (!gradient.empty() && dice_.one_in(12))
+      gradient[dice_.below(std::ssize(gradient))] = dice_.pick({NAN, INFINITY, -INFINITY});
     return inputs;
   }
 
   void change_hyperparameters() {
-    OptimizerConfig& optimizer = reference_.optimizer();
+    OptimizerConfig& optimizer = reference_.config().optimizer;
     optimizer.learning_rate *= dice_.pick({0.3, 1.2});
     optimizer.weight_decay *= dice_.pick({0.5, 1.0});
     embeddings_.set_hyperparameters(
         {.learning_rate = optimizer.learning_rate, .weight_decay = optimizer.weight_decay});
+    if (!dice_.one_in(3)) return;
+    TableConfig& table = reference_.config().tables.back();
+    table.optimizer.learning_rate = dice_.pick({0.0, 0.05});
+    embeddings_.set_hyperparameters(table.name, {.learning_rate = table.optimizer.learning_rate});
   }
 
   void compare_tables() {
     for (size_t t = 0; t < config_.tables.size(); ++t) {
       const TableConfig& table = config_.tables[t];
-      std::vector<int64_t> rows(table.rows);
-      std::iota(rows.begin(), rows.end(), 0);
       compare("table " + table.name, embeddings_.read_table(table.name), reference_.weights(t));
-      compare("the state of " + table.name, embeddings_.read_state(table.name, rows),
+      compare("the state of " + table.name, embeddings_.read_table_state(table.name),
               reference_.state(t));
     }
   }

@@ -1,0 +1,74 @@
+// The numbers of an optimizer that a table may override and a running job may change.
+#pragma once
+
+#include <array>
+#include <limits>
+#include <optional>
+
+#include "tbe/config.h"
+
+namespace tbe {
+
+inline bool has_trait(OptimizerType type, unsigned trait) {
+#define TBE_TRAITS(rule, name, traits) (traits),
+  constexpr auto kTraits = std::to_array<unsigned>({TBE_OPTIMIZERS(TBE_TRAITS)});
+#undef TBE_TRAITS
+  return (kTraits.at(static_cast<size_t>(type)) & trait) == trait;
+}
+
+inline bool has_stamps(const OptimizerConfig& config) {
+  return config.weight_decay_mode == DecayMode::kDecoupleGlobal;
+}
+
+/// Why a key of global decay has no effect, or null.
+inline const char* unless_global(const OptimizerConfig& config) {
+  return has_stamps(config) ? nullptr : R"(weight_decay_mode is not "decouple_global")";
+}
+
+struct Hyperparameter {
+  const char* key;
+  double OptimizerConfig::* value;
+  std::optional<double> Hyperparameters::* change;
+  /// The rules that use it have this trait.
+  unsigned trait = 0;
+  double max = std::numeric_limits<float>::max();
+  double min = 0;
+
+  /// Why it has no effect, or null.
+  const char* unused(const OptimizerConfig& config) const {
+    if (value == &OptimizerConfig::decay_lower_bound) return unless_global(config);
+    return has_trait(config.type, trait) ? nullptr : "this optimizer does not use it";
+  }
+};
+
+#define TBE_MEMBERS(key) #key, &OptimizerConfig::key, &Hyperparameters::key
+constexpr auto kHyperparameters = std::to_array<Hyperparameter>({
+    {TBE_MEMBERS(learning_rate)},
+    // Zero would make the first update of a row with no gradient 0 / 0.
+    {TBE_MEMBERS(eps), kUsesEps, std::numeric_limits<float>::max(), 1e-30},
+    {TBE_MEMBERS(beta1), kUsesBetas, 0.9999999},
+    {TBE_MEMBERS(beta2), kUsesBetas, 0.9999999},
+    {TBE_MEMBERS(momentum), kUsesMomentum, 0.9999999},
+    {TBE_MEMBERS(eta), kUsesMomentum},
+    {TBE_MEMBERS(weight_decay)},
+    {TBE_MEMBERS(decay_lower_bound), 0, 1},
+    {TBE_MEMBERS(max_norm)},
+    {TBE_MEMBERS(gradient_scale)},
+    {TBE_MEMBERS(max_gradient)},
+});
+#undef TBE_MEMBERS
+
+inline OptimizerConfig changed(OptimizerConfig config, const Hyperparameters& change) {
+  for (const Hyperparameter& each : kHyperparameters)
+    config.*each.value = (change.*each.change).value_or(config.*each.value);
+  return config;
+}
+
+inline Hyperparameters changed(Hyperparameters overrides, const Hyperparameters& change) {
+  for (const Hyperparameter& each : kHyperparameters) {
+    if (change.*each.change) overrides.*each.change = change.*each.change;
+  }
+  return overrides;
+}
+
+}  // namespace tbe

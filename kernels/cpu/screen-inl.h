@@ -1,0 +1,54 @@
+// A rank's own gradient, before it goes anywhere: scaled, checked and clipped.
+#if defined(TBE_CPU_SCREEN_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_SCREEN_INL_H
+#undef TBE_CPU_SCREEN_INL_H
+#else
+#define TBE_CPU_SCREEN_INL_H
+#endif
+
+#include "kernels/cpu/vector-inl.h"
+#include "kernels/views.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::cpu::HWY_NAMESPACE {
+
+// Zero times a value is zero unless the value is not finite.
+HWY_INLINE Vector note(Vector value, Vector notes) { return notes + value * splat(0); }
+
+inline bool all_finite(const float* values, int64_t count) {
+  Vector notes = splat(0);
+  for_vectors(count, [&](int64_t i, auto access)
+                         HWY_ATTR { notes = note(access.load(values + i), notes); });
+  return sum_of_lanes(notes) == 0;
+}
+
+inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
+  const int64_t width = args.lanes.output_dim;
+  if (args.conditioned == nullptr &&
+      all_finite(args.gradient + begin * width, (end - begin) * width))
+    return 0;
+  int32_t flag = 0;
+  for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
+    const Feature feature = args.lanes.features[f];
+    const Conditioning conditioning(args.configs[feature.table]);
+    const Vector limit = splat(conditioning.limit);
+    Vector notes = splat(0);
+    for (int64_t at = begin * width + feature.column; at < end * width; at += width) {
+      for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
+        const Vector scaled = splat(conditioning.scale) * access.load(args.gradient + at + c);
+        notes = note(scaled, notes);
+        if (args.conditioned == nullptr) return;
+        const Vector clipped =
+            hn::IfThenElse(hn::Abs(scaled) > limit, hn::CopySign(limit, scaled), scaled);
+        access.store(clipped, args.conditioned + at + c);
+      });
+    }
+    if (sum_of_lanes(notes) != 0) flag = f + 1;
+  }
+  return flag;
+}
+
+}  // namespace tbe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,44 @@
+// A rank's own gradient, before it goes anywhere: scaled, checked and clipped.
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/quad.h"
+
+namespace tbe::cuda {
+namespace {
+
+TBE_KERNEL screen_bags(ScreenArgs args) {
+  for (int f = blockIdx.y; f < args.lanes.feature_count; f += gridDim.y) {
+    const Feature feature = args.lanes.features[f];
+    const Conditioning conditioning(args.configs[feature.table]);
+    const Group group(group_size_for_row(feature.dim));
+    bool finite = true;
+    for (int64_t sample = group.first; sample < args.samples; sample += group.stride) {
+      const int64_t at = sample * args.lanes.output_dim + feature.column;
+      for (Columns columns(group, feature.dim); columns.in_row(); columns.advance()) {
+        Quad quad = columns.load(args.gradient + at).times(conditioning.scale);
+        for (float& value : quad.at) {
+          finite = finite && fabsf(value) < INFINITY;
+          value = conditioning.clip(value);
+        }
+        if (args.conditioned != nullptr) columns.store(quad, args.conditioned + at);
+      }
+    }
+    if (!finite && args.flag != nullptr) atomicMax(args.flag, f + 1);
+  }
+}
+
+TBE_KERNEL decide_once(GateArgs args) {
+  if (threadIdx.x == 0) tbe::decide(args);
+}
+
+}  // namespace
+
+void screen(const Queue& queue, const ScreenArgs& args) {
+  if (args.samples == 0) return;
+  launch(queue, {args.samples * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
+         screen_bags, args);
+}
+
+void decide(const Queue& queue, const GateArgs& args) { launch(queue, {}, decide_once, args); }
+
+}  // namespace tbe::cuda

@@ -1,0 +1,65 @@
+// Whether an update takes place. It is decided and obeyed in backend memory, so no host waits for
+// it.
+#pragma once
+
+#include <cstdint>
+
+#include "optim/clock.h"
+
+namespace tbe {
+
+/// The same on all ranks.
+struct Gate {
+  /// Updates skipped in all, and since the last one that took place.
+  int64_t skipped = 0;
+  int64_t in_a_row = 0;
+  /// Of the latest that was skipped: the step it would have been, and where a gradient was not
+  /// finite.
+  int64_t step = 0;
+  int32_t rank = 0;
+  int32_t feature = 0;
+};
+
+struct GateArgs {
+  Gate* gate = nullptr;
+  /// By rank: 0, or 1 + the last feature whose gradient was not finite. They are cleared.
+  int32_t* flags = nullptr;
+  int32_t ranks = 0;
+  /// Counts this update and all before it, skipped or not.
+  int64_t attempt = 0;
+};
+
+TBE_INLINE void decide(const GateArgs& args) {
+  Gate& gate = *args.gate;
+  bool shut = false;
+  for (int32_t rank = args.ranks - 1; rank >= 0; --rank) {
+    if (args.flags[rank] == 0) continue;
+    shut = true;
+    gate.rank = rank;
+    gate.feature = args.flags[rank] - 1;
+    args.flags[rank] = 0;
+  }
+  gate.in_a_row = shut ? gate.in_a_row + 1 : 0;
+  if (shut) gate.step = args.attempt - gate.skipped++;
+}
+
+/// Optimizers of one type, each with its hyperparameters and its clock.
+struct Optimizers {
+  OptimizerType type = OptimizerType::kSgd;
+  const OptimizerConfig* configs = nullptr;
+  Clock* clocks = nullptr;
+  int32_t count = 0;
+  /// May be null.
+  const Gate* gate = nullptr;
+
+  /// Begins an update or, behind a shut gate, freezes it.
+  TBE_INLINE void begin(int32_t index) const {
+    if (gate != nullptr && gate->in_a_row > 0) {
+      clocks[index].scalars.learning_rate = 0;
+    } else {
+      advance(configs[index], clocks[index]);
+    }
+  }
+};
+
+}  // namespace tbe

@@ -1,0 +1,84 @@
+#include "runtime/gradient_screen.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/hyperparameters.h"
+#include "config/text.h"
+#include "config/validate.h"
+
+namespace tbe {
+
+GradientScreen::GradientScreen(Context& context, const Config& config)
+    : context_(context),
+      config_(config),
+      conditioned_(context.backend()),
+      flags_(context.backend(), context.ranks()),
+      gate_(context.backend(), 1),
+      decided_(context.backend().make_event()) {
+  for (size_t rank = 0; rank < flags_.size(); ++rank)
+    their_flags_.push_back({rank * sizeof(int32_t), sizeof(int32_t)});
+  own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
+}
+
+const float* GradientScreen::pass(const Lanes& lanes, const OptimizerConfig* configs,
+                                  int64_t samples, const float* gradient) {
+  const bool conditions = std::ranges::any_of(config_.tables, [this](const TableConfig& table) {
+    return Conditioning(changed(config_.optimizer, table.optimizer)).changes_anything();
+  });
+  if (!conditions && gate() == nullptr) return gradient;
+  const ScreenArgs args{
+      .lanes = lanes,
+      .configs = configs,
+      .samples = samples,
+      .gradient = gradient,
+      .conditioned = conditions ? conditioned_.reserve(samples * lanes.output_dim) : nullptr,
+      .flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank()};
+  context_.backend().screen(args);
+  return conditions ? args.conditioned : gradient;
+}
+
+void GradientScreen::decide() {
+  ++attempts_;
+  if (gate() == nullptr) return;
+  context_.exchange().all_to_all(flags_.data(), own_flag_, flags_.data(), their_flags_,
+                                 Stream::kCompute);
+  context_.backend().decide({gate_.device(), flags_.data(), context_.ranks(), attempts_});
+  decided_->record(Stream::kCompute);
+}
+
+void GradientScreen::fetch() {
+  if (gate() == nullptr) return;
+  decided_->hold(Stream::kPrepare);
+  gate_.download(Stream::kPrepare);
+}
+
+void GradientScreen::stop_if_hopeless() {
+  const Gate& gate = *gate_.host();
+  if (std::min(gate.in_a_row, gate.skipped - skipped_at_stop_) <
+      config_.runtime.max_skipped_updates)
+    return;
+  skipped_at_stop_ = gate.skipped;
+  throw NumericError(fmt::format("the model diverged: {} in a row had to be skipped, since {}. "
+                                 "Lower the learning rates, or raise runtime.max_skipped_updates",
+                                 counted(gate.in_a_row, "update"), explain(gate)),
+                     true);
+}
+
+Skips GradientScreen::skips() const {
+  if (gate() == nullptr) return {};
+  Gate now;
+  context_.download(&now, gate(), sizeof(now));
+  return {now.skipped, now.skipped == 0 ? "" : explain(now)};
+}
+
+std::string GradientScreen::explain(const Gate& gate) const {
+  auto table = config_.tables.begin();
+  for (size_t left = gate.feature; left >= features_of(*table).size(); ++table)
+    left -= features_of(*table).size();
+  return fmt::format("the gradient of table {} on rank {} was not finite at step {}",
+                     quote(table->name), gate.rank, gate.step);
+}
+
+}  // namespace tbe

@@ -1,0 +1,53 @@
+// Scales and clips output gradients, and keeps those that are not finite from the weights.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/context.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class GradientScreen {
+ public:
+  /// `config` must outlive it, and may change.
+  GradientScreen(Context& context, const Config& config);
+
+  /// Returns the gradient to go on with, which lasts until the next call.
+  const float* pass(const Lanes& lanes, const OptimizerConfig* configs, int64_t samples,
+                    const float* gradient);
+
+  /// Collective. Sets the gate for the next update, from all that any rank has passed since the
+  /// last.
+  void decide();
+  /// Null without `check_gradients`.
+  const Gate* gate() const { return config_.runtime.check_gradients ? gate_.device() : nullptr; }
+
+  /// Queues a copy of the gate on Stream::kPrepare, for `stop_if_hopeless` to read after a wait.
+  void fetch();
+  /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
+  void stop_if_hopeless();
+
+  /// These wait for the backend.
+  int64_t updates() const { return attempts_ - skips().count; }
+  Skips skips() const;
+
+ private:
+  std::string explain(const Gate& gate) const;
+
+  Context& context_;
+  const Config& config_;
+  Buffer<float> conditioned_;
+  Buffer<int32_t> flags_;
+  std::vector<Extent> own_flag_;
+  std::vector<Extent> their_flags_;
+  Mirror<Gate> gate_;
+  std::unique_ptr<Event> decided_;
+  int64_t attempts_ = 0;
+  int64_t skipped_at_stop_ = 0;
+};
+
+}  // namespace tbe
