@@ -12,7 +12,7 @@
 namespace tbe {
 
 // In the order of the enumerators.
-constexpr auto spellings(Pooling) { return std::array{"sum", "mean"}; }
+constexpr auto spellings(Pooling) { return std::array{"sum", "mean", "none"}; }
 constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
 constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; }
 constexpr auto spellings(Precision) { return std::array{"fp32"}; }

@@ -71,6 +71,13 @@ void check_tables(const std::vector<TableConfig>& tables) {
     if (table.name.empty()) throw KeyError(key + ".name", "must not be empty");
     if (!names.insert(table.name).second) throw KeyError(key + ".name", "is used by two tables");
     check_names(key + ".features", table.features);
+    const bool unpooled = table.pooling == Pooling::kNone;
+    if (unpooled != (tables[0].pooling == Pooling::kNone))
+      throw KeyError(key + ".pooling", R"(must be "none" in all tables or in none of them)");
+    if (unpooled && table.dim != tables[0].dim)
+      throw KeyError(
+          key + ".dim",
+          "must be that of the other tables, since without pooling the output is [ids, dim]");
     output_dim += table.dim * std::ssize(features_of(table));
   }
   constexpr int64_t kMaxOutputDim = 1 << 24;
@@ -156,6 +163,8 @@ void validate(const Config& config) {
   check_tables(config.tables);
   check_optimizers(config);
   validate(config.optimizer);
+  if (config.runtime.graph_ids > 0 && config.tables[0].pooling == Pooling::kNone)
+    throw KeyError("runtime.graph_ids", "needs pooled tables");
 }
 
 void validate(const OptimizerConfig& optimizer) {
@@ -172,6 +181,10 @@ void validate(const Job& job) {
   check_tables(job.embeddings.tables);
   check_optimizers(job.embeddings);
   check_dense_optimizer(job.dense_optimizer);
+  if (const TableConfig& table = job.embeddings.tables[0]; table.pooling == Pooling::kNone) {
+    throw KeyError("tables." + table.name + ".pooling",
+                   R"(= "none" is for the library only: the DLRM needs one vector for a feature)");
+  }
   check_data(job);
 }
 

@@ -12,7 +12,7 @@ tbe_library(tbe_kernels
 
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
-    cuda/assemble.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
+    cuda/assemble.cu cuda/by_id.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
     cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)

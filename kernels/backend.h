@@ -35,7 +35,7 @@ class Event {
 };
 
 /// Copies and kernels only queue work, and any size may be zero. Kernels run on Stream::kCompute,
-/// except `route`.
+/// except `route` and `widen`.
 class Backend {
  public:
   Backend() = default;
@@ -66,12 +66,20 @@ class Backend {
   /// whatever the batch holds. If the verdict fails the batch, only the verdict is defined.
   virtual void route(const RouteArgs& args) = 0;
 
-  /// Sums each piece's rows, with their pending decay.
+  /// Sums each piece's rows, with their weights and their pending decay.
   virtual void pool(const Work& work, float* output, float* exchange) = 0;
   /// For features that are not direct: adds up each bag's pieces, in the order of the shards.
   virtual void combine(const Assembly& assembly, const float* exchange, float* output) = 0;
   /// The transpose of `combine`: gives each piece its bag's gradient.
   virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
+
+  /// On Stream::kPrepare.
+  virtual void widen(const int32_t* from, int64_t* to, int64_t count) = 0;
+  virtual void reorder(const Reorder& args) = 0;
+  /// For each id: its piece's gradient times its row, as `pool` would scale that but for its
+  /// weight.
+  virtual void weight_gradients(const Work& work, const float* gradient, const float* exchange,
+                                float* results) = 0;
 
   virtual void screen(const ScreenArgs& args) = 0;
   virtual void decide(const GateArgs& args) = 0;

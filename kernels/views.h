@@ -3,8 +3,9 @@
 // A *lane* carries one feature's ids from this rank to one shard of its table. The part of a bag
 // that falls into a lane is a *piece*. A table of one shard has one lane per feature, in which
 // every bag is a piece, empty or not; the lanes of a table of several shards hold only non-empty
-// pieces. A lane is sent as 32-bit words: `pieces + 1` offsets, then the shard's own row numbers.
-// Its owner sees it as a *block*, and answers with one pooled vector per piece.
+// pieces. A lane is sent as 32-bit words: `pieces + 1` offsets, then the shard's own row numbers,
+// then their per-sample weights if the batch has any. Its owner sees it as a *block*, and answers
+// with one pooled vector per piece. Without pooling, the owner takes every id for a piece.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +30,10 @@ struct Shard {
   int64_t rows_before = 0;
   int32_t dim = 0;
   int32_t state_width = 0;
+
+  TBE_INLINE float pending_decay(int64_t row) const {
+    return stamps == nullptr ? 1 : static_cast<float>(clock->decay.pending(stamps[row]));
+  }
 };
 
 struct Feature {
@@ -54,7 +59,8 @@ union Count {
   } lane;
   struct Verdict {
     /// Not zero if the offsets do not rise from 0 to the number of ids.
-    int64_t bad_offsets;
+    int32_t bad_offsets;
+    int32_t weighted;
     int64_t bad_ids;
   } verdict;
 };
@@ -64,13 +70,17 @@ constexpr int32_t kVerdictSlot = -1;
 /// Stands for a piece's number where a bag has none in that lane.
 constexpr int32_t kNoPiece = -1;
 
-TBE_INLINE int64_t lane_words(Count::Lane lane) { return lane.pieces + 1 + lane.ids; }
+TBE_INLINE int64_t lane_words(Count::Lane lane, bool weighted) {
+  return lane.pieces + 1 + lane.ids * (weighted ? 2 : 1);
+}
 
 /// The pieces that one rank sent for one feature. Blocks are ordered by shard, rank and feature.
 struct Block {
   /// `pieces + 1` offsets into `rows`.
   const uint32_t* offsets = nullptr;
   const uint32_t* rows = nullptr;
+  /// Beside the rows, or null.
+  const float* weights = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
   /// The pieces and ids of all earlier blocks.
@@ -79,11 +89,19 @@ struct Block {
   /// Piece p's vector, pooled or gradient, starts at `vectors + p * stride` in the caller's array
   /// if the block is direct, and otherwise in the exchange buffer.
   int64_t vectors = 0;
+  /// Where the gradients of its weights go: to the places of its rows in [outbox, inbox].
+  int64_t first_result = 0;
   int32_t stride = 0;
   int32_t shard = 0;
   bool direct = false;
   /// The owner divides by the length. For all other blocks that is left to the bag's own rank.
   bool mean = false;
+
+  TBE_INLINE float scale(int64_t piece) const {
+    const uint32_t length = mean ? offsets[piece + 1] - offsets[piece] : 1;
+    return length > 1 ? 1 / static_cast<float>(length) : 1;
+  }
+  TBE_INLINE float weight(int64_t id) const { return weights == nullptr ? 1 : weights[id]; }
 };
 
 struct MessageLane {
@@ -112,6 +130,10 @@ struct Bags {
   int32_t* pieces = nullptr;
   /// [feature, sample]: 1 / length, or 0 for an empty bag. Kept for means that are not direct.
   float* scales = nullptr;
+  /// If not null, beside each row number of the message: its place in the batch's `indices`.
+  uint32_t* places = nullptr;
+  /// If not null, by feature and one more: the place of its first id.
+  int64_t* feature_starts = nullptr;
 };
 
 struct RouteArgs {
@@ -119,6 +141,8 @@ struct RouteArgs {
   const int64_t* indices = nullptr;
   int64_t id_count = 0;
   const int64_t* offsets = nullptr;
+  /// May be null. If not, `bags.places` is needed.
+  const float* weights = nullptr;
   BadIds bad_ids = BadIds::kError;
   /// The results. The lanes lie in `message` back to back, in the order of their slots.
   Bags bags;
@@ -140,6 +164,8 @@ struct Work {
   int64_t ids = 0;
   int64_t most_pieces = 0;
   int64_t most_ids = 0;
+  /// Some block has weights.
+  bool weighted = false;
   /// Of several batches after all, whose blocks follow each other within a shard.
   bool accumulated = false;
 };
@@ -152,17 +178,54 @@ struct Assembly {
   const int64_t* lane_vectors = nullptr;
 };
 
+/// Where the ids of a lane stood in the batch, and where the lane's values start.
+struct LaneOrder {
+  const uint32_t* places = nullptr;
+  int64_t ids = 0;
+  int64_t first = 0;
+};
+
+/// Moves `width` floats for each id from the order of the lanes to that of the batch, or back.
+struct Reorder {
+  const LaneOrder* lanes = nullptr;
+  int32_t lane_count = 0;
+  int64_t most_ids = 0;
+  int32_t width = 0;
+  bool to_batch = true;
+  const float* from = nullptr;
+  float* to = nullptr;
+
+  struct Move {
+    const float* from;
+    float* to;
+  };
+  TBE_INLINE Move move(const LaneOrder& lane, int64_t id) const {
+    const int64_t in_lane = lane.first + id * width;
+    const int64_t in_batch = int64_t{lane.places[id]} * width;
+    return to_batch ? Move{from + in_lane, to + in_batch} : Move{from + in_batch, to + in_lane};
+  }
+};
+
 /// A rank's gradient of its own output, as it comes in.
 struct ScreenArgs {
   Lanes lanes;
   /// By table.
   const OptimizerConfig* configs = nullptr;
-  int64_t samples = 0;
+  int64_t rows = 0;
+  /// Without pooling, a feature has only the rows from its start to the next one's. Otherwise null.
+  const int64_t* feature_starts = nullptr;
   const float* gradient = nullptr;
   /// Gets it scaled and clipped. May be null if no table asks for either.
   float* conditioned = nullptr;
   /// Rises to 1 + the last feature with a scaled value that is not finite. May be null.
   int32_t* flag = nullptr;
+
+  TBE_INLINE int64_t first_row(int32_t feature) const {
+    return feature_starts == nullptr ? 0 : feature_starts[feature];
+  }
+  TBE_INLINE int64_t end_row(int32_t feature) const {
+    return feature_starts == nullptr ? rows : feature_starts[feature + 1];
+  }
 };
 
 /// Parameters that all get a gradient at every step. Each per-element state is `count` floats.
@@ -204,14 +267,12 @@ struct RowCopy {
   TBE_INLINE void copy(int64_t i, int32_t first, int32_t step) const {
     const int64_t width = width_of(shard, part);
     float* stored = (part == RowPart::kState ? shard.state : shard.weights) + rows[i] * width;
-    double* stamp =
-        part == RowPart::kWeights && shard.stamps != nullptr ? shard.stamps + rows[i] : nullptr;
+    const bool stamped = part == RowPart::kWeights && shard.stamps != nullptr;
     if (writes) {
       for (int64_t c = first; c < width; c += step) stored[c] = values[i * width + c];
-      if (stamp != nullptr && first == 0) *stamp = shard.clock->decay.now;
+      if (stamped && first == 0) shard.stamps[rows[i]] = shard.clock->decay.now;
     } else {
-      const auto decay =
-          static_cast<float>(stamp == nullptr ? 1 : shard.clock->decay.pending(*stamp));
+      const float decay = stamped ? shard.pending_decay(rows[i]) : 1;
       for (int64_t c = first; c < width; c += step) values[i * width + c] = decay * stored[c];
     }
   }

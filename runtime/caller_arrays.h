@@ -17,7 +17,9 @@ class CallerArrays {
         handover_(context.backend().make_event()),
         indices_(context.backend()),
         offsets_(context.backend()),
-        vectors_(context.backend()) {}
+        weights_(context.backend()),
+        input_(context.backend()),
+        output_(context.backend()) {}
 
   /// Throws InputError for an array that is of no use here.
   template <class T>
@@ -26,15 +28,16 @@ class CallerArrays {
   }
 
   /// For `prepare`, which has finished with the batch when it returns.
-  Batch take(const Batch& batch) {
-    return {take(batch.indices, indices_, Stream::kPrepare),
-            take(batch.offsets, offsets_, Stream::kPrepare)};
+  template <class Id>
+  Batch take(const BatchOf<Id>& batch) {
+    return {take(batch.indices, indices_), take(batch.offsets, offsets_),
+            take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad};
   }
 
   /// `use` queues work on Stream::kCompute that reads or fills the array that it is given.
   template <class Use>
   void read(std::span<const float> array, const Use& use) {
-    use(take(array, vectors_, Stream::kCompute).data());
+    use(take(array, input_, Stream::kCompute).data());
     if (in_place(array)) order(Stream::kCompute, Stream::kCaller);
   }
 
@@ -43,12 +46,29 @@ class CallerArrays {
     if (in_place(array)) {
       read(array, [&](const float* /*same*/) { use(array.data()); });
     } else {
-      use(vectors_.reserve(array.size()));
-      context_.download(array.data(), vectors_.data(), array.size_bytes());
+      use(output_.reserve(array.size()));
+      context_.download(array.data(), output_.data(), array.size_bytes());
     }
   }
 
  private:
+  struct IdCopy {
+    explicit IdCopy(Backend& backend) : narrow(backend), wide(backend) {}
+    Buffer<int32_t> narrow;
+    Buffer<int64_t> wide;
+  };
+
+  std::span<const int64_t> take(std::span<const int64_t> ids, IdCopy& copy) {
+    return take(ids, copy.wide, Stream::kPrepare);
+  }
+
+  std::span<const int64_t> take(std::span<const int32_t> ids, IdCopy& copy) {
+    int64_t* wide = copy.wide.reserve(ids.size());
+    context_.backend().widen(take(ids, copy.narrow, Stream::kPrepare).data(), wide,
+                             std::ssize(ids));
+    return {wide, ids.size()};
+  }
+
   template <class T>
   std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
     if (in_place(array)) {
@@ -66,9 +86,11 @@ class CallerArrays {
 
   Context& context_;
   std::unique_ptr<Event> handover_;
-  Buffer<int64_t> indices_;
-  Buffer<int64_t> offsets_;
-  Buffer<float> vectors_;
+  IdCopy indices_;
+  IdCopy offsets_;
+  Buffer<float> weights_;
+  Buffer<float> input_;
+  Buffer<float> output_;
 };
 
 }  // namespace tbe

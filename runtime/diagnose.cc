@@ -45,17 +45,17 @@ std::string ids_problem(const Config& config, const Batch& batch, int64_t sample
 
 }  // namespace
 
-int64_t samples_of(const Batch& batch, int64_t features) {
-  const int64_t bags = std::ssize(batch.offsets) - 1;
+int64_t samples_of(size_t offsets, size_t ids, int64_t features) {
+  const int64_t bags = static_cast<int64_t>(offsets) - 1;
   if (bags < 0 || bags % features != 0) {
     throw InputError(
-        fmt::format("offsets has {} entries, but needs one for each of the {} features "
-                    "of each sample, and one more",
-                    batch.offsets.size(), features));
+        fmt::format("offsets has {} entries, but needs one for each of the {} features of each "
+                    "sample, and one more",
+                    offsets, features));
   }
-  if (std::max(bags, std::ssize(batch.indices)) > INT32_MAX) {
-    throw InputError(fmt::format("the batch has {} ids in {} bags, and may have {} of either",
-                                 batch.indices.size(), bags, INT32_MAX));
+  if (std::max<size_t>(bags, ids) > INT32_MAX) {
+    throw InputError(fmt::format("the batch has {} ids in {} bags, and may have {} of either", ids,
+                                 bags, INT32_MAX));
   }
   return bags / features;
 }

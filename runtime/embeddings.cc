@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <optional>
 
 #include "config/hyperparameters.h"
@@ -23,6 +24,8 @@ namespace {
 // Some rows of a table or, without a value, all.
 using Selection = std::optional<std::span<const int64_t>>;
 constexpr std::span<const int64_t> kNoIds;
+
+int64_t serial_of(const Ticket& ticket) { return ticket ? ticket.routing()->serial : 0; }
 
 std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
   if (given) return given;
@@ -53,34 +56,85 @@ struct Embeddings::Impl {
     return context.telling_peers(work);
   }
 
-  // Returns its samples.
-  int64_t check_batch(const Batch& batch) const {
+  // Returns the rows of its output.
+  template <class Id>
+  int64_t check_batch(const BatchOf<Id>& batch) const {
     arrays.in_place(batch.indices);
     arrays.in_place(batch.offsets);
-    return samples_of(batch, step->feature_count());
+    const int64_t samples =
+        samples_of(batch.offsets.size(), batch.indices.size(), step->feature_count());
+    if (!batch.weights.empty()) {
+      if (step->unpooled()) throw InputError("weights need pooled tables");
+      check_array("weights", batch.weights, std::ssize(batch.indices), 1);
+    }
+    if (const std::span flags = batch.feature_requires_grad; !flags.empty())
+      check_size("feature_requires_grad", flags.size(), step->feature_count(), 1);
+    return step->unpooled() ? std::ssize(batch.indices) : samples;
   }
 
-  void check_vectors(const char* what, std::span<const float> array, int64_t samples) const {
+  void check_array(const char* what, std::span<const float> array, int64_t rows,
+                   int64_t columns) const {
     arrays.in_place(array);
-    check_size(what, array.size(), samples, step->output_dim());
+    check_size(what, array.size(), rows, columns);
   }
 
-  Ticket prepare(const Batch& batch) { return step->prepare(arrays.take(batch)); }
+  // The array is shaped like the ticket's output.
+  void check_ticket(const Ticket& ticket, const char* what, std::span<const float> array) const {
+    if (!step->issued(ticket)) throw InputError("the ticket is spent, or is from other Embeddings");
+    check_array(what, array, ticket.routing()->output_rows, step->output_dim());
+  }
 
-  void forward(const Ticket& ticket, std::span<float> output) {
+  void check_weight_gradient(const Routing& routing, std::span<const float> array) const {
+    if (step->unpooled() || (!routing.weighted && routing.own_ids > 0))
+      throw InputError("the batch had no weights, so they have no gradient");
+    if (routing.seen_updates != step->screen().attempts()) {
+      throw InputError(
+          "the gradient of the weights needs the rows that forward saw, and an update has changed "
+          "them since");
+    }
+    check_array("the gradient of the weights", array, routing.own_ids, 1);
+  }
+
+  template <class Id>
+  Ticket prepare(const BatchOf<Id>& batch) {
+    return call(
+        "prepare", 0, [&] { check_batch(batch); },
+        [&] { return step->prepare(arrays.take(batch)); });
+  }
+
+  template <class Id>
+  Ticket forward(const BatchOf<Id>& batch, std::span<float> output) {
+    const auto check = [&] {
+      check_array("the output", output, check_batch(batch), step->output_dim());
+    };
+    return call("forward", 0, check, [&] {
+      Ticket ticket = step->prepare(arrays.take(batch));
+      pool(ticket, output);
+      return ticket;
+    });
+  }
+
+  void pool(const Ticket& ticket, std::span<float> output) {
     arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
   }
 
-  // A call on a ticket and an array shaped like its output.
-  template <class Work>
-  void call_on(std::string_view name, const Ticket& ticket, const char* what,
-               std::span<const float> array, const Work& work) {
+  void backward(Ticket& ticket, std::span<const float> gradient,
+                std::optional<std::span<float>> of_weights, bool update) {
+    constexpr std::array kNames = {"backward(no update)", "backward", "backward(w, no update)",
+                                   "backward(w)"};
     const auto check = [&] {
-      if (!step->issued(ticket))
-        throw InputError("the ticket is spent, or is from other Embeddings");
-      check_vectors(what, array, ticket.routing()->bags.samples);
+      check_ticket(ticket, "the gradient", gradient);
+      if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
     };
-    call(name, ticket ? ticket.routing()->serial : 0, check, work);
+    const auto run = [&](std::optional<float*> results) {
+      Ticket spent = std::move(ticket);
+      arrays.read(gradient, [&](const float* placed) {
+        update ? step->backward(spent, {placed, results})
+               : step->accumulate(std::move(spent), {placed, results});
+      });
+    };
+    call(kNames[(of_weights ? 2 : 0) + (update ? 1 : 0)], serial_of(ticket), check,
+         [&] { of_weights ? arrays.fill(*of_weights, run) : run(std::nullopt); });
   }
 
   // A call on a table and some of its rows.
@@ -156,37 +210,35 @@ const std::string& Embeddings::hardware() const { return impl_->context.hardware
 int64_t Embeddings::graph_replays() const { return impl_->context.backend().replays(); }
 const std::vector<std::string>& Embeddings::warnings() const { return impl_->context.warnings(); }
 
-Ticket Embeddings::prepare(const Batch& batch) {
-  return impl_->call(
-      "prepare", 0, [&] { impl_->check_batch(batch); }, [&] { return impl_->prepare(batch); });
-}
+Ticket Embeddings::prepare(const Batch& batch) { return impl_->prepare(batch); }
+Ticket Embeddings::prepare(const Batch32& batch) { return impl_->prepare(batch); }
 
 void Embeddings::forward(const Ticket& ticket, std::span<float> output) {
-  impl_->call_on("forward(ticket)", ticket, "the output", output,
-                 [&] { impl_->forward(ticket, output); });
+  impl_->call(
+      "forward(ticket)", serial_of(ticket),
+      [&] { impl_->check_ticket(ticket, "the output", output); },
+      [&] { impl_->pool(ticket, output); });
 }
 
 Ticket Embeddings::forward(const Batch& batch, std::span<float> output) {
-  const auto check = [&] { impl_->check_vectors("the output", output, impl_->check_batch(batch)); };
-  return impl_->call("forward", 0, check, [&] {
-    Ticket ticket = impl_->prepare(batch);
-    impl_->forward(ticket, output);
-    return ticket;
-  });
+  return impl_->forward(batch, output);
+}
+
+Ticket Embeddings::forward(const Batch32& batch, std::span<float> output) {
+  return impl_->forward(batch, output);
 }
 
 void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient, bool update) {
-  impl_->call_on(update ? "backward" : "backward(no update)", ticket, "the gradient", gradient,
-                 [&] {
-                   Ticket spent = std::move(ticket);
-                   impl_->arrays.read(gradient, [&](const float* placed) {
-                     update ? impl_->step->backward(spent, placed)
-                            : impl_->step->accumulate(std::move(spent), placed);
-                   });
-                 });
+  impl_->backward(ticket, gradient, std::nullopt, update);
+}
+
+void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient,
+                          std::span<float> weight_gradient, bool update) {
+  impl_->backward(ticket, gradient, weight_gradient, update);
 }
 
 void Embeddings::lookup(const Batch& batch, std::span<float> output) { forward(batch, output); }
+void Embeddings::lookup(const Batch32& batch, std::span<float> output) { forward(batch, output); }
 
 void Embeddings::set_hyperparameters(const Hyperparameters& change) {
   Config config = impl_->step->config();

@@ -22,21 +22,14 @@ GradientScreen::GradientScreen(Context& context, const Config& config)
   own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
 }
 
-const float* GradientScreen::pass(const Lanes& lanes, const OptimizerConfig* configs,
-                                  int64_t samples, const float* gradient) {
+const float* GradientScreen::pass(ScreenArgs args) {
   const bool conditions = std::ranges::any_of(config_.tables, [this](const TableConfig& table) {
     return Conditioning(changed(config_.optimizer, table.optimizer)).changes_anything();
   });
-  if (!conditions && gate() == nullptr) return gradient;
-  const ScreenArgs args{
-      .lanes = lanes,
-      .configs = configs,
-      .samples = samples,
-      .gradient = gradient,
-      .conditioned = conditions ? conditioned_.reserve(samples * lanes.output_dim) : nullptr,
-      .flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank()};
-  context_.backend().screen(args);
-  return conditions ? args.conditioned : gradient;
+  args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
+  args.flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank();
+  if (conditions || args.flag != nullptr) context_.backend().screen(args);
+  return conditions ? args.conditioned : args.gradient;
 }
 
 void GradientScreen::decide() {

@@ -16,9 +16,9 @@ class GradientScreen {
   /// `config` must outlive it, and may change.
   GradientScreen(Context& context, const Config& config);
 
-  /// Returns the gradient to go on with, which lasts until the next call.
-  const float* pass(const Lanes& lanes, const OptimizerConfig* configs, int64_t samples,
-                    const float* gradient);
+  /// Sets the last two arguments. Returns the gradient to go on with, which lasts until the next
+  /// call.
+  const float* pass(ScreenArgs args);
 
   /// Collective. Sets the gate for the next update, from all that any rank has passed since the
   /// last.
@@ -31,6 +31,8 @@ class GradientScreen {
   /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
   void stop_if_hopeless();
 
+  /// Updates, made or skipped.
+  int64_t attempts() const { return attempts_; }
   /// These wait for the backend.
   int64_t updates() const { return attempts_ - skips().count; }
   Skips skips() const;

@@ -12,21 +12,25 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
       message_lanes_(context.backend()),
       lane_of_slot_(context.backend()) {
   const int ranks = context.ranks();
+  unpooled_ = config.tables.front().pooling == Pooling::kNone;
+  // An id that is dropped still has its place in such an output, which its owner does not know.
+  const bool leaves_gaps = unpooled_ && config.runtime.bad_ids == BadIds::kSkip;
   std::vector<Feature> features;
   for (int32_t t = 0; t < std::ssize(config.tables); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
     for (size_t left = features_of(table).size(); left > 0; --left) {
-      const Feature feature{.rows = table.rows,
-                            .table = t,
-                            .shards = placed.shards,
-                            .first_lane = lanes_.lane_count,
-                            .dim = static_cast<int32_t>(table.dim),
-                            .column = lanes_.output_dim,
-                            .mean = table.pooling == Pooling::kMean,
-                            .direct = placed.shards == 1 && placed.first_rank == context.rank()};
+      const Feature feature{
+          .rows = table.rows,
+          .table = t,
+          .shards = placed.shards,
+          .first_lane = lanes_.lane_count,
+          .dim = static_cast<int32_t>(table.dim),
+          .column = unpooled_ ? 0 : lanes_.output_dim,
+          .mean = table.pooling == Pooling::kMean,
+          .direct = placed.shards == 1 && placed.first_rank == context.rank() && !leaves_gaps};
       all_direct_ = all_direct_ && feature.direct;
-      lanes_.output_dim += feature.dim;
+      lanes_.output_dim = feature.column + feature.dim;
       lanes_.most_dim = std::max(lanes_.most_dim, feature.dim);
       for (int shard = 0; shard < placed.shards; ++shard) {
         lanes_to_[placed.rank_of(shard, ranks)].push_back(

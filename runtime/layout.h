@@ -40,6 +40,7 @@ class Layout {
   size_t block_count() const { return block_of_.size(); }
 
   const Lanes& lanes() const { return lanes_; }
+  bool unpooled() const { return unpooled_; }
   bool all_direct() const { return all_direct_; }
   bool any_split() const { return lanes_.lane_count > lanes_.feature_count; }
 
@@ -51,6 +52,7 @@ class Layout {
   std::vector<Extent> counts_from_;
   size_t count_slots_ = 0;
   std::vector<size_t> block_of_;
+  bool unpooled_ = false;
   bool all_direct_ = true;
 
   Buffer<Feature> features_;

@@ -2,12 +2,18 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 namespace tbe {
 namespace {
 
+int64_t vectors_in(Count::Lane lane, const Layout& layout) {
+  return layout.unpooled() ? lane.ids : lane.pieces;
+}
+
 // Rounded up, so that every lane's vectors start on 16 bytes.
-size_t lane_floats(Count::Lane lane, const Feature& feature) {
-  return (lane.pieces * feature.dim + 3) / 4 * 4;
+size_t lane_floats(int64_t vectors, const Feature& feature) {
+  return (vectors * feature.dim + 3) / 4 * 4;
 }
 
 // The bytes from word `begin` to word `end`. Ids and floats are both one word.
@@ -24,15 +30,31 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
       served_vectors(ranks),
       piece_map(backend),
       scales(backend),
+      places(backend),
+      feature_starts(backend, layout.unpooled() ? layout.lanes().feature_count + 1 : 0),
+      counting(backend),
       blocks(backend, layout.block_count()),
       lane_vectors(backend, layout.lanes().lane_count),
+      lane_orders(backend, layout.lanes().lane_count),
       ready(backend.make_event()),
-      idle(backend.make_event()) {}
+      idle(backend.make_event()),
+      first_outputs_(layout.lanes().feature_count + 1) {}
 
-void Routing::arrange(const Layout& layout, int rank, const Count* counts, const Work& no_work) {
-  arrange_sent(layout, counts);
-  arrange_received(layout, rank, counts);
-  work = number_blocks(no_work, {blocks.host(), blocks.size()}, blocks.device(), rank);
+void Routing::arrange(Context& context, const Layout& layout, const Count* counts,
+                      const Work& no_work, std::span<const int32_t> feature_requires_grad) {
+  arrange_sent(layout, counts, feature_requires_grad);
+  arrange_received(layout, context.rank(), counts);
+  const std::span all(blocks.host(), blocks.size());
+  work = number_blocks(no_work, all, blocks.device(), context.rank());
+  if (!layout.unpooled()) return;
+  if (std::ssize(counting) <= work.most_ids) {
+    counting.reserve(work.most_ids + 1);
+    std::vector<uint32_t> numbers(counting.size());
+    std::iota(numbers.begin(), numbers.end(), 0);
+    context.upload(counting.data(), numbers.data(), numbers.size() * sizeof(uint32_t),
+                   Stream::kPrepare);
+  }
+  for (Block& block : all) block.offsets = counting.data();
 }
 
 Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in_backend,
@@ -44,6 +66,7 @@ Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in
     block.first_piece = std::exchange(work.pieces, work.pieces + block.pieces);
     block.first_id = std::exchange(work.ids, work.ids + block.ids);
     work.most_pieces = std::max(work.most_pieces, block.pieces);
+    work.weighted = work.weighted || block.weights != nullptr;
     work.most_ids = std::max(work.most_ids, block.ids);
   }
   if (std::max(work.pieces, work.ids) > INT32_MAX) {
@@ -55,22 +78,39 @@ Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in
   return work;
 }
 
-void Routing::arrange_sent(const Layout& layout, const Count* counts) {
+void Routing::arrange_sent(const Layout& layout, const Count* counts,
+                           std::span<const int32_t> feature_requires_grad) {
   size_t word = 0;
   exchange_floats = 0;
+  most_ordered = 0;
+  std::ranges::fill(first_outputs_, 0);
   for (int owner = 0; owner < std::ssize(ids_to); ++owner) {
     const size_t first_word = word;
     const size_t first_float = exchange_floats;
     const Count* count = counts + layout.sent_slot(owner);
     for (const Layout::Lane& lane : layout.lanes_to(owner)) {
       const Count::Lane sent = (++count)->lane;
-      word += lane_words(sent);
-      lane_vectors.host()[lane.index] = static_cast<int64_t>(exchange_floats);
-      if (!lane.feature.direct) exchange_floats += lane_floats(sent, lane.feature);
+      const int64_t rows = static_cast<int64_t>(word) + sent.pieces + 1;
+      const auto vectors = static_cast<int64_t>(exchange_floats);
+      const bool ordered = layout.unpooled()
+                               ? !lane.feature.direct
+                               : weighted && (feature_requires_grad.empty() ||
+                                              feature_requires_grad[lane.feature_index] != 0);
+      lane_orders.host()[lane.index] =
+          ordered ? LaneOrder{places.data() + rows, sent.ids, layout.unpooled() ? vectors : rows}
+                  : LaneOrder();
+      if (ordered) most_ordered = std::max(most_ordered, sent.ids);
+      lane_vectors.host()[lane.index] = vectors;
+      first_outputs_[lane.feature_index + 1] += sent.ids * lane.feature.dim;
+      word += lane_words(sent, weighted);
+      if (!lane.feature.direct)
+        exchange_floats += lane_floats(vectors_in(sent, layout), lane.feature);
     }
     ids_to[owner] = words(first_word, word);
     own_vectors[owner] = words(first_float, exchange_floats);
   }
+  outbox_words = word;
+  std::partial_sum(first_outputs_.begin(), first_outputs_.end(), first_outputs_.begin());
 }
 
 void Routing::arrange_received(const Layout& layout, int rank, const Count* counts) {
@@ -78,39 +118,49 @@ void Routing::arrange_received(const Layout& layout, int rank, const Count* coun
   const auto received = [&](int source, size_t lane) {
     return counts[layout.received_slot(source) + 1 + lane].lane;
   };
-  size_t word = 0;
+  const auto has_weights = [&](int source) {
+    return counts[layout.received_slot(source)].verdict.weighted != 0;
+  };
+  inbox_words = 0;
   for (int source = 0; source < std::ssize(ids_from); ++source) {
-    const size_t first_word = word;
+    const size_t first_word = inbox_words;
     for (size_t i = 0; i < lanes.size() && source != rank; ++i)
-      word += lane_words(received(source, i));
-    ids_from[source] = words(first_word, word);
+      inbox_words += lane_words(received(source, i), has_weights(source));
+    ids_from[source] = words(first_word, inbox_words);
   }
-  inbox.reserve(word);
+  inbox.reserve(inbox_words);
 
   for (int source = 0; source < std::ssize(ids_from); ++source) {
     const bool own = source == rank;
-    const uint32_t* next =
-        own ? outbox.data() + ids_to[rank].offset / 4 : inbox.data() + ids_from[source].offset / 4;
+    const uint32_t* box = own ? outbox.data() : inbox.data();
+    size_t word = (own ? ids_to : ids_from)[source].offset / 4;
     const size_t first_float = exchange_floats;
     for (size_t i = 0; i < lanes.size(); ++i) {
       const Feature& feature = lanes[i].feature;
       const Count::Lane lane = received(source, i);
       const bool direct = own && feature.direct;
+      const size_t rows = word + lane.pieces + 1;
       Block& block = blocks.host()[layout.block_of(source, i)];
-      block = {.offsets = next,
-               .rows = next + lane.pieces + 1,
-               .pieces = lane.pieces,
+      block = {.offsets = box + word,
+               .rows = box + rows,
+               .weights = has_weights(source)
+                              ? reinterpret_cast<const float*>(box + rows + lane.ids)
+                              : nullptr,
+               .pieces = vectors_in(lane, layout),
                .ids = lane.ids,
+               .first_result = static_cast<int64_t>(own ? rows : outbox_words + rows),
                .stride = direct ? layout.lanes().output_dim : feature.dim,
                .shard = feature.table,
                .direct = direct,
                .mean = direct && feature.mean};
-      next += lane_words(lane);
-      if (own) {
-        block.vectors = direct ? feature.column : lane_vectors.host()[lanes[i].index];
+      word += lane_words(lane, has_weights(source));
+      if (direct) {
+        block.vectors = layout.unpooled() ? first_outputs_[lanes[i].feature_index] : feature.column;
+      } else if (own) {
+        block.vectors = lane_vectors.host()[lanes[i].index];
       } else {
         block.vectors = static_cast<int64_t>(exchange_floats);
-        exchange_floats += lane_floats(lane, feature);
+        exchange_floats += lane_floats(block.pieces, feature);
       }
     }
     served_vectors[source] = words(first_float, exchange_floats);

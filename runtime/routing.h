@@ -21,17 +21,26 @@ struct Routing {
   Routing(Backend& backend, const Layout& layout, int ranks);
 
   /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
-  /// will arrive, and writes the blocks and lane offsets into the host side of their mirrors.
-  void arrange(const Layout& layout, int rank, const Count* counts, const Work& no_work);
+  /// will arrive, and writes the host side of the mirrors.
+  void arrange(Context& context, const Layout& layout, const Count* counts, const Work& no_work,
+               std::span<const int32_t> feature_requires_grad);
 
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
+  /// The updates that had been tried at its latest prepare or forward.
+  int64_t seen_updates = 0;
+  /// Of this rank's batch. An output row is a sample or, without pooling, an id.
+  int64_t own_ids = 0;
+  int64_t output_rows = 0;
+  bool weighted = false;
   Bags bags;
   Work work;
 
   /// The lanes that this rank sends, and those it receives.
   Buffer<uint32_t> outbox;
   Buffer<uint32_t> inbox;
+  size_t outbox_words = 0;
+  size_t inbox_words = 0;
   std::vector<Extent> ids_to;
   std::vector<Extent> ids_from;
 
@@ -43,8 +52,15 @@ struct Routing {
 
   Buffer<int32_t> piece_map;
   Buffer<float> scales;
+  Buffer<uint32_t> places;
+  Buffer<int64_t> feature_starts;
+  /// 0, 1, 2 and so on: the offsets of a block in which every id is a piece.
+  Buffer<uint32_t> counting;
   Mirror<Block> blocks;
   Mirror<int64_t> lane_vectors;
+  /// For the vectors of a batch without pooling, or for the gradients of a batch's weights.
+  Mirror<LaneOrder> lane_orders;
+  int64_t most_ordered = 0;
 
   /// When `prepare` has finished with it, and when the latest forward or backward has.
   std::unique_ptr<Event> ready;
@@ -54,8 +70,12 @@ struct Routing {
   std::shared_ptr<RoutingPool> home;
 
  private:
-  void arrange_sent(const Layout& layout, const Count* counts);
+  void arrange_sent(const Layout& layout, const Count* counts,
+                    std::span<const int32_t> feature_requires_grad);
   void arrange_received(const Layout& layout, int rank, const Count* counts);
+
+  /// By feature: where its vectors start in an output without pooling.
+  std::vector<int64_t> first_outputs_;
 };
 
 /// Routings that no ticket holds. Tickets keep the pool, and so the backend, alive.

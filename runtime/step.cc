@@ -15,6 +15,7 @@ Step::Step(Context& context, Config config, Plan plan)
       layout_(context, config_, plan_),
       counts_(context.backend(), layout_.count_slots()),
       exchange_(context.backend()),
+      weight_gradients_(context.backend()),
       routings_(std::make_shared<RoutingPool>(context.shared_backend())),
       screen_(context, config_),
       waiting_(context) {}
@@ -23,6 +24,7 @@ Ticket Step::prepare(const Batch& batch) {
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
   routing.serial = ++prepared_;
+  routing.seen_updates = screen_.attempts();
   routing.idle->hold(Stream::kPrepare);
   route(batch, routing);
 
@@ -35,7 +37,9 @@ Ticket Step::prepare(const Batch& batch) {
   screen_.stop_if_hopeless();
   judge(batch, routing.bags.samples);
 
-  routing.arrange(layout_, context_.rank(), counts_.host(), tables_.no_work());
+  routing.arrange(context_, layout_, counts_.host(), tables_.no_work(),
+                  batch.feature_requires_grad);
+  if (routing.most_ordered > 0) routing.lane_orders.upload(Stream::kPrepare);
   routing.blocks.upload(Stream::kPrepare);
   routing.lane_vectors.upload(Stream::kPrepare);
   exchange.all_to_all(routing.outbox.data(), routing.ids_to, routing.inbox.data(), routing.ids_from,
@@ -49,16 +53,23 @@ void Step::forward(const Ticket& ticket, float* output) {
   Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing.exchange_floats);
   routing.ready->hold(Stream::kCompute);
+  routing.seen_updates = screen_.attempts();
   backend.pool(routing.work, output, vectors);
   context_.exchange().all_to_all(vectors, routing.served_vectors, vectors, routing.own_vectors,
                                  Stream::kCompute);
-  if (!layout_.all_direct()) backend.combine(assembly(routing), vectors, output);
+  if (unpooled()) {
+    if (config_.runtime.bad_ids == BadIds::kSkip)
+      backend.zero(output, routing.output_rows * output_dim() * sizeof(float));
+    backend.reorder(reordering(routing, true, vectors, output));
+  } else if (!layout_.all_direct()) {
+    backend.combine(assembly(routing), vectors, output);
+  }
   routing.idle->record(Stream::kCompute);
 }
 
-void Step::backward(const Ticket& ticket, const float* gradient) {
+void Step::backward(const Ticket& ticket, const Gradients& gradients) {
   Routing& routing = *ticket.routing();
-  const std::span<const float> screened = send_gradient(routing, gradient);
+  const std::span<const float> screened = send_gradient(routing, gradients);
   screen_.decide();
   const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
   if (waiting_.empty()) {
@@ -72,22 +83,54 @@ void Step::backward(const Ticket& ticket, const float* gradient) {
   routing.idle->record(Stream::kCompute);
 }
 
-void Step::accumulate(Ticket ticket, const float* gradient) {
-  const std::span<const float> screened = send_gradient(*ticket.routing(), gradient);
+void Step::accumulate(Ticket ticket, const Gradients& gradients) {
+  const std::span<const float> screened = send_gradient(*ticket.routing(), gradients);
   waiting_.add(*ticket.routing(), screened, exchange_.data());
   waiting_.keep(std::move(ticket));
 }
 
 // Fills the exchange buffer, and returns what the direct blocks are to read.
-std::span<const float> Step::send_gradient(Routing& routing, const float* gradient) {
+std::span<const float> Step::send_gradient(Routing& routing, const Gradients& gradients) {
+  Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing.exchange_floats);
   routing.ready->hold(Stream::kCompute);
-  gradient =
-      screen_.pass(layout_.lanes(), tables_.clocks().configs(), routing.bags.samples, gradient);
-  if (!layout_.all_direct()) context_.backend().spread(assembly(routing), gradient, vectors);
+  const float* gradient = screen_.pass({.lanes = layout_.lanes(),
+                                        .configs = tables_.clocks().configs(),
+                                        .rows = routing.output_rows,
+                                        .feature_starts = routing.bags.feature_starts,
+                                        .gradient = gradients.of_output});
+  if (unpooled()) {
+    backend.reorder(reordering(routing, false, gradient, vectors));
+  } else if (!layout_.all_direct()) {
+    backend.spread(assembly(routing), gradient, vectors);
+  }
   context_.exchange().all_to_all(vectors, routing.own_vectors, vectors, routing.served_vectors,
                                  Stream::kCompute);
-  return {gradient, static_cast<size_t>(routing.bags.samples * output_dim())};
+  if (gradients.of_weights) return_weight_gradients(routing, gradient, *gradients.of_weights);
+  return {gradient, static_cast<size_t>(routing.output_rows * output_dim())};
+}
+
+// They travel back the way that the ids came, in a buffer laid out like the outbox and the inbox.
+void Step::return_weight_gradients(Routing& routing, const float* gradient, float* results) {
+  Backend& backend = context_.backend();
+  float* by_lane = weight_gradients_.reserve(routing.outbox_words + routing.inbox_words);
+  backend.weight_gradients(routing.work, gradient, exchange_.data(), by_lane);
+  context_.exchange().all_to_all(by_lane + routing.outbox_words, routing.ids_from, by_lane,
+                                 routing.ids_to, Stream::kCompute);
+  backend.zero(results, routing.own_ids * sizeof(float));
+  backend.reorder(reordering(routing, true, by_lane, results));
+}
+
+Reorder Step::reordering(const Routing& routing, bool to_batch, const float* from,
+                         float* to) const {
+  const Lanes& lanes = layout_.lanes();
+  return {routing.lane_orders.device(),
+          lanes.lane_count,
+          routing.most_ordered,
+          unpooled() ? lanes.output_dim : 1,
+          to_batch,
+          from,
+          to};
 }
 
 void Step::reconfigure(const Config& config) {
@@ -97,23 +140,32 @@ void Step::reconfigure(const Config& config) {
 
 void Step::route(const Batch& batch, Routing& routing) {
   const Lanes& lanes = layout_.lanes();
-  const int64_t samples = samples_of(batch, lanes.feature_count);
+  const int64_t samples =
+      samples_of(batch.offsets.size(), batch.indices.size(), lanes.feature_count);
   const int64_t ids = std::ssize(batch.indices);
   const int64_t bags = samples * lanes.feature_count;
   // A bag has one piece, or at most one for each id and each shard.
   const int64_t pieces = std::min(bags + ids, samples * lanes.lane_count);
+  routing.own_ids = ids;
+  routing.output_rows = unpooled() ? ids : samples;
+  routing.weighted = !batch.weights.empty();
+  const int64_t words = lanes.lane_count + lane_words({pieces, ids}, routing.weighted);
+  const bool reorders = routing.weighted || (unpooled() && !layout_.all_direct());
   routing.bags = {
       .samples = samples,
       .pieces = routing.piece_map.reserve(layout_.any_split() ? samples * lanes.lane_count : 0),
-      .scales = routing.scales.reserve(layout_.all_direct() ? 0 : bags)};
+      .scales = routing.scales.reserve(layout_.all_direct() ? 0 : bags),
+      .places = reorders ? routing.places.reserve(words) : nullptr,
+      .feature_starts = routing.feature_starts.data()};
   context_.backend().route({.lanes = lanes,
                             .indices = batch.indices.data(),
                             .id_count = ids,
                             .offsets = batch.offsets.data(),
+                            .weights = routing.weighted ? batch.weights.data() : nullptr,
                             .bad_ids = config_.runtime.bad_ids,
                             .bags = routing.bags,
                             .counts = counts_.device(),
-                            .message = routing.outbox.reserve(lanes.lane_count + pieces + ids)});
+                            .message = routing.outbox.reserve(words)});
 }
 
 // Every rank holds every verdict, so either all go on or all fail.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "runtime/accumulator.h"
 #include "runtime/context.h"
@@ -12,6 +13,12 @@
 #include "tbe/embeddings.h"
 
 namespace tbe {
+
+struct Gradients {
+  const float* of_output = nullptr;
+  /// To be filled, if all ranks ask for it.
+  std::optional<float*> of_weights{};
+};
 
 /// The three phases are collective, take arrays in backend memory, and trust their sizes.
 /// `prepare` works on Stream::kPrepare, and the others on Stream::kCompute.
@@ -24,9 +31,9 @@ class Step {
   /// The only phase that makes the host wait: once, for the counts and the verdicts.
   Ticket prepare(const Batch& batch);
   void forward(const Ticket& ticket, float* output);
-  void backward(const Ticket& ticket, const float* gradient);
+  void backward(const Ticket& ticket, const Gradients& gradients);
   /// A backward whose update is left to the next one.
-  void accumulate(Ticket ticket, const float* gradient);
+  void accumulate(Ticket ticket, const Gradients& gradients);
 
   /// It may differ from the present one in hyperparameters only.
   void reconfigure(const Config& config);
@@ -37,6 +44,7 @@ class Step {
   const Plan& plan() const { return plan_; }
   TableStore& tables() { return tables_; }
   int64_t feature_count() const { return layout_.lanes().feature_count; }
+  bool unpooled() const { return layout_.unpooled(); }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
   const GradientScreen& screen() const { return screen_; }
   int64_t bad_ids() const { return bad_ids_; }
@@ -44,7 +52,9 @@ class Step {
  private:
   void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, int64_t samples);
-  std::span<const float> send_gradient(Routing& routing, const float* gradient);
+  std::span<const float> send_gradient(Routing& routing, const Gradients& gradients);
+  void return_weight_gradients(Routing& routing, const float* gradient, float* results);
+  Reorder reordering(const Routing& routing, bool to_batch, const float* from, float* to) const;
   Assembly assembly(const Routing& routing) const;
 
   Context& context_;
@@ -55,6 +65,7 @@ class Step {
   Mirror<Count> counts_;
   /// Vectors on their way between ranks. It holds nothing from one call to the next.
   Buffer<float> exchange_;
+  Buffer<float> weight_gradients_;
   std::shared_ptr<RoutingPool> routings_;
   GradientScreen screen_;
   Accumulator waiting_;

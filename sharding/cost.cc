@@ -66,7 +66,8 @@ TableCost table_cost(const Config& config, const TableConfig& table, const Clust
   const int used = static_cast<int>(std::min<int64_t>(shards, table.rows));
   const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
   const double ids = bags * table.bag_size / used;
-  const double pieces = bags * piece_chance(table.bag_size, used);
+  const double pieces =
+      table.pooling == Pooling::kNone ? ids : bags * piece_chance(table.bag_size, used);
   const double words = kWord * (ids + pieces);
   const double remote = 1 - 1.0 / ranks;
 

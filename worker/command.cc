@@ -97,6 +97,7 @@ class BenchArguments {
     add_hardware(app, options_.runtime);
     app.add_flag("!--no-check-gradients", options_.runtime.check_gradients,
                  "Do not scan for gradients that are not finite");
+    app.add_flag("--weights", options_.weights, "Give every id a per-sample weight");
     app.add_flag("--graph", options_.graph, "Replay CUDA graphs");
     app.add_option("--steps", options_.steps, "Timed steps")
         ->check(up_to(1 << 20))

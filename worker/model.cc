@@ -43,7 +43,7 @@ void Model::learn(const Samples& samples) {
   step_.forward(ticket_, dlrm_.pooled().values);
   dlrm_.forward(samples.count(), inputs.dense);
   dlrm_.backward(inputs.labels, samples.global_count);
-  step_.backward(ticket_, dlrm_.pooled().gradient);
+  step_.backward(ticket_, {dlrm_.pooled().gradient});
   dlrm_.update(step_.screen().gate());
 }
 

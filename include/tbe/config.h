@@ -10,7 +10,7 @@
 
 namespace tbe {
 
-enum class Pooling { kSum, kMean };
+enum class Pooling { kSum, kMean, kNone };
 enum class Ids { kHash, kIndex };
 enum class Sharding { kAuto, kTable, kRow };
 enum class Precision { kFp32 };

@@ -16,10 +16,18 @@ namespace tbe {
 /// This rank's B samples of F features. The bag of feature f and sample b is
 /// `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`, so `offsets` has F * B + 1 entries.
 /// B may be 0, and may differ between ranks and between calls.
-struct Batch {
-  std::span<const int64_t> indices;
-  std::span<const int64_t> offsets;
+template <class Id>
+struct BatchOf {
+  std::span<const Id> indices;
+  std::span<const Id> offsets;
+  /// None, or for each id a factor for its row. A mean still divides by the bag's length.
+  std::span<const float> weights{};
+  /// None, or in host memory a flag for each feature. At 0, its weights' gradients are given as 0.
+  std::span<const int32_t> feature_requires_grad{};
 };
+
+using Batch = BatchOf<int64_t>;
+using Batch32 = BatchOf<int32_t>;
 
 struct Routing;
 
@@ -52,9 +60,9 @@ struct Skips {
 /// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes. One
 /// thread at a time may use an instance and its tickets.
 ///
-/// On a GPU, a batch, an output or a gradient may lie in its memory. It is then used in place, as
-/// if by work on CUDA's legacy default stream, and only `prepare` waits for the device. Arrays in
-/// host memory are copied before the call returns. All other arrays must lie in host memory.
+/// On a GPU, a batch, an output or either gradient may lie in its memory. It is then used in place,
+/// as if by work on CUDA's legacy default stream, and only `prepare` waits for the device. Arrays
+/// in host memory are copied before the call returns. All other arrays must lie in host memory.
 class Embeddings {
  public:
   /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
@@ -66,7 +74,7 @@ class Embeddings {
 
   int rank() const;
   int world_size() const;
-  /// The width of a sample's output: the features' dims, added up.
+  /// The width of a sample's output: the features' dims, added up. Without pooling, the one dim.
   int64_t output_dim() const;
   /// Updates made so far, and those skipped. These two wait for a GPU.
   int64_t steps() const;
@@ -87,12 +95,15 @@ class Embeddings {
   /// Checks the ids and sends them to their owners. It reads no weights, so it may run ahead of
   /// an earlier batch's `backward`.
   Ticket prepare(const Batch& batch);
+  Ticket prepare(const Batch32& batch);
 
-  /// Writes the pooled rows to `output`, which is [B, output_dim()], features in order.
+  /// Writes the pooled rows to `output`, which is [B, output_dim()], features in order. Without
+  /// pooling it is [ids, output_dim()], in the order of `indices`.
   void forward(const Ticket& ticket, std::span<float> output);
 
   /// `prepare` and `forward` in one call.
   Ticket forward(const Batch& batch, std::span<float> output);
+  Ticket forward(const Batch32& batch, std::span<float> output);
 
   /// Sums `gradient`, shaped like the output, over every use of a row on every rank, and updates
   /// each such row once. Consumes the ticket, unless it throws InputError.
@@ -100,8 +111,14 @@ class Embeddings {
   /// Without `update` it only keeps the gradient, and the next call that updates sums over all.
   void backward(Ticket&& ticket, std::span<const float> gradient, bool update = true);
 
+  /// The same, and writes the gradient of each of the batch's `weights`. That needs the rows as
+  /// `forward` saw them, so it is refused if an update has come between.
+  void backward(Ticket&& ticket, std::span<const float> gradient, std::span<float> weight_gradient,
+                bool update = true);
+
   /// `forward` with no `backward` to follow. It changes nothing.
   void lookup(const Batch& batch, std::span<float> output);
+  void lookup(const Batch32& batch, std::span<float> output);
 
   /// From the next update on: for all tables that do not override them, or as one table's
   /// overrides.

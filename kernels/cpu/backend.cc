@@ -67,9 +67,32 @@ void CpuBackend::spread(const Assembly& assembly, const float* gradient, float* 
                    });
 }
 
+void CpuBackend::widen(const int32_t* from, int64_t* to, int64_t count) {
+  pool_.run_ranges(count, grain_for(1), [=](int64_t begin, int64_t end) {
+    std::copy(from + begin, from + end, to + begin);
+  });
+}
+
+void CpuBackend::reorder(const Reorder& args) {
+  const int64_t grain = grain_for(args.width);
+  const int64_t parts = (args.most_ids + grain - 1) / grain;
+  pool_.run(args.lane_count * parts, [&](int64_t task, int /*thread*/) {
+    const LaneOrder& lane = args.lanes[task / parts];
+    for (int64_t i = task % parts * grain, end = std::min(lane.ids, i + grain); i < end; ++i) {
+      const Reorder::Move move = args.move(lane, i);
+      std::copy_n(move.from, args.width, move.to);
+    }
+  });
+}
+
+void CpuBackend::weight_gradients(const Work& work, const float* gradient, const float* exchange,
+                                  float* results) {
+  forward_.weight_gradients(pool_, kernels_, work, gradient, exchange, results);
+}
+
 void CpuBackend::screen(const ScreenArgs& args) {
   std::mutex mutex;
-  pool_.run_ranges(args.samples, grain_for(args.lanes.output_dim), [&](int64_t begin, int64_t end) {
+  pool_.run_ranges(args.rows, grain_for(args.lanes.output_dim), [&](int64_t begin, int64_t end) {
     const int32_t flag = kernels_.screen(args, begin, end);
     if (flag == 0 || args.flag == nullptr) return;
     const std::scoped_lock lock(mutex);

@@ -27,6 +27,10 @@ class CpuBackend final : public Backend {
   void pool(const Work& work, float* output, float* exchange) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
+  void widen(const int32_t* from, int64_t* to, int64_t count) override;
+  void reorder(const Reorder& args) override;
+  void weight_gradients(const Work& work, const float* gradient, const float* exchange,
+                        float* results) override;
   void screen(const ScreenArgs& args) override;
   void decide(const GateArgs& args) override;
   void update(const Optimizers& optimizers, const Work& work, const float* gradient,

@@ -20,8 +20,10 @@ void list_gradients(const ShardPart& task, const float* gradient, const float* e
   for (const Block& block : task.blocks) {
     for (int64_t p = 0; p < block.pieces; ++p) {
       const float* values = (block.direct ? gradient : exchange) + block.vectors + p * block.stride;
-      const uint32_t length = block.offsets[p + 1] - block.offsets[p];
-      *list++ = {values, block.mean && length > 1 ? 1 / static_cast<float>(length) : 1};
+      const float scale = block.scale(p);
+      if (!task.weighted) *list++ = {values, scale};
+      for (int64_t i = block.offsets[p]; task.weighted && i < block.offsets[p + 1]; ++i)
+        *list++ = {values, scale * block.weight(i)};
     }
   }
 }
@@ -47,6 +49,7 @@ Slice slice_of(const ShardPart& task) {
 
 // Every use is written and only the part's own are kept, which needs no branch. It stops at the
 // last of them, so nothing is written into the next part's slice.
+template <bool kWeighted>
 void list_uses(const ShardPart& task, Use* uses, int64_t count) {
   const uint32_t parts = task.parts;
   const uint32_t part = task.part;
@@ -55,8 +58,9 @@ void list_uses(const ShardPart& task, Use* uses, int64_t count) {
   for (const Block& block : task.blocks) {
     const uint32_t* rows = block.rows;
     const uint32_t* const offsets_end = block.offsets + block.pieces;
-    for (const uint32_t* offset = block.offsets; offset < offsets_end; ++offset, ++piece) {
-      for (uint32_t i = offset[0]; i < offset[1]; ++i) {
+    for (const uint32_t* offset = block.offsets; offset < offsets_end;
+         ++offset, piece += kWeighted ? 0 : 1) {
+      for (uint32_t i = offset[0]; i < offset[1]; ++i, piece += kWeighted ? 1 : 0) {
         *uses = make_use(rows[i], piece);
         uses += part_of(rows[i], parts) == part ? 1 : 0;
         if (uses == end) return;
@@ -75,10 +79,13 @@ void Backward::plan_tasks(const Work& work, int threads) {
     const Block* next =
         std::find_if(first, end, [&](const Block& block) { return block.shard != first->shard; });
     const Block& last = next[-1];
-    const ShardPart whole{.blocks = {first, next},
-                          .shard = &work.shards[first->shard],
-                          .pieces = last.first_piece + last.pieces - first->first_piece,
-                          .ids = last.first_id + last.ids - first->first_id};
+    const int64_t ids = last.first_id + last.ids - first->first_id;
+    const ShardPart whole{
+        .blocks = {first, next},
+        .shard = &work.shards[first->shard],
+        .pieces = work.weighted ? ids : last.first_piece + last.pieces - first->first_piece,
+        .ids = ids,
+        .weighted = work.weighted};
     if (whole.ids > 0 && !whole.shard->clock->scalars.frozen())
       total += tasks_.emplace_back(whole).cost();
     first = next;
@@ -115,7 +122,7 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
     const Slice slice = slice_of(task);
     if (slice.count == 0) return;
     Use* uses = all_uses + 2 * (task.blocks.front().first_id + slice.begin);
-    list_uses(task, uses, slice.count);
+    (task.weighted ? list_uses<true> : list_uses<false>)(task, uses, slice.count);
     const SortedUses sorted = sort_uses(uses, uses + slice.count, slice.count, task.shard->rows);
 
     PieceGradient* gradients = all_gradients + thread * most_pieces;

@@ -19,6 +19,8 @@ struct ShardPart {
   const Shard* shard = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
+  /// Then `pieces` counts the ids, since each has a gradient of its own.
+  bool weighted = false;
   uint32_t part = 0;
   /// A power of two.
   uint32_t parts = 1;

@@ -11,32 +11,43 @@ constexpr int64_t kTaskFloats = 1 << 17;
 
 }  // namespace
 
-void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
-                  float* exchange) {
+template <class Body>
+void Forward::share(ThreadPool& pool, const Work& work, const Body& body) {
   task_ends_.resize(work.block_count);
   int64_t tasks = 0;
-  bool decayed = false;
   for (int32_t b = 0; b < work.block_count; ++b) {
     const Block& block = work.blocks[b];
-    const Shard& shard = work.shards[block.shard];
-    const int64_t floats = (block.ids + block.pieces) * std::max(shard.dim, 16);
+    const int64_t floats = (block.ids + block.pieces) * std::max(work.shards[block.shard].dim, 16);
     tasks += std::min(block.pieces, (floats + kTaskFloats - 1) / kTaskFloats);
     task_ends_[b] = tasks;
-    decayed = decayed || shard.stamps != nullptr;
   }
-  float* decay = decay_.reserve(decayed ? work.ids : 0);
-
   pool.run(tasks, [&](int64_t task, int /*thread*/) {
     const int64_t b = std::ranges::upper_bound(task_ends_, task) - task_ends_.begin();
     const int64_t first = b == 0 ? 0 : task_ends_[b - 1];
     const int64_t parts = task_ends_[b] - first;
     const Block& block = work.blocks[b];
-    kernels.pool({.shard = &work.shards[block.shard],
-                  .block = &block,
-                  .begin = block.pieces * (task - first) / parts,
-                  .end = block.pieces * (task - first + 1) / parts,
-                  .vectors = (block.direct ? output : exchange) + block.vectors,
-                  .decay = decayed ? decay + block.first_id : nullptr});
+    body(PieceRange{&work.shards[block.shard], &block, block.pieces * (task - first) / parts,
+                    block.pieces * (task - first + 1) / parts});
+  });
+}
+
+void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
+                  float* exchange) {
+  const bool decayed = work.shards->stamps != nullptr;  // all have stamps, or none has
+  float* decay = decay_.reserve(decayed ? work.ids : 0);
+  share(pool, work, [&](const PieceRange& range) {
+    const Block& block = *range.block;
+    kernels.pool({range, (block.direct ? output : exchange) + block.vectors,
+                  decayed ? decay + block.first_id : nullptr});
+  });
+}
+
+void Forward::weight_gradients(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+                               const float* gradient, const float* exchange, float* results) {
+  share(pool, work, [&](const PieceRange& range) {
+    const Block& block = *range.block;
+    kernels.weight_gradients(range, (block.direct ? gradient : exchange) + block.vectors,
+                             results + block.first_result);
   });
 }
 

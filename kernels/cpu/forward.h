@@ -1,4 +1,4 @@
-// Shares out the pooling of a batch among the threads.
+// Shares out the passes over a batch's pieces among the threads.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,13 @@ class Forward {
 
   void run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
            float* exchange);
+  void weight_gradients(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+                        const float* gradient, const float* exchange, float* results);
 
  private:
+  template <class Body>
+  void share(ThreadPool& pool, const Work& work, const Body& body);
+
   /// By block: how many tasks it and all earlier blocks make.
   std::vector<int64_t> task_ends_;
   Buffer<float> decay_;

@@ -14,13 +14,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-template <class Sum, bool kDecayed>
+template <class Sum, bool kScaled>
 struct PoolPanel {
   static void run(const PoolTask& task, int64_t column, int64_t width) {
     const Block block = *task.block;
     const int64_t dim = task.shard->dim;
     const float* weights = task.shard->weights + column;
-    const float* decay = task.decay;
+    const float* factors = task.shard->stamps != nullptr ? task.decay : block.weights;
     const bool aligned = dim % kLineFloats == 0;
     const int64_t ahead = std::clamp<int64_t>(kFloatsAhead / width, 8, 64);
     const int64_t last = int64_t{block.offsets[task.end]} - 1;
@@ -39,8 +39,8 @@ struct PoolPanel {
       Sum sum(width);
       for (const int64_t stop = i + length; i < stop; ++i) {
         sum.prefetch(weights + block.rows[std::min(i + ahead, last)] * dim, aligned);
-        if constexpr (kDecayed) {
-          sum.add(weights + block.rows[i] * dim, decay[i]);
+        if constexpr (kScaled) {
+          sum.add(weights + block.rows[i] * dim, factors[i]);
         } else {
           sum.add(weights + block.rows[i] * dim);
         }
@@ -54,7 +54,7 @@ struct PoolPanel {
 template <class Sum>
 using PoolStored = PoolPanel<Sum, false>;
 template <class Sum>
-using PoolDecayed = PoolPanel<Sum, true>;
+using PoolScaled = PoolPanel<Sum, true>;
 
 // A pass of its own, because a call to exp would push the panel out of its registers.
 inline void find_pending_decay(const PoolTask& task) {
@@ -64,18 +64,19 @@ inline void find_pending_decay(const PoolTask& task) {
   const int64_t end = task.block->offsets[task.end];
   for (int64_t i = task.block->offsets[task.begin]; i < end; ++i) {
     prefetch(stamps + rows[std::min(i + 32, end - 1)]);
-    task.decay[i] = static_cast<float>(clock.pending(stamps[rows[i]]));
+    task.decay[i] = task.block->weight(i) * static_cast<float>(clock.pending(stamps[rows[i]]));
   }
 }
 
 inline void pool(const PoolTask& task) {
   const bool decayed = task.shard->stamps != nullptr;
   if (decayed) find_pending_decay(task);
+  const bool scaled = decayed || task.block->weights != nullptr;
   const int64_t dim = task.shard->dim;
   const int64_t step = panel_width(dim);
   for (int64_t column = 0; column < dim; column += step) {
     const int64_t width = std::min(step, dim - column);
-    (decayed ? kernel_for<PoolDecayed>(width) : kernel_for<PoolStored>(width))(task, column, width);
+    (scaled ? kernel_for<PoolScaled>(width) : kernel_for<PoolStored>(width))(task, column, width);
   }
 }
 

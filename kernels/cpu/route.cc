@@ -1,6 +1,7 @@
 #include "kernels/cpu/route.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tbe::cpu {
 namespace {
@@ -10,6 +11,7 @@ struct FeatureIds {
   const Feature& feature;
   const int64_t* indices;
   const int64_t* offsets;
+  const float* weights;
   int64_t samples;
   bool skip;
   LaneCursor* lanes;
@@ -18,7 +20,7 @@ struct FeatureIds {
     return static_cast<uint64_t>(id) >= static_cast<uint64_t>(feature.rows);
   }
 
-  // Calls `take(lane, row)` for each id of a bag that stays, and returns how many were bad.
+  // Calls `take(lane, row, place)` for each id of a bag that stays, and returns how many were bad.
   template <class Take>
   int64_t split_bag(int64_t sample, const Take& take) const {
     const auto shards = static_cast<uint32_t>(feature.shards);
@@ -32,7 +34,7 @@ struct FeatureIds {
       }
       // Many processors divide 32-bit numbers several times faster.
       const uint64_t row = id <= UINT32_MAX ? static_cast<uint32_t>(id) / shards : id / shards;
-      take(lanes[id - row * shards], static_cast<uint32_t>(row));
+      take(lanes[id - row * shards], static_cast<uint32_t>(row), i);
     }
     return bad;
   }
@@ -59,14 +61,15 @@ bool all_in_range(const int64_t* ids, int64_t count, int64_t rows) {
 
 Count::Verdict count(const FeatureIds& in, int64_t id_count) {
   std::fill_n(in.lanes, in.feature.shards, LaneCursor());
-  if (!offsets_rise(in.offsets, in.samples, id_count)) return {.bad_offsets = 1, .bad_ids = 0};
+  if (!offsets_rise(in.offsets, in.samples, id_count))
+    return {.bad_offsets = 1, .weighted = 0, .bad_ids = 0};
   const int64_t ids = in.offsets[in.samples] - in.offsets[0];
   int64_t bad = 0;
   if (in.feature.shards == 1 && all_in_range(in.indices + in.offsets[0], ids, in.feature.rows)) {
     in.lanes[0].ids = ids;
   } else {
     for (int64_t b = 0; b < in.samples; ++b) {
-      bad += in.split_bag(b, [b](LaneCursor& lane, uint32_t /*row*/) {
+      bad += in.split_bag(b, [b](LaneCursor& lane, uint32_t /*row*/, int64_t /*place*/) {
         lane.pieces += lane.sample != b ? 1 : 0;
         lane.sample = b;
         ++lane.ids;
@@ -74,7 +77,7 @@ Count::Verdict count(const FeatureIds& in, int64_t id_count) {
     }
   }
   if (in.feature.shards == 1) in.lanes[0].pieces = in.samples;
-  return {.bad_offsets = 0, .bad_ids = bad};
+  return {.bad_offsets = 0, .weighted = 0, .bad_ids = bad};
 }
 
 float reciprocal(int64_t length) { return length > 0 ? 1 / static_cast<float>(length) : 0; }
@@ -86,6 +89,10 @@ void fill_unchanged(const FeatureIds& in, float* scales) {
   std::transform(in.indices + first, in.indices + in.offsets[in.samples], in.lanes->rows, narrow);
   std::transform(in.offsets, in.offsets + in.samples + 1, in.lanes->offsets,
                  [&](int64_t offset) { return narrow(offset - first); });
+  const int64_t ids = in.offsets[in.samples] - first;
+  if (in.weights != nullptr) std::copy_n(in.weights + first, ids, in.lanes->weights);
+  if (in.lanes->places != nullptr)
+    std::iota(in.lanes->places, in.lanes->places + ids, narrow(first));
   if (scales == nullptr) return;
   for (int64_t b = 0; b < in.samples; ++b)
     scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b]);
@@ -95,8 +102,13 @@ void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
   const int32_t shards = in.feature.shards;
   for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
   for (int64_t b = 0; b < in.samples; ++b) {
-    const int64_t bad =
-        in.split_bag(b, [](LaneCursor& lane, uint32_t row) { lane.rows[lane.ids++] = row; });
+    const int64_t bad = in.split_bag(b, [&](LaneCursor& lane, uint32_t row, int64_t place) {
+      if (lane.places != nullptr) {
+        lane.places[lane.ids] = static_cast<uint32_t>(place);
+        if (in.weights != nullptr) lane.weights[lane.ids] = in.weights[place];
+      }
+      lane.rows[lane.ids++] = row;
+    });
     if (scales != nullptr) {
       scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b] - (in.skip ? bad : 0));
     }
@@ -122,8 +134,14 @@ void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors)
     } else if (verdict.bad_offsets == 0) {
       const Count::Lane counted{cursors[lane].pieces, cursors[lane].ids};
       args.counts[slot].lane = counted;
-      cursors[lane] = {.offsets = next, .rows = next + counted.pieces + 1};
-      next += lane_words(counted);
+      uint32_t* rows = next + counted.pieces + 1;
+      cursors[lane] = {.offsets = next,
+                       .rows = rows,
+                       .weights = reinterpret_cast<float*>(rows + counted.ids),
+                       .places = args.bags.places == nullptr
+                                     ? nullptr
+                                     : args.bags.places + (rows - args.message)};
+      next += lane_words(counted, args.weights != nullptr);
     }
   }
 }
@@ -140,6 +158,7 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
     return FeatureIds{feature,
                       args.indices,
                       args.offsets + f * samples,
+                      args.weights,
                       samples,
                       args.bad_ids == BadIds::kSkip,
                       &cursors_[feature.first_lane]};
@@ -151,13 +170,16 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
     for (int64_t f = begin; f < end; ++f) verdicts_[f] = count(ids_of(f), args.id_count);
   });
   const bool spans_ids = args.offsets[0] == 0 && args.offsets[features * samples] == args.id_count;
-  Count::Verdict verdict{.bad_offsets = spans_ids ? 0 : 1, .bad_ids = 0};
+  Count::Verdict verdict{
+      .bad_offsets = spans_ids ? 0 : 1, .weighted = args.weights == nullptr ? 0 : 1, .bad_ids = 0};
   for (const Count::Verdict& each : verdicts_) {
     verdict.bad_offsets += each.bad_offsets;
     verdict.bad_ids += each.bad_ids;
   }
   lay_out(args, verdict, cursors_.data());
   if (verdict.bad_offsets != 0) return;
+  for (int64_t f = 0; args.bags.feature_starts != nullptr && f <= features; ++f)
+    args.bags.feature_starts[f] = args.offsets[f * samples];
 
   pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {

@@ -13,6 +13,9 @@ namespace tbe::cpu {
 struct alignas(64) LaneCursor {
   uint32_t* offsets = nullptr;
   uint32_t* rows = nullptr;
+  /// Beside the rows, where the batch needs them.
+  float* weights = nullptr;
+  uint32_t* places = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
   /// The sample of the latest piece.

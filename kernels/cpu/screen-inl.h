@@ -6,6 +6,8 @@
 #define TBE_CPU_SCREEN_INL_H
 #endif
 
+#include <algorithm>
+
 #include "kernels/cpu/vector-inl.h"
 #include "kernels/views.h"
 
@@ -33,7 +35,9 @@ inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
     const Conditioning conditioning(args.configs[feature.table]);
     const Vector limit = splat(conditioning.limit);
     Vector notes = splat(0);
-    for (int64_t at = begin * width + feature.column; at < end * width; at += width) {
+    for (int64_t at = std::max(begin, args.first_row(f)) * width + feature.column,
+                 stop = std::min(end, args.end_row(f)) * width;
+         at < stop; at += width) {
       for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
         const Vector scaled = splat(conditioning.scale) * access.load(args.gradient + at + c);
         notes = note(scaled, notes);

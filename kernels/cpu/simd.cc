@@ -19,6 +19,7 @@
 #include "kernels/cpu/pool-inl.h"
 #include "kernels/cpu/screen-inl.h"
 #include "kernels/cpu/update-inl.h"
+#include "kernels/cpu/weights-inl.h"
 
 #if HWY_ONCE
 namespace tbe::cpu {
@@ -43,6 +44,7 @@ SimdKernels simd_kernels(Simd simd) {
   }
   return {.simd = simd,
           .pool = TBE_CHOOSE_TARGET(simd, pool),
+          .weight_gradients = TBE_CHOOSE_TARGET(simd, weight_gradients),
           .update = TBE_CHOOSE_TARGET(simd, update),
           .screen = TBE_CHOOSE_TARGET(simd, screen),
           .combine = TBE_CHOOSE_TARGET(simd, combine),

@@ -8,19 +8,23 @@
 
 namespace tbe::cpu {
 
-/// Pools pieces [begin, end) of a block.
-struct PoolTask {
+/// Pieces [begin, end) of a block.
+struct PieceRange {
   const Shard* shard = nullptr;
   const Block* block = nullptr;
   int64_t begin = 0;
   int64_t end = 0;
+};
+
+struct PoolTask : PieceRange {
   /// The vector of the block's first piece.
   float* vectors = nullptr;
   /// With global decay: room for a float for each id of the block.
   float* decay = nullptr;
 };
 
-/// A use of a row by a piece, as one word that sorts by row.
+/// A use of a row by a piece, as one word that sorts by row. Where there are weights, every id
+/// counts as a piece.
 using Use = uint64_t;
 inline Use make_use(uint32_t row, uint32_t piece) { return Use{row} << 32 | piece; }
 inline uint32_t row_of(Use use) { return static_cast<uint32_t>(use >> 32); }
@@ -49,6 +53,8 @@ struct UpdateTask {
 struct SimdKernels {
   Simd simd;
   void (*pool)(const PoolTask& task);
+  /// Both arrays start at the block's own.
+  void (*weight_gradients)(const PieceRange& task, const float* gradients, float* results);
   void (*update)(const UpdateTask& task);
   /// These three take a range of samples. The first returns its flag.
   int32_t (*screen)(const ScreenArgs& args, int64_t begin, int64_t end);

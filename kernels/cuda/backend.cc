@@ -122,6 +122,16 @@ void CudaBackend::spread(const Assembly& assembly, const float* gradient, float*
   cuda::spread(queue(), assembly, gradient, exchange);
 }
 
+void CudaBackend::widen(const int32_t* from, int64_t* to, int64_t count) {
+  cuda::widen(queue(Stream::kPrepare), from, to, count);
+}
+
+void CudaBackend::weight_gradients(const Work& work, const float* gradient, const float* exchange,
+                                   float* results) {
+  cuda::weight_gradients(queue(), work, gradient, exchange, results);
+}
+
+void CudaBackend::reorder(const Reorder& args) { cuda::reorder(queue(), args); }
 void CudaBackend::screen(const ScreenArgs& args) { cuda::screen(queue(), args); }
 void CudaBackend::decide(const GateArgs& args) { cuda::decide(queue(), args); }
 

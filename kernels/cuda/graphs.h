@@ -19,7 +19,7 @@ class Graphs {
       : capacity_(capacity), blocks_(backend), updater_(backend) {}
 
   bool fit(const Work& work) const {
-    return capacity_.ids > 0 && !work.accumulated && work.ids <= capacity_.ids &&
+    return capacity_.ids > 0 && !work.accumulated && !work.weighted && work.ids <= capacity_.ids &&
            work.most_pieces <= capacity_.samples;
   }
 

@@ -7,27 +7,25 @@ namespace tbe::cuda {
 namespace {
 
 template <bool kWide>
-__device__ Quad sum_rows(const Shard& shard, const uint32_t* rows, int64_t length,
-                         Columns columns) {
+__device__ Quad sum_rows(const Block& block, const Shard& shard, int64_t piece, Columns columns) {
   Quad sum;
-  for (; length > 0; length -= kInFlight, rows += kInFlight) {
+  for (uint32_t at = __ldg(block.offsets + piece), end = __ldg(block.offsets + piece + 1); at < end;
+       at += kInFlight) {
     uint32_t row[kInFlight];
-    Quad weights[kInFlight];
-    float owed[kInFlight] = {};
-    for (int i = 0; i < kInFlight; ++i) row[i] = i < length ? __ldg(rows + i) : 0;
+    Quad quads[kInFlight];
+    float factors[kInFlight];
+    for (int i = 0; i < kInFlight; ++i) row[i] = at + i < end ? __ldg(block.rows + at + i) : 0;
     for (int i = 0; i < kInFlight; ++i) {
-      if (i < length) weights[i] = columns.load<kWide>(shard.weights + int64_t{row[i]} * shard.dim);
+      if (at + i < end) quads[i] = columns.load<kWide>(shard.weights + int64_t{row[i]} * shard.dim);
+      factors[i] = at + i < end ? block.weight(at + i) : 0;
     }
-    if (shard.stamps == nullptr) {
-      for (const Quad& quad : weights) sum.add(quad, 1);
-      continue;
-    }
-    const DecayClock& clock = shard.clock->decay;
     // Only the difference needs a double: a lookup's rounding is not stored, so it cannot add up.
-    for (int i = 0; i < kInFlight; ++i)
-      owed[i] = static_cast<float>(clock.owed(clock.now, __ldg(shard.stamps + row[i])));
-    for (int i = 0; i < kInFlight; ++i)
-      sum.add(weights[i], fmaxf(expf(owed[i]), static_cast<float>(clock.lower_bound)));
+    for (int i = 0; i < kInFlight && shard.stamps != nullptr; ++i) {
+      const DecayClock& clock = shard.clock->decay;
+      const auto owed = static_cast<float>(clock.owed(clock.now, __ldg(shard.stamps + row[i])));
+      factors[i] *= fmaxf(expf(owed), static_cast<float>(clock.lower_bound));
+    }
+    for (int i = 0; i < kInFlight; ++i) sum.add(quads[i], factors[i]);
   }
   return sum;
 }
@@ -36,12 +34,9 @@ template <bool kWide>
 __device__ void pool_block(const Block& block, const Shard& shard, float* vectors) {
   const Group group(group_size_for_row(shard.dim));
   for (int64_t piece = group.first; piece < block.pieces; piece += group.stride) {
-    const uint32_t begin = __ldg(block.offsets + piece);
-    const uint32_t length = __ldg(block.offsets + piece + 1) - begin;
-    const float scale = block.mean && length > 1 ? 1 / static_cast<float>(length) : 1;
     for (Columns columns(group, shard.dim); columns.in_row(); columns.advance()) {
-      const Quad sum = sum_rows<kWide>(shard, block.rows + begin, length, columns);
-      columns.store(sum.times(scale), vectors + piece * block.stride);
+      const Quad sum = sum_rows<kWide>(block, shard, piece, columns);
+      columns.store(sum.times(block.scale(piece)), vectors + piece * block.stride);
     }
   }
 }

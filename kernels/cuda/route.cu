@@ -14,7 +14,7 @@ __device__ uint32_t pieces_in(uint64_t cell) { return cell >> 32; }
 __device__ uint32_t ids_in(uint64_t cell) { return static_cast<uint32_t>(cell); }
 
 struct Tally {
-  /// As Count::Verdict, in the type that atomicAdd takes.
+  /// For the verdict, in the type that atomicAdd takes.
   unsigned long long* bad_offsets;
   unsigned long long* bad_ids;
   /// [lane of the message, sample], and one more.
@@ -40,8 +40,10 @@ struct LaneInput {
     uint32_t bad = 0;
   };
 
-  // Counts the ids of a bag that go to this lane and, unless `rows` is null, writes them in order.
-  __device__ Found sift(const RouteArgs& args, int64_t sample, uint32_t* rows) const {
+  // Counts the ids of a bag that go to this lane and, unless `rows` is null, writes them in
+  // order. The lane has `lane_ids` in all.
+  __device__ Found sift(const RouteArgs& args, int64_t sample, uint32_t* rows = nullptr,
+                        uint32_t lane_ids = 0) const {
     const auto shards = static_cast<uint32_t>(feature.shards);
     Found found;
     for (int64_t first = offsets[sample], end = offsets[sample + 1]; first < end;
@@ -55,7 +57,12 @@ struct LaneInput {
                        static_cast<int32_t>(id - row * shards) == lane.shard;
       const unsigned owners = group.vote(own);
       if (own && rows != nullptr) {
-        rows[found.own + __popc(owners & ((1U << group.member) - 1))] = static_cast<uint32_t>(row);
+        uint32_t* word = rows + found.own + __popc(owners & ((1U << group.member) - 1));
+        *word = static_cast<uint32_t>(row);
+        if (args.bags.places != nullptr)
+          args.bags.places[word - args.message] = first + group.member;
+        if (args.weights != nullptr)
+          reinterpret_cast<float*>(word)[lane_ids] = args.weights[first + group.member];
       }
       found.own += __popc(owners);
       if (rows == nullptr) found.bad += __popc(group.vote(bad));
@@ -72,7 +79,7 @@ __device__ uint64_t count_cell(const RouteArgs& args, const Tally& tally, const 
     atomicAdd(tally.bad_offsets, 1);
     return 0;
   }
-  const LaneInput::Found found = in.sift(args, sample, nullptr);
+  const LaneInput::Found found = in.sift(args, sample);
   if (in.lane.shard == 0 && in.group.member == 0) {
     if (found.bad > 0) atomicAdd(tally.bad_ids, found.bad);
     if (in.feature.mean && !in.feature.direct) {
@@ -108,7 +115,8 @@ __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int positio
   const uint64_t* cells = tally.cells + position * samples;
   const uint64_t earlier = cells[0];
   const uint64_t whole = cells[samples] - earlier;
-  uint32_t* offsets = args.message + position + pieces_in(earlier) + ids_in(earlier);
+  uint32_t* offsets = args.message + position + pieces_in(earlier) +
+                      int64_t{ids_in(earlier)} * (args.weights == nullptr ? 1 : 2);
   uint32_t* rows = offsets + pieces_in(whole) + 1;
   if (Group().first == 0) {
     args.counts[in.lane.slot].lane = {pieces_in(whole), ids_in(whole)};
@@ -117,7 +125,7 @@ __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int positio
   for (int64_t sample = in.group.first; sample < samples; sample += in.group.stride) {
     const uint64_t begin = cells[sample] - earlier;
     const uint64_t end = cells[sample + 1] - earlier;
-    if (ids_in(end) > ids_in(begin)) in.sift(args, sample, rows + ids_in(begin));
+    if (ids_in(end) > ids_in(begin)) in.sift(args, sample, rows + ids_in(begin), ids_in(whole));
     if (in.group.member > 0) continue;
     const bool is_piece = pieces_in(end) > pieces_in(begin);
     if (is_piece) offsets[pieces_in(end)] = ids_in(end);
@@ -129,7 +137,7 @@ __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int positio
 }
 
 TBE_KERNEL fill_cells(RouteArgs args, Tally tally) {
-  const Count::Verdict verdict{static_cast<int64_t>(*tally.bad_offsets),
+  const Count::Verdict verdict{*tally.bad_offsets == 0 ? 0 : 1, args.weights == nullptr ? 0 : 1,
                                static_cast<int64_t>(*tally.bad_ids)};
   const Group thread;
   for (int slot = thread.first; blockIdx.y == 0 && slot < args.lanes.slot_count;
@@ -137,6 +145,10 @@ TBE_KERNEL fill_cells(RouteArgs args, Tally tally) {
     if (args.lanes.lane_of_slot[slot] == kVerdictSlot) args.counts[slot].verdict = verdict;
   }
   if (verdict.bad_offsets != 0) return;
+  if (blockIdx.y == 0 && args.bags.feature_starts != nullptr) {
+    for (int f = thread.first; f <= args.lanes.feature_count; f += thread.stride)
+      args.bags.feature_starts[f] = args.offsets[f * args.bags.samples];
+  }
   for (int position = blockIdx.y; position < args.lanes.lane_count; position += gridDim.y) {
     fill_lane(args, tally, position);
   }
@@ -153,7 +165,7 @@ void Router::route(const Queue& queue, const RouteArgs& args) {
 
   const Grid grid{samples * group_size(args.id_count, args.lanes.feature_count * samples),
                   args.lanes.lane_count};
-  check(cudaMemsetAsync(verdict, 0, sizeof(Count), queue.stream), "clear memory");
+  check(cudaMemsetAsync(verdict, 0, 2 * sizeof(*verdict), queue.stream), "clear memory");
   launch(queue, grid, count_cells, args, tally);
   exclusive_sum(queue, {scratch_.data(), scratch_.size()}, tally.cells, cells);
   launch(queue, grid, fill_cells, args, tally);

@@ -12,8 +12,9 @@ TBE_KERNEL screen_bags(ScreenArgs args) {
     const Conditioning conditioning(args.configs[feature.table]);
     const Group group(group_size_for_row(feature.dim));
     bool finite = true;
-    for (int64_t sample = group.first; sample < args.samples; sample += group.stride) {
-      const int64_t at = sample * args.lanes.output_dim + feature.column;
+    for (int64_t row = args.first_row(f) + group.first, end = args.end_row(f); row < end;
+         row += group.stride) {
+      const int64_t at = row * args.lanes.output_dim + feature.column;
       for (Columns columns(group, feature.dim); columns.in_row(); columns.advance()) {
         Quad quad = columns.load(args.gradient + at).times(conditioning.scale);
         for (float& value : quad.at) {
@@ -34,8 +35,8 @@ TBE_KERNEL decide_once(GateArgs args) {
 }  // namespace
 
 void screen(const Queue& queue, const ScreenArgs& args) {
-  if (args.samples == 0) return;
-  launch(queue, {args.samples * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
+  if (args.rows == 0) return;
+  launch(queue, {args.rows * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
          screen_bags, args);
 }
 

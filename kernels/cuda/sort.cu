@@ -29,16 +29,14 @@ list_uses(Work work, const float* gradient, const float* exchange, Unsorted out)
     const float* vectors = (block.direct ? gradient : exchange) + block.vectors;
     const Group group(group_size(block.ids, block.pieces));
     for (int64_t p = group.first; p < block.pieces; p += group.stride) {
-      const int64_t begin = block.offsets[p];
-      const int64_t length = block.offsets[p + 1] - begin;
-      if (group.member == 0) {
-        out.gradients[block.first_piece + p] = {
-            vectors + p * block.stride,
-            block.mean && length > 1 ? 1 / static_cast<float>(length) : 1};
-      }
-      for (int64_t i = begin + group.member; i < begin + length; i += group.size) {
-        out.keys[block.first_id + i] = first_key + block.rows[i];
-        out.pieces[block.first_id + i] = static_cast<uint32_t>(block.first_piece + p);
+      const PieceGradient whole{vectors + p * block.stride, block.scale(p)};
+      if (group.member == 0 && !work.weighted) out.gradients[block.first_piece + p] = whole;
+      for (int64_t i = block.offsets[p] + group.member, end = block.offsets[p + 1]; i < end;
+           i += group.size) {
+        const int64_t use = block.first_id + i;
+        out.keys[use] = first_key + block.rows[i];
+        out.pieces[use] = static_cast<uint32_t>(work.weighted ? use : block.first_piece + p);
+        if (work.weighted) out.gradients[use] = {whole.values, whole.scale * block.weight(i)};
       }
     }
   }
@@ -100,7 +98,7 @@ struct Arrays {
 
 void Sorter::reserve(const Queue& queue, const Work& work) {
   scratch_.reserve(Arrays(work, words_.reserve(Arrays::words(work))).sort_and_find_runs(queue, {}));
-  gradients_.reserve(work.pieces);
+  gradients_.reserve(work.weighted ? work.ids : work.pieces);
 }
 
 SortedUses Sorter::sort(const Queue& queue, const Work& work, const float* gradient,

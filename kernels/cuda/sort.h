@@ -21,6 +21,7 @@ struct SortedUses {
   const uint32_t* keys;
   const uint32_t* pieces;
   uint32_t count;
+  /// Where there are weights, every id counts as a piece.
   const PieceGradient* gradients;
   /// For each run, the padding's included: its key, and where it starts.
   const uint32_t* run_keys;

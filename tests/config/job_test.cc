@@ -99,6 +99,7 @@ TEST_F(JobFiles, SettingsThatContradictEachOtherAreRefused) {
       refused_set({"optimizer.type=lamb", "optimizer.weight_decay_mode=l2"}, {"lamb has its own"}));
   EXPECT_TRUE(refused_set({"optimizer.weight_decay=0.5", "tables.user.learning_rate=2"},
                           {"tables.user.weight_decay", "below 1"}));
+  EXPECT_TRUE(refused_set({"tables.*.pooling=none", "tables.*.dim=4"}, {"library only"}));
   EXPECT_TRUE(refused_set({"runtime.check_gradients=1"}, {"true or false"}));
 }
 

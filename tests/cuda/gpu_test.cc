@@ -86,7 +86,7 @@ TEST_P(Gpus, RandomStepsThroughGraphsAgreeWithTheReference) {
     EXPECT_EQ(result.difference, "") << "seed " << seed;
     replays += result.replays;
   }
-  EXPECT_GT(replays, 150);
+  EXPECT_GT(replays, 100);
 }
 
 TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {

@@ -117,7 +117,7 @@ TEST_P(Numbers, DecayIsAsExactAfterMoreStepsThanAFloatCanCount) {
     const Batch touching{{ids.data(), 1}, {ids.data(), 2}};
     const Batch empty{{}, {ids.data(), 1}};
     for (int i = 0; i <= 10; ++i)
-      step.backward(step.prepare(i % 10 == 0 ? touching : empty), gradient.data());
+      step.backward(step.prepare(i % 10 == 0 ? touching : empty), {gradient.data()});
     EXPECT_TRUE(close(read_table(step, 0, RowPart::kWeights), {0.99 * 0.904382}, 3e-7));
   }
 }

@@ -50,7 +50,8 @@ class Benchmark {
         config_(config_of(shape, options)),
         context_(config_, communicator),
         output_(context_.backend()),
-        gradient_(context_.backend()) {
+        gradient_(context_.backend()),
+        weights_(context_.backend()) {
     context_.peers().agree("allocation", [this] { set_up(); });
   }
 
@@ -89,6 +90,7 @@ class Benchmark {
             {"warmup", options_.warmup},
             {"steps", options_.steps},
             {"check_gradients", config_.runtime.check_gradients},
+            {"weights", options_.weights},
             {"graph", options_.graph},
             {"prepare_ms", median_ms(prepare)},
             {"forward_ms", median_ms(forward)},
@@ -127,6 +129,8 @@ class Benchmark {
       record("indices", batches_.back().first, i > 0);
       record("offsets", batches_.back().second, i > 0);
     }
+    if (options_.weights)
+      weights_ = context_.upload(std::vector(batches_.front().first.size(), 0.5F));
   }
 
   std::array<double, 3> time_step(const Batch& input) {
@@ -137,14 +141,16 @@ class Benchmark {
     step_->forward(ticket, output_.data());
     context_.wait(Stream::kCompute);
     const double forward = watch.lap();
-    step_->backward(ticket, gradient_.data());
+    step_->backward(ticket, {gradient_.data()});
     settle();
     return {prepare, forward, watch.lap()};
   }
 
   Batch batch(int64_t i) const {
     const auto& [indices, offsets] = batches_[i];
-    return {{indices.data(), indices.size()}, {offsets.data(), offsets.size()}};
+    return {{indices.data(), indices.size()},
+            {offsets.data(), offsets.size()},
+            {weights_.data(), weights_.size()}};
   }
 
   void settle() {
@@ -185,6 +191,7 @@ class Benchmark {
   std::unique_ptr<Step> step_;
   Buffer<float> output_;
   Buffer<float> gradient_;
+  Buffer<float> weights_;
   std::vector<std::pair<Buffer<int64_t>, Buffer<int64_t>>> batches_;
 };
 

@@ -18,6 +18,8 @@ struct BenchOptions {
   Sharding sharding = Sharding::kAuto;
   int64_t warmup = 5;
   int64_t steps = 30;
+  /// Gives every id a per-sample weight.
+  bool weights = false;
   bool json = false;
   /// Shows what start-up found amiss.
   bool warns = true;

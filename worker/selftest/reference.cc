@@ -29,6 +29,11 @@ void scale(std::span<double> values, double factor) {
   for (double& value : values) value *= factor;
 }
 
+double conditioned(const OptimizerConfig& o, double gradient) {
+  const double scaled = o.gradient_scale * gradient;
+  return o.max_gradient > 0 ? std::clamp(scaled, -o.max_gradient, o.max_gradient) : scaled;
+}
+
 double rate_at(const OptimizerConfig& o, int64_t number) {
   const auto step = static_cast<double>(number);
   const auto warmup = static_cast<double>(o.warmup_steps);
@@ -44,7 +49,8 @@ double rate_at(const OptimizerConfig& o, int64_t number) {
 
 }  // namespace
 
-Reference::Reference(const Config& config) : config_(config) {
+Reference::Reference(const Config& config)
+    : config_(config), unpooled_(config.tables[0].pooling == Pooling::kNone) {
   const OptimizerType type = config.optimizer.type;
   for (const TableConfig& table : config.tables) {
     const size_t features = std::max<size_t>(1, table.features.size());
@@ -78,17 +84,18 @@ std::vector<Reference::Term> Reference::terms_of(const Batch& batch) const {
   for (const size_t t : table_of_feature_) {
     const TableConfig& table = config_.tables[t];
     for (int64_t sample = 0; sample < samples; ++sample, ++bag) {
-      std::vector<int64_t> rows;
+      const size_t first = terms.size();
+      const bool wanted =
+          batch.feature_requires_grad.empty() || batch.feature_requires_grad[bag / samples] != 0;
       for (int64_t i = batch.offsets[bag]; i < batch.offsets[bag + 1]; ++i) {
         const bool bad = batch.indices[i] < 0 || batch.indices[i] >= table.rows;
-        if (!bad || config_.runtime.bad_ids == BadIds::kRow0)
-          rows.push_back(bad ? 0 : batch.indices[i]);
+        if (bad && config_.runtime.bad_ids != BadIds::kRow0) continue;
+        terms.push_back({t, bad ? 0 : batch.indices[i],
+                         unpooled_ ? i * table.dim : sample * output_dim_ + column, i,
+                         batch.weights.empty() ? 1 : batch.weights[i], 1, wanted});
       }
-      const double weight = table.pooling == Pooling::kMean
-                                ? 1 / static_cast<double>(std::max<size_t>(1, rows.size()))
-                                : 1;
-      for (const int64_t row : rows)
-        terms.push_back({t, row, sample * output_dim_ + column, weight});
+      for (size_t i = first; i < terms.size() && table.pooling == Pooling::kMean; ++i)
+        terms[i].share /= static_cast<double>(terms.size() - first);
     }
     column += table.dim;
   }
@@ -96,11 +103,13 @@ std::vector<Reference::Term> Reference::terms_of(const Batch& batch) const {
 }
 
 std::vector<double> Reference::forward(const Batch& batch) const {
-  Vector output((batch.offsets.size() - 1) / table_of_feature_.size() * output_dim_);
+  Vector output(unpooled_ ? batch.indices.size() * config_.tables[0].dim
+                          : (batch.offsets.size() - 1) / table_of_feature_.size() * output_dim_);
   for (const Term& term : terms_of(batch)) {
     const int64_t dim = config_.tables[term.table].dim;
     for (int64_t c = 0; c < dim; ++c) {
-      output[term.output + c] += term.weight * tables_[term.table].weights[term.row * dim + c];
+      output[term.output + c] +=
+          term.weight * term.share * tables_[term.table].weights[term.row * dim + c];
     }
   }
   return output;
@@ -114,12 +123,24 @@ void Reference::backward(const Batch& batch, const std::vector<float>& gradient)
     const OptimizerConfig& o = optimizers[term.table];
     Vector& sum = tables_[term.table].gradients[term.row];
     sum.resize(config_.tables[term.table].dim);
-    for (size_t c = 0; c < sum.size(); ++c) {
-      const double scaled = o.gradient_scale * gradient[term.output + c];
-      sum[c] += term.weight *
-                (o.max_gradient > 0 ? std::clamp(scaled, -o.max_gradient, o.max_gradient) : scaled);
+    for (size_t c = 0; c < sum.size(); ++c)
+      sum[c] += term.weight * term.share * conditioned(o, gradient[term.output + c]);
+  }
+}
+
+std::vector<double> Reference::weight_gradient(const Batch& batch,
+                                               const std::vector<float>& gradient) const {
+  const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
+  Vector result(batch.indices.size());
+  for (const Term& term : terms_of(batch)) {
+    const int64_t dim = config_.tables[term.table].dim;
+    for (int64_t c = 0; c < dim && term.wants_gradient; ++c) {
+      result[term.place] += term.share *
+                            conditioned(optimizers[term.table], gradient[term.output + c]) *
+                            tables_[term.table].weights[term.row * dim + c];
     }
   }
+  return result;
 }
 
 // What is taken from the row. `o` holds the rate of this step.

@@ -24,6 +24,7 @@ class Reference {
   Config& config() { return config_; }
 
   std::vector<double> forward(const Batch& batch) const;
+  std::vector<double> weight_gradient(const Batch& batch, const std::vector<float>& gradient) const;
   /// Collects one rank's gradients, for `update` to apply.
   void backward(const Batch& batch, const std::vector<float>& gradient);
   /// False if it was skipped.
@@ -47,7 +48,11 @@ class Reference {
     size_t table;
     int64_t row;
     int64_t output;
+    /// Its place in the batch, its per-sample weight, and 1 / length for a mean.
+    int64_t place;
     double weight;
+    double share;
+    bool wants_gradient;
   };
 
   std::vector<Term> terms_of(const Batch& batch) const;
@@ -56,6 +61,7 @@ class Reference {
 
   Config config_;
   std::vector<size_t> table_of_feature_;
+  bool unpooled_;
   int64_t output_dim_ = 0;
   std::vector<Table> tables_;
   int64_t step_ = 0;

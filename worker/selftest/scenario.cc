@@ -92,6 +92,13 @@ Config draw_config(Dice& dice, const ScenarioOptions& options) {
     // A trust ratio leaps where a norm reaches zero, as that of a single value often nearly does.
     if (has_trait(type, kOwnDecay)) table.dim = std::max<int64_t>(table.dim, 5);
   }
+  if (options.runtime.graph_ids == 0 && !options.large && dice.one_in(5)) {
+    const int64_t dim = std::min<int64_t>(config.tables[0].dim, 130);
+    for (TableConfig& table : config.tables) {
+      table.pooling = Pooling::kNone;
+      table.dim = dim;
+    }
+  }
   // With a tiny eps, the update of a gradient that rounds to nearly zero could take either sign.
   config.optimizer = {
       .type = type,
@@ -120,7 +127,10 @@ struct Input {
   std::vector<int64_t> offsets = {0};
   std::vector<float> gradient;
 
-  Batch batch() const { return {indices, offsets}; }
+  std::vector<float> weights;
+  std::vector<int32_t> requires_grad;
+
+  Batch batch() const { return {indices, offsets, weights, requires_grad}; }
 };
 
 int64_t draw_id(Dice& dice, int64_t rows, bool may_be_bad) {
@@ -143,7 +153,20 @@ Input draw_input(Dice& dice, const Config& config, int64_t output_dim, int64_t s
       }
     }
   }
-  input.gradient.resize(samples * output_dim);
+  const bool unpooled = config.tables[0].pooling == Pooling::kNone;
+  if (!unpooled && dice.one_in(2)) {
+    // Weights that cancel leave a gradient of pure rounding, which a trust ratio makes a whole
+    // step.
+    const float least = has_trait(config.optimizer.type, kOwnDecay) ? 0.5F : -1.0F;
+    input.weights.resize(input.indices.size());
+    std::ranges::generate(input.weights,
+                          [&] { return dice.pick({least, 0.0F, 0.25F, 1.0F, 1.5F}); });
+  }
+  if (samples > 0 && dice.one_in(2)) {
+    input.requires_grad.resize((input.offsets.size() - 1) / samples);
+    std::ranges::generate(input.requires_grad, [&] { return dice.pick({0, 1, 1}); });
+  }
+  input.gradient.resize((unpooled ? std::ssize(input.indices) : samples) * output_dim);
   std::ranges::generate(input.gradient, [&] { return dice.signed_unit(); });
   return input;
 }
@@ -171,14 +194,14 @@ class Scenario {
     for (step_ = 1; step_ <= scale_.steps; ++step_) {
       const std::vector<Input> inputs = std::exchange(next, draw_inputs());
       const Input& own = inputs[embeddings_.rank()];
-      Ticket ticket = early ? std::exchange(early, {}) : embeddings_.prepare(own.batch());
+      Ticket ticket = early ? std::exchange(early, {}) : prepare(own);
       std::vector<float> output(own.gradient.size(), NAN);
       embeddings_.forward(ticket, output);
       compare("the output", output, reference_.forward(own.batch()));
-      if (dice_.one_in(2)) early = embeddings_.prepare(next[embeddings_.rank()].batch());
+      if (dice_.one_in(2)) early = prepare(next[embeddings_.rank()]);
       if (dice_.one_in(3)) change_hyperparameters();
       const bool updates = step_ == scale_.steps || !dice_.one_in(4);
-      embeddings_.backward(std::move(ticket), own.gradient, updates);
+      backward(std::move(ticket), inputs, updates);
       for (const Input& input : inputs) reference_.backward(input.batch(), input.gradient);
       if (updates) reference_.update();
       if (step_ == scale_.steps || dice_.one_in(6)) compare_tables();
@@ -187,6 +210,32 @@ class Scenario {
   }
 
  private:
+  // In 32 bits at every other step, if the ids fit.
+  Ticket prepare(const Input& input) {
+    const std::vector<int32_t> indices(input.indices.begin(), input.indices.end());
+    const std::vector<int32_t> offsets(input.offsets.begin(), input.offsets.end());
+    if (step_ % 2 == 0 || !std::ranges::equal(indices, input.indices))
+      return embeddings_.prepare(input.batch());
+    return embeddings_.prepare({indices, offsets, input.weights, input.requires_grad});
+  }
+
+  void backward(Ticket ticket, const std::vector<Input>& inputs, bool updates) {
+    const Input& own = inputs[embeddings_.rank()];
+    const auto weighted = [](const Input& input) {
+      return input.weights.size() == input.indices.size();
+    };
+    if (config_.tables[0].pooling == Pooling::kNone || !std::ranges::all_of(inputs, weighted)) {
+      embeddings_.backward(std::move(ticket), own.gradient, updates);
+      return;
+    }
+    std::vector<float> of_weights(own.weights.size(), NAN);
+    embeddings_.backward(std::move(ticket), own.gradient, of_weights, updates);
+    if (!std::ranges::all_of(own.gradient, [](float value) { return std::isfinite(value); }))
+      return;
+    compare("the weights' gradient", of_weights,
+            reference_.weight_gradient(own.batch(), own.gradient));
+  }
+
   std::vector<Input> draw_inputs() {
     std::vector<Input> inputs(embeddings_.world_size());
     std::ranges::generate(inputs, [&] {
