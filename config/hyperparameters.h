@@ -1,6 +1,7 @@
 // The numbers of an optimizer that a table may override and a running job may change.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <optional>
@@ -62,6 +63,14 @@ inline OptimizerConfig changed(OptimizerConfig config, const Hyperparameters& ch
   for (const Hyperparameter& each : kHyperparameters)
     config.*each.value = (change.*each.change).value_or(config.*each.value);
   return config;
+}
+
+/// Whether any table scales or clips its gradient.
+inline bool conditions_gradients(const Config& config) {
+  return std::ranges::any_of(config.tables, [&](const TableConfig& table) {
+    const OptimizerConfig optimizer = changed(config.optimizer, table.optimizer);
+    return optimizer.gradient_scale != 1 || optimizer.max_gradient > 0;
+  });
 }
 
 inline Hyperparameters changed(Hyperparameters overrides, const Hyperparameters& change) {

@@ -90,6 +90,33 @@ struct Lister {
   }
 };
 
+struct FlatLister {
+  struct Line {
+    std::string key;
+    std::string value;
+    const char* unused;
+  };
+  std::vector<Line> lines;
+
+  template <class T>
+  void field(const char* key, const T& value, const Traits& traits) {
+    lines.push_back({key, literal(value), traits.unused});
+  }
+};
+
+template <class T>
+void add_idle(const char* section, T given, std::vector<std::string>& warnings) {
+  T usual;
+  std::array<FlatLister, 2> listers;
+  describe(listers[0], given);
+  describe(listers[1], usual);
+  for (size_t i = 0; i < listers[0].lines.size(); ++i) {
+    const FlatLister::Line& line = listers[0].lines[i];
+    if (line.unused == nullptr || line.value == listers[1].lines[i].value) continue;
+    warnings.push_back(fmt::format("{}.{} has no effect: {}", section, line.key, line.unused));
+  }
+}
+
 template <class T>
 std::vector<std::string> list(T config) {
   std::vector<std::string> lines;
@@ -105,6 +132,21 @@ std::string to_toml(const Job& job) {
   TomlWriter writer;
   describe(writer, copy);
   return writer.text;
+}
+
+std::vector<std::string> idle_settings(const Config& config) {
+  std::vector<std::string> warnings;
+  add_idle("optimizer", config.optimizer, warnings);
+  add_idle("runtime", config.runtime, warnings);
+  for (const TableConfig& table : config.tables) {
+    for (const Hyperparameter& each : kHyperparameters) {
+      const char* reason = each.unused(config.optimizer);
+      if (reason == nullptr || !(table.optimizer.*each.change)) continue;
+      warnings.push_back(
+          fmt::format("tables.{}.{} has no effect: {}", printable(table.name), each.key, reason));
+    }
+  }
+  return warnings;
 }
 
 std::vector<std::string> shared_settings(const Config& config) { return list(config); }

@@ -11,6 +11,9 @@ namespace tbe {
 /// A job file with every key that has an effect. Loading it gives `job` again.
 std::string to_toml(const Job& job);
 
+/// A warning for each setting that differs from its default and has no effect.
+std::vector<std::string> idle_settings(const Config& config);
+
 /// A `key = value` line for each setting that must be the same on all ranks.
 std::vector<std::string> shared_settings(const Config& config);
 std::vector<std::string> shared_settings(const Job& job);

@@ -134,6 +134,8 @@ struct Bags {
   uint32_t* places = nullptr;
   /// If not null, by feature and one more: the place of its first id.
   int64_t* feature_starts = nullptr;
+  /// With weights: 0, or 1 + the last feature with one that is not finite.
+  int32_t* weights_flag = nullptr;
 };
 
 struct RouteArgs {
@@ -141,7 +143,7 @@ struct RouteArgs {
   const int64_t* indices = nullptr;
   int64_t id_count = 0;
   const int64_t* offsets = nullptr;
-  /// May be null. If not, `bags.places` is needed.
+  /// May be null. If not, `bags.places` and `bags.weights_flag` are needed.
   const float* weights = nullptr;
   BadIds bad_ids = BadIds::kError;
   /// The results. The lanes lie in `message` back to back, in the order of their slots.
@@ -166,7 +168,7 @@ struct Work {
   int64_t most_ids = 0;
   /// Some block has weights.
   bool weighted = false;
-  /// Of several batches after all, whose blocks follow each other within a shard.
+  /// It joins several micro-batches, whose blocks follow each other within a shard.
   bool accumulated = false;
 };
 
@@ -215,7 +217,9 @@ struct ScreenArgs {
   /// Without pooling, a feature has only the rows from its start to the next one's. Otherwise null.
   const int64_t* feature_starts = nullptr;
   const float* gradient = nullptr;
-  /// Gets it scaled and clipped. May be null if no table asks for either.
+  /// The batch's, which `flag` rises to as well. May be null.
+  const int32_t* weights_flag = nullptr;
+  /// Gets the gradient scaled and clipped. May be null if no table asks for either.
   float* conditioned = nullptr;
   /// Rises to 1 + the last feature with a scaled value that is not finite. May be null.
   int32_t* flag = nullptr;

@@ -66,7 +66,6 @@ struct Conditioning {
       : scale(static_cast<float>(config.gradient_scale)),
         limit(config.max_gradient > 0 ? static_cast<float>(config.max_gradient) : INFINITY) {}
 
-  TBE_INLINE bool changes_anything() const { return scale != 1 || limit != INFINITY; }
   /// A NaN stays one.
   TBE_INLINE float clip(float scaled) const {
     return scaled > limit ? limit : scaled < -limit ? -limit : scaled;

@@ -16,16 +16,17 @@ namespace {
 template <class Rule>
 void update_row(const StepScalars& scalars, int64_t dim, const float* gradient, float* weights,
                 float* state) {
+  const auto state_of = [=](int64_t c) { return Rule::kElementStates > 0 ? state + c : nullptr; };
   float means[Rule::kSums + 1] = {};
   if constexpr (Rule::kSums > 0) {
     for (int64_t c = 0; c < dim; ++c)
-      scalar::add_terms_at<Rule>(scalars, gradient[c], weights[c], state + c, dim, means);
+      scalar::add_terms_at<Rule>(scalars, gradient[c], weights[c], state_of(c), dim, means);
     for (float& mean : means) mean /= static_cast<float>(dim);
   }
   const RowRates rates = Rule::row_rates(scalars, means, state + Rule::kElementStates * dim);
   for (int64_t c = 0; c < dim; ++c) {
     weights[c] = scalar::update_at<Rule>(scalars, rates, scalars.keep, gradient[c], weights[c],
-                                         state + c, dim);
+                                         state_of(c), dim);
   }
   if (scalars.max_norm == 0) return;
   const float factor =

@@ -11,6 +11,14 @@ Accumulator::Accumulator(Context& context)
       backend_blocks_(context.backend()),
       uploaded_(context.backend().make_event()) {}
 
+void Accumulator::check_room_for(const Work& work) const {
+  int64_t items = std::max(work.ids, work.pieces);
+  for (const Ticket& ticket : tickets_)
+    items += std::max(ticket.routing()->work.ids, ticket.routing()->work.pieces);
+  if (items > INT32_MAX)
+    throw InputError("one update takes fewer than 2^31 ids and bags: update with a smaller batch");
+}
+
 void Accumulator::add(const Routing& routing, std::span<const float> gradient,
                       const float* exchange) {
   const std::span blocks(routing.blocks.host(), routing.blocks.size());

@@ -16,6 +16,9 @@ class Accumulator {
   /// Before the first `keep`.
   bool empty() const { return tickets_.empty(); }
 
+  /// Throws InputError if one update could not take this too.
+  void check_room_for(const Work& work) const;
+
   /// Copies the vectors that a routing's blocks point to. Its ticket must last until `clear`.
   void add(const Routing& routing, std::span<const float> gradient, const float* exchange);
   void keep(Ticket ticket) { tickets_.push_back(std::move(ticket)); }

@@ -71,6 +71,7 @@ class CallerArrays {
 
   template <class T>
   std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
+    if (array.empty()) return array;
     if (in_place(array)) {
       order(Stream::kCaller, stream);
       return array;

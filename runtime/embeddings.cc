@@ -41,12 +41,19 @@ struct Embeddings::Impl {
   Context context;
   CallerArrays arrays;
   std::unique_ptr<Step> step;
+  std::vector<std::string> warnings;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator)
       : context(config, std::move(communicator)), arrays(context) {
     context.peers().agree("start-up", [&] {
       step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
     });
+    list_warnings();
+  }
+
+  void list_warnings() {
+    warnings = idle_settings(step->config());
+    warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
   }
 
   // Runs `check` on all ranks, then `work`.
@@ -87,10 +94,10 @@ struct Embeddings::Impl {
   void check_weight_gradient(const Routing& routing, std::span<const float> array) const {
     if (step->unpooled() || (!routing.weighted && routing.own_ids > 0))
       throw InputError("the batch had no weights, so they have no gradient");
-    if (routing.seen_updates != step->screen().attempts()) {
+    if (routing.seen_changes != step->changes()) {
       throw InputError(
-          "the gradient of the weights needs the rows that forward saw, and an update has changed "
-          "them since");
+          "the gradient of the weights needs the rows that forward saw, and an update or a write "
+          "has come since");
     }
     check_array("the gradient of the weights", array, routing.own_ids, 1);
   }
@@ -124,6 +131,7 @@ struct Embeddings::Impl {
                                    "backward(w)"};
     const auto check = [&] {
       check_ticket(ticket, "the gradient", gradient);
+      step->waiting().check_room_for(ticket.routing()->work);
       if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
     };
     const auto run = [&](std::optional<float*> results) {
@@ -178,6 +186,7 @@ struct Embeddings::Impl {
                  weights ? c.dim : state_width(step->config().optimizer.type, c.dim));
     };
     call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
+      if (what == RowPart::kWeights) step->count_write();
       ids ? tbe::write_rows(*step, index, what, *ids, values)
           : tbe::write_table(*step, index, what, values);
     });
@@ -188,6 +197,7 @@ struct Embeddings::Impl {
     context.peers().agree("set_hyperparameters", [&] { validate(config); });
     context.peers().compare(shared_settings(config));
     step->reconfigure(config);
+    list_warnings();
   }
 };
 
@@ -208,7 +218,7 @@ std::string Embeddings::simd() const { return impl_->context.backend().simd(); }
 int Embeddings::threads() const { return impl_->context.backend().threads(); }
 const std::string& Embeddings::hardware() const { return impl_->context.hardware(); }
 int64_t Embeddings::graph_replays() const { return impl_->context.backend().replays(); }
-const std::vector<std::string>& Embeddings::warnings() const { return impl_->context.warnings(); }
+const std::vector<std::string>& Embeddings::warnings() const { return impl_->warnings; }
 
 Ticket Embeddings::prepare(const Batch& batch) { return impl_->prepare(batch); }
 Ticket Embeddings::prepare(const Batch32& batch) { return impl_->prepare(batch); }

@@ -23,9 +23,7 @@ GradientScreen::GradientScreen(Context& context, const Config& config)
 }
 
 const float* GradientScreen::pass(ScreenArgs args) {
-  const bool conditions = std::ranges::any_of(config_.tables, [this](const TableConfig& table) {
-    return Conditioning(changed(config_.optimizer, table.optimizer)).changes_anything();
-  });
+  const bool conditions = conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
   args.flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank();
   if (conditions || args.flag != nullptr) context_.backend().screen(args);

@@ -32,6 +32,7 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
       scales(backend),
       places(backend),
       feature_starts(backend, layout.unpooled() ? layout.lanes().feature_count + 1 : 0),
+      weights_flag(backend, 1),
       counting(backend),
       blocks(backend, layout.block_count()),
       lane_vectors(backend, layout.lanes().lane_count),

@@ -27,8 +27,8 @@ struct Routing {
 
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
-  /// The updates that had been tried at its latest prepare or forward.
-  int64_t seen_updates = 0;
+  /// `Step::changes` at its latest prepare or forward.
+  int64_t seen_changes = 0;
   /// Of this rank's batch. An output row is a sample or, without pooling, an id.
   int64_t own_ids = 0;
   int64_t output_rows = 0;
@@ -54,6 +54,7 @@ struct Routing {
   Buffer<float> scales;
   Buffer<uint32_t> places;
   Buffer<int64_t> feature_starts;
+  Buffer<int32_t> weights_flag;
   /// 0, 1, 2 and so on: the offsets of a block in which every id is a piece.
   Buffer<uint32_t> counting;
   Mirror<Block> blocks;

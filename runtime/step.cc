@@ -24,7 +24,7 @@ Ticket Step::prepare(const Batch& batch) {
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
   routing.serial = ++prepared_;
-  routing.seen_updates = screen_.attempts();
+  routing.seen_changes = changes();
   routing.idle->hold(Stream::kPrepare);
   route(batch, routing);
 
@@ -53,7 +53,7 @@ void Step::forward(const Ticket& ticket, float* output) {
   Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing.exchange_floats);
   routing.ready->hold(Stream::kCompute);
-  routing.seen_updates = screen_.attempts();
+  routing.seen_changes = changes();
   backend.pool(routing.work, output, vectors);
   context_.exchange().all_to_all(vectors, routing.served_vectors, vectors, routing.own_vectors,
                                  Stream::kCompute);
@@ -98,7 +98,8 @@ std::span<const float> Step::send_gradient(Routing& routing, const Gradients& gr
                                         .configs = tables_.clocks().configs(),
                                         .rows = routing.output_rows,
                                         .feature_starts = routing.bags.feature_starts,
-                                        .gradient = gradients.of_output});
+                                        .gradient = gradients.of_output,
+                                        .weights_flag = routing.bags.weights_flag});
   if (unpooled()) {
     backend.reorder(reordering(routing, false, gradient, vectors));
   } else if (!layout_.all_direct()) {
@@ -156,7 +157,8 @@ void Step::route(const Batch& batch, Routing& routing) {
       .pieces = routing.piece_map.reserve(layout_.any_split() ? samples * lanes.lane_count : 0),
       .scales = routing.scales.reserve(layout_.all_direct() ? 0 : bags),
       .places = reorders ? routing.places.reserve(words) : nullptr,
-      .feature_starts = routing.feature_starts.data()};
+      .feature_starts = routing.feature_starts.data(),
+      .weights_flag = routing.weighted ? routing.weights_flag.data() : nullptr};
   context_.backend().route({.lanes = lanes,
                             .indices = batch.indices.data(),
                             .id_count = ids,

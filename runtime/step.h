@@ -44,6 +44,10 @@ class Step {
   const Plan& plan() const { return plan_; }
   TableStore& tables() { return tables_; }
   int64_t feature_count() const { return layout_.lanes().feature_count; }
+  /// Updates, made or skipped, and writes of weights.
+  int64_t changes() const { return screen_.attempts() + writes_; }
+  void count_write() { ++writes_; }
+  const Accumulator& waiting() const { return waiting_; }
   bool unpooled() const { return layout_.unpooled(); }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
   const GradientScreen& screen() const { return screen_; }
@@ -70,6 +74,7 @@ class Step {
   GradientScreen screen_;
   Accumulator waiting_;
   int64_t prepared_ = 0;
+  int64_t writes_ = 0;
   int64_t bad_ids_ = 0;
 };
 

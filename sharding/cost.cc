@@ -34,14 +34,6 @@ double piece_chance(double bag_size, int shards) {
   return 1 - std::pow(1 - 1.0 / shards, whole) * (1 - (bag_size - whole) / shards);
 }
 
-// On a GPU, each window of 32 ids has room for a sum of the widest rows.
-double gpu_window_bytes(const Config& config) {
-  return kWord *
-         static_cast<double>(std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim +
-                             3) /
-         31;
-}
-
 }  // namespace
 
 Load TableCost::of_shard(int64_t rows) const {
@@ -52,22 +44,34 @@ Load TableCost::of_shard(int64_t rows) const {
   return load;
 }
 
-TableCost table_cost(const Config& config, const TableConfig& table, const Cluster& cluster,
-                     int shards) {
-  const int ranks = cluster.ranks;
+Load row_load(const Config& config, const TableConfig& table) {
+  return {.weights = kWord * static_cast<double>(table.dim),
+          .state = kWord * static_cast<double>(state_width(config.optimizer.type, table.dim)),
+          .stamps = has_stamps(config.optimizer) ? sizeof(double) : 0.0};
+}
+
+Costs::Costs(const Config& config, const Cluster& cluster)
+    : config_(config),
+      cluster_(cluster),
+      conditions_(conditions_gradients(config)),
+      window_bytes_(kWord *
+                    static_cast<double>(
+                        std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim + 3) /
+                    31) {}
+
+TableCost Costs::of_table(const TableConfig& table, int shards) const {
+  const int ranks = cluster_.ranks;
+  const bool unpooled = table.pooling == Pooling::kNone;
   TableCost cost;
-  const double vector = kWord * static_cast<double>(table.dim);
-  cost.row.weights = vector;
-  cost.row.state = kWord * static_cast<double>(state_width(config.optimizer.type, table.dim));
-  cost.row.stamps = has_stamps(config.optimizer) ? sizeof(double) : 0;
+  cost.row = row_load(config_, table);
+  const double vector = cost.row.weights;
 
   // What one shard gets from all ranks in a step. A table with fewer rows than shards uses only
   // some.
   const int used = static_cast<int>(std::min<int64_t>(shards, table.rows));
-  const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
+  const double bags = static_cast<double>(config_.runtime.plan_batch_size) * feature_count(table);
   const double ids = bags * table.bag_size / used;
-  const double pieces =
-      table.pooling == Pooling::kNone ? ids : bags * piece_chance(table.bag_size, used);
+  const double pieces = unpooled ? ids : bags * piece_chance(table.bag_size, used);
   const double words = kWord * (ids + pieces);
   const double remote = 1 - 1.0 / ranks;
 
@@ -77,41 +81,43 @@ TableCost table_cost(const Config& config, const TableConfig& table, const Clust
   const double distinct = std::min(ids, std::ceil(static_cast<double>(table.rows) / shards));
   cost.owner.work = ids * (2 * vector + kIdWork) + distinct * 2 * row_bytes + 2 * pieces * vector +
                     kSentWork * 2 * cost.owner.sent;
-  const double gpu_sums =
-      cluster.on_gpus ? ids * gpu_window_bytes(config) + pieces * kPieceBytes : 0;
+  const double gpu_sums = cluster_.on_gpus ? ids * window_bytes_ + pieces * kPieceBytes : 0;
   cost.owner.buffers =
       kBufferHeadroom * (ids * kSortBytes + gpu_sums + kTickets * words + cost.owner.sent);
 
   const double share = static_cast<double>(used) / ranks;
   const double piece_map = kWord * bags / ranks * (shards + 1);
-  const double vectors = ranks > 1 ? share * pieces * vector : 0;
+  const bool indirect = ranks > 1 || (unpooled && config_.runtime.bad_ids == BadIds::kSkip);
+  const double vectors = indirect ? share * pieces * vector : 0;
   cost.source.sent = remote * share * (words + pieces * vector);
   cost.source.work = kSentWork * 2 * cost.source.sent;
-  const double gpu_cells = cluster.on_gpus ? 2 * piece_map : 0;
+  const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
   const double conditioned =
-      Conditioning(changed(config.optimizer, table.optimizer)).changes_anything()
-          ? bags / ranks * vector
-          : 0;
-  cost.source.buffers = kBufferHeadroom * (conditioned + gpu_cells +
+      conditions_ ? bags * (unpooled ? table.bag_size : 1) / ranks * vector : 0;
+  // Without pooling, a ticket also holds the place of each id and a count for each.
+  const double places = unpooled ? 2 * kTickets * share * words : 0;
+  cost.source.buffers = kBufferHeadroom * (conditioned + places + gpu_cells +
                                            kTickets * (share * words + piece_map) + vectors);
   return cost;
 }
 
-Load base_load(const Config& config, const Cluster& cluster) {
+Load Costs::base() const {
   // Each thread lists the gradients of one shard's pieces, and sums a row of them.
   double per_thread = 0;
   double lanes = 0;
-  for (const TableConfig& table : config.tables) {
-    const double bags = static_cast<double>(config.runtime.plan_batch_size) * feature_count(table);
+  for (const TableConfig& table : config_.tables) {
+    const double bags = static_cast<double>(config_.runtime.plan_batch_size) * feature_count(table);
     const double vector = kWord * static_cast<double>(table.dim);
-    per_thread = std::max(per_thread, bags * kPieceBytes + vector);
-    lanes += feature_count(table) * cluster.ranks;
+    per_thread = std::max(
+        per_thread,
+        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + vector);
+    lanes += feature_count(table) * cluster_.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.
   const double bookkeeping = lanes * 512 + 0x1p20;
   const double graph =
-      static_cast<double>(config.runtime.graph_ids) * (kSortBytes + gpu_window_bytes(config));
-  return {.buffers = cluster.reserved + kBufferHeadroom * (per_thread * cluster.threads + graph) +
+      static_cast<double>(config_.runtime.graph_ids) * (kSortBytes + window_bytes_);
+  return {.buffers = cluster_.reserved + kBufferHeadroom * (per_thread * cluster_.threads + graph) +
                      bookkeeping};
 }
 

@@ -19,10 +19,23 @@ struct TableCost {
   Load of_shard(int64_t rows) const;
 };
 
-TableCost table_cost(const Config& config, const TableConfig& table, const Cluster& cluster,
-                     int shards);
+class Costs {
+ public:
+  Costs(const Config& config, const Cluster& cluster);
 
-/// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
-Load base_load(const Config& config, const Cluster& cluster);
+  TableCost of_table(const TableConfig& table, int shards) const;
+  /// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
+  Load base() const;
+
+ private:
+  const Config& config_;
+  const Cluster& cluster_;
+  bool conditions_;
+  /// For each id on a GPU, where each window of 32 has room for a sum of the widest rows.
+  double window_bytes_;
+};
+
+/// Of one row of a table.
+Load row_load(const Config& config, const TableConfig& table);
 
 }  // namespace tbe

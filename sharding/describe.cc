@@ -17,7 +17,7 @@ constexpr int kPlanFormatVersion = 1;
 const char* kind_of(const TablePlan& table) { return table.shards > 1 ? "row" : "table"; }
 
 double stored_bytes(const Config& config, const TableConfig& table) {
-  return table_cost(config, table, {}, 1).row.memory() * static_cast<double>(table.rows);
+  return row_load(config, table).memory() * static_cast<double>(table.rows);
 }
 
 double exchanged_bytes(const Plan& plan) {

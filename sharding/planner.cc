@@ -26,10 +26,11 @@ double work_of(const Load& load) { return load.work; }
 
 class Planner {
  public:
-  Planner(const Config& config, const Cluster& cluster) : config_(config), cluster_(cluster) {
+  Planner(const Config& config, const Cluster& cluster)
+      : config_(config), cluster_(cluster), costs_(config, cluster) {
     for (const TableConfig& table : config.tables) {
-      whole_.push_back(table_cost(config, table, cluster, 1));
-      split_.push_back(table_cost(config, table, cluster, cluster.ranks));
+      whole_.push_back(costs_.of_table(table, 1));
+      split_.push_back(costs_.of_table(table, cluster.ranks));
       alone_.push_back(whole_.back().of_shard(table.rows));
       mean_work_ += alone_.back().work / cluster.ranks;
       mean_memory_ += alone_.back().memory() / cluster.ranks;
@@ -96,7 +97,7 @@ class Planner {
 
   Plan place(const std::vector<bool>& split, bool memory_only) const {
     const int ranks = cluster_.ranks;
-    Load common = base_load(config_, cluster_);
+    Load common = costs_.base();
     for (size_t t = 0; t < split.size(); ++t) common += (split[t] ? split_[t] : whole_[t]).source;
     Plan plan{cluster_, std::vector<TablePlan>(split.size()), std::vector<Load>(ranks, common)};
 
@@ -155,6 +156,7 @@ class Planner {
 
   const Config& config_;
   Cluster cluster_;
+  Costs costs_;
   // By table: its costs if kept whole and if split, and its owner's load if whole.
   std::vector<TableCost> whole_;
   std::vector<TableCost> split_;

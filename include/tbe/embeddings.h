@@ -61,8 +61,9 @@ struct Skips {
 /// thread at a time may use an instance and its tickets.
 ///
 /// On a GPU, a batch, an output or either gradient may lie in its memory. It is then used in place,
-/// as if by work on CUDA's legacy default stream, and only `prepare` waits for the device. Arrays
-/// in host memory are copied before the call returns. All other arrays must lie in host memory.
+/// as if by work on CUDA's legacy default stream, and no call waits for its kernels but `prepare`.
+/// Arrays in host memory are copied before the call returns. All other arrays must lie in host
+/// memory.
 class Embeddings {
  public:
   /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
@@ -89,7 +90,7 @@ class Embeddings {
   const std::string& hardware() const;
   /// Forwards and backwards that replayed a graph, under `runtime.graph_ids`.
   int64_t graph_replays() const;
-  /// What start-up found amiss but could live with, for the caller to show.
+  /// Settings without effect, and what start-up found amiss, for the caller to show.
   const std::vector<std::string>& warnings() const;
 
   /// Checks the ids and sends them to their owners. It reads no weights, so it may run ahead of
@@ -112,7 +113,7 @@ class Embeddings {
   void backward(Ticket&& ticket, std::span<const float> gradient, bool update = true);
 
   /// The same, and writes the gradient of each of the batch's `weights`. That needs the rows as
-  /// `forward` saw them, so it is refused if an update has come between.
+  /// `forward` saw them, so it is refused if an update or a write has come between.
   void backward(Ticket&& ticket, std::span<const float> gradient, std::span<float> weight_gradient,
                 bool update = true);
 
@@ -120,7 +121,7 @@ class Embeddings {
   void lookup(const Batch& batch, std::span<float> output);
   void lookup(const Batch32& batch, std::span<float> output);
 
-  /// From the next update on: for all tables that do not override them, or as one table's
+  /// From the next backward on: for all tables that do not override them, or as one table's
   /// overrides.
   void set_hyperparameters(const Hyperparameters& change);
   void set_hyperparameters(const std::string& table, const Hyperparameters& change);

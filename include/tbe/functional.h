@@ -1,5 +1,6 @@
 // The optimizers as free functions over the caller's own arrays in host memory. They keep no state,
-// so any number of threads may call them on distinct parameters.
+// so any number of threads may call them on distinct parameters. They apply a gradient as it is,
+// finite or not.
 #pragma once
 
 #include <cstdint>

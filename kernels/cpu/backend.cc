@@ -91,6 +91,8 @@ void CpuBackend::weight_gradients(const Work& work, const float* gradient, const
 }
 
 void CpuBackend::screen(const ScreenArgs& args) {
+  if (args.flag != nullptr && args.weights_flag != nullptr)
+    *args.flag = std::max(*args.flag, *args.weights_flag);
   std::mutex mutex;
   pool_.run_ranges(args.rows, grain_for(args.lanes.output_dim), [&](int64_t begin, int64_t end) {
     const int32_t flag = kernels_.screen(args, begin, end);

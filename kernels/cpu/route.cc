@@ -1,6 +1,7 @@
 #include "kernels/cpu/route.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace tbe::cpu {
@@ -146,6 +147,16 @@ void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors)
   }
 }
 
+int32_t flag_weights(const RouteArgs& args) {
+  for (int32_t end = args.lanes.feature_count; end > 0; --end) {
+    const int64_t* offsets = args.offsets + end * args.bags.samples;
+    if (!std::all_of(args.weights + offsets[-args.bags.samples], args.weights + *offsets,
+                     [](float weight) { return std::isfinite(weight); }))
+      return end;
+  }
+  return 0;
+}
+
 }  // namespace
 
 void Router::route(ThreadPool& pool, const RouteArgs& args) {
@@ -178,6 +189,7 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
   }
   lay_out(args, verdict, cursors_.data());
   if (verdict.bad_offsets != 0) return;
+  if (args.weights != nullptr) *args.bags.weights_flag = flag_weights(args);
   for (int64_t f = 0; args.bags.feature_starts != nullptr && f <= features; ++f)
     args.bags.feature_starts[f] = args.offsets[f * samples];
 

@@ -65,7 +65,11 @@ struct LaneInput {
           reinterpret_cast<float*>(word)[lane_ids] = args.weights[first + group.member];
       }
       found.own += __popc(owners);
-      if (rows == nullptr) found.bad += __popc(group.vote(bad));
+      if (rows != nullptr) continue;
+      found.bad += __popc(group.vote(bad));
+      if (present && args.weights != nullptr &&
+          !(fabsf(args.weights[first + group.member]) < INFINITY))
+        atomicMax(args.bags.weights_flag, lane.feature + 1);
     }
     return found;
   }
@@ -166,6 +170,9 @@ void Router::route(const Queue& queue, const RouteArgs& args) {
   const Grid grid{samples * group_size(args.id_count, args.lanes.feature_count * samples),
                   args.lanes.lane_count};
   check(cudaMemsetAsync(verdict, 0, 2 * sizeof(*verdict), queue.stream), "clear memory");
+  if (args.weights != nullptr)
+    check(cudaMemsetAsync(args.bags.weights_flag, 0, sizeof(int32_t), queue.stream),
+          "clear memory");
   launch(queue, grid, count_cells, args, tally);
   exclusive_sum(queue, {scratch_.data(), scratch_.size()}, tally.cells, cells);
   launch(queue, grid, fill_cells, args, tally);

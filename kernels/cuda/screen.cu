@@ -7,6 +7,8 @@ namespace tbe::cuda {
 namespace {
 
 TBE_KERNEL screen_bags(ScreenArgs args) {
+  if (args.flag != nullptr && args.weights_flag != nullptr && blockIdx.y == 0 && Group().first == 0)
+    atomicMax(args.flag, *args.weights_flag);
   for (int f = blockIdx.y; f < args.lanes.feature_count; f += gridDim.y) {
     const Feature feature = args.lanes.features[f];
     const Conditioning conditioning(args.configs[feature.table]);

@@ -45,7 +45,10 @@ TEST_P(Lookups, TheWeightsGradientIsRefusedAfterAnotherUpdateOrWithoutWeights) {
     Ticket ticket = embeddings.forward({batch.indices, batch.offsets, Floats{2}}, one);
     const auto backward = [&] { embeddings.backward(std::move(ticket), Floats{1}, one); };
     take_step(embeddings, {{1}}, 1);
-    EXPECT_TRUE(fails(ErrorKind::kInput, {"an update has changed them"}, backward));
+    EXPECT_TRUE(fails(ErrorKind::kInput, {"an update or a write"}, backward));
+    embeddings.forward(ticket, one);
+    embeddings.write_rows("t", IdList{0}, Floats{5});
+    EXPECT_TRUE(fails(ErrorKind::kInput, {"an update or a write"}, backward));
     embeddings.forward(ticket, one);
     backward();
     EXPECT_TRUE(close(one, {-2}));
@@ -54,6 +57,18 @@ TEST_P(Lookups, TheWeightsGradientIsRefusedAfterAnotherUpdateOrWithoutWeights) {
     EXPECT_TRUE(fails(ErrorKind::kInput, {"had no weights", "rank 0"}, backward));
     EXPECT_TRUE(fails(ErrorKind::kInput, {"weights has 2 values"},
                       [&] { embeddings.prepare({batch.indices, batch.offsets, Floats(2)}); }));
+  });
+}
+
+TEST_P(Lookups, AWeightThatIsNotFiniteSkipsTheUpdateThoughTheGradientIsZero) {
+  on_ranks(2, [](const Comm& comm) {
+    Embeddings embeddings(one_table(2, 1), comm);
+    for (const float weight : {comm->rank() == 1 ? NAN : 1, 1.0F}) {
+      embeddings.backward(embeddings.prepare({IdList{0, 1}, IdList{0, 2}, Floats{1, weight}}),
+                          Floats{0});
+    }
+    EXPECT_TRUE(close(embeddings.read_table("t"), {0, 0}));
+    EXPECT_EQ(embeddings.skips().count, 1);
   });
 }
 

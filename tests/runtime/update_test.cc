@@ -116,6 +116,16 @@ TEST_P(Updates, ATableAtRateZeroKeepsItsWeightsAndStateUntilItIsThawed) {
   EXPECT_TRUE(close(look_up(embeddings, {{0}, {0}}, 2), {-3.6, -0.5}));
 }
 
+TEST_P(Updates, HyperparametersWithoutEffectGetAWarning) {
+  Config config = one_table(1, 1);
+  config.optimizer.decay_untouched = false;
+  Embeddings embeddings(config, alone());
+  embeddings.set_hyperparameters("t", {.momentum = 0.5});
+  ASSERT_GE(embeddings.warnings().size(), 2);
+  EXPECT_TRUE(embeddings.warnings()[0].starts_with("optimizer.decay_untouched has no effect"));
+  EXPECT_TRUE(embeddings.warnings()[1].starts_with("tables.t.momentum has no effect"));
+}
+
 TEST_P(Updates, OnlyAnUpdatedRowIsBroughtWithinMaxNorm) {
   Config config = one_table(2, 2);
   config.optimizer.max_norm = 1;

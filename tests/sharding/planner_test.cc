@@ -75,6 +75,14 @@ TEST(Planner, BlamesTheBatchWhenBuffersAreWhatDoesNotFit) {
       fails(ErrorKind::kPlan, {"smaller batch"}, [&] { make_plan(config, {.budget = kGiB}); }));
 }
 
+TEST(Planner, CountsACopyOfTheWholeGradientOnceAnyTableClips) {
+  Config config{.tables = {table("a", 10, 1), table("b", 10, 99)},
+                .runtime = {.plan_batch_size = 1000}};
+  const double plain = make_plan(config, {.budget = kGiB}).loads[0].buffers;
+  config.tables[0].optimizer.max_gradient = 1;
+  EXPECT_GE(make_plan(config, {.budget = kGiB}).loads[0].buffers - plain, 1000 * 100 * 4);
+}
+
 TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
   std::mt19937 random(1);
   int accepted = 0;

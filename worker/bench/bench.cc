@@ -161,7 +161,7 @@ class Benchmark {
   // Each id's row is read, each distinct row is read and written with its state, and each bag has
   // an output and a gradient. Rows that are in a cache count too.
   double bytes_per_step() const {
-    const Load row = table_cost(config_, config_.tables.front(), {}, 1).row;
+    const Load row = row_load(config_, config_.tables.front());
     const int64_t vectors = shape_.ids_per_step() + 2 * shape_.batch * std::ssize(shape_.rows);
     return static_cast<double>(vectors) * row.weights +
            2 * static_cast<double>(distinct_rows(shape_, 0)) * row.memory();
