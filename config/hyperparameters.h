@@ -68,8 +68,8 @@ inline OptimizerConfig changed(OptimizerConfig config, const Hyperparameters& ch
 /// Whether any table scales or clips its gradient.
 inline bool conditions_gradients(const Config& config) {
   return std::ranges::any_of(config.tables, [&](const TableConfig& table) {
-    const OptimizerConfig optimizer = changed(config.optimizer, table.optimizer);
-    return optimizer.gradient_scale != 1 || optimizer.max_gradient > 0;
+    return table.optimizer.gradient_scale.value_or(config.optimizer.gradient_scale) != 1 ||
+           table.optimizer.max_gradient.value_or(config.optimizer.max_gradient) > 0;
   });
 }
 

@@ -114,6 +114,13 @@ void check_optimizers(const Config& config) {
     check_optimizer("tables." + table.name, changed(config.optimizer, table.optimizer));
 }
 
+void check_schedule(const OptimizerConfig& optimizer) {
+  if (optimizer.schedule != Schedule::kConstant && optimizer.total_steps == 0) {
+    throw KeyError("optimizer.total_steps", fmt::format("is needed: the {} schedule ends there",
+                                                        name_of(optimizer.schedule)));
+  }
+}
+
 void check_dense_optimizer(const OptimizerConfig& c) {
   if (!has_trait(c.type, kByElement)) {
     throw KeyError("dense_optimizer.type", fmt::format("cannot be {}: the dense model has no rows",
@@ -162,7 +169,7 @@ void validate(const Config& config) {
   check_ranges(config);
   check_tables(config.tables);
   check_optimizers(config);
-  validate(config.optimizer);
+  check_schedule(config.optimizer);
   if (config.runtime.graph_ids > 0 && config.tables[0].pooling == Pooling::kNone)
     throw KeyError("runtime.graph_ids", "needs pooled tables");
 }
@@ -170,10 +177,7 @@ void validate(const Config& config) {
 void validate(const OptimizerConfig& optimizer) {
   check_ranges(optimizer, "optimizer.");
   check_optimizer("optimizer", optimizer);
-  if (optimizer.schedule != Schedule::kConstant && optimizer.total_steps == 0) {
-    throw KeyError("optimizer.total_steps", fmt::format("is needed: the {} schedule ends there",
-                                                        name_of(optimizer.schedule)));
-  }
+  check_schedule(optimizer);
 }
 
 void validate(const Job& job) {
