@@ -36,6 +36,8 @@ def compare(args: argparse.Namespace, flags: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         recording = record_tbe(args.worker, flags, Path(folder))
     shape = recording.settings["shape"]
+    if recording.settings["dim"] is None or recording.settings["precision"] != "fp32":
+        sys.exit("the peers are compared on float32 tables of one dim")
     peer = make_peer(args.peer, recording)
     disagreement = peer.disagreement()
     if not disagreement <= TOLERANCE:

@@ -42,6 +42,7 @@ function(tbe_cuda_kernels name)
   add_library(${name} STATIC ${ARGN})
   target_link_libraries(${name} PRIVATE tbe_optim)
   target_compile_options(${name} PRIVATE -Xptxas=-warn-spills -Werror=cross-execution-space-call
+                         --expt-relaxed-constexpr
                          $<$<BOOL:${TBE_WERROR}>:-Werror=all-warnings -Xptxas=-Werror>)
   # A spill fails the build. One in CUB's own kernels depends on the toolkit, and only fails CI.
   set(ours ${ARGN})

@@ -10,13 +10,6 @@
 
 namespace tbe {
 
-inline bool has_trait(OptimizerType type, unsigned trait) {
-#define TBE_TRAITS(rule, name, traits) (traits),
-  constexpr auto kTraits = std::to_array<unsigned>({TBE_OPTIMIZERS(TBE_TRAITS)});
-#undef TBE_TRAITS
-  return (kTraits.at(static_cast<size_t>(type)) & trait) == trait;
-}
-
 inline bool has_stamps(const OptimizerConfig& config) {
   return config.weight_decay_mode == DecayMode::kDecoupleGlobal;
 }

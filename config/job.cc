@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 #include <sstream>
 #include <type_traits>
 #include <utility>
@@ -24,11 +25,11 @@ class Reader {
   explicit Reader(const Document& document) : document_(document) {}
 
   template <class T>
-  void read(const toml::node& node, const std::string& path, T& config) {
+  void read(const toml::node& node, const std::string& path, T& config, const auto&... others) {
     given_[path] = &node;
     if (!node.is_table()) throw KeyError(path, "must be a section, not " + show(node));
     scopes_.push_back({node.as_table(), path.empty() ? "" : path + ".", {}, {}});
-    describe(*this, config);
+    describe(*this, config, others...);
     finish(scopes_.back());
     scopes_.pop_back();
   }
@@ -47,11 +48,11 @@ class Reader {
   }
 
   template <class T>
-  void section(const char* key, T& config) {
-    if (const toml::node* node = find(key)) read(*node, key, config);
+  void section(const char* key, T& config, const auto&... others) {
+    if (const toml::node* node = find(key)) read(*node, key, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs) {
+  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
     const toml::node* node = find(key);
     if (node == nullptr) return;
     given_[key] = node;
@@ -59,7 +60,7 @@ class Reader {
     for (const toml::node& each : *node->as_array()) {
       TableConfig& table = configs.emplace_back();
       table.name = toml::node_view(each)["name"].value_or(std::string());
-      read(each, key + "." + table_key(table, configs.size() - 1), table);
+      read(each, key + "." + table_key(table, configs.size() - 1), table, others...);
     }
   }
 
@@ -99,7 +100,6 @@ class Reader {
   // Unknown keys come first, because a misspelt key is also a missing one.
   void finish(const Scope& scope) {
     const std::map<std::string, const char*> unsupported = {
-        {"cache", "every table is resident"},
         {"checkpoint", "this version writes no checkpoints"},
         {"monitoring", "this version serves no metrics"}};
     for (const auto& [key, node] : *scope.table) {
@@ -198,7 +198,7 @@ class Reader {
 
 // Paths in the file start at the file's folder, paths on the command line at the current one.
 void make_absolute(const Document& document, const toml::node* node, const std::string& key,
-                   const std::filesystem::path& file, std::vector<std::string>& paths) {
+                   const std::filesystem::path& file, std::span<std::string> paths) {
   for (std::string& path : paths) {
     if (path.empty()) throw KeyError(key, "holds an empty path");
     const std::filesystem::path base = document.from_override(*node) ? "" : file.parent_path();
@@ -208,15 +208,7 @@ void make_absolute(const Document& document, const toml::node* node, const std::
 
 // Defaults that depend on other settings, and keys that other sections leave without effect.
 void resolve(Reader& reader, Job& job) {
-  for (TableConfig& table : job.embeddings.tables) {
-    table.features = features_of(table);
-    for (const Hyperparameter& each : kHyperparameters) {
-      const char* reason = each.unused(job.embeddings.optimizer);
-      if (reason != nullptr && std::exchange(table.optimizer.*each.change, std::nullopt)) {
-        reader.warn_unused(fmt::format("tables.{}.{}", table.name, each.key), reason);
-      }
-    }
-  }
+  for (TableConfig& table : job.embeddings.tables) table.features = features_of(table);
   if (reader.given("runtime.plan_batch_size") == nullptr) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
   }
@@ -240,6 +232,10 @@ LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::str
     validate(job);
     make_absolute(document, reader.given("data.train"), "data.train", file, job.data.train);
     make_absolute(document, reader.given("data.eval"), "data.eval", file, job.data.eval);
+    if (std::string& folder = job.embeddings.runtime.offload_folder; !folder.empty()) {
+      const char* const key = "runtime.offload_folder";
+      make_absolute(document, reader.given(key), key, file, {&folder, 1});
+    }
   } catch (const KeyError& error) {
     throw ConfigError(fmt::format("{}: {}", reader.origin(error.key()), error.what()));
   }

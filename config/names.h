@@ -15,8 +15,9 @@ namespace tbe {
 constexpr auto spellings(Pooling) { return std::array{"sum", "mean", "none"}; }
 constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
 constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; }
-constexpr auto spellings(Precision) { return std::array{"fp32"}; }
-constexpr auto spellings(Placement) { return std::array{"resident"}; }
+constexpr auto spellings(Precision) { return std::array{"fp32", "fp16", "bf16", "int8"}; }
+constexpr auto spellings(Placement) { return std::array{"resident", "offloaded", "cached"}; }
+constexpr auto spellings(CacheAlgorithm) { return std::array{"lru", "lfu"}; }
 constexpr auto spellings(OptimizerType) {
 #define TBE_NAME(rule, name, traits) name,
   return std::array{TBE_OPTIMIZERS(TBE_NAME)};

@@ -1,8 +1,10 @@
 // Every key, listed once. Reading, validating, writing and comparing settings all walk this list.
 //
-// A visitor has `field(key, value, traits)`, `section(key, config)` and `tables(key, configs)`.
+// A visitor has `field(key, value, traits)`, `section(key, config, others...)` and
+// `tables(key, configs, others...)`. The others come earlier, and decide which keys have an effect.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -33,8 +35,16 @@ inline std::string table_key(const TableConfig& table, size_t index) {
   return table.name.empty() ? std::to_string(index) : table.name;
 }
 
+inline bool any_placed(const std::vector<TableConfig>& tables, Placement placement) {
+  return std::ranges::count(tables, placement, &TableConfig::placement) > 0;
+}
+
+inline bool all_resident(const std::vector<TableConfig>& tables) {
+  return !any_placed(tables, Placement::kOffloaded) && !any_placed(tables, Placement::kCached);
+}
+
 template <class Visitor>
-void describe(Visitor& v, TableConfig& c) {
+void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("name", c.name, {.required = true});
   v.field("rows", c.rows, {.min = 1, .max = 0x1p44, .required = true});
   v.field("dim", c.dim, {.min = 1, .max = kMaxDim, .required = true});
@@ -43,11 +53,14 @@ void describe(Visitor& v, TableConfig& c) {
   v.field("ids", c.ids, {});
   v.field("sharding", c.sharding, {});
   v.field("precision", c.precision, {});
+  v.field("stochastic_rounding", c.stochastic_rounding,
+          {.unused = c.precision == Precision::kFp32 ? R"(the precision is "fp32")" : nullptr});
   v.field("placement", c.placement, {});
   v.field("bag_size", c.bag_size, {.max = 1e9});
   v.field("init_range", c.init_range, {});
   for (const Hyperparameter& each : kHyperparameters) {
-    v.field(each.key, c.optimizer.*each.change, {.min = each.min, .max = each.max});
+    v.field(each.key, c.optimizer.*each.change,
+            {.min = each.min, .max = each.max, .unused = each.unused(optimizer)});
   }
 }
 
@@ -68,7 +81,7 @@ void describe(Visitor& v, OptimizerConfig& c) {
 }
 
 template <class Visitor>
-void describe(Visitor& v, RuntimeConfig& c) {
+void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tables) {
   v.field("backend", c.backend, {});
   v.field("simd", c.simd, {.per_rank = true});
   v.field("threads", c.threads, {.max = 1024, .per_rank = true});
@@ -78,16 +91,28 @@ void describe(Visitor& v, RuntimeConfig& c) {
   v.field("max_skipped_updates", c.max_skipped_updates,
           {.min = 1, .unused = c.check_gradients ? nullptr : "check_gradients is false"});
   v.field("memory_budget", c.memory_budget, {.bytes = true, .per_rank = true});
+  const char* const resident = all_resident(tables) ? "every table is resident" : nullptr;
+  v.field("offload_budget", c.offload_budget,
+          {.bytes = true, .per_rank = true, .unused = resident});
+  v.field("offload_folder", c.offload_folder, {.per_rank = true, .unused = resident});
   v.field("plan_batch_size", c.plan_batch_size, {.min = 1, .max = kMaxBatchSize});
   v.field("graph_ids", c.graph_ids, {.max = INT32_MAX});
 }
 
 template <class Visitor>
+void describe(Visitor& v, CacheConfig& c, const std::vector<TableConfig>& tables) {
+  const char* const none = any_placed(tables, Placement::kCached) ? nullptr : "no table is cached";
+  v.field("algorithm", c.algorithm, {.unused = none});
+  v.field("fraction", c.fraction, {.max = 1, .unused = none});
+}
+
+template <class Visitor>
 void describe(Visitor& v, Config& c) {
   v.field("seed", c.seed, {});
-  v.tables("tables", c.tables);
   v.section("optimizer", c.optimizer);
-  v.section("runtime", c.runtime);
+  v.tables("tables", c.tables, c.optimizer);
+  v.section("runtime", c.runtime, c.tables);
+  v.section("cache", c.cache, c.tables);
 }
 
 template <class Visitor>

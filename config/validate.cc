@@ -33,14 +33,14 @@ struct RangeChecker {
   }
 
   template <class T>
-  void section(const std::string& key, T& config) {
+  void section(const std::string& key, T& config, const auto&... others) {
     RangeChecker inner{prefix + key + "."};
-    describe(inner, config);
+    describe(inner, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs) {
+  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
     for (size_t i = 0; i < configs.size(); ++i) {
-      section(key + "." + table_key(configs[i], i), configs[i]);
+      section(key + "." + table_key(configs[i], i), configs[i], others...);
     }
   }
 };
@@ -71,6 +71,11 @@ void check_tables(const std::vector<TableConfig>& tables) {
     if (table.name.empty()) throw KeyError(key + ".name", "must not be empty");
     if (!names.insert(table.name).second) throw KeyError(key + ".name", "is used by two tables");
     check_names(key + ".features", table.features);
+    if (table.init_range > largest_weight(table.precision)) {
+      throw KeyError(key + ".init_range",
+                     fmt::format("must be at most {} in {}", largest_weight(table.precision),
+                                 name_of(table.precision)));
+    }
     const bool unpooled = table.pooling == Pooling::kNone;
     if (unpooled != (tables[0].pooling == Pooling::kNone))
       throw KeyError(key + ".pooling", R"(must be "none" in all tables or in none of them)");
@@ -190,6 +195,12 @@ void validate(const Job& job) {
                    R"(= "none" is for the library only: the DLRM needs one vector for a feature)");
   }
   check_data(job);
+}
+
+// Half of float32's range in int8, whose rows also hold the distance between two of their weights.
+float largest_weight(Precision precision) {
+  constexpr std::array kLargest = {0x1.fffffep127F, 65504.0F, 0x1.fep127F, 0x1p126F};
+  return kLargest.at(static_cast<size_t>(precision));
 }
 
 void check_size(const char* what, size_t size, int64_t rows, int64_t columns) {

@@ -25,6 +25,9 @@ void validate(const Config& config);
 void validate(const OptimizerConfig& optimizer);
 void validate(const Job& job);
 
+/// The size of the largest weight that a table can store.
+float largest_weight(Precision precision);
+
 /// Throws InputError unless an array of this size is [rows, columns].
 void check_size(const char* what, size_t size, int64_t rows, int64_t columns);
 

@@ -53,76 +53,63 @@ struct TomlWriter {
   }
 
   template <class T>
-  void section(const std::string& key, T& config) {
-    text += fmt::format("\n[{}]\n", key);
-    describe(*this, config);
+  void section(const std::string& key, T& config, const auto&... others) {
+    const size_t start = text.size();
+    describe(*this, config, others...);
+    if (text.size() > start) text.insert(start, fmt::format("\n[{}]\n", key));
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs) {
-    for (TableConfig& table : configs) section("[" + key + "]", table);
+  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
+    for (TableConfig& table : configs) section("[" + key + "]", table, others...);
   }
 };
 
+// Every key with its path. An override that is not set has no value.
 struct Lister {
-  std::vector<std::string>& lines;
+  struct Line {
+    std::string path;
+    std::string value;
+    Traits traits;
+  };
+  std::vector<Line>& lines;
   std::string prefix;
 
   void field(const char* key, const std::optional<double>& value, const Traits& traits) {
-    if (value) field(key, *value, traits);
+    lines.push_back({prefix + key, value ? literal(*value) : "", traits});
   }
 
   template <class T>
   void field(const char* key, const T& value, const Traits& traits) {
-    if (traits.unused == nullptr && !traits.per_rank) {
-      lines.push_back(fmt::format("{}{} = {}", prefix, key, literal(value)));
-    }
+    lines.push_back({prefix + key, literal(value), traits});
   }
 
   template <class T>
-  void section(const std::string& key, T& config) {
+  void section(const std::string& key, T& config, const auto&... others) {
     Lister inner{lines, prefix + printable(key) + "."};
-    describe(inner, config);
+    describe(inner, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs) {
-    lines.push_back(fmt::format("the number of {} = {}", key, configs.size()));
-    for (TableConfig& table : configs) section(key + "." + table.name, table);
-  }
-};
-
-struct FlatLister {
-  struct Line {
-    std::string key;
-    std::string value;
-    const char* unused;
-  };
-  std::vector<Line> lines;
-
-  template <class T>
-  void field(const char* key, const T& value, const Traits& traits) {
-    lines.push_back({key, literal(value), traits.unused});
+  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
+    lines.push_back({"the number of " + key, std::to_string(configs.size()), {}});
+    for (TableConfig& table : configs) section(key + "." + table.name, table, others...);
   }
 };
 
 template <class T>
-void add_idle(const char* section, T given, std::vector<std::string>& warnings) {
-  T usual;
-  std::array<FlatLister, 2> listers;
-  describe(listers[0], given);
-  describe(listers[1], usual);
-  for (size_t i = 0; i < listers[0].lines.size(); ++i) {
-    const FlatLister::Line& line = listers[0].lines[i];
-    if (line.unused == nullptr || line.value == listers[1].lines[i].value) continue;
-    warnings.push_back(fmt::format("{}.{} has no effect: {}", section, line.key, line.unused));
-  }
-}
-
-template <class T>
-std::vector<std::string> list(T config) {
-  std::vector<std::string> lines;
+std::vector<Lister::Line> list(T config) {
+  std::vector<Lister::Line> lines;
   Lister lister{lines, ""};
   describe(lister, config);
   return lines;
+}
+
+std::vector<std::string> shared(const std::vector<Lister::Line>& lines) {
+  std::vector<std::string> texts;
+  for (const Lister::Line& line : lines) {
+    if (line.traits.unused == nullptr && !line.traits.per_rank && !line.value.empty())
+      texts.push_back(line.path + " = " + line.value);
+  }
+  return texts;
 }
 
 }  // namespace
@@ -135,21 +122,17 @@ std::string to_toml(const Job& job) {
 }
 
 std::vector<std::string> idle_settings(const Config& config) {
+  const std::vector given = list(config);
+  const std::vector usual = list(Config{.tables = std::vector<TableConfig>(config.tables.size())});
   std::vector<std::string> warnings;
-  add_idle("optimizer", config.optimizer, warnings);
-  add_idle("runtime", config.runtime, warnings);
-  for (const TableConfig& table : config.tables) {
-    for (const Hyperparameter& each : kHyperparameters) {
-      const char* reason = each.unused(config.optimizer);
-      if (reason == nullptr || !(table.optimizer.*each.change)) continue;
-      warnings.push_back(
-          fmt::format("tables.{}.{} has no effect: {}", printable(table.name), each.key, reason));
-    }
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i].traits.unused != nullptr && given[i].value != usual[i].value)
+      warnings.push_back(given[i].path + " has no effect: " + given[i].traits.unused);
   }
   return warnings;
 }
 
-std::vector<std::string> shared_settings(const Config& config) { return list(config); }
-std::vector<std::string> shared_settings(const Job& job) { return list(job); }
+std::vector<std::string> shared_settings(const Config& config) { return shared(list(config)); }
+std::vector<std::string> shared_settings(const Job& job) { return shared(list(job)); }
 
 }  // namespace tbe

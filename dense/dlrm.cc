@@ -57,12 +57,10 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
       input =
           calls.emplace_back(LayerArgs{layer, 0, parameters(), input, take(layer.outputs)}).output;
       // Weights and biases start as those of PyTorch's linear layers do.
-      context.backend().initialize(
-          {.weights = weights_.data() + layer.weights,
-           .rows = layer.outputs,
-           .dim = static_cast<int32_t>(layer.inputs + 1),
-           .key = random_bits(random_key(job.embeddings.seed, ""), layer.weights),
-           .range = 1 / std::sqrt(static_cast<float>(layer.inputs))});
+      Shard rows =
+          Shard::of_floats(weights_.data() + layer.weights, layer.outputs, layer.inputs + 1);
+      rows.key = random_bits(random_key(job.embeddings.seed, ""), layer.weights);
+      context.backend().initialize({rows, 1 / std::sqrt(static_cast<float>(layer.inputs))});
     }
     return input;
   };

@@ -5,15 +5,15 @@ target_compile_definitions(tbe_highway INTERFACE HWY_COMPILE_ALL_ATTAINABLE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 tbe_library(tbe_kernels
-  SOURCES cpu/backend.cc cpu/backward.cc cpu/forward.cc cpu/memory.cc cpu/route.cc cpu/simd.cc
-          cpu/sort.cc cpu/thread_pool.cc
+  SOURCES cpu/backend.cc cpu/backward.cc cpu/cache.cc cpu/forward.cc cpu/memory.cc
+          cpu/offload_file.cc cpu/route.cc cpu/simd.cc cpu/sort.cc cpu/thread_pool.cc
   USES tbe_optim Threads::Threads
   HIDES tbe_highway)
 
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
-    cuda/assemble.cu cuda/by_id.cu cuda/elementwise.cu cuda/pool.cu cuda/primitives.cu
-    cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
+    cuda/assemble.cu cuda/by_id.cu cuda/cache.cu cuda/elementwise.cu cuda/pool.cu
+    cuda/primitives.cu cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)

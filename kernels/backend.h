@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "kernels/cache.h"
 #include "kernels/views.h"
 #include "tbe/communicator.h"
 
@@ -17,6 +18,8 @@ enum class Memory {
   kBackend,
   /// For the host, and for copies that run behind its back.
   kStaging,
+  /// For kernels, in the slower tier: a mapped file on a CPU, and the host's memory beside a GPU.
+  kOffload,
 };
 
 /// A point in a stream.
@@ -35,7 +38,7 @@ class Event {
 };
 
 /// Copies and kernels only queue work, and any size may be zero. Kernels run on Stream::kCompute,
-/// except `route` and `widen`.
+/// unless they name the other.
 class Backend {
  public:
   Backend() = default;
@@ -66,6 +69,11 @@ class Backend {
   /// whatever the batch holds. If the verdict fails the batch, only the verdict is defined.
   virtual void route(const RouteArgs& args) = 0;
 
+  /// On Stream::kPrepare: brings the rows that the work names into their shards' caches. No other
+  /// kernel may use a row meanwhile.
+  virtual void prefetch(const Prefetch& args) = 0;
+  virtual void flush(const Flush& args) = 0;
+
   /// Sums each piece's rows, with their weights and their pending decay.
   virtual void pool(const Work& work, float* output, float* exchange) = 0;
   /// For features that are not direct: adds up each bag's pieces, in the order of the shards.
@@ -75,6 +83,8 @@ class Backend {
 
   /// On Stream::kPrepare.
   virtual void widen(const int32_t* from, int64_t* to, int64_t count) = 0;
+
+  virtual void convert(const Conversion& args) = 0;
   virtual void reorder(const Reorder& args) = 0;
   /// For each id: its piece's gradient times its row, as `pool` would scale that but for its
   /// weight.

@@ -11,30 +11,12 @@
 #include <cstdint>
 
 #include "kernels/gate.h"
+#include "kernels/shard.h"
 #include "optim/clock.h"
 #include "optim/portable.h"
 #include "tbe/config.h"
 
 namespace tbe {
-
-/// The rows of one table that this rank holds.
-struct Shard {
-  float* weights = nullptr;
-  /// `state_width` floats a row.
-  float* state = nullptr;
-  /// The decay clock at each row's last write. Null unless the decay is global.
-  double* stamps = nullptr;
-  const Clock* clock = nullptr;
-  int64_t rows = 0;
-  /// Of this rank's earlier shards.
-  int64_t rows_before = 0;
-  int32_t dim = 0;
-  int32_t state_width = 0;
-
-  TBE_INLINE float pending_decay(int64_t row) const {
-    return stamps == nullptr ? 1 : static_cast<float>(clock->decay.pending(stamps[row]));
-  }
-};
 
 struct Feature {
   /// Of the whole table. Row r is row `r / shards` of shard `r % shards`.
@@ -159,6 +141,8 @@ struct Work {
   /// Of all shards together, and of the widest.
   int64_t rows = 0;
   int32_t most_dim = 0;
+  /// Every shard is.
+  bool plain = true;
   const Block* blocks = nullptr;
   int32_t block_count = 0;
   /// Of all blocks together, and of the largest.
@@ -239,47 +223,6 @@ struct DenseUpdate {
   const float* gradient = nullptr;
   float* state = nullptr;
   int64_t count = 0;
-};
-
-/// Fills [rows, dim] weights, whose row i is row `first_row + i * row_step` of its table.
-struct Initializer {
-  float* weights = nullptr;
-  int64_t rows = 0;
-  int32_t dim = 0;
-  int64_t first_row = 0;
-  int64_t row_step = 1;
-  uint64_t key = 0;
-  float range = 0;
-};
-
-enum class RowPart { kWeights, kState };
-
-TBE_INLINE int32_t width_of(const Shard& shard, RowPart part) {
-  return part == RowPart::kState ? shard.state_width : shard.dim;
-}
-
-/// Copies between a shard and `values`. Rows to be written are distinct.
-struct RowCopy {
-  RowPart part = RowPart::kWeights;
-  bool writes = false;
-  Shard shard;
-  const uint32_t* rows = nullptr;
-  int64_t count = 0;
-  float* values = nullptr;
-
-  /// Columns `first`, `first + step` and so on of the i-th row.
-  TBE_INLINE void copy(int64_t i, int32_t first, int32_t step) const {
-    const int64_t width = width_of(shard, part);
-    float* stored = (part == RowPart::kState ? shard.state : shard.weights) + rows[i] * width;
-    const bool stamped = part == RowPart::kWeights && shard.stamps != nullptr;
-    if (writes) {
-      for (int64_t c = first; c < width; c += step) stored[c] = values[i * width + c];
-      if (stamped && first == 0) shard.stamps[rows[i]] = shard.clock->decay.now;
-    } else {
-      const float decay = stamped ? shard.pending_decay(rows[i]) : 1;
-      for (int64_t c = first; c < width; c += step) values[i * width + c] = decay * stored[c];
-    }
-  }
 };
 
 }  // namespace tbe

@@ -13,7 +13,7 @@ void print_plan(const JobArguments& arguments, int ranks, bool json) {
   const LoadedJob loaded = load_job(arguments.config, arguments.overrides);
   warn(loaded.warnings);
   const Config& config = loaded.job.embeddings;
-  const Plan plan = plan_job(loaded.job, cluster_on_this_host(config.runtime, ranks));
+  const Plan plan = plan_job(loaded.job, cluster_on_this_host(config, ranks));
   say(json ? plan_json(config, plan) : plan_text(config, plan));
 }
 

@@ -117,18 +117,11 @@ struct Clock {
   StepScalars scalars;
 };
 
-TBE_INLINE bool has_own_decay(OptimizerType type) {
-#define TBE_OWNS_DECAY(rule, name, traits) \
-  || (type == OptimizerType::k##rule && ((traits) & kOwnDecay) != 0)
-  return false TBE_OPTIMIZERS(TBE_OWNS_DECAY);
-#undef TBE_OWNS_DECAY
-}
-
 /// Begins the next update.
 TBE_INLINE void advance(const OptimizerConfig& config, Clock& clock) {
   const double rate = scheduled_rate(config, ++clock.step);
   const bool l2 = config.weight_decay_mode == DecayMode::kL2;
-  const bool own = has_own_decay(config.type);
+  const bool own = has_trait(config.type, kOwnDecay);
   const double shrink = l2 || own ? 0 : rate * config.weight_decay;
   const double before = clock.decay.now;
   clock.decay = {.now = clock.step < config.decay_start_step ? before : before + log1p(-shrink),

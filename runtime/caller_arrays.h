@@ -19,12 +19,12 @@ class CallerArrays {
         offsets_(context.backend()),
         weights_(context.backend()),
         input_(context.backend()),
-        output_(context.backend()) {}
+        output_(context.backend()),
+        widened_(context.backend()) {}
 
   /// Throws InputError for an array that is of no use here.
-  template <class T>
-  bool in_place(std::span<T> array) const {
-    return array.empty() || context_.backend().holds(array.data());
+  bool in_place(const void* array, size_t size) const {
+    return size == 0 || context_.backend().holds(array);
   }
 
   /// For `prepare`, which has finished with the batch when it returns.
@@ -34,21 +34,37 @@ class CallerArrays {
             take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad};
   }
 
-  /// `use` queues work on Stream::kCompute that reads or fills the array that it is given.
+  /// `use` queues work on Stream::kCompute that reads or fills the floats that it is given. A
+  /// `read` may run inside a `fill` of floats.
   template <class Use>
-  void read(std::span<const float> array, const Use& use) {
-    use(take(array, input_, Stream::kCompute).data());
-    if (in_place(array)) order(Stream::kCompute, Stream::kCaller);
+  void read(ConstValues array, const Use& use) {
+    const void* placed =
+        take({static_cast<const char*>(array.data), array.bytes()}, input_, Stream::kCompute)
+            .data();
+    if (array.type != Precision::kFp32) {
+      float* floats = widened_.reserve(array.size);
+      context_.backend().convert(
+          {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
+      placed = floats;
+    }
+    use(static_cast<const float*>(placed));
+    if (in_place(array.data, array.size)) order(Stream::kCompute, Stream::kCaller);
   }
 
   template <class Use>
-  void fill(std::span<float> array, const Use& use) {
-    if (in_place(array)) {
-      read(array, [&](const float* /*same*/) { use(array.data()); });
+  void fill(Values array, const Use& use) {
+    const bool direct = in_place(array.data, array.size);
+    if (direct) order(Stream::kCaller, Stream::kCompute);
+    void* placed = direct ? array.data : output_.reserve(array.bytes());
+    if (array.type == Precision::kFp32) {
+      use(static_cast<float*>(placed));
     } else {
-      use(output_.reserve(array.size()));
-      context_.download(array.data(), output_.data(), array.size_bytes());
+      use(widened_.reserve(array.size));
+      context_.backend().convert(
+          {array.type, true, widened_.data(), placed, static_cast<int64_t>(array.size)});
     }
+    direct ? order(Stream::kCompute, Stream::kCaller)
+           : context_.download(array.data, placed, array.bytes());
   }
 
  private:
@@ -72,7 +88,7 @@ class CallerArrays {
   template <class T>
   std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
     if (array.empty()) return array;
-    if (in_place(array)) {
+    if (in_place(array.data(), array.size())) {
       order(Stream::kCaller, stream);
       return array;
     }
@@ -90,8 +106,9 @@ class CallerArrays {
   IdCopy indices_;
   IdCopy offsets_;
   Buffer<float> weights_;
-  Buffer<float> input_;
-  Buffer<float> output_;
+  Buffer<char> input_;
+  Buffer<char> output_;
+  Buffer<float> widened_;
 };
 
 }  // namespace tbe

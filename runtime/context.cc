@@ -6,10 +6,12 @@
 #include <cmath>
 #include <cstring>
 
+#include "config/schema.h"
 #include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/offload_file.h"
 #include "runtime/comm/nccl_communicator.h"
 #include "runtime/comm/poll.h"
 #include "runtime/comm/staged_communicator.h"
@@ -46,6 +48,7 @@ Context::Context(const Config& config, std::shared_ptr<Communicator> communicato
   } else {
     start_on_gpu(runtime, choice);
   }
+  agree_on_offloading(config, share_of(hosts, rank()));
   staging_ = std::make_unique<Buffer<char>>(*backend_, 0, Memory::kStaging);
   backend_->set_drain([this] { drain(); });
 }
@@ -69,7 +72,8 @@ void Context::start_on_cpu(const RuntimeConfig& runtime, const std::vector<HostV
       throw ConfigError("runtime.graph_ids needs the cuda backend" +
                         (no_gpu.empty() ? "" : ", but " + no_gpu));
     }
-    backend_ = std::make_shared<cpu::CpuBackend>(runtime.simd, share.threads);
+    backend_ =
+        std::make_shared<cpu::CpuBackend>(runtime.simd, share.threads, runtime.offload_folder);
     waited_ = backend_->make_event();
   });
   agree_on_cluster(share, false);
@@ -107,14 +111,36 @@ void Context::start_on_gpu(const RuntimeConfig& runtime, const GpuChoice& choice
 }
 
 void Context::agree_on_cluster(const Share& share, bool on_gpus) {
-  cluster_ = {
-      .ranks = ranks(), .threads = share.threads, .budget = share.memory, .on_gpus = on_gpus};
-  for (const std::string& other : peers_.gather(std::to_string(std::llround(share.memory)))) {
-    cluster_.budget = std::min(cluster_.budget, std::stod(other));
-  }
+  cluster_ = {.ranks = ranks(),
+              .threads = share.threads,
+              .budget = least_of_ranks(share.memory),
+              .on_gpus = on_gpus};
   for (const std::string& other : peers_.gather(std::to_string(share.threads))) {
     cluster_.threads = std::max(cluster_.threads, std::stoi(other));
   }
+}
+
+void Context::agree_on_offloading(const Config& config, const Share& of_host) {
+  const std::string& folder = config.runtime.offload_folder;
+  double budget = 0;
+  peers_.agree("start-up", [&] {
+    budget = offload_budget(config, of_host, cluster_.on_gpus);
+    if (all_resident(config.tables)) return;
+    if (cluster_.on_gpus) {
+      if (!folder.empty()) warnings_.emplace_back("runtime.offload_folder has no effect on a GPU");
+    } else if (const cpu::OffloadFolder found = cpu::find_offload_folder(folder); found.in_memory) {
+      warnings_.push_back(
+          fmt::format("{} is a RAM disk, so offloading frees no memory: set runtime.offload_folder",
+                      quote(found.path)));
+    }
+  });
+  cluster_.offload_budget = least_of_ranks(budget);
+}
+
+double Context::least_of_ranks(double bytes) {
+  for (const std::string& other : peers_.gather(std::to_string(std::llround(bytes))))
+    bytes = std::min(bytes, std::stod(other));
+  return bytes;
 }
 
 void Context::wait(Stream stream) {

@@ -75,6 +75,8 @@ class Context {
                     const std::string& no_gpu);
   void start_on_gpu(const RuntimeConfig& runtime, const GpuChoice& choice);
   void agree_on_cluster(const Share& share, bool on_gpus);
+  void agree_on_offloading(const Config& config, const Share& of_host);
+  double least_of_ranks(double bytes);
   void drain();
 
   Peers peers_;

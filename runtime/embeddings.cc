@@ -5,9 +5,11 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "config/hyperparameters.h"
+#include "config/names.h"
 #include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
@@ -26,6 +28,16 @@ using Selection = std::optional<std::span<const int64_t>>;
 constexpr std::span<const int64_t> kNoIds;
 
 int64_t serial_of(const Ticket& ticket) { return ticket ? ticket.routing()->serial : 0; }
+
+void check_range(const TableConfig& table, std::span<const float> weights) {
+  if (table.precision == Precision::kFp32) return;
+  const float largest = largest_weight(table.precision);
+  const auto bad =
+      std::ranges::find_if_not(weights, [=](float weight) { return std::abs(weight) <= largest; });
+  if (bad == weights.end()) return;
+  throw InputError(fmt::format("table {} cannot store {}: in {}, weights lie within ±{}",
+                               quote(table.name), *bad, name_of(table.precision), largest));
+}
 
 std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
   if (given) return given;
@@ -66,8 +78,8 @@ struct Embeddings::Impl {
   // Returns the rows of its output.
   template <class Id>
   int64_t check_batch(const BatchOf<Id>& batch) const {
-    arrays.in_place(batch.indices);
-    arrays.in_place(batch.offsets);
+    arrays.in_place(batch.indices.data(), batch.indices.size());
+    arrays.in_place(batch.offsets.data(), batch.offsets.size());
     const int64_t samples =
         samples_of(batch.offsets.size(), batch.indices.size(), step->feature_count());
     if (!batch.weights.empty()) {
@@ -79,14 +91,13 @@ struct Embeddings::Impl {
     return step->unpooled() ? std::ssize(batch.indices) : samples;
   }
 
-  void check_array(const char* what, std::span<const float> array, int64_t rows,
-                   int64_t columns) const {
-    arrays.in_place(array);
-    check_size(what, array.size(), rows, columns);
+  void check_array(const char* what, ConstValues array, int64_t rows, int64_t columns) const {
+    arrays.in_place(array.data, array.size);
+    check_size(what, array.size, rows, columns);
   }
 
   // The array is shaped like the ticket's output.
-  void check_ticket(const Ticket& ticket, const char* what, std::span<const float> array) const {
+  void check_ticket(const Ticket& ticket, const char* what, ConstValues array) const {
     if (!step->issued(ticket)) throw InputError("the ticket is spent, or is from other Embeddings");
     check_array(what, array, ticket.routing()->output_rows, step->output_dim());
   }
@@ -110,7 +121,7 @@ struct Embeddings::Impl {
   }
 
   template <class Id>
-  Ticket forward(const BatchOf<Id>& batch, std::span<float> output) {
+  Ticket forward(const BatchOf<Id>& batch, Values output) {
     const auto check = [&] {
       check_array("the output", output, check_batch(batch), step->output_dim());
     };
@@ -121,12 +132,12 @@ struct Embeddings::Impl {
     });
   }
 
-  void pool(const Ticket& ticket, std::span<float> output) {
+  void pool(const Ticket& ticket, Values output) {
     arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
   }
 
-  void backward(Ticket& ticket, std::span<const float> gradient,
-                std::optional<std::span<float>> of_weights, bool update) {
+  void backward(Ticket& ticket, ConstValues gradient, std::optional<std::span<float>> of_weights,
+                bool update) {
     constexpr std::array kNames = {"backward(no update)", "backward", "backward(w, no update)",
                                    "backward(w)"};
     const auto check = [&] {
@@ -145,6 +156,15 @@ struct Embeddings::Impl {
          [&] { of_weights ? arrays.fill(*of_weights, run) : run(std::nullopt); });
   }
 
+  size_t index_of(const std::string& table) const {
+    const std::vector<TableConfig>& tables = step->config().tables;
+    const auto found = std::ranges::find(tables, table, &TableConfig::name);
+    if (found != tables.end()) return found - tables.begin();
+    std::vector<std::string> names(tables.size());
+    std::ranges::transform(tables, names.begin(), &TableConfig::name);
+    throw InputError(fmt::format("there is no table {}{}", quote(table), suggestion(table, names)));
+  }
+
   // A call on a table and some of its rows.
   template <class Check, class Work>
   auto call_on(std::string_view name, const std::string& table, std::span<const int64_t> ids,
@@ -152,12 +172,7 @@ struct Embeddings::Impl {
     const std::vector<TableConfig>& tables = step->config().tables;
     const int64_t index = std::ranges::find(tables, table, &TableConfig::name) - tables.begin();
     const auto check = [&] {
-      if (index == std::ssize(tables)) {
-        std::vector<std::string> names(tables.size());
-        std::ranges::transform(tables, names.begin(), &TableConfig::name);
-        throw InputError(
-            fmt::format("there is no table {}{}", quote(table), suggestion(table, names)));
-      }
+      index_of(table);
       for (const int64_t id : ids) {
         if (id >= 0 && id < tables[index].rows) continue;
         throw InputError(fmt::format("id {} is out of range: table {} has {} rows", id,
@@ -184,6 +199,7 @@ struct Embeddings::Impl {
       const bool weights = what == RowPart::kWeights;
       check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
                  weights ? c.dim : state_width(step->config().optimizer.type, c.dim));
+      if (weights) check_range(c, values);
     };
     call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
       if (what == RowPart::kWeights) step->count_write();
@@ -220,35 +236,47 @@ const std::string& Embeddings::hardware() const { return impl_->context.hardware
 int64_t Embeddings::graph_replays() const { return impl_->context.backend().replays(); }
 const std::vector<std::string>& Embeddings::warnings() const { return impl_->warnings; }
 
+CacheCounts Embeddings::cache_counts(const std::string& table) const {
+  return impl_->step->tables().cache_counts(impl_->index_of(table));
+}
+
+void Embeddings::flush() {
+  impl_->call("flush", 0, [] {}, [&] { impl_->step->tables().flush(false); });
+}
+
+void Embeddings::reset_cache() {
+  impl_->call("reset_cache", 0, [] {}, [&] { impl_->step->tables().flush(true); });
+}
+
 Ticket Embeddings::prepare(const Batch& batch) { return impl_->prepare(batch); }
 Ticket Embeddings::prepare(const Batch32& batch) { return impl_->prepare(batch); }
 
-void Embeddings::forward(const Ticket& ticket, std::span<float> output) {
+void Embeddings::forward(const Ticket& ticket, Values output) {
   impl_->call(
       "forward(ticket)", serial_of(ticket),
       [&] { impl_->check_ticket(ticket, "the output", output); },
       [&] { impl_->pool(ticket, output); });
 }
 
-Ticket Embeddings::forward(const Batch& batch, std::span<float> output) {
+Ticket Embeddings::forward(const Batch& batch, Values output) {
   return impl_->forward(batch, output);
 }
 
-Ticket Embeddings::forward(const Batch32& batch, std::span<float> output) {
+Ticket Embeddings::forward(const Batch32& batch, Values output) {
   return impl_->forward(batch, output);
 }
 
-void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient, bool update) {
+void Embeddings::backward(Ticket&& ticket, ConstValues gradient, bool update) {
   impl_->backward(ticket, gradient, std::nullopt, update);
 }
 
-void Embeddings::backward(Ticket&& ticket, std::span<const float> gradient,
-                          std::span<float> weight_gradient, bool update) {
+void Embeddings::backward(Ticket&& ticket, ConstValues gradient, std::span<float> weight_gradient,
+                          bool update) {
   impl_->backward(ticket, gradient, weight_gradient, update);
 }
 
-void Embeddings::lookup(const Batch& batch, std::span<float> output) { forward(batch, output); }
-void Embeddings::lookup(const Batch32& batch, std::span<float> output) { forward(batch, output); }
+void Embeddings::lookup(const Batch& batch, Values output) { forward(batch, output); }
+void Embeddings::lookup(const Batch32& batch, Values output) { forward(batch, output); }
 
 void Embeddings::set_hyperparameters(const Hyperparameters& change) {
   Config config = impl_->step->config();

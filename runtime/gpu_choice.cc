@@ -46,8 +46,10 @@ double share_of_gpu(const cuda::Gpu& gpu, int users) {
   return std::floor(share - std::min(share / 8, 0x1p31));
 }
 
-Cluster cluster_on_this_host(const RuntimeConfig& runtime, int ranks) {
-  Share share = share_of(std::vector(ranks, look_at_host()), 0);
+Cluster cluster_on_this_host(const Config& config, int ranks) {
+  const RuntimeConfig& runtime = config.runtime;
+  const Share of_host = share_of(std::vector(ranks, look_at_host()), 0);
+  Share share = of_host;
   bool on_gpus = runtime.backend == BackendType::kCuda;
   if (runtime.backend == BackendType::kAuto || (on_gpus && runtime.memory_budget == 0)) {
     const cuda::Gpu gpu = cuda::find_gpu(0);
@@ -62,7 +64,8 @@ Cluster cluster_on_this_host(const RuntimeConfig& runtime, int ranks) {
   return {.ranks = ranks,
           .threads = on_gpus ? 1 : share.threads,
           .budget = share.memory,
-          .on_gpus = on_gpus};
+          .on_gpus = on_gpus,
+          .offload_budget = offload_budget(config, of_host, on_gpus)};
 }
 
 }  // namespace tbe

@@ -27,6 +27,6 @@ GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts);
 double share_of_gpu(const cuda::Gpu& gpu, int users);
 
 /// What `ranks` ranks would find if all ran on this host. It starts none of them.
-Cluster cluster_on_this_host(const RuntimeConfig& runtime, int ranks);
+Cluster cluster_on_this_host(const Config& config, int ranks);
 
 }  // namespace tbe

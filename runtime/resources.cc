@@ -16,6 +16,10 @@
 #include <sstream>
 #include <thread>
 
+#include "config/schema.h"
+#include "kernels/cpu/offload_file.h"
+#include "tbe/error.h"
+
 namespace tbe {
 namespace {
 
@@ -132,7 +136,21 @@ Share share_of(const std::vector<HostView>& ranks, int rank) {
   const auto usable = static_cast<int>(std::min<double>(own.permitted_cores, own.core_quota));
   return {.threads = std::max(1, static_cast<int>(cores + 1e-6)),
           .memory = std::floor(own.free_memory / neighbours),
-          .idle_cores = std::max(0, usable - static_cast<int>(users.size()))};
+          .idle_cores = std::max(0, usable - static_cast<int>(users.size())),
+          .neighbours = neighbours};
+}
+
+double offload_budget(const Config& config, const Share& of_host, bool on_gpus) {
+  if (config.runtime.offload_budget > 0) return static_cast<double>(config.runtime.offload_budget);
+  // Pinned pages cannot make way for anything, so the host keeps some.
+  if (on_gpus) return std::floor(0.9 * of_host.memory);
+  try {
+    return std::floor(cpu::find_offload_folder(config.runtime.offload_folder).free_bytes /
+                      of_host.neighbours);
+  } catch (const ConfigError&) {
+    if (all_resident(config.tables)) return 0;
+    throw;
+  }
 }
 
 }  // namespace tbe

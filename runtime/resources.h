@@ -30,13 +30,19 @@ struct Share {
   double memory = 0;
   /// Cores of this host that no rank of the job may run on.
   int idle_cores = 0;
+  /// The ranks of this host.
+  int neighbours = 1;
 
   Share unless_set_in(const RuntimeConfig& runtime) const {
     return {runtime.threads > 0 ? static_cast<int>(runtime.threads) : threads,
             runtime.memory_budget > 0 ? static_cast<double>(runtime.memory_budget) : memory,
-            idle_cores};
+            idle_cores, neighbours};
   }
 };
+
+/// A rank's bytes in the slower tier, given its share of the host. Throws ConfigError for a folder
+/// that is needed and of no use.
+double offload_budget(const Config& config, const Share& of_host, bool on_gpus);
 
 /// A core is shared evenly by the ranks whose masks hold it, and memory by all ranks of the host.
 Share share_of(const std::vector<HostView>& ranks, int rank);

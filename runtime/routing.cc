@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace tbe {
@@ -177,8 +178,23 @@ Ticket RoutingPool::take(const Layout& layout, int ranks) {
   return Ticket(routing.release());
 }
 
+Pins RoutingPool::pin(const Routing& routing) {
+  const std::scoped_lock lock(mutex_);
+  Pins pins{.batch = static_cast<uint32_t>(routing.serial)};
+  for (int h = 0; h < Pins::kHolders; ++h) {
+    if (holders_[h] == 0 && pins.own_bit == 0) {
+      holders_[h] = routing.serial;
+      pins.own_bit = 1U << h;
+    }
+    pins.taken |= holders_[h] != 0 ? 1U << h : 0;
+    pins.ages[h] = static_cast<uint32_t>(routing.serial - holders_[h]);
+  }
+  return pins;
+}
+
 void RoutingPool::put_back(std::unique_ptr<Routing> routing) noexcept {
   const std::scoped_lock lock(mutex_);
+  std::ranges::replace(holders_, routing->serial, 0);
   if (spare_count_ < kKept) spare_[spare_count_++] = std::move(routing);
 }
 

@@ -85,6 +85,8 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
   explicit RoutingPool(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
   Ticket take(const Layout& layout, int ranks);
+  /// Counts a routing, which has its serial, among the holders of cache lines until it is put back.
+  Pins pin(const Routing& routing);
   void put_back(std::unique_ptr<Routing> routing) noexcept;
 
  private:
@@ -95,6 +97,8 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
   std::mutex mutex_;
   std::array<std::unique_ptr<Routing>, kKept> spare_;
   size_t spare_count_ = 0;
+  /// The serial of each holder's ticket, or 0.
+  std::array<int64_t, Pins::kHolders> holders_{};
 };
 
 }  // namespace tbe

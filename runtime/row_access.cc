@@ -48,8 +48,10 @@ void copy_own_rows(Step& step, size_t table, RowPart part, bool writes,
   const Buffer<float> backend_values(context.backend(), rows.size() * width_of(shard, part));
   const size_t bytes = backend_values.size() * sizeof(float);
   if (writes) context.upload(backend_values.data(), values, bytes);
-  context.backend().copy_rows(
-      {part, writes, shard, backend_rows.data(), std::ssize(rows), backend_values.data()});
+  step.tables().use_rows([&] {
+    context.backend().copy_rows(
+        {part, writes, shard, backend_rows.data(), std::ssize(rows), backend_values.data()});
+  });
   if (!writes) context.download(values, backend_values.data(), bytes);
 }
 

@@ -21,6 +21,16 @@ Step::Step(Context& context, Config config, Plan plan)
       waiting_(context) {}
 
 Ticket Step::prepare(const Batch& batch) {
+  Ticket ticket = send_ids(batch);
+  prefetch(ticket);
+  return ticket;
+}
+
+void Step::prefetch(const Ticket& ticket) {
+  if (tables_.caches()) tables_.prefetch(ticket.routing()->work, routings_->pin(*ticket.routing()));
+}
+
+Ticket Step::send_ids(const Batch& batch) {
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
   routing.serial = ++prepared_;
@@ -54,7 +64,7 @@ void Step::forward(const Ticket& ticket, float* output) {
   float* vectors = exchange_.reserve(routing.exchange_floats);
   routing.ready->hold(Stream::kCompute);
   routing.seen_changes = changes();
-  backend.pool(routing.work, output, vectors);
+  tables_.use_rows([&] { backend.pool(routing.work, output, vectors); });
   context_.exchange().all_to_all(vectors, routing.served_vectors, vectors, routing.own_vectors,
                                  Stream::kCompute);
   if (unpooled()) {
@@ -72,12 +82,14 @@ void Step::backward(const Ticket& ticket, const Gradients& gradients) {
   const std::span<const float> screened = send_gradient(routing, gradients);
   screen_.decide();
   const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
+  Backend& backend = context_.backend();
   if (waiting_.empty()) {
-    context_.backend().update(optimizers, routing.work, screened.data(), exchange_.data());
+    tables_.use_rows(
+        [&] { backend.update(optimizers, routing.work, screened.data(), exchange_.data()); });
   } else {
     waiting_.add(routing, screened, exchange_.data());
-    context_.backend().update(optimizers, waiting_.join(tables_.no_work()), nullptr,
-                              waiting_.vectors());
+    const Work joined = waiting_.join(tables_.no_work());
+    tables_.use_rows([&] { backend.update(optimizers, joined, nullptr, waiting_.vectors()); });
     waiting_.clear();
   }
   routing.idle->record(Stream::kCompute);
@@ -115,7 +127,8 @@ std::span<const float> Step::send_gradient(Routing& routing, const Gradients& gr
 void Step::return_weight_gradients(Routing& routing, const float* gradient, float* results) {
   Backend& backend = context_.backend();
   float* by_lane = weight_gradients_.reserve(routing.outbox_words + routing.inbox_words);
-  backend.weight_gradients(routing.work, gradient, exchange_.data(), by_lane);
+  tables_.use_rows(
+      [&] { backend.weight_gradients(routing.work, gradient, exchange_.data(), by_lane); });
   context_.exchange().all_to_all(by_lane + routing.outbox_words, routing.ids_from, by_lane,
                                  routing.ids_to, Stream::kCompute);
   backend.zero(results, routing.own_ids * sizeof(float));

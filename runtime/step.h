@@ -30,6 +30,9 @@ class Step {
 
   /// The only phase that makes the host wait: once, for the counts and the verdicts.
   Ticket prepare(const Batch& batch);
+  /// Its two halves, for a benchmark to time apart.
+  Ticket send_ids(const Batch& batch);
+  void prefetch(const Ticket& ticket);
   void forward(const Ticket& ticket, float* output);
   void backward(const Ticket& ticket, const Gradients& gradients);
   /// A backward whose update is left to the next one.

@@ -2,70 +2,117 @@
 
 #include <algorithm>
 
-#include "config/hyperparameters.h"
 #include "config/validate.h"
-#include "kernels/random.h"
-#include "tbe/functional.h"
+#include "sharding/storage.h"
 
 namespace tbe {
 namespace {
 
-// Gives each shard its arrays from `arena`, and returns the bytes used. With no arena it measures.
-size_t carve(std::vector<Shard>& shards, bool stamps, char* arena) {
-  constexpr size_t kAlignment = 256;
-  size_t used = 0;
-  const auto take = [&]<class T>(T*& array, int64_t count) {
+// Hands out the parts of an arena or, without one, measures it.
+struct Carver {
+  static constexpr int64_t kAlignment = 256;
+  char* arena = nullptr;
+  int64_t used = 0;
+
+  template <class T>
+  void take(T*& array, int64_t count) {
     if (arena != nullptr) array = reinterpret_cast<T*>(arena + used);
-    used += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
-  };
-  for (Shard& shard : shards) {
-    take(shard.weights, shard.rows * shard.dim);
-    take(shard.state, shard.rows * shard.state_width);
-    if (stamps) take(shard.stamps, shard.rows);
+    used += RowLayout::round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment);
   }
-  return used;
+
+  // With room to read past the last row.
+  size_t size() const { return used == 0 ? 0 : used + kAlignment; }
+};
+
+void carve(std::vector<Shard>& shards, const Config& config, Carver& fast, Carver& slow) {
+  for (size_t t = 0; t < shards.size(); ++t) {
+    Shard& shard = shards[t];
+    if (shard.rows == 0) continue;
+    (config.tables[t].placement == Placement::kResident ? fast : slow)
+        .take(shard.memory, shard.layout.bytes);
+    Cache& cache = shard.cache;
+    if (cache.line_count == 0) continue;
+    fast.take(cache.records, int64_t{cache.line_count} * shard.layout.weights_stride);
+    fast.take(cache.slots, shard.rows);
+    fast.take(cache.lines, cache.line_count);
+    fast.take(cache.tally, 1);
+  }
 }
 
 }  // namespace
 
 TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
-    : clocks_(context, optimizers_of(config)),
+    : context_(context),
+      clocks_(context, optimizers_of(config)),
       arena_(context.backend()),
-      backend_shards_(context.backend()) {
-  const auto own_shard = [&](size_t t) {
-    return plan.tables[t].shard_on(context.rank(), context.ranks());
-  };
+      offloaded_(context.backend(), 0, Memory::kOffload),
+      backend_shards_(context.backend()),
+      algorithm_(config.cache.algorithm),
+      moves_(context.backend()),
+      prefetched_(context.backend().make_event()),
+      rows_used_(context.backend().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
+    const int own = plan.tables[t].shard_on(context.rank(), context.ranks());
+    const int64_t rows = own < 0 ? 0 : plan.tables[t].shard_rows(own, table.rows);
+    const Storage storage(config, table, rows);
     shards_.push_back(
-        {.clock = clocks_.clock(t),
-         .rows = own_shard(t) < 0 ? 0 : plan.tables[t].shard_rows(own_shard(t), table.rows),
+        {.layout = storage.layout,
+         .cache = {.line_count = static_cast<uint32_t>(storage.cache_lines)},
+         .clock = clocks_.clock(t),
+         .rows = rows,
          .rows_before = no_work_.rows,
+         .first_row = own,
+         .row_step = plan.tables[t].shards,
          .dim = static_cast<int32_t>(table.dim),
-         .state_width = static_cast<int32_t>(state_width(config.optimizer.type, table.dim))});
-    no_work_.rows += shards_[t].rows;
-    if (own_shard(t) >= 0) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
+         .state_width = storage.state_width,
+         .precision = table.precision,
+         .stochastic = table.stochastic_rounding && table.precision != Precision::kFp32,
+         .key = random_key(config.seed, table.name)});
+    no_work_.rows += rows;
+    if (own >= 0) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
   }
-  const bool stamps = has_stamps(config.optimizer);
-  arena_.reset(carve(shards_, stamps, nullptr));
-  carve(shards_, stamps, arena_.data());
+  Carver fast;
+  Carver slow;
+  carve(shards_, config, fast, slow);
+  offloaded_.reset(slow.size());
+  arena_.reset(fast.size());
+  carve(shards_, config, fast = {arena_.data()}, slow = {offloaded_.data()});
 
   Backend& backend = context.backend();
+  backend.zero(arena_.data(), arena_.size());
   for (size_t t = 0; t < shards_.size(); ++t) {
-    const Shard& shard = shards_[t];
-    backend.initialize({.weights = shard.weights,
-                        .rows = shard.rows,
-                        .dim = shard.dim,
-                        .first_row = own_shard(t),
-                        .row_step = plan.tables[t].shards,
-                        .key = random_key(config.seed, config.tables[t].name),
-                        .range = static_cast<float>(config.tables[t].init_range)});
-    backend.zero(shard.state, shard.rows * shard.state_width * sizeof(float));
-    if (stamps) backend.zero(shard.stamps, shard.rows * sizeof(double));
+    backend.initialize({shards_[t], static_cast<float>(config.tables[t].init_range)});
+    caches_ = caches_ || shards_[t].cached();
+    no_work_.plain = no_work_.plain && (shards_[t].rows == 0 || shards_[t].plain());
   }
-  backend_shards_ = context.upload(shards_);
+  backend_shards_ = context.upload(shards_);  // which waits for the above
   no_work_.shards = backend_shards_.data();
   no_work_.shard_count = static_cast<int32_t>(shards_.size());
+}
+
+void TableStore::prefetch(const Work& work, const Pins& pins) {
+  CacheMove* moves = moves_.reserve(work.ids);
+  rows_used_->hold(Stream::kPrepare);
+  context_.backend().prefetch({work, algorithm_, pins, moves});
+  prefetched_->record(Stream::kPrepare);
+}
+
+void TableStore::flush(bool empties) {
+  use_rows([&] {
+    for (const Shard& shard : shards_) {
+      if (shard.cached()) context_.backend().flush({shard, empties});
+    }
+  });
+  context_.wait(Stream::kCompute);
+}
+
+CacheCounts TableStore::cache_counts(size_t table) const {
+  if (!shards_[table].cached()) return {};
+  prefetched_->hold(Stream::kCompute);
+  const CacheTally tally = context_.download(shards_[table].cache.tally, 1).front();
+  return {static_cast<int64_t>(tally.hits), static_cast<int64_t>(tally.misses),
+          static_cast<int64_t>(tally.evictions)};
 }
 
 }  // namespace tbe

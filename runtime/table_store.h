@@ -1,12 +1,14 @@
-// This rank's shards: weights, optimizer state and decay stamps.
+// This rank's shards: weights, optimizer state and decay stamps, in either tier, and their caches.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "kernels/buffer.h"
 #include "runtime/clocks.h"
 #include "runtime/context.h"
 #include "sharding/plan.h"
+#include "tbe/embeddings.h"
 
 namespace tbe {
 
@@ -21,13 +23,37 @@ class TableStore {
   const Work& no_work() const { return no_work_; }
   Clocks& clocks() { return clocks_; }
 
+  /// `kernels` queues work on Stream::kCompute that reads or writes rows. It takes turns with the
+  /// prefetches, which so overlap only with other work.
+  template <class Kernels>
+  void use_rows(const Kernels& kernels) {
+    if (caches()) prefetched_->hold(Stream::kCompute);
+    kernels();
+    if (caches()) rows_used_->record(Stream::kCompute);
+  }
+
+  bool caches() const { return caches_; }
+  /// On Stream::kPrepare.
+  void prefetch(const Work& work, const Pins& pins);
+  /// These two wait for the backend.
+  void flush(bool empties);
+  CacheCounts cache_counts(size_t table) const;
+
  private:
+  Context& context_;
   Clocks clocks_;
-  /// One allocation, so that small tables are on huge pages too.
+  /// One allocation in each tier, so that small tables are on huge pages too.
   Buffer<char> arena_;
+  Buffer<char> offloaded_;
   std::vector<Shard> shards_;
   Buffer<Shard> backend_shards_;
   Work no_work_;
+
+  bool caches_ = false;
+  CacheAlgorithm algorithm_;
+  Buffer<CacheMove> moves_;
+  std::unique_ptr<Event> prefetched_;
+  std::unique_ptr<Event> rows_used_;
 };
 
 }  // namespace tbe

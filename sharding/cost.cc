@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "config/hyperparameters.h"
+#include "config/schema.h"
 #include "config/validate.h"
 #include "kernels/buffer.h"
 #include "tbe/functional.h"
@@ -17,9 +18,11 @@ constexpr double kTickets = 2;
 constexpr double kIdWork = 128;
 // A byte that goes to another rank is packed, sent and unpacked.
 constexpr double kSentWork = 3;
+// A GPU's memory is about this much faster than its link to the host.
+constexpr double kGpuOffloadWork = 50;
 constexpr double kWord = 4;
 // Backward's scratch for an id and for a piece.
-constexpr double kSortBytes = 20;
+constexpr double kSortBytes = 16;
 constexpr double kPieceBytes = 16;
 
 double feature_count(const TableConfig& table) {
@@ -36,16 +39,8 @@ double piece_chance(double bag_size, int shards) {
 
 }  // namespace
 
-Load TableCost::of_shard(int64_t rows) const {
-  Load load = owner;
-  load.weights = row.weights * static_cast<double>(rows);
-  load.state = row.state * static_cast<double>(rows);
-  load.stamps = row.stamps * static_cast<double>(rows);
-  return load;
-}
-
 Load row_load(const Config& config, const TableConfig& table) {
-  return {.weights = kWord * static_cast<double>(table.dim),
+  return {.weights = static_cast<double>(weight_bytes(table.precision, table.dim)),
           .state = kWord * static_cast<double>(state_width(config.optimizer.type, table.dim)),
           .stamps = has_stamps(config.optimizer) ? sizeof(double) : 0.0};
 }
@@ -57,14 +52,21 @@ Costs::Costs(const Config& config, const Cluster& cluster)
       window_bytes_(kWord *
                     static_cast<double>(
                         std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim + 3) /
-                    31) {}
+                    31),
+      id_bytes_(any_placed(config.tables, Placement::kCached) ? sizeof(CacheMove) : 0) {
+  const bool plain = std::ranges::all_of(config.tables, [](const TableConfig& table) {
+    return table.precision == Precision::kFp32 && table.placement != Placement::kCached;
+  });
+  // CUB's scratch, or the CPU's list of the rows to pool.
+  id_bytes_ += cluster.on_gpus ? kWord : !plain || has_stamps(config.optimizer) ? kPieceBytes : 0;
+}
 
 TableCost Costs::of_table(const TableConfig& table, int shards) const {
   const int ranks = cluster_.ranks;
   const bool unpooled = table.pooling == Pooling::kNone;
   TableCost cost;
-  cost.row = row_load(config_, table);
-  const double vector = cost.row.weights;
+  const Load row = row_load(config_, table);
+  const double vector = kWord * static_cast<double>(table.dim);
 
   // What one shard gets from all ranks in a step. A table with fewer rows than shards uses only
   // some.
@@ -77,13 +79,19 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
 
   cost.owner.lookups = ids;
   cost.owner.sent = remote * pieces * vector;
-  const double row_bytes = cost.row.weights + cost.row.state + cost.row.stamps;
   const double distinct = std::min(ids, std::ceil(static_cast<double>(table.rows) / shards));
-  cost.owner.work = ids * (2 * vector + kIdWork) + distinct * 2 * row_bytes + 2 * pieces * vector +
-                    kSentWork * 2 * cost.owner.sent;
+  cost.owner.work = ids * (row.weights + vector + kIdWork) + distinct * 2 * row.memory() +
+                    2 * pieces * vector + kSentWork * 2 * cost.owner.sent;
+  if (table.placement != Placement::kResident) {
+    // A cache is taken to miss the share of the rows that it has no room for.
+    const bool cached = table.placement == Placement::kCached;
+    const double slow = distinct * 2 * row.memory() * (cached ? 1 - config_.cache.fraction : 1) +
+                        (cached ? 0 : ids * row.weights);
+    cost.owner.work += slow * (cluster_.on_gpus ? kGpuOffloadWork : 1);
+  }
   const double gpu_sums = cluster_.on_gpus ? ids * window_bytes_ + pieces * kPieceBytes : 0;
-  cost.owner.buffers =
-      kBufferHeadroom * (ids * kSortBytes + gpu_sums + kTickets * words + cost.owner.sent);
+  cost.owner.buffers = kBufferHeadroom * (ids * (kSortBytes + id_bytes_) + gpu_sums +
+                                          kTickets * words + cost.owner.sent);
 
   const double share = static_cast<double>(used) / ranks;
   const double piece_map = kWord * bags / ranks * (shards + 1);
@@ -110,13 +118,13 @@ Load Costs::base() const {
     const double vector = kWord * static_cast<double>(table.dim);
     per_thread = std::max(
         per_thread,
-        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + vector);
+        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + 2 * vector);
     lanes += feature_count(table) * cluster_.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.
   const double bookkeeping = lanes * 512 + 0x1p20;
   const double graph =
-      static_cast<double>(config_.runtime.graph_ids) * (kSortBytes + window_bytes_);
+      static_cast<double>(config_.runtime.graph_ids) * (kSortBytes + kWord + window_bytes_);
   return {.buffers = cluster_.reserved + kBufferHeadroom * (per_thread * cluster_.threads + graph) +
                      bookkeeping};
 }

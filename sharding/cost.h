@@ -12,11 +12,6 @@ struct TableCost {
   Load source;
   /// On a rank that holds a shard, beyond the above and the rows.
   Load owner;
-  /// For each row held.
-  Load row;
-
-  /// `owner` and the shard's rows.
-  Load of_shard(int64_t rows) const;
 };
 
 class Costs {
@@ -33,9 +28,11 @@ class Costs {
   bool conditions_;
   /// For each id on a GPU, where each window of 32 has room for a sum of the widest rows.
   double window_bytes_;
+  /// Scratch for each id, beyond that of the sort.
+  double id_bytes_;
 };
 
-/// Of one row of a table.
+/// The weights, state and stamp of one row of a table, wherever it lies.
 Load row_load(const Config& config, const TableConfig& table);
 
 }  // namespace tbe

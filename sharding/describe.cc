@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "config/names.h"
 #include "config/text.h"
 #include "sharding/cost.h"
 
@@ -33,27 +34,29 @@ std::string plan_text(const Config& config, const Plan& plan) {
   for (const TableConfig& table : config.tables) {
     width = std::max(width, printable(table.name).size());
   }
-  constexpr const char* kTableLine = "{:<{}}  {:>13}  {:>5}  {:<8}  {:<7}  {:>11}\n";
-  std::string text =
-      fmt::format(kTableLine, "table", width, "rows", "dim", "sharding", "ranks", "stored");
+  constexpr const char* kTableLine = "{:<{}}  {:>13}  {:>5}  {:<9}  {:<9}  {:<8}  {:<7}  {:>11}\n";
+  std::string text = fmt::format(kTableLine, "table", width, "rows", "dim", "precision",
+                                 "placement", "sharding", "ranks", "stored");
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
     text += fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
-                        kind_of(placed),
+                        name_of(table.precision), name_of(table.placement), kind_of(placed),
                         placed.shards > 1 ? fmt::format("0-{}", placed.shards - 1)
                                           : std::to_string(placed.first_rank),
                         format_bytes(stored_bytes(config, table)));
   }
-  constexpr const char* kRankLine = "{:>4} {:>11} {:>11} {:>11} {:>11} {:>11} {:>9} {:>11}\n";
-  text += "\n" + fmt::format(kRankLine, "rank", "weights", "state", "stamps", "buffers", "total",
-                             "ids/step", "sent/step");
+  constexpr const char* kRankLine =
+      "{:>4} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>9} {:>10}\n";
+  text += "\n" + fmt::format(kRankLine, "rank", "weights", "state", "stamps", "cache", "buffers",
+                             "total", "offloaded", "ids/step", "sent/step");
   for (size_t rank = 0; rank < plan.loads.size(); ++rank) {
     const Load& load = plan.loads[rank];
-    text += fmt::format(kRankLine, rank, format_bytes(load.weights), format_bytes(load.state),
-                        format_bytes(load.stamps), format_bytes(load.buffers),
-                        format_bytes(load.memory()), std::llround(load.lookups),
-                        format_bytes(load.sent));
+    text +=
+        fmt::format(kRankLine, rank, format_bytes(load.weights), format_bytes(load.state),
+                    format_bytes(load.stamps), format_bytes(load.cache), format_bytes(load.buffers),
+                    format_bytes(load.memory()), format_bytes(load.offloaded),
+                    std::llround(load.lookups), format_bytes(load.sent));
   }
   return text + fmt::format(
                     "\nbudget: {} a rank\nexchanged: {} a step of {} samples (ids, pooled "
@@ -73,6 +76,8 @@ std::string plan_json(const Config& config, const Plan& plan) {
     tables.push_back({{"name", table.name},
                       {"rows", table.rows},
                       {"dim", table.dim},
+                      {"precision", name_of(table.precision)},
+                      {"placement", name_of(table.placement)},
                       {"sharding", kind_of(placed)},
                       {"ranks", ranks},
                       {"bytes", std::llround(stored_bytes(config, table))}});
@@ -82,8 +87,10 @@ std::string plan_json(const Config& config, const Plan& plan) {
     ranks.push_back({{"weight_bytes", std::llround(load.weights)},
                      {"state_bytes", std::llround(load.state)},
                      {"stamp_bytes", std::llround(load.stamps)},
+                     {"cache_bytes", std::llround(load.cache)},
                      {"buffer_bytes", std::llround(load.buffers)},
                      {"total_bytes", std::llround(load.memory())},
+                     {"offloaded_bytes", std::llround(load.offloaded)},
                      {"ids_per_step", std::llround(load.lookups)},
                      {"sent_bytes_per_step", std::llround(load.sent)}});
   }

@@ -1,6 +1,7 @@
 // Which rank holds which rows, and what that is expected to cost.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -31,10 +32,14 @@ struct TablePlan {
 
 /// Bytes, except where it says otherwise.
 struct Load {
+  /// These three are of resident tables.
   double weights = 0;
   double state = 0;
   double stamps = 0;
+  double cache = 0;
   double buffers = 0;
+  /// In the slower tier, and so no part of `memory`.
+  double offloaded = 0;
   /// Ids looked up in a step.
   double lookups = 0;
   /// Sent to other ranks in a step: ids, pooled vectors and their gradients.
@@ -42,13 +47,15 @@ struct Load {
   /// The time of a step, as the bytes of memory traffic that take as long.
   double work = 0;
 
-  double memory() const { return weights + state + stamps + buffers; }
+  double memory() const { return weights + state + stamps + cache + buffers; }
 
   Load& operator+=(const Load& other) {
     weights += other.weights;
     state += other.state;
     stamps += other.stamps;
+    cache += other.cache;
     buffers += other.buffers;
+    offloaded += other.offloaded;
     lookups += other.lookups;
     sent += other.sent;
     work += other.work;
@@ -64,6 +71,8 @@ struct Cluster {
   double budget = 0;
   double reserved = 0;
   bool on_gpus = false;
+  /// Bytes that each rank may use of the slower tier.
+  double offload_budget = INFINITY;
 };
 
 struct Plan {

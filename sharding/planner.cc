@@ -8,6 +8,8 @@
 
 #include "config/text.h"
 #include "sharding/cost.h"
+#include "sharding/refusal.h"
+#include "sharding/storage.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -22,6 +24,7 @@ double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
   return measure(*std::ranges::max_element(loads, {}, measure));
 }
 double memory_of(const Load& load) { return load.memory(); }
+double offloaded_of(const Load& load) { return load.offloaded; }
 double work_of(const Load& load) { return load.work; }
 
 class Planner {
@@ -31,15 +34,18 @@ class Planner {
     for (const TableConfig& table : config.tables) {
       whole_.push_back(costs_.of_table(table, 1));
       split_.push_back(costs_.of_table(table, cluster.ranks));
-      alone_.push_back(whole_.back().of_shard(table.rows));
+      alone_.push_back(shard_load(alone_.size(), {}, 0));
       mean_work_ += alone_.back().work / cluster.ranks;
       mean_memory_ += alone_.back().memory() / cluster.ranks;
+      mean_offloaded_ += alone_.back().offloaded / cluster.ranks;
     }
     mean_memory_ = std::max(mean_memory_, kSmallMemory);
+    mean_offloaded_ = std::max(mean_offloaded_, kSmallMemory);
   }
 
   // Splits ever more of the tables that are free to choose, heaviest first. Each time the others
-  // go to the rank with the least load or, if that does not fit, with the least memory.
+  // go to the rank with the least load or, if that does not fit, with the least memory. If no
+  // plan fits, it gives the nearest.
   Plan best() const {
     std::vector<bool> split;
     split.reserve(config_.tables.size());
@@ -59,28 +65,34 @@ class Planner {
       if (!fits(plan)) plan = place(split, true);
       if (fits(plan)) {
         if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
-      } else if (!tightest ||
-                 largest(plan.loads, memory_of) < largest(tightest->loads, memory_of)) {
+      } else if (!tightest || excess(plan) < excess(*tightest)) {
         tightest = std::move(plan);
       }
       if (count == free.size()) break;
     }
-    if (best) return *best;
-    throw PlanError(explain(tightest.value()));
+    return best ? *best : tightest.value();
   }
+
+  bool fits(const Plan& plan) const { return excess(plan) == 0; }
 
  private:
   double weight(const Load& load, bool memory_only) const {
-    return load.memory() / mean_memory_ + (memory_only ? 0 : 2 * load.work / mean_work_);
+    return load.memory() / mean_memory_ + load.offloaded / mean_offloaded_ +
+           (memory_only ? 0 : 2 * load.work / mean_work_);
   }
 
   // The slowest rank sets the pace, and the fullest one the size of the machines.
   double score(const Plan& plan) const {
-    return weight({.weights = largest(plan.loads, memory_of), .work = largest(plan.loads, work_of)},
+    return weight({.weights = largest(plan.loads, memory_of),
+                   .offloaded = largest(plan.loads, offloaded_of),
+                   .work = largest(plan.loads, work_of)},
                   false);
   }
 
-  bool fits(const Plan& plan) const { return largest(plan.loads, memory_of) <= cluster_.budget; }
+  double excess(const Plan& plan) const {
+    return std::max(0.0, largest(plan.loads, memory_of) - cluster_.budget) +
+           std::max(0.0, largest(plan.loads, offloaded_of) - cluster_.offload_budget);
+  }
 
   std::vector<size_t> heaviest_first(bool memory_only) const {
     std::vector<size_t> order(alone_.size());
@@ -92,7 +104,8 @@ class Planner {
 
   Load shard_load(size_t t, const TablePlan& table, int shard) const {
     const int64_t rows = table.shard_rows(shard, config_.tables[t].rows);
-    return rows == 0 ? Load() : (table.shards > 1 ? split_[t] : whole_[t]).of_shard(rows);
+    Load load = Storage(config_, config_.tables[t], rows).load;
+    return rows == 0 ? load : load += (table.shards > 1 ? split_[t] : whole_[t]).owner;
   }
 
   Plan place(const std::vector<bool>& split, bool memory_only) const {
@@ -114,44 +127,14 @@ class Planner {
     for (const size_t t : heaviest_first(memory_only)) {
       if (split[t]) continue;
       const auto lightest = std::ranges::min_element(plan.loads, {}, [&](const Load& load) {
-        const bool overflows = load.memory() + alone_[t].memory() > cluster_.budget;
+        const bool overflows = load.memory() + alone_[t].memory() > cluster_.budget ||
+                               load.offloaded + alone_[t].offloaded > cluster_.offload_budget;
         return std::pair(overflows, weight(load, memory_only));
       });
       plan.tables[t].first_rank = static_cast<int>(lightest - plan.loads.begin());
       *lightest += alone_[t];
     }
     return plan;
-  }
-
-  std::string explain(const Plan& plan) const {
-    const auto fullest = std::ranges::max_element(plan.loads, {}, memory_of);
-    const auto rank = static_cast<int>(fullest - plan.loads.begin());
-    size_t culprit = 0;
-    Load held;
-    for (size_t t = 0; t < plan.tables.size(); ++t) {
-      const int shard = plan.tables[t].shard_on(rank, cluster_.ranks);
-      const Load load = shard < 0 ? Load() : shard_load(t, plan.tables[t], shard);
-      if (load.memory() > held.memory()) std::tie(culprit, held) = std::pair(t, load);
-    }
-    const TableConfig& table = config_.tables[culprit];
-    const std::string shortfall = fmt::format(
-        "rank {} needs {}, which is {} over the budget of {} a rank", rank,
-        format_bytes(fullest->memory()), format_bytes(fullest->memory() - cluster_.budget),
-        format_bytes(cluster_.budget));
-    if (fullest->buffers > fullest->memory() - fullest->buffers) {
-      return fmt::format(
-          "the job does not fit: {}. Buffers and the dense model take {} of that. Use a smaller "
-          "batch or model, or raise runtime.memory_budget",
-          shortfall, format_bytes(fullest->buffers));
-    }
-    const bool forced = table.sharding == Sharding::kTable && cluster_.ranks > 1;
-    return fmt::format(
-        "table {} does not fit: {}. The table takes {} of weights, {} of optimizer state and {} of "
-        "decay stamps there. {}, make the table smaller, or raise runtime.memory_budget",
-        quote(table.name), shortfall, format_bytes(held.weights), format_bytes(held.state),
-        format_bytes(held.stamps),
-        forced ? R"(Set its sharding to "row" or "auto")"
-               : "Use more ranks with memory of their own");
   }
 
   const Config& config_;
@@ -163,6 +146,7 @@ class Planner {
   std::vector<Load> alone_;
   double mean_work_ = 0;
   double mean_memory_ = 0;
+  double mean_offloaded_ = 0;
 };
 
 void check_row_limit(const TableConfig& table, int ranks) {
@@ -193,7 +177,13 @@ void check_gpu_rows(const Config& config, const Plan& plan) {
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
-  Plan plan = Planner(config, cluster).best();
+  const Planner planner(config, cluster);
+  Plan plan = planner.best();
+  if (!planner.fits(plan)) {
+    throw PlanError(explain_refusal(config, plan, [&](const Config& other) {
+      return planner.fits(Planner(other, cluster).best());
+    }));
+  }
   if (cluster.on_gpus) check_gpu_rows(config, plan);
   return plan;
 }

@@ -47,6 +47,35 @@ void add_selftest(CLI::App& app, SelftestOptions& options) {
       ->capture_default_str();
 }
 
+void add_bytes(CLI::App& app, const std::string& flag, int64_t& value, const std::string& help) {
+  const auto store = [&value, flag](const std::string& text) {
+    const std::optional<int64_t> bytes = parse_bytes(text);
+    if (!bytes) throw CLI::ValidationError(flag, "must be a size such as 8GiB");
+    value = *bytes;
+  };
+  app.add_option_function<std::string>(flag, store, help)->type_name("SIZE");
+}
+
+void add_storage(CLI::App& app, BenchOptions& options) {
+  add_choice(app, "--precision", options.table.precision, "Of every table");
+  app.add_flag("!--no-stochastic-rounding", options.table.stochastic_rounding,
+               "Round updates to the nearest");
+  std::vector<std::string> placements = names_of<Placement>();
+  placements.emplace_back("mixed");
+  app.add_option("--placement", options.placements,
+                 "A run for each; mixed has offloaded and resident tables in turn")
+      ->check(CLI::IsMember(placements).description(""))
+      ->type_name(fmt::format("{}", fmt::join(placements, "|")));
+  add_choice(app, "--cache-algorithm", options.cache.algorithm, "What a cache keeps");
+  app.add_option("--cache-fraction", options.cache.fraction,
+                 "The share of a table's rows that its cache holds")
+      ->capture_default_str();
+  add_bytes(app, "--memory-budget", options.runtime.memory_budget,
+            "Of each rank; its share of the free memory by default");
+  app.add_option("--offload-folder", options.runtime.offload_folder, "A temporary one by default")
+      ->type_name("FOLDER");
+}
+
 class TrainArguments {
  public:
   explicit TrainArguments(CLI::App& app) {
@@ -83,17 +112,21 @@ class BenchArguments {
     app.add_option("--tables", tables_, "Change the number of tables")->check(up_to(1 << 16));
     app.add_option("--rows", rows_, "Change the rows of each table")
         ->check(up_to(int64_t{1} << 44));
-    app.add_option("--dim", dim_, "Change the dim")->check(up_to(kMaxDim));
+    app.add_option("--dim", dims_, "Change the dim; the tables take several in turn")
+        ->check(up_to(kMaxDim));
     app.add_option("--bag", bag_, "Change the ids in a bag")->check(up_to(1 << 16));
     app.add_option("--batch", batch_, "Change the samples in a batch, over all ranks")
         ->check(up_to(kMaxBatchSize));
     app.add_option("--zipf", zipf_, "Change the skew of the ids; 0 is uniform")
         ->check(CLI::Range(0.0, 10.0).description(""));
+    app.add_option("--reuse", reuse_, "The share of a batch's ids that stay from the batch before")
+        ->check(CLI::Range(0.0, 1.0).description(""));
     add_choice(app, "--optimizer", options_.optimizer.type, "The tables' optimizer");
     app.add_option("--weight-decay", options_.optimizer.weight_decay, "None by default");
     add_choice(app, "--weight-decay-mode", options_.optimizer.weight_decay_mode,
                "How it is applied");
-    add_choice(app, "--sharding", options_.sharding, "Of every table, under mpirun");
+    add_choice(app, "--sharding", options_.table.sharding, "Of every table, under mpirun");
+    add_storage(app, options_);
     add_hardware(app, options_.runtime);
     app.add_flag("!--no-check-gradients", options_.runtime.check_gradients,
                  "Do not scan for gradients that are not finite");
@@ -114,7 +147,7 @@ class BenchArguments {
   Command command() const {
     BenchOptions options = options_;
     for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
-    const bool resized = tables_ || rows_ || dim_ || bag_ || batch_ || zipf_;
+    const bool resized = tables_ || rows_ || !dims_.empty() || bag_ || batch_ || zipf_ || reuse_;
     if (names_.empty())
       options.shapes = resized ? std::vector{shapes_.at("uniform")} : named_shapes();
     if (resized) std::ranges::for_each(options.shapes, [this](Shape& shape) { resize(shape); });
@@ -125,8 +158,13 @@ class BenchArguments {
   // More tables than the shape has repeat its own.
   void resize(Shape& shape) const {
     const Shape base = shape;
-    shape = {base.name + "*",          {}, {}, dim_.value_or(base.dim), batch_.value_or(base.batch),
-             zipf_.value_or(base.zipf)};
+    shape = {base.name + "*",
+             {},
+             {},
+             dims_.empty() ? base.dims : dims_,
+             batch_.value_or(base.batch),
+             zipf_.value_or(base.zipf),
+             reuse_.value_or(base.reuse)};
     for (int64_t t = 0; t < tables_.value_or(std::ssize(base.rows)); ++t) {
       shape.rows.push_back(rows_.value_or(base.rows[t % base.rows.size()]));
       shape.bags.push_back(bag_.value_or(base.bags[t % base.bags.size()]));
@@ -138,10 +176,11 @@ class BenchArguments {
   std::vector<std::string> names_;
   std::optional<int64_t> tables_;
   std::optional<int64_t> rows_;
-  std::optional<int64_t> dim_;
+  std::vector<int64_t> dims_;
   std::optional<int64_t> bag_;
   std::optional<int64_t> batch_;
   std::optional<double> zipf_;
+  std::optional<double> reuse_;
 };
 
 }  // namespace

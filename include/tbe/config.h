@@ -13,8 +13,9 @@ namespace tbe {
 enum class Pooling { kSum, kMean, kNone };
 enum class Ids { kHash, kIndex };
 enum class Sharding { kAuto, kTable, kRow };
-enum class Precision { kFp32 };
-enum class Placement { kResident };
+enum class Precision { kFp32, kFp16, kBf16, kInt8 };
+enum class Placement { kResident, kOffloaded, kCached };
+enum class CacheAlgorithm { kLru, kLfu };
 enum class DecayMode { kNone, kL2, kDecouple, kDecoupleGlobal };
 enum class Schedule { kConstant, kLinear, kCosine };
 enum class BackendType { kAuto, kCpu, kCuda };
@@ -47,7 +48,10 @@ struct TableConfig {
   Sharding sharding = Sharding::kAuto;
   /// How the worker's reader turns a cell into a row number. The library takes row numbers.
   Ids ids = Ids::kHash;
+  /// Of the stored weights. Arithmetic and optimizer state are float32.
   Precision precision = Precision::kFp32;
+  /// Otherwise an update rounds to the nearest, and loses what is below half a step.
+  bool stochastic_rounding = true;
   Placement placement = Placement::kResident;
   /// Expected ids in a bag. Only the planner uses it.
   double bag_size = 1;
@@ -99,10 +103,21 @@ struct RuntimeConfig {
   int64_t max_skipped_updates = 10;
   /// Bytes that one rank may use. 0 takes its share of the host's or the GPU's free memory.
   int64_t memory_budget = 0;
+  /// The same for tables that are not resident, of the folder's free space or, beside a GPU, of the
+  /// host's free memory.
+  int64_t offload_budget = 0;
+  /// Where CPU ranks keep those tables, in files without a name. Empty takes a temporary folder.
+  std::string offload_folder{};
   /// Expected samples in a batch, over all ranks. For the planner and the graph.
   int64_t plan_batch_size = 2048;
   /// If set, batches of up to this many ids and `plan_batch_size` samples replay a CUDA graph.
   int64_t graph_ids = 0;
+};
+
+struct CacheConfig {
+  CacheAlgorithm algorithm = CacheAlgorithm::kLru;
+  /// Each shard of a cached table has lines for this share of its rows, and at least one.
+  double fraction = 0.2;
 };
 
 struct Config {
@@ -110,6 +125,7 @@ struct Config {
   std::vector<TableConfig> tables{};
   OptimizerConfig optimizer{};
   RuntimeConfig runtime{};
+  CacheConfig cache{};
 };
 
 }  // namespace tbe

@@ -10,6 +10,7 @@
 #include "tbe/communicator.h"
 #include "tbe/config.h"
 #include "tbe/error.h"
+#include "tbe/values.h"
 
 namespace tbe {
 
@@ -56,6 +57,13 @@ struct Skips {
   std::string latest{};
 };
 
+/// A row counts once for each batch that names it. A miss that found no line evicts nothing.
+struct CacheCounts {
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t evictions = 0;
+};
+
 /// The constructor and every non-const method are collective: all ranks call them in the same
 /// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes. One
 /// thread at a time may use an instance and its tickets.
@@ -80,6 +88,8 @@ class Embeddings {
   /// Updates made so far, and those skipped. These two wait for a GPU.
   int64_t steps() const;
   Skips skips() const;
+  /// Of this rank's shard of a table, which are zero unless it is cached. It waits for a GPU.
+  CacheCounts cache_counts(const std::string& table) const;
   /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
   int64_t bad_ids() const;
   /// What was chosen at start-up, such as "cpu", "avx512" and 8, or "cuda", "sm_90" and 1.
@@ -93,33 +103,35 @@ class Embeddings {
   /// Settings without effect, and what start-up found amiss, for the caller to show.
   const std::vector<std::string>& warnings() const;
 
-  /// Checks the ids and sends them to their owners. It reads no weights, so it may run ahead of
-  /// an earlier batch's `backward`.
+  /// Checks the ids and sends them to their owners. It computes nothing from weights, so it may run
+  /// ahead of an earlier batch's `backward`. Rows of cached tables are fetched, and stay in the
+  /// cache until the ticket ends.
   Ticket prepare(const Batch& batch);
   Ticket prepare(const Batch32& batch);
 
   /// Writes the pooled rows to `output`, which is [B, output_dim()], features in order. Without
-  /// pooling it is [ids, output_dim()], in the order of `indices`.
-  void forward(const Ticket& ticket, std::span<float> output);
+  /// pooling it is [ids, output_dim()], in the order of `indices`. Sums are float32, and are
+  /// rounded to the nearest for an output of halves.
+  void forward(const Ticket& ticket, Values output);
 
   /// `prepare` and `forward` in one call.
-  Ticket forward(const Batch& batch, std::span<float> output);
-  Ticket forward(const Batch32& batch, std::span<float> output);
+  Ticket forward(const Batch& batch, Values output);
+  Ticket forward(const Batch32& batch, Values output);
 
   /// Sums `gradient`, shaped like the output, over every use of a row on every rank, and updates
   /// each such row once. Consumes the ticket, unless it throws InputError.
   ///
   /// Without `update` it only keeps the gradient, and the next call that updates sums over all.
-  void backward(Ticket&& ticket, std::span<const float> gradient, bool update = true);
+  void backward(Ticket&& ticket, ConstValues gradient, bool update = true);
 
   /// The same, and writes the gradient of each of the batch's `weights`. That needs the rows as
   /// `forward` saw them, so it is refused if an update or a write has come between.
-  void backward(Ticket&& ticket, std::span<const float> gradient, std::span<float> weight_gradient,
+  void backward(Ticket&& ticket, ConstValues gradient, std::span<float> weight_gradient,
                 bool update = true);
 
-  /// `forward` with no `backward` to follow. It changes nothing.
-  void lookup(const Batch& batch, std::span<float> output);
-  void lookup(const Batch32& batch, std::span<float> output);
+  /// `forward` with no `backward` to follow. It changes nothing but what the caches hold.
+  void lookup(const Batch& batch, Values output);
+  void lookup(const Batch32& batch, Values output);
 
   /// From the next backward on: for all tables that do not override them, or as one table's
   /// overrides.
@@ -135,7 +147,8 @@ class Embeddings {
   std::vector<float> read_table_state(const std::string& table);
 
   /// Sets weights and leaves optimizer state alone. Where a row is named more than once, the last
-  /// mention on the highest rank wins.
+  /// mention on the highest rank wins. They are rounded to the nearest in the table's precision,
+  /// and refused if beyond its range.
   void write_rows(const std::string& table, std::span<const int64_t> ids,
                   std::span<const float> rows);
 
@@ -146,6 +159,11 @@ class Embeddings {
   void write_state(const std::string& table, std::span<const int64_t> ids,
                    std::span<const float> state);
   void write_table_state(const std::string& table, std::span<const float> state);
+
+  /// Writes the caches' changed rows back to the slower tier. No read needs that. `reset_cache`
+  /// then empties them, pinned lines too, and forgets which rows were used. The counts go on.
+  void flush();
+  void reset_cache();
 
  private:
   struct Impl;

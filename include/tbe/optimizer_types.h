@@ -34,4 +34,11 @@ enum class OptimizerType {
 #undef TBE_ENUMERATOR
 };
 
+constexpr bool has_trait(OptimizerType type, unsigned trait) {
+#define TBE_HAS_TRAIT(rule, name, traits) \
+  || (type == OptimizerType::k##rule && ((traits) & trait) == trait)
+  return false TBE_OPTIMIZERS(TBE_HAS_TRAIT);
+#undef TBE_HAS_TRAIT
+}
+
 }  // namespace tbe

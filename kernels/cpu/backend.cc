@@ -1,12 +1,15 @@
 #include "kernels/cpu/backend.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <mutex>
 
 #include "config/names.h"
+#include "kernels/cpu/cache.h"
 #include "kernels/cpu/memory.h"
-#include "kernels/random.h"
+#include "kernels/cpu/offload_file.h"
 
 namespace tbe::cpu {
 namespace {
@@ -30,15 +33,26 @@ void advance_clocks(const Optimizers& optimizers) {
 
 }  // namespace
 
-CpuBackend::CpuBackend(Simd simd, int threads)
-    : kernels_(simd_kernels(simd)), pool_(threads), forward_(*this), backward_(*this) {}
+CpuBackend::CpuBackend(Simd simd, int threads, std::string offload_folder)
+    : offload_folder_(std::move(offload_folder)),
+      kernels_(simd_kernels(simd)),
+      pool_(threads),
+      forward_(*this),
+      backward_(*this) {}
 
 std::string CpuBackend::simd() const { return name_of(kernels_.simd); }
 
-void* CpuBackend::allocate(size_t bytes, Memory /*memory*/) { return allocate_pages(bytes); }
+void* CpuBackend::allocate(size_t bytes, Memory memory) {
+  return memory == Memory::kOffload ? map_offload_file(offload_folder_, bytes)
+                                    : allocate_pages(bytes);
+}
 
-void CpuBackend::release(void* pointer, size_t bytes, Memory /*memory*/) noexcept {
-  release_pages(pointer, bytes);
+void CpuBackend::release(void* pointer, size_t bytes, Memory memory) noexcept {
+  if (memory == Memory::kOffload) {
+    munmap(pointer, bytes);
+  } else {
+    release_pages(pointer, bytes);
+  }
 }
 
 void CpuBackend::copy(void* to, const void* from, size_t bytes, Stream /*stream*/) {
@@ -48,6 +62,9 @@ void CpuBackend::copy(void* to, const void* from, size_t bytes, Stream /*stream*
 std::unique_ptr<Event> CpuBackend::make_event() { return std::make_unique<PassedEvent>(); }
 
 void CpuBackend::route(const RouteArgs& args) { router_.route(pool_, args); }
+
+void CpuBackend::prefetch(const Prefetch& args) { prefetch_rows(pool_, args); }
+void CpuBackend::flush(const Flush& args) { flush_cache(pool_, args); }
 
 void CpuBackend::pool(const Work& work, float* output, float* exchange) {
   forward_.run(pool_, kernels_, work, output, exchange);
@@ -71,6 +88,11 @@ void CpuBackend::widen(const int32_t* from, int64_t* to, int64_t count) {
   pool_.run_ranges(count, grain_for(1), [=](int64_t begin, int64_t end) {
     std::copy(from + begin, from + end, to + begin);
   });
+}
+
+void CpuBackend::convert(const Conversion& args) {
+  pool_.run_ranges(args.count, 1 << 15,
+                   [&](int64_t begin, int64_t end) { kernels_.convert(args, begin, end); });
 }
 
 void CpuBackend::reorder(const Reorder& args) {
@@ -124,19 +146,15 @@ void CpuBackend::zero(void* pointer, size_t bytes) {
 }
 
 void CpuBackend::initialize(const Initializer& args) {
-  pool_.run_ranges(
-      args.rows, grain_for(args.dim, kPageTaskBytes / 4), [args](int64_t begin, int64_t end) {
-        for (int64_t row = begin; row < end; ++row) {
-          const uint64_t key = random_bits(args.key, args.first_row + row * args.row_step);
-          float* weights = args.weights + row * args.dim;
-          for (int64_t c = 0; c < args.dim; ++c) weights[c] = random_weight(key, c, args.range);
-        }
-      });
+  pool_.run_ranges(args.shard.rows, grain_for(args.shard.dim, kPageTaskBytes / 4),
+                   [args](int64_t begin, int64_t end) {
+                     for (int64_t row = begin; row < end; ++row) args.fill(row, {});
+                   });
 }
 
 void CpuBackend::copy_rows(const RowCopy& args) {
   pool_.run_ranges(args.count, grain_for(args.shard.dim), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) args.copy(i, 0, 1);
+    for (int64_t i = begin; i < end; ++i) args.copy(i, {});
   });
 }
 

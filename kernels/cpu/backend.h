@@ -12,7 +12,7 @@ namespace tbe::cpu {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Simd simd, int threads);
+  CpuBackend(Simd simd, int threads, std::string offload_folder = "");
 
   std::string name() const override { return "cpu"; }
   std::string simd() const override;
@@ -24,10 +24,13 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Event> make_event() override;
 
   void route(const RouteArgs& args) override;
+  void prefetch(const Prefetch& args) override;
+  void flush(const Flush& args) override;
   void pool(const Work& work, float* output, float* exchange) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
   void widen(const int32_t* from, int64_t* to, int64_t count) override;
+  void convert(const Conversion& args) override;
   void reorder(const Reorder& args) override;
   void weight_gradients(const Work& work, const float* gradient, const float* exchange,
                         float* results) override;
@@ -45,6 +48,7 @@ class CpuBackend final : public Backend {
   Simd target() const { return kernels_.simd; }
 
  private:
+  std::string offload_folder_;
   SimdKernels kernels_;
   ThreadPool pool_;
   Router router_;

@@ -33,12 +33,13 @@ void Forward::share(ThreadPool& pool, const Work& work, const Body& body) {
 
 void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
                   float* exchange) {
-  const bool decayed = work.shards->stamps != nullptr;  // all have stamps, or none has
-  float* decay = decay_.reserve(decayed ? work.ids : 0);
+  // All shards have stamps, or none has.
+  const bool listed = !work.plain || work.weighted || work.shards->stamped();
+  PoolTerm* terms = terms_.reserve(listed ? work.ids : 0);
   share(pool, work, [&](const PieceRange& range) {
     const Block& block = *range.block;
     kernels.pool({range, (block.direct ? output : exchange) + block.vectors,
-                  decayed ? decay + block.first_id : nullptr});
+                  listed ? terms + block.first_id : nullptr});
   });
 }
 

@@ -12,7 +12,7 @@ namespace tbe::cpu {
 
 class Forward {
  public:
-  explicit Forward(Backend& backend) : decay_(backend) {}
+  explicit Forward(Backend& backend) : terms_(backend) {}
 
   void run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
            float* exchange);
@@ -25,7 +25,7 @@ class Forward {
 
   /// By block: how many tasks it and all earlier blocks make.
   std::vector<int64_t> task_ends_;
-  Buffer<float> decay_;
+  Buffer<PoolTerm> terms_;
 };
 
 }  // namespace tbe::cpu

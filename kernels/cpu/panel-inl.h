@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "kernels/cpu/precision-inl.h"
 #include "kernels/cpu/prefetch.h"
-#include "kernels/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
@@ -25,13 +25,15 @@ class Panel {
     each([&](int64_t v, auto /*access*/) HWY_ATTR { sums_[v] = splat(0); });
   }
 
-  HWY_INLINE void add(const float* row) {
-    each([&](int64_t v, auto access) HWY_ATTR { sums_[v] += access.load(row + v * kLanes); });
+  /// The panel starts at `column` of the row, which is of any kind in precision-inl.h.
+  HWY_INLINE void add(auto row, int64_t column) {
+    each([&](int64_t v, auto access)
+             HWY_ATTR { sums_[v] += row.load(column + v * kLanes, access); });
   }
 
-  HWY_INLINE void add(const float* row, float scale) {
+  HWY_INLINE void add(auto row, int64_t column, float scale) {
     each([&](int64_t v, auto access) HWY_ATTR {
-      sums_[v] = hn::MulAdd(splat(scale), access.load(row + v * kLanes), sums_[v]);
+      sums_[v] = hn::MulAdd(splat(scale), row.load(column + v * kLanes, access), sums_[v]);
     });
   }
 
@@ -44,10 +46,13 @@ class Panel {
   }
 
   /// A row that does not start on a cache line may reach into one more.
-  HWY_INLINE void prefetch(const float* row, bool aligned) const {
+  template <class Kind = FloatRow>
+  HWY_INLINE void prefetch(const void* row, int64_t column, bool aligned) const {
+    const char* first = static_cast<const char*>(row) + column * Kind::kValueBytes;
     HWY_UNROLL(8)
-    for (int64_t c = 0; c < kVectors * kLanes; c += kLineFloats) cpu::prefetch(row + c);
-    if (!aligned) cpu::prefetch(row + width_ - 1);
+    for (int64_t at = 0; at < Kind::kHead + kVectors * kLanes * Kind::kValueBytes; at += kLineBytes)
+      cpu::prefetch(first + at);
+    if (!aligned) cpu::prefetch(first + Kind::kHead + width_ * Kind::kValueBytes - 1);
   }
 
  private:

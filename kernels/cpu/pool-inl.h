@@ -14,70 +14,82 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-template <class Sum, bool kScaled>
-struct PoolPanel {
-  static void run(const PoolTask& task, int64_t column, int64_t width) {
-    const Block block = *task.block;
-    const int64_t dim = task.shard->dim;
-    const float* weights = task.shard->weights + column;
-    const float* factors = task.shard->stamps != nullptr ? task.decay : block.weights;
-    const bool aligned = dim % kLineFloats == 0;
-    const int64_t ahead = std::clamp<int64_t>(kFloatsAhead / width, 8, 64);
-    const int64_t last = int64_t{block.offsets[task.end]} - 1;
-    const Sum shape(width);
+/// With `kListed`, the task's terms say where the rows are. Otherwise they are at home and count
+/// once.
+template <class Kind, bool kListed>
+struct Pool {
+  template <class Sum>
+  struct Kernel {
+    static void run(const PoolTask& task, int64_t column, int64_t width) {
+      const Block block = *task.block;
+      const int64_t stride = task.shard->layout.weights_stride;
+      const char* const home = task.shard->memory;
+      const PoolTerm* const terms = task.terms;
+      const auto row = [&](int64_t id) {
+        return kListed ? terms[id].row : home + block.rows[id] * stride;
+      };
+      const bool aligned = lines_up(stride);
+      const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (width * Kind::kValueBytes), 8, 64);
+      const int64_t last = int64_t{block.offsets[task.end]} - 1;
+      const Sum shape(width);
 
-    int64_t i = block.offsets[task.begin];
-    for (int64_t early = i; early < std::min(i + ahead, last); ++early) {
-      shape.prefetch(weights + block.rows[early] * dim, aligned);
-    }
-    float* const vectors = task.vectors + column;
-    const int64_t end = task.end;
-    for (int64_t piece = task.begin; piece < end; ++piece) {
-      // The vectors of a direct block lie a whole sample apart, which the hardware does not follow.
-      shape.prefetch(vectors + std::min(piece + 8, end - 1) * block.stride, false);
-      const int64_t length = block.offsets[piece + 1] - i;
-      Sum sum(width);
-      for (const int64_t stop = i + length; i < stop; ++i) {
-        sum.prefetch(weights + block.rows[std::min(i + ahead, last)] * dim, aligned);
-        if constexpr (kScaled) {
-          sum.add(weights + block.rows[i] * dim, factors[i]);
-        } else {
-          sum.add(weights + block.rows[i] * dim);
+      int64_t i = block.offsets[task.begin];
+      for (int64_t early = i; early < std::min(i + ahead, last); ++early)
+        shape.template prefetch<Kind>(row(early), column, aligned);
+      float* const vectors = task.vectors + column;
+      const int64_t end = task.end;
+      for (int64_t piece = task.begin; piece < end; ++piece) {
+        // The vectors of a direct block lie a whole sample apart, which the hardware does not
+        // follow.
+        shape.prefetch(vectors + std::min(piece + 8, end - 1) * block.stride, 0, false);
+        const int64_t length = block.offsets[piece + 1] - i;
+        Sum sum(width);
+        for (const int64_t stop = i + length; i < stop; ++i) {
+          sum.template prefetch<Kind>(row(std::min(i + ahead, last)), column, aligned);
+          if constexpr (kListed) {
+            sum.add(Kind{row(i)}, column, terms[i].factor);
+          } else {
+            sum.add(Kind{row(i)}, column);
+          }
         }
+        if (block.mean && length > 1) sum.scale(1 / static_cast<float>(length));
+        sum.store(vectors + piece * block.stride);
       }
-      if (block.mean && length > 1) sum.scale(1 / static_cast<float>(length));
-      sum.store(vectors + piece * block.stride);
+    }
+  };
+
+  static void all_panels(const PoolTask& task) {
+    const int64_t dim = task.shard->dim;
+    const int64_t step = panel_width(dim);
+    for (int64_t column = 0; column < dim; column += step) {
+      const int64_t width = std::min(step, dim - column);
+      kernel_for<Kernel>(width)(task, column, width);
     }
   }
 };
 
-template <class Sum>
-using PoolStored = PoolPanel<Sum, false>;
-template <class Sum>
-using PoolScaled = PoolPanel<Sum, true>;
-
 // A pass of its own, because a call to exp would push the panel out of its registers.
-inline void find_pending_decay(const PoolTask& task) {
-  const uint32_t* rows = task.block->rows;
-  const double* stamps = task.shard->stamps;
-  const DecayClock clock = task.shard->clock->decay;
-  const int64_t end = task.block->offsets[task.end];
-  for (int64_t i = task.block->offsets[task.begin]; i < end; ++i) {
-    prefetch(stamps + rows[std::min(i + 32, end - 1)]);
-    task.decay[i] = task.block->weight(i) * static_cast<float>(clock.pending(stamps[rows[i]]));
+inline void list_terms(const PoolTask& task) {
+  const Block block = *task.block;
+  const Shard shard = *task.shard;
+  const DecayClock clock = shard.clock->decay;
+  const int64_t last = int64_t{block.offsets[task.end]} - 1;
+  for (int64_t i = block.offsets[task.begin]; i <= last; ++i) {
+    if (shard.cached()) prefetch(shard.cache.slots + block.rows[std::min(i + 64, last)]);
+    if (shard.stamped()) prefetch(shard.find(block.rows[std::min(i + 32, last)]).stamp);
+    const Row row = shard.find(block.rows[i]);
+    const float decay = shard.stamped() ? static_cast<float>(clock.pending(*row.stamp)) : 1;
+    task.terms[i] = {row.weights, block.weight(i) * decay};
   }
 }
 
 inline void pool(const PoolTask& task) {
-  const bool decayed = task.shard->stamps != nullptr;
-  if (decayed) find_pending_decay(task);
-  const bool scaled = decayed || task.block->weights != nullptr;
-  const int64_t dim = task.shard->dim;
-  const int64_t step = panel_width(dim);
-  for (int64_t column = 0; column < dim; column += step) {
-    const int64_t width = std::min(step, dim - column);
-    (scaled ? kernel_for<PoolScaled>(width) : kernel_for<PoolStored>(width))(task, column, width);
-  }
+  if (task.shard->plain() && !task.shard->stamped() && task.block->weights == nullptr)
+    return Pool<FloatRow, false>::all_panels(task);
+  list_terms(task);
+  with_row_kind(task.shard->precision, []<class Kind>(std::type_identity<Kind>) {
+    return &Pool<Kind, true>::all_panels;
+  })(task);
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -4,9 +4,9 @@
 
 namespace tbe::cpu {
 
-constexpr int64_t kLineFloats = 16;
+constexpr int64_t kLineBytes = 64;
 /// How much to have on its way: enough to cover the latency of memory at its full bandwidth.
-constexpr int64_t kFloatsAhead = 4096;
+constexpr int64_t kBytesAhead = 16384;
 
 /// Asks for a cache line. It goes to the L2 cache, which can await far more lines at once than L1.
 __attribute__((always_inline)) inline void prefetch(const void* address) {
@@ -15,11 +15,16 @@ __attribute__((always_inline)) inline void prefetch(const void* address) {
   asm volatile("");
 }
 
-/// Asks for `width` floats. Unless they start on a line, they may reach into one more.
-__attribute__((always_inline)) inline void prefetch_floats(const float* from, int64_t width,
-                                                           bool aligned) {
-  for (int64_t column = 0; column < width; column += kLineFloats) prefetch(from + column);
-  if (!aligned) prefetch(from + width - 1);
+/// Unless the bytes are `aligned`, they may reach into one more line.
+__attribute__((always_inline)) inline void prefetch_bytes(const void* from, int64_t bytes,
+                                                          bool aligned) {
+  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(static_cast<const char*>(from) + at);
+  if (!aligned) prefetch(static_cast<const char*>(from) + bytes - 1);
+}
+
+/// Whether rows this far apart, of which the first starts a line, take as few lines as they can.
+inline bool lines_up(int64_t stride) {
+  return stride % kLineBytes == 0 || kLineBytes % stride == 0;
 }
 
 }  // namespace tbe::cpu

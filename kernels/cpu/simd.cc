@@ -49,7 +49,8 @@ SimdKernels simd_kernels(Simd simd) {
           .screen = TBE_CHOOSE_TARGET(simd, screen),
           .combine = TBE_CHOOSE_TARGET(simd, combine),
           .spread = TBE_CHOOSE_TARGET(simd, spread),
-          .update_dense = TBE_CHOOSE_TARGET(simd, update_dense)};
+          .update_dense = TBE_CHOOSE_TARGET(simd, update_dense),
+          .convert = TBE_CHOOSE_TARGET(simd, convert)};
 }
 
 }  // namespace tbe::cpu

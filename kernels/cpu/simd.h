@@ -16,11 +16,16 @@ struct PieceRange {
   int64_t end = 0;
 };
 
+struct PoolTerm {
+  const char* row;
+  float factor;
+};
+
 struct PoolTask : PieceRange {
   /// The vector of the block's first piece.
   float* vectors = nullptr;
-  /// With global decay: room for a float for each id of the block.
-  float* decay = nullptr;
+  /// Room for one for each id of the block, unless the work is plain and has no stamps or weights.
+  PoolTerm* terms = nullptr;
 };
 
 /// A use of a row by a piece, as one word that sorts by row. Where there are weights, every id
@@ -46,8 +51,9 @@ struct UpdateTask {
   const Use* runs = nullptr;
   int64_t run_count = 0;
   const PieceGradient* gradients = nullptr;
-  /// Room for one row.
+  /// Each is room for one row.
   float* sum = nullptr;
+  float* widened = nullptr;
 };
 
 struct SimdKernels {
@@ -63,6 +69,7 @@ struct SimdKernels {
   void (*spread)(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,
                  float* exchange);
   void (*update_dense)(const DenseUpdate& args, int64_t begin, int64_t end);
+  void (*convert)(const Conversion& args, int64_t begin, int64_t end);
 };
 
 /// The instruction sets that this build has and this processor runs, best first.

@@ -31,9 +31,9 @@ struct SumGradients {
                   int64_t width) {
     Sum sum(width);
     for (int64_t i = begin; i < end; ++i) {
-      sum.prefetch(coming_gradient(task, i) + column, false);
+      sum.prefetch(coming_gradient(task, i), column, false);
       const PieceGradient gradient = task.gradients[piece_of(task.uses[i])];
-      sum.add(gradient.values + column, gradient.scale);
+      sum.add(FloatRow{reinterpret_cast<const char*>(gradient.values)}, column, gradient.scale);
     }
     sum.store(task.sum + column);
   }
@@ -52,7 +52,7 @@ class GradientSummer {
   HWY_INLINE const float* sum(const UpdateTask& task, int64_t begin, int64_t end) const {
     const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
     if (end - begin == 1 && first.scale == 1) {
-      prefetch_floats(coming_gradient(task, begin), dim_, false);
+      prefetch_bytes(coming_gradient(task, begin), 4 * dim_, false);
       return first.values;
     }
     for (int64_t column = 0; column < last_; column += width_) {
@@ -122,7 +122,8 @@ inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) 
   });
 }
 
-template <class Rule>
+/// A narrow row is widened, updated like any other, and rounded once.
+template <class Rule, bool kPlain>
 void update_rows(const UpdateTask& shared) {
   // Copies that no store to a row can alias, so that they stay in registers.
   const UpdateTask task = shared;
@@ -133,36 +134,51 @@ void update_rows(const UpdateTask& shared) {
   const float inverse_dim = 1 / static_cast<float>(dim);
   const GradientSummer summer(dim);
 
-  const auto prefetch_row = [&](int64_t run) HWY_ATTR {
-    const int64_t row = row_of(task.runs[std::min(run, task.run_count - 1)]);
-    prefetch_floats(shard.weights + row * dim, dim, dim % kLineFloats == 0);
-    if (state_width > 0)
-      prefetch_floats(shard.state + row * state_width, state_width,
-                      state_width == 1 || state_width % kLineFloats == 0);
-    if (shard.stamps != nullptr) prefetch(shard.stamps + row);
+  const bool narrow = !kPlain && shard.precision != Precision::kFp32;
+  const auto index_of = [&](int64_t run) {
+    return row_of(task.runs[std::min(run, task.run_count - 1)]);
   };
-  const int64_t ahead = std::clamp<int64_t>(kFloatsAhead / (dim + state_width), 2, 32);
+  const auto find = [&](int64_t run) {
+    return kPlain ? shard.home(index_of(run)) : shard.find(index_of(run));
+  };
+
+  const int64_t weights_size = weight_bytes(shard.precision, dim);
+  const bool weights_aligned = lines_up(shard.layout.weights_stride);
+  const bool state_aligned = state_width <= 1 || (lines_up(shard.layout.state_stride) &&
+                                                  shard.layout.state_offset % kLineBytes == 0);
+  const auto prefetch_row = [&](int64_t run) HWY_ATTR {
+    if (!kPlain && shard.cached()) prefetch(shard.cache.slots + index_of(run + 16));
+    const Row row = find(run);
+    prefetch_bytes(row.weights, weights_size, weights_aligned);
+    if (state_width > 0) prefetch_bytes(row.state, 4 * state_width, state_aligned);
+    if (shard.stamped()) prefetch(row.stamp);
+  };
+  const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (weights_size + 4 * state_width), 2, 32);
   for (int64_t run = 0; run < ahead; ++run) prefetch_row(run);
 
   int64_t begin = 0;
   for (int64_t run = 0; run < task.run_count; ++run) {
     prefetch_row(run + ahead);
-    const int64_t row = row_of(task.runs[run]);
+    const int64_t index = row_of(task.runs[run]);
+    const Row row = kPlain ? shard.home(index) : shard.find(index);
     const int64_t end = piece_of(task.runs[run]);
     const float* gradient = summer.sum(shared, begin, end);
     begin = end;
 
     Factor keep = clock.scalars.keep;
-    if (shard.stamps != nullptr) {
-      keep = clock.decay.in_update(shard.stamps[row]);
-      shard.stamps[row] = clock.decay.now;
+    if (shard.stamped()) {
+      keep = clock.decay.in_update(*row.stamp);
+      *row.stamp = clock.decay.now;
     }
-    float* weights = shard.weights + row * dim;
-    float* state = shard.state + row * state_width;
+    float* weights = narrow ? task.widened : reinterpret_cast<float*>(row.weights);
+    if (narrow) widen_row(shard.precision, row.weights, dim, weights);
     const RowRates rates =
-        rates_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, state);
-    update_elements<Rule>(clock.scalars, rates, keep, dim, gradient, weights, state, dim);
+        rates_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, row.state);
+    update_elements<Rule>(clock.scalars, rates, keep, dim, gradient, weights, row.state, dim);
     if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, weights);
+    if (narrow)
+      round_row(shard.precision, weights, dim, shard.noise(index, clock.step), row.weights);
+    if (!kPlain) shard.mark_written(index);
   }
 }
 
@@ -175,7 +191,9 @@ void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
 }
 
 inline void update(const UpdateTask& task) {
-  with_rule(task.type, []<class Rule>(Rule) { return &update_rows<Rule>; })(task);
+  with_rule(task.type, [&]<class Rule>(Rule) {
+    return task.shard->plain() ? &update_rows<Rule, true> : &update_rows<Rule, false>;
+  })(task);
 }
 
 inline void update_dense(const DenseUpdate& args, int64_t begin, int64_t end) {

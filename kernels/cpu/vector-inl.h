@@ -29,12 +29,17 @@ HWY_INLINE float sum_of_lanes(Vector v) { return hn::GetLane(hn::SumOfLanes(Tag(
 struct Whole {
   static HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
   static HWY_INLINE void store(Vector v, float* to) { hn::StoreU(v, Tag(), to); }
+  static HWY_INLINE Vector only(Vector v, Vector /*others*/ = splat(0)) { return v; }
 };
 
 /// The first `count` lanes. The others load as zero and their memory is never touched, which
 /// Highway's own masked operations promise on AVX-512 only.
 struct Part {
   int64_t count;
+
+  HWY_INLINE Vector only(Vector v, Vector others = splat(0)) const {
+    return hn::IfThenElse(hn::FirstN(Tag(), count), v, others);
+  }
 
   HWY_INLINE Vector load(const float* from) const {
 #if HWY_TARGET == HWY_AVX3

@@ -8,31 +8,39 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/precision-inl.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-inline void weight_gradients(const PieceRange& task, const float* gradients, float* results) {
+template <class Kind>
+void dot_rows(const PieceRange& task, const float* gradients, float* results) {
   const Block block = *task.block;
   const Shard shard = *task.shard;
-  const int64_t dim = shard.dim;
-  const int64_t ahead = std::clamp<int64_t>(kFloatsAhead / dim, 2, 32);
+  const int64_t bytes = weight_bytes(shard.precision, shard.dim);
+  const int64_t ahead = std::clamp<int64_t>(kBytesAhead / bytes, 2, 32);
   for (int64_t piece = task.begin; piece < task.end; ++piece) {
     const float* gradient = gradients + piece * block.stride;
     for (int64_t i = block.offsets[piece]; i < block.offsets[piece + 1]; ++i) {
-      prefetch_floats(shard.weights + block.rows[std::min(i + ahead, block.ids - 1)] * dim, dim,
-                      false);
-      const float* row = shard.weights + block.rows[i] * dim;
+      prefetch_bytes(shard.find(block.rows[std::min(i + ahead, block.ids - 1)]).weights, bytes,
+                     false);
+      const Row row = shard.find(block.rows[i]);
+      const Kind weights{row.weights};
       Vector dot = splat(0);
-      for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
-        dot = hn::MulAdd(access.load(gradient + c), access.load(row + c), dot);
+      for_vectors(shard.dim, [&](int64_t c, auto access) HWY_ATTR {
+        dot = hn::MulAdd(access.load(gradient + c), weights.load(c, access), dot);
       });
-      results[i] = sum_of_lanes(dot) * block.scale(piece) * shard.pending_decay(block.rows[i]);
+      results[i] = sum_of_lanes(dot) * block.scale(piece) * shard.pending_decay(row);
     }
   }
+}
+
+inline void weight_gradients(const PieceRange& task, const float* gradients, float* results) {
+  with_row_kind(task.shard->precision, []<class Kind>(std::type_identity<Kind>) {
+    return &dot_rows<Kind>;
+  })(task, gradients, results);
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -58,16 +58,18 @@ CudaBackend::CudaBackend(int device, GraphCapacity capacity)
 void* CudaBackend::allocate(size_t bytes, Memory memory) {
   if (drain_) drain_();
   const Queue compute = queue();
-  const bool staging = memory == Memory::kStaging;
+  // Under unified addressing, which CUDA 12 always has, a kernel uses the host's own pointer.
+  const bool pinned = memory != Memory::kBackend;
+  const unsigned flags = memory == Memory::kOffload ? cudaHostAllocMapped : cudaHostAllocDefault;
   void* pointer = nullptr;
   const cudaError_t status =
-      staging ? cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault) : cudaMalloc(&pointer, bytes);
+      pinned ? cudaHostAlloc(&pointer, bytes, flags) : cudaMalloc(&pointer, bytes);
   if (status != cudaSuccess) {
     check(status, fmt::format("allocate {} of {} memory", format_bytes(static_cast<double>(bytes)),
-                              staging ? "pinned" : "GPU")
+                              pinned ? "pinned" : "GPU")
                       .c_str());
   }
-  if (staging) return std::memset(pointer, 0, bytes);
+  if (pinned) return std::memset(pointer, 0, bytes);
   // Either stream may be the first to use it.
   zero(pointer, bytes);
   check(cudaStreamSynchronize(compute.stream), "clear memory");
@@ -82,7 +84,7 @@ void CudaBackend::release(void* pointer, size_t /*bytes*/, Memory memory) noexce
     // The drain has aborted what it waited for, and the next collective call says why.
   }
   const CurrentDevice current(device_);
-  memory == Memory::kStaging ? cudaFreeHost(pointer) : cudaFree(pointer);
+  memory == Memory::kBackend ? cudaFree(pointer) : cudaFreeHost(pointer);
 }
 
 bool CudaBackend::holds(const void* pointer) const {
@@ -109,6 +111,9 @@ std::unique_ptr<Event> CudaBackend::make_event() { return std::make_unique<CudaE
 
 void CudaBackend::route(const RouteArgs& args) { router_.route(queue(Stream::kPrepare), args); }
 
+void CudaBackend::prefetch(const Prefetch& args) { cuda::prefetch(queue(Stream::kPrepare), args); }
+void CudaBackend::flush(const Flush& args) { cuda::flush(queue(), args); }
+
 void CudaBackend::pool(const Work& work, float* output, float* exchange) {
   graphs_.fit(work) ? graphs_.pool(queue(), work, output)
                     : cuda::pool(queue(), work, output, exchange);
@@ -131,6 +136,7 @@ void CudaBackend::weight_gradients(const Work& work, const float* gradient, cons
   cuda::weight_gradients(queue(), work, gradient, exchange, results);
 }
 
+void CudaBackend::convert(const Conversion& args) { cuda::convert(queue(), args); }
 void CudaBackend::reorder(const Reorder& args) { cuda::reorder(queue(), args); }
 void CudaBackend::screen(const ScreenArgs& args) { cuda::screen(queue(), args); }
 void CudaBackend::decide(const GateArgs& args) { cuda::decide(queue(), args); }

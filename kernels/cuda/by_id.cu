@@ -1,7 +1,7 @@
 // The kernels that have a result for each id of a batch.
 
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/quad.h"
+#include "kernels/cuda/stored_quads.h"
 
 namespace tbe::cuda {
 namespace {
@@ -19,11 +19,12 @@ TBE_KERNEL dot_each_row(Work work, const float* gradient, const float* exchange,
     const Group group(group_size_for_row(shard.dim));
     for (int64_t piece = group.first; piece < block.pieces; piece += group.stride) {
       for (uint32_t i = block.offsets[piece]; i < block.offsets[piece + 1]; ++i) {
-        const int64_t row = block.rows[i];
+        const Row row = shard.find(block.rows[i]);
         float dot = 0;
         for (Columns columns(group, shard.dim); columns.in_row(); columns.advance()) {
           const Quad g = columns.load(vectors + piece * block.stride);
-          const Quad w = columns.load(shard.weights + row * shard.dim);
+          const Quad w = StoredQuad::load(shard.precision, row.weights, columns)
+                             .widen(shard.precision, columns);
           for (int c = 0; c < kQuad; ++c) dot += g.at[c] * w.at[c];
         }
         dot = group.sum(dot);

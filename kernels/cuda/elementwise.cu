@@ -2,7 +2,6 @@
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/random.h"
 #include "optim/scalar_rules.h"
 
 namespace tbe::cuda {
@@ -26,18 +25,20 @@ TBE_KERNEL update_each(DenseUpdate args) {
 }
 
 TBE_KERNEL initialize_rows(Initializer args) {
-  const Group group(group_size(args.dim));
-  for (int64_t row = group.first; row < args.rows; row += group.stride) {
-    const uint64_t key = random_bits(args.key, args.first_row + row * args.row_step);
-    for (int c = group.member; c < args.dim; c += group.size)
-      args.weights[row * args.dim + c] = random_weight(key, c, args.range);
-  }
+  const Group group(group_size(args.shard.dim));
+  for (int64_t row = group.first; row < args.shard.rows; row += group.stride)
+    args.fill(row, {group.member, group.size});
+}
+
+TBE_KERNEL convert_each(Conversion args) {
+  const Group thread;
+  for (int64_t i = thread.first; i < args.count; i += thread.stride) args.convert(i);
 }
 
 TBE_KERNEL copy_each_row(RowCopy args) {
   const Group group(group_size(args.shard.dim));
   for (int64_t i = group.first; i < args.count; i += group.stride)
-    args.copy(i, group.member, group.size);
+    args.copy(i, {group.member, group.size});
 }
 
 TBE_KERNEL
@@ -63,11 +64,16 @@ void update_dense(const Queue& queue, const DenseUpdate& args) {
 }
 
 void initialize(const Queue& queue, const Initializer& args) {
-  if (args.rows > 0) launch(queue, {args.rows * group_size(args.dim)}, initialize_rows, args);
+  const Shard& shard = args.shard;
+  if (shard.rows > 0) launch(queue, {shard.rows * group_size(shard.dim)}, initialize_rows, args);
 }
 
 void copy_rows(const Queue& queue, const RowCopy& args) {
   if (args.count > 0) launch(queue, {args.count * group_size(args.shard.dim)}, copy_each_row, args);
+}
+
+void convert(const Queue& queue, const Conversion& args) {
+  if (args.count > 0) launch(queue, {args.count}, convert_each, args);
 }
 
 void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted) {

@@ -19,10 +19,13 @@ class Router {
   Buffer<char> scratch_;
 };
 
+void prefetch(const Queue& queue, const Prefetch& args);
+void flush(const Queue& queue, const Flush& args);
 void pool(const Queue& queue, const Work& work, float* output, float* exchange);
 void combine(const Queue& queue, const Assembly& assembly, const float* exchange, float* output);
 void spread(const Queue& queue, const Assembly& assembly, const float* gradient, float* exchange);
 void widen(const Queue& queue, const int32_t* from, int64_t* to, int64_t count);
+void convert(const Queue& queue, const Conversion& args);
 void reorder(const Queue& queue, const Reorder& args);
 void weight_gradients(const Queue& queue, const Work& work, const float* gradient,
                       const float* exchange, float* results);

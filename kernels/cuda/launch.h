@@ -65,14 +65,18 @@ struct Group {
 
   // All members make these calls together.
 
+  __device__ void wait() const { __syncwarp(mask()); }
   /// Bit m is set if member m votes yes.
   __device__ unsigned vote(bool yes) const {
     return (__ballot_sync(mask(), yes) & mask()) >> leader();
   }
   __device__ float from_leader(float value) const { return __shfl_sync(mask(), value, leader()); }
+  __device__ float from_partner(float value, int distance) const {
+    return __shfl_xor_sync(mask(), value, distance);
+  }
   __device__ float sum(float value) const {
     for (int distance = size / 2; distance > 0; distance /= 2)
-      value += __shfl_xor_sync(mask(), value, distance);
+      value += from_partner(value, distance);
     return value;
   }
 

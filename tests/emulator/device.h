@@ -6,15 +6,18 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "tests/emulator/emulator.h"
 
 // NOLINTBEGIN: the names are CUDA's.
 #undef __shared__
 #undef __launch_bounds__
+#undef __grid_constant__
 // Blocks run one at a time.
 #define __shared__ static
 #define __launch_bounds__(...)
+#define __grid_constant__
 #define __builtin_assume(...)
 #define cudaLaunchKernelEx tbe::emulator::launch
 
@@ -27,6 +30,7 @@ inline void __syncthreads() { tbe::emulator::wait_for_block(); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 
+inline void __syncwarp(unsigned mask) { tbe::emulator::meet_in_warp(mask, 0, threadIdx.x % 32); }
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return tbe::emulator::meet_in_warp(mask, vote, threadIdx.x % 32).votes;
 }
@@ -46,7 +50,11 @@ T __ldg(const T* from) {
 inline void __stwb(float4* to, float4 value) { *to = value; }
 
 // There are none for floats, since no kernel may use one.
-inline void atomicAdd(unsigned long long* to, unsigned long long value) { *to += value; }
+inline unsigned long long atomicAdd(unsigned long long* to, unsigned long long value) {
+  return std::exchange(*to, *to + value);
+}
+inline unsigned atomicExch(unsigned* to, unsigned value) { return std::exchange(*to, value); }
+inline unsigned atomicOr(unsigned* to, unsigned bits) { return std::exchange(*to, *to | bits); }
 inline void atomicMax(int* to, int value) { *to = std::max(*to, value); }
 // NOLINTEND
 

@@ -23,6 +23,7 @@ struct Allocation {
   size_t bytes;
   cudaMemoryType type;
   int device;
+  bool mapped = false;
 };
 
 struct Memory {
@@ -88,11 +89,14 @@ void require_device_memory(const void* pointer, size_t bytes) {
 }
 
 void refuse_host_pointers(std::span<const std::byte> argument) {
+  const auto held = lock();
   for (; argument.size() >= sizeof(char*); argument = argument.subspan(sizeof(char*))) {
     char* word = nullptr;
     std::memcpy(static_cast<void*>(&word), argument.data(), sizeof(word));
     // Heaps and stacks lie this high, where no count does. Only a mapped page can be synced.
     const auto address = reinterpret_cast<uintptr_t>(word);
+    const Allocation* found = memory().find(word, 1);
+    if (found != nullptr && found->mapped) continue;
     if (address >> 46 == 1 && !memory().in_arena(word) &&
         msync(word - address % sysconf(_SC_PAGESIZE), 1, MS_ASYNC) == 0) {
       fail("a kernel was given a host pointer");
@@ -153,12 +157,14 @@ cudaError_t cudaFree(void* pointer) {
   return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
+// Mapped memory is the host's to touch and the kernels' too.
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   block_on_device();
   const auto held = lock();
+  if (bytes > kArenaBytes / 8) return cudaErrorMemoryAllocation;
   *pointer = std::memset(operator new(bytes), kNan, bytes);
-  memory().allocations[static_cast<char*>(*pointer)] = {bytes, cudaMemoryTypeHost,
-                                                        current_device()};
+  memory().allocations[static_cast<char*>(*pointer)] = {bytes, cudaMemoryTypeHost, current_device(),
+                                                        (flags & cudaHostAllocMapped) != 0};
   return cudaSuccess;
 }
 

@@ -19,7 +19,8 @@ def test_the_printed_plan_is_the_one_that_training_uses(job, out):
     command = [TBE, "plan", "--config", job, "-n", 2, *(f"--set={each}" for each in settings)]
     train(job, out, *settings, ranks=2)
     assert run(*command, "--json").stdout == (out / "plan.json").read_text()
-    assert re.search(r"user +262144 +16 +row +0-1 .*exchanged: ", run(*command).stdout, re.DOTALL)
+    line = r"user +262144 +16 +fp32 +resident +row +0-1 .*exchanged: "
+    assert re.search(line, run(*command).stdout, re.DOTALL)
 
 
 def test_a_plan_that_cannot_fit_is_refused(job):
@@ -30,14 +31,33 @@ def test_a_plan_that_cannot_fit_is_refused(job):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_bench_reports_figures_that_belong_together(ranks):
     result = json.loads(run(*on_ranks(ranks), WORKER, "bench", *SMALL, "--json").stdout)
-    assert (result["world_size"], result["rows"], result["dim"]) == (ranks, [1000] * 3, 8)
+    assert (result["world_size"], result["rows"], result["dims"]) == (ranks, [1000] * 3, [8] * 3)
     assert result["ids_per_second"] * result["step_ms"] / 1000 == pytest.approx(3 * 2 * 64)
 
 
 def test_bench_prints_a_table():
     heading, line = run(WORKER, "bench", *SMALL).stdout.splitlines()[-2:]
     assert "GB/s" in heading
-    assert re.fullmatch(r"uniform\*( +[\d.]+){6}", line)
+    assert re.fullmatch(r"uniform\* +resident( +[\d.]+){6}", line)
+
+
+def test_bench_runs_each_placement_and_reports_the_misses_of_a_cache():
+    storage = ["--placement", "resident", "mixed", "cached", "--precision", "int8", "--dim", 8, 20]
+    sizes = ["--tables", 3, "--rows", 100_000, "--bag", 1, "--batch", 1000, "--steps", 10]
+    command = [WORKER, "bench", *storage, *sizes, "--reuse", 0.75, "--cache-fraction", 0.02]
+    results = list(map(json.loads, run(*on_ranks(2), *command, "--json").stdout.splitlines()))
+    assert [each["placement"] for each in results] == ["resident", "mixed", "cached"]
+    assert results[0]["dims"] == [8, 20, 8]
+    assert [each["miss_rate"] for each in results] == [None, None, pytest.approx(0.25, abs=0.02)]
+    assert 0 == results[0]["offloaded_bytes"] < results[1]["offloaded_bytes"]
+    assert re.search(r"prefetch [\d.]+ ms, 2\d\.\d% misses", run(*command).stdout)
+
+
+@pytest.mark.parametrize(
+    "flags", [["--cache-fraction", 0.5], ["--offload-folder", "."], ["--no-stochastic-rounding"]]
+)
+def test_bench_warns_of_a_flag_that_has_no_effect(flags):
+    assert "has no effect" in run(WORKER, "bench", *SMALL, *flags).stderr
 
 
 def test_the_library_example_learns_on_every_rank():

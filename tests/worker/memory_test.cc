@@ -65,7 +65,7 @@ Job job_for(const Shape& shape) {
   for (size_t t = 0; t < shape.rows.size(); ++t) {
     job.embeddings.tables.push_back({.name = std::to_string(t),
                                      .rows = shape.rows[t],
-                                     .dim = shape.dim,
+                                     .dim = shape.dim(t),
                                      .pooling = t == 0 ? Pooling::kMean : Pooling::kSum,
                                      .sharding = t < 2 ? Sharding::kRow : Sharding::kTable,
                                      .bag_size = static_cast<double>(shape.bags[t])});
@@ -105,13 +105,15 @@ void expect_no_allocation(int ranks, const Start& start) {
   });
 }
 
-const Shape small{"small", {5000, 300, 5000, 10}, {20, 1, 3, 1}, 16, 1200, 1.05};
+const Shape small{"small", {5000, 300, 5000, 10}, {20, 1, 3, 1}, {16}, 1200, 1.05};
 
 TEST(Memory, TheLibrarysSteadyStepAllocatesNothing) {
   for (const int ranks : {1, 3}) {
     expect_no_allocation(ranks, [](const Comm& comm) {
-      return [embeddings = Embeddings(job_for(small).embeddings, comm),
-              batches = batches_for(small, comm, 30),
+      Config config = job_for(small).embeddings;
+      config.tables[0].placement = Placement::kCached;
+      config.tables[2].precision = Precision::kInt8;
+      return [embeddings = Embeddings(config, comm), batches = batches_for(small, comm, 30),
               output = std::vector<float>(small.batch / comm->size() * 64)](int i) mutable {
         embeddings.backward(embeddings.forward({batches[i].indices, batches[i].offsets}, output),
                             output, i % 3 == 2);
@@ -143,7 +145,7 @@ double status_bytes(const std::string& field) {
 }
 
 TEST(Memory, ThePeakStaysWithinThePlanAndNearTheSizeOfTheTables) {
-  const Shape shape{"large", {2'000'000, 1'000'000, 500'000, 10}, {20, 1, 3, 1}, 29, 2048, 0};
+  const Shape shape{"large", {2'000'000, 1'000'000, 500'000, 10}, {20, 1, 3, 1}, {29}, 2048, 0};
   const Job job = job_for(shape);
   const double stored = 3'500'010.0 * (29 * 4 + 4 + 8);
   // Code that is paged in is no part of a plan.

@@ -33,7 +33,7 @@ TEST(Workloads, ScatteringLosesNoRow) {
 }
 
 TEST(Workloads, RanksShareOneBatchAndEachStepHasAnother) {
-  const Shape shape{"small", {1000}, {3}, 4, 10, 1.1};
+  const Shape shape{"small", {1000}, {3}, {4}, 10, 1.1};
   std::vector<int64_t> joined = make_batch(shape, 0, 0, 4).indices;
   std::ranges::copy(make_batch(shape, 0, 4, 10).indices, std::back_inserter(joined));
   EXPECT_EQ(joined, make_batch(shape, 0, 0, 10).indices);

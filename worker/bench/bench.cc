@@ -7,33 +7,56 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "config/names.h"
 #include "config/text.h"
+#include "config/write.h"
 #include "kernels/random.h"
 #include "runtime/step.h"
 #include "sharding/cost.h"
 #include "sharding/planner.h"
+#include "worker/bench/report.h"
 #include "worker/program.h"
 #include "worker/stopwatch.h"
 
 namespace tbe {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-Config config_of(const Shape& shape, const BenchOptions& options) {
-  Config config{.optimizer = options.optimizer, .runtime = options.runtime};
+Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options) {
+  Config config{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
   config.runtime.plan_batch_size = shape.batch;
   if (options.graph) config.runtime.graph_ids = shape.ids_per_step();
   for (size_t t = 0; t < shape.rows.size(); ++t) {
-    config.tables.push_back({.name = fmt::format("t{}", t),
-                             .rows = shape.rows[t],
-                             .dim = shape.dim,
-                             .sharding = options.sharding,
-                             .bag_size = static_cast<double>(shape.bags[t])});
+    TableConfig& table = config.tables.emplace_back(options.table);
+    table.name = fmt::format("t{}", t);
+    table.rows = shape.rows[t];
+    table.dim = shape.dim(t);
+    table.bag_size = static_cast<double>(shape.bags[t]);
+    table.placement = parse_name<Placement>(placement).value_or(t % 2 == 0 ? Placement::kOffloaded
+                                                                           : Placement::kResident);
   }
   return config;
+}
+
+// Those that have no effect in any of the runs.
+std::vector<std::string> idle_flags(const BenchOptions& options) {
+  Config all{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
+  for (const std::string& placement : options.placements) {
+    all.tables.push_back(config_of(options.shapes.front(), placement, options).tables.front());
+    all.tables.back().name = "*";
+  }
+  return idle_settings(all);
+}
+
+// This process's memory that no file backs.
+double anonymous_bytes() {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "RssAnon:") status >> kibibytes;
+  }
+  return 1024 * kibibytes;
 }
 
 double median_ms(std::vector<double> seconds) {
@@ -43,11 +66,12 @@ double median_ms(std::vector<double> seconds) {
 
 class Benchmark {
  public:
-  Benchmark(const Shape& shape, const BenchOptions& options,
+  Benchmark(const Shape& shape, const std::string& placement, const BenchOptions& options,
             const std::shared_ptr<Communicator>& communicator)
       : shape_(shape),
+        placement_(placement),
         options_(options),
-        config_(config_of(shape, options)),
+        config_(config_of(shape, placement, options)),
         context_(config_, communicator),
         output_(context_.backend()),
         gradient_(context_.backend()),
@@ -57,32 +81,69 @@ class Benchmark {
 
   const Context& context() const { return context_; }
 
-  Json run() {
+  BenchResult run() {
     record_output("before");
-    std::vector<double> prepare;
-    std::vector<double> forward;
-    std::vector<double> backward;
-    std::vector<double> whole;
-    for (int64_t i = 0; i < std::ssize(batches_); ++i) {
-      const auto [first, second, third] = time_step(batch(i));
-      if (i < options_.warmup) continue;
-      prepare.push_back(first);
-      forward.push_back(second);
-      backward.push_back(third);
-      whole.push_back(first + second + third);
+    for (int64_t i = 0; i < options_.warmup; ++i) time_step(upload_batch(i));
+    const auto [hits_before, misses_before] = cache_counts();
+    std::array<std::vector<double>, kPhases + 1> seconds;
+    for (const IdArrays& ids : batches_) {
+      const std::array laps = time_step(ids);
+      for (size_t phase = 0; phase < kPhases; ++phase) seconds[phase].push_back(laps[phase]);
+      seconds[kPhases].push_back(std::reduce(laps.begin(), laps.end()));
     }
+    const auto [hits, misses] = cache_counts();
+    const double rows_used = hits + misses - hits_before - misses_before;
+    const double anonymous = most_of_ranks(anonymous_bytes());
     record_output("after");
-    const double ms = median_ms(whole);
+
+    const double ms = median_ms(seconds[kPhases]);
+    const Plan& plan = step_->plan();
+    BenchResult result = settings();
+    result.update(
+        {{"prepare_ms", median_ms(seconds[0])},
+         {"prefetch_ms", rows_used > 0 ? BenchResult(median_ms(seconds[1])) : BenchResult()},
+         {"forward_ms", median_ms(seconds[2])},
+         {"backward_ms", median_ms(seconds[3])},
+         {"step_ms", ms},
+         {"ids_per_second", static_cast<double>(shape_.ids_per_step()) / ms * 1e3},
+         {"gb_per_second", bytes_per_step() / ms * 1e-6},
+         {"miss_rate",
+          rows_used > 0 ? BenchResult((misses - misses_before) / rows_used) : BenchResult()},
+         {"anonymous_bytes", std::llround(anonymous)},
+         {"offloaded_bytes",
+          std::llround(std::ranges::max(plan.loads, {}, &Load::offloaded).offloaded)},
+         {"budget_bytes", std::llround(plan.cluster.budget)}});
+    return result;
+  }
+
+ private:
+  static constexpr size_t kPhases = 4;
+
+  struct IdArrays {
+    Buffer<int64_t> indices;
+    Buffer<int64_t> offsets;
+  };
+
+  BenchResult settings() const {
+    std::vector<int64_t> dims(config_.tables.size());
+    std::ranges::transform(config_.tables, dims.begin(), &TableConfig::dim);
     return {{"shape", shape_.name},
             {"rows", shape_.rows},
             {"bags", shape_.bags},
-            {"dim", shape_.dim},
+            {"dim", shape_.dims.size() == 1 ? BenchResult(dims[0]) : BenchResult()},
+            {"dims", dims},
             {"batch", shape_.batch},
             {"zipf", shape_.zipf},
+            {"reuse", shape_.reuse},
             {"optimizer", name_of(config_.optimizer.type)},
             {"learning_rate", config_.optimizer.learning_rate},
             {"weight_decay", config_.optimizer.weight_decay},
             {"weight_decay_mode", name_of(config_.optimizer.weight_decay_mode)},
+            {"precision", name_of(options_.table.precision)},
+            {"stochastic_rounding", options_.table.stochastic_rounding},
+            {"placement", placement_},
+            {"cache_algorithm", name_of(config_.cache.algorithm)},
+            {"cache_fraction", config_.cache.fraction},
             {"world_size", context_.ranks()},
             {"backend", context_.backend().name()},
             {"simd", context_.backend().simd()},
@@ -91,65 +152,69 @@ class Benchmark {
             {"steps", options_.steps},
             {"check_gradients", config_.runtime.check_gradients},
             {"weights", options_.weights},
-            {"graph", options_.graph},
-            {"prepare_ms", median_ms(prepare)},
-            {"forward_ms", median_ms(forward)},
-            {"backward_ms", median_ms(backward)},
-            {"step_ms", ms},
-            {"ids_per_second", static_cast<double>(shape_.ids_per_step()) / ms * 1e3},
-            {"gb_per_second", bytes_per_step() / ms * 1e-6}};
+            {"graph", options_.graph}};
   }
 
- private:
+  int64_t first_sample(int rank) const { return shape_.batch * rank / context_.ranks(); }
+
   void set_up() {
     if (!options_.record.empty() && context_.ranks() > 1)
       throw ConfigError("--record works on one rank only");
-    const int64_t begin = shape_.batch * context_.rank() / context_.ranks();
-    const int64_t end = shape_.batch * (context_.rank() + 1) / context_.ranks();
-    const int64_t count = options_.warmup + options_.steps;
-    const double ids = static_cast<double>(shape_.ids_per_step()) / context_.ranks();
-    const auto bags = static_cast<double>((end - begin) * std::ssize(shape_.rows));
+    const int64_t samples = first_sample(context_.rank() + 1) - first_sample(context_.rank());
+    // The plan must be the same on all ranks, so it is made for the most samples that one has.
+    const double most = std::ceil(static_cast<double>(shape_.batch) / context_.ranks());
     Cluster cluster = context_.cluster();
-    cluster.reserved = (ids + bags) * sizeof(int64_t) * static_cast<double>(count) +
-                       2 * bags * sizeof(float) * static_cast<double>(shape_.dim);
+    for (const TableConfig& table : config_.tables) {
+      cluster.reserved +=
+          most * ((table.bag_size + 1) * sizeof(int64_t) * static_cast<double>(options_.steps + 2) +
+                  2.0 * sizeof(float) * static_cast<double>(table.dim));
+    }
     step_ = std::make_unique<Step>(context_, config_, make_plan(config_, cluster));
 
-    output_.reset((end - begin) * step_->output_dim());
+    output_.reset(samples * step_->output_dim());
     gradient_.reset(output_.size());
-    context_.backend().initialize({.weights = gradient_.data(),
-                                   .rows = end - begin,
-                                   .dim = static_cast<int32_t>(step_->output_dim()),
-                                   .first_row = begin,
-                                   .key = random_key(0, "gradient"),
-                                   .range = 0.1F});
+    Shard gradient = Shard::of_floats(gradient_.data(), samples, step_->output_dim());
+    gradient.first_row = first_sample(context_.rank());
+    gradient.key = random_key(0, "gradient");
+    context_.backend().initialize({gradient, 0.1F});
     record("gradient", gradient_);
-    for (int64_t i = 0; i < count; ++i) {
-      const IdBatch made = make_batch(shape_, i, begin, end);
-      batches_.emplace_back(context_.upload(made.indices), context_.upload(made.offsets));
-      record("indices", batches_.back().first, i > 0);
-      record("offsets", batches_.back().second, i > 0);
+    for (int64_t i = 0; i < options_.warmup + options_.steps; ++i) {
+      if (i < options_.warmup && options_.record.empty()) continue;
+      IdArrays ids = upload_batch(i);
+      record("indices", ids.indices, i > 0);
+      record("offsets", ids.offsets, i > 0);
+      if (i >= options_.warmup) batches_.push_back(std::move(ids));
     }
     if (options_.weights)
-      weights_ = context_.upload(std::vector(batches_.front().first.size(), 0.5F));
+      weights_ = context_.upload(std::vector(batches_.front().indices.size(), 0.5F));
   }
 
-  std::array<double, 3> time_step(const Batch& input) {
+  IdArrays upload_batch(int64_t step) {
+    const IdBatch made =
+        make_batch(shape_, step, first_sample(context_.rank()), first_sample(context_.rank() + 1));
+    return {context_.upload(made.indices), context_.upload(made.offsets)};
+  }
+
+  // The phases run one after another, so nothing hides the prefetch.
+  std::array<double, kPhases> time_step(const IdArrays& ids) {
     settle();
     Stopwatch watch;
-    const Ticket ticket = step_->prepare(input);
+    const Ticket ticket = step_->send_ids(batch(ids));
     const double prepare = watch.lap();
+    step_->prefetch(ticket);
+    if (step_->tables().caches()) context_.wait(Stream::kPrepare);
+    const double prefetch = watch.lap();
     step_->forward(ticket, output_.data());
     context_.wait(Stream::kCompute);
     const double forward = watch.lap();
     step_->backward(ticket, {gradient_.data()});
     settle();
-    return {prepare, forward, watch.lap()};
+    return {prepare, prefetch, forward, watch.lap()};
   }
 
-  Batch batch(int64_t i) const {
-    const auto& [indices, offsets] = batches_[i];
-    return {{indices.data(), indices.size()},
-            {offsets.data(), offsets.size()},
+  Batch batch(const IdArrays& ids) const {
+    return {{ids.indices.data(), ids.indices.size()},
+            {ids.offsets.data(), ids.offsets.size()},
             {weights_.data(), weights_.size()}};
   }
 
@@ -158,18 +223,44 @@ class Benchmark {
     context_.peers().barrier("bench");
   }
 
+  // The hits and misses of all tables on all ranks.
+  std::array<double, 2> cache_counts() {
+    std::array<double, 2> sums{};
+    for (size_t t = 0; t < config_.tables.size(); ++t) {
+      const CacheCounts counts = step_->tables().cache_counts(t);
+      sums[0] += static_cast<double>(counts.hits);
+      sums[1] += static_cast<double>(counts.misses);
+    }
+    context_.peers().sum(sums);
+    return sums;
+  }
+
+  double most_of_ranks(double value) {
+    std::vector<double> values(context_.ranks());
+    values[context_.rank()] = value;
+    context_.peers().sum(values);
+    return std::ranges::max(values);
+  }
+
   // Each id's row is read, each distinct row is read and written with its state, and each bag has
   // an output and a gradient. Rows that are in a cache count too.
   double bytes_per_step() const {
-    const Load row = row_load(config_, config_.tables.front());
-    const int64_t vectors = shape_.ids_per_step() + 2 * shape_.batch * std::ssize(shape_.rows);
-    return static_cast<double>(vectors) * row.weights +
-           2 * static_cast<double>(distinct_rows(shape_, 0)) * row.memory();
+    const std::vector<int64_t> distinct = distinct_rows(shape_, 0);
+    double bytes = 0;
+    for (size_t t = 0; t < distinct.size(); ++t) {
+      const TableConfig& table = config_.tables[t];
+      const Load row = row_load(config_, table);
+      const double bag =
+          table.bag_size * row.weights + 2.0 * sizeof(float) * static_cast<double>(table.dim);
+      bytes += static_cast<double>(shape_.batch) * bag +
+               2 * static_cast<double>(distinct[t]) * row.memory();
+    }
+    return bytes;
   }
 
   void record_output(const char* name) {
     if (options_.record.empty()) return;
-    step_->forward(step_->prepare(batch(0)), output_.data());
+    step_->forward(step_->prepare(batch(upload_batch(0))), output_.data());
     record(name, output_);
   }
 
@@ -185,6 +276,7 @@ class Benchmark {
   }
 
   const Shape& shape_;
+  const std::string& placement_;
   const BenchOptions& options_;
   Config config_;
   Context context_;
@@ -192,36 +284,27 @@ class Benchmark {
   Buffer<float> output_;
   Buffer<float> gradient_;
   Buffer<float> weights_;
-  std::vector<std::pair<Buffer<int64_t>, Buffer<int64_t>>> batches_;
+  /// The timed ones. Those to warm up on, which a cache needs many of, are made as they come.
+  std::vector<IdArrays> batches_;
 };
-
-std::string heading(const BenchOptions& options, const Context& context) {
-  return fmt::format("{} on {}\n{}, medians of {}\n{:<8} {:>11} {:>11} {:>12} {:>9} {:>9} {:>7}\n",
-                     counted(context.ranks(), "rank"), context.hardware(),
-                     name_of(options.optimizer.type), counted(options.steps, "step"), "shape",
-                     "prepare ms", "forward ms", "backward ms", "step ms", "M ids/s", "GB/s");
-}
-
-std::string line_of(const Json& result) {
-  const auto number = [&](const char* key) { return result.at(key).get<double>(); };
-  return fmt::format("{:<8} {:>11.3f} {:>11.3f} {:>12.3f} {:>9.3f} {:>9.1f} {:>7.1f}\n",
-                     result.at("shape").get<std::string>(), number("prepare_ms"),
-                     number("forward_ms"), number("backward_ms"), number("step_ms"),
-                     number("ids_per_second") / 1e6, number("gb_per_second"));
-}
 
 }  // namespace
 
 void bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator) {
+  bool first = true;
   for (const Shape& shape : options.shapes) {
-    Benchmark benchmark(shape, options, communicator);
-    const bool prints = communicator->rank() == 0;
-    if (prints && &shape == options.shapes.data()) {
-      if (options.warns) warn(benchmark.context().warnings());
-      if (!options.json) say(heading(options, benchmark.context()));
+    for (const std::string& placement : options.placements) {
+      Benchmark benchmark(shape, placement, options, communicator);
+      const bool prints = communicator->rank() == 0;
+      if (prints && first && options.warns) {
+        warn(idle_flags(options));
+        warn(benchmark.context().warnings());
+      }
+      const BenchResult result = benchmark.run();
+      if (prints && first && !options.json) say(heading_of(result, benchmark.context().hardware()));
+      if (prints) say(options.json ? result.dump() + "\n" : lines_of(result));
+      first = false;
     }
-    const Json result = benchmark.run();
-    if (prints) say(options.json ? result.dump() + "\n" : line_of(result));
   }
 }
 

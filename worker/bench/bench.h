@@ -13,9 +13,13 @@ namespace tbe {
 
 struct BenchOptions {
   std::vector<Shape> shapes;
+  /// Each shape runs with each. "mixed" has resident and offloaded tables in turn.
+  std::vector<std::string> placements = {"resident"};
   OptimizerConfig optimizer = {.type = OptimizerType::kRowwiseAdagrad};
   RuntimeConfig runtime;
-  Sharding sharding = Sharding::kAuto;
+  CacheConfig cache{};
+  /// The sharding, precision and rounding of every table.
+  TableConfig table{};
   int64_t warmup = 5;
   int64_t steps = 30;
   /// Gives every id a per-sample weight.

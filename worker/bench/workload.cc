@@ -22,19 +22,25 @@ std::vector<Shape> named_shapes() {
                        14,   kCap,  kCap,   kCap, 590152, 12973, 108,  36};
   const List mlperf_bags = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
                             6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
-  return {{"uniform", List(32, 100'000), List(32, 20), 128, 512, 0},
-          {"skewed", List(32, 100'000), List(32, 20), 128, 512, 1.15},
-          {"kaggle", kaggle, List(26, 1), 16, 4096, 1.05},
-          {"mlperf", mlperf, mlperf_bags, 128, 2048, 1.05}};
+  return {{"uniform", List(32, 100'000), List(32, 20), {128}, 512, 0},
+          {"skewed", List(32, 100'000), List(32, 20), {128}, 512, 1.15},
+          {"kaggle", kaggle, List(26, 1), {16}, 4096, 1.05},
+          {"mlperf", mlperf, mlperf_bags, {128}, 2048, 1.05}};
 }
 
 IdBatch make_batch(const Shape& shape, int64_t step, int64_t begin, int64_t end) {
   IdBatch batch{{}, {0}};
   for (size_t t = 0; t < shape.rows.size(); ++t) {
     const Zipf zipf(shape.rows[t], shape.zipf);
-    const uint64_t key = random_bits(random_bits(0, t), step);
+    const auto bits = [t](uint64_t purpose, int64_t in_step, int64_t place) {
+      return random_bits(random_bits(random_bits(purpose, t), in_step), place);
+    };
     for (int64_t i = begin * shape.bags[t]; i < end * shape.bags[t]; ++i) {
-      batch.indices.push_back(zipf.scatter(zipf.draw(random_bits(key, i))));
+      int64_t drawn_in = step;
+      while (drawn_in > 0 &&
+             static_cast<double>(bits(1, drawn_in, i) >> 11) * 0x1p-53 < shape.reuse)
+        --drawn_in;
+      batch.indices.push_back(zipf.scatter(zipf.draw(bits(0, drawn_in, i))));
     }
     for (int64_t b = begin; b < end; ++b)
       batch.offsets.push_back(batch.offsets.back() + shape.bags[t]);
@@ -42,14 +48,14 @@ IdBatch make_batch(const Shape& shape, int64_t step, int64_t begin, int64_t end)
   return batch;
 }
 
-int64_t distinct_rows(const Shape& shape, int64_t step) {
+std::vector<int64_t> distinct_rows(const Shape& shape, int64_t step) {
   std::vector<int64_t> ids = make_batch(shape, step, 0, shape.batch).indices;
-  int64_t distinct = 0;
+  std::vector<int64_t> distinct;
   auto first = ids.begin();
   for (const int64_t bag : shape.bags) {
     const auto last = first + bag * shape.batch;
     std::sort(first, last);
-    distinct += std::unique(first, last) - first;
+    distinct.push_back(std::unique(first, last) - first);
     first = last;
   }
   return distinct;

@@ -13,12 +13,16 @@ struct Shape {
   /// By table.
   std::vector<int64_t> rows;
   std::vector<int64_t> bags;
-  int64_t dim = 0;
+  /// The tables take these in turn.
+  std::vector<int64_t> dims;
   /// Over all ranks.
   int64_t batch = 0;
   /// The exponent of the ids' Zipf law. At 0 they are uniform.
   double zipf = 0;
+  /// The chance that an id is the one that stood in its place in the batch before.
+  double reuse = 0;
 
+  int64_t dim(size_t table) const { return dims[table % dims.size()]; }
   int64_t ids_per_step() const;
 };
 
@@ -33,7 +37,7 @@ struct IdBatch {
 /// Samples [begin, end) of batch number `step`. They depend on nothing else.
 IdBatch make_batch(const Shape& shape, int64_t step, int64_t begin, int64_t end);
 
-/// The rows that a whole batch names, each counted once.
-int64_t distinct_rows(const Shape& shape, int64_t step);
+/// By table: the rows that a whole batch names, each counted once.
+std::vector<int64_t> distinct_rows(const Shape& shape, int64_t step);
 
 }  // namespace tbe

@@ -15,7 +15,7 @@ constexpr int64_t kSamples = 21;
 
 // More vectors, and wider ones, than a tile of a GPU's dot products holds.
 Shape make_shape(int ranks) {
-  return {"", std::vector<int64_t>(35, 50), std::vector<int64_t>(35, 2), 36, kSamples * ranks, 1};
+  return {"", std::vector<int64_t>(35, 50), std::vector<int64_t>(35, 2), {36}, kSamples * ranks, 1};
 }
 
 Job make_job(const Shape& shape, const RuntimeConfig& runtime) {
@@ -28,7 +28,7 @@ Job make_job(const Shape& shape, const RuntimeConfig& runtime) {
   for (size_t t = 0; t < shape.rows.size(); ++t) {
     job.embeddings.tables.push_back({.name = std::to_string(t),
                                      .rows = shape.rows[t],
-                                     .dim = shape.dim,
+                                     .dim = shape.dim(t),
                                      .sharding = t % 8 == 0 ? Sharding::kRow : Sharding::kTable,
                                      .init_range = 0.3});
   }

@@ -1,4 +1,4 @@
-// Random settings and batches, and the check of the step against the reference on them.
+// The check of the step against the reference, on random settings and batches.
 #pragma once
 
 #include <cstdint>

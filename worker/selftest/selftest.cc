@@ -104,7 +104,7 @@ class Selftest {
     const Shape shape{"uniform*",
                       std::vector<int64_t>(context_.ranks(), bytes / (kDim * sizeof(float))),
                       std::vector<int64_t>(context_.ranks(), 20),
-                      kDim,
+                      {kDim},
                       64 * options_.mebibytes,
                       0};
     bench({.shapes = {shape}, .runtime = options_.runtime, .warmup = 2, .steps = 7, .warns = false},

@@ -1,0 +1,32 @@
+#include "sharding/storage.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "config/hyperparameters.h"
+#include "kernels/cache.h"
+#include "tbe/functional.h"
+
+namespace tbe {
+
+Storage::Storage(const Config& config, const TableConfig& table, int64_t rows)
+    : state_width(static_cast<int32_t>(tbe::state_width(config.optimizer.type, table.dim))),
+      resident(table.placement == Placement::kResident),
+      layout((resident ? RowLayout::apart : RowLayout::records)(
+          weight_bytes(table.precision, table.dim), state_width, has_stamps(config.optimizer),
+          rows)) {
+  const auto count = static_cast<double>(rows);
+  if (resident) {
+    load = {.weights = count * layout.weights_stride,
+            .state = count * layout.state_stride,
+            .stamps = count * layout.stamp_stride};
+    return;
+  }
+  load.offloaded = static_cast<double>(layout.bytes);
+  if (table.placement != Placement::kCached || rows == 0) return;
+  cache_lines = std::clamp<int64_t>(std::llround(config.cache.fraction * count), 1, kMaxCacheLines);
+  load.cache = count * sizeof(uint32_t) +
+               static_cast<double>(cache_lines * (layout.weights_stride + sizeof(CacheLine)));
+}
+
+}  // namespace tbe

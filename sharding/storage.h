@@ -1,0 +1,24 @@
+// The arrays that a shard consists of. The planner counts them, and the table store allocates them.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/shard.h"
+#include "sharding/plan.h"
+#include "tbe/config.h"
+
+namespace tbe {
+
+struct Storage {
+  Storage(const Config& config, const TableConfig& table, int64_t rows);
+
+  int32_t state_width;
+  bool resident;
+  RowLayout layout;
+  /// 0 unless it is cached.
+  int64_t cache_lines = 0;
+  /// Only the bytes that it takes.
+  Load load;
+};
+
+}  // namespace tbe

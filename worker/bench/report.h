@@ -1,0 +1,15 @@
+// A benchmark's results as lines of text.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+namespace tbe {
+
+using BenchResult = nlohmann::ordered_json;
+
+/// For all results that share the hardware and the settings of this one.
+std::string heading_of(const BenchResult& result, const std::string& hardware);
+std::string lines_of(const BenchResult& result);
+
+}  // namespace tbe
