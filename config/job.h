@@ -28,6 +28,7 @@ struct ModelConfig {
 
 struct TrainConfig {
   int64_t batch_size = 256;
+  int64_t micro_batches = 1;
   int64_t epochs = 1;
   int64_t max_steps = 0;
   int64_t eval_every_steps = 0;

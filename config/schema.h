@@ -83,6 +83,11 @@ void describe(Visitor& v, OptimizerConfig& c) {
 template <class Visitor>
 void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tables) {
   v.field("backend", c.backend, {});
+  v.field("gpu", c.gpu,
+          {.min = -1,
+           .max = 1024,
+           .per_rank = true,
+           .unused = c.backend == BackendType::kCpu ? R"(the backend is "cpu")" : nullptr});
   v.field("simd", c.simd, {.per_rank = true});
   v.field("threads", c.threads, {.max = 1024, .per_rank = true});
   v.field("timeout_seconds", c.timeout_seconds, {.min = 0.001, .max = 1e8, .per_rank = true});
@@ -135,6 +140,7 @@ void describe(Visitor& v, ModelConfig& c) {
 template <class Visitor>
 void describe(Visitor& v, TrainConfig& c) {
   v.field("batch_size", c.batch_size, {.min = 1, .max = kMaxBatchSize});
+  v.field("micro_batches", c.micro_batches, {.min = 1, .max = 1024});
   v.field("epochs", c.epochs, {.min = 1, .max = 1e6});
   v.field("max_steps", c.max_steps, {});
   v.field("eval_every_steps", c.eval_every_steps, {});

@@ -90,6 +90,22 @@ class Row {
 
 }  // namespace
 
+void Samples::copy_part(int64_t begin, int64_t end, Samples& part) const {
+  const int64_t columns = std::ssize(dense) / count();
+  part.dense.assign(dense.begin() + begin * columns, dense.begin() + end * columns);
+  part.labels.assign(labels.begin() + begin, labels.begin() + end);
+  part.indices.clear();
+  part.indices.reserve(indices.capacity());
+  part.offsets.assign(1, 0);
+  for (int64_t first = 0; first + 1 < std::ssize(offsets); first += count()) {
+    for (int64_t bag = first + begin; bag < first + end; ++bag) {
+      part.indices.insert(part.indices.end(), indices.begin() + offsets[bag],
+                          indices.begin() + offsets[bag + 1]);
+      part.offsets.push_back(std::ssize(part.indices));
+    }
+  }
+}
+
 Parser::Parser(const Job& job) : check_range_(job.embeddings.runtime.bad_ids == BadIds::kError) {
   for (const TableConfig& table : job.embeddings.tables) {
     features_.insert(features_.end(), features_of(table).size(), {&table, {}});

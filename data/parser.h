@@ -22,6 +22,8 @@ struct Samples {
   std::vector<float> labels;
 
   int64_t count() const { return std::ssize(labels); }
+  /// Fills `part` with samples [begin, end). This must have at least one.
+  void copy_part(int64_t begin, int64_t end, Samples& part) const;
 };
 
 class Parser {

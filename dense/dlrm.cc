@@ -95,9 +95,9 @@ const float* Dlrm::forward(int64_t samples, const float* dense) {
   return top_.back().output.values;
 }
 
-void Dlrm::backward(const float* labels, int64_t global_samples) {
+void Dlrm::backward(const float* labels, int64_t global_samples, bool accumulates) {
   if (interaction_.samples == 0) {
-    context_.backend().zero(gradient_.data(), gradient_.size() * sizeof(float));
+    if (!accumulates) context_.backend().zero(gradient_.data(), gradient_.size() * sizeof(float));
     return;
   }
   ops_->logistic_loss({.samples = interaction_.samples,
@@ -105,9 +105,15 @@ void Dlrm::backward(const float* labels, int64_t global_samples) {
                        .labels = labels,
                        .scale = 1 / static_cast<float>(global_samples),
                        .sums = loss_.data()});
-  for (const LayerArgs& args : std::views::reverse(top_)) ops_->layer_backward(args);
+  const auto run = [&](std::vector<LayerArgs>& layers) {
+    for (LayerArgs& args : std::views::reverse(layers)) {
+      args.accumulates = accumulates;
+      ops_->layer_backward(args);
+    }
+  };
+  run(top_);
   ops_->interact_backward(interaction_);
-  for (const LayerArgs& args : std::views::reverse(bottom_)) ops_->layer_backward(args);
+  run(bottom_);
 }
 
 void Dlrm::update(const Gate* gate) {

@@ -30,8 +30,9 @@ class Dlrm {
 
   /// Returns a logit for each sample. `dense` must last until `backward`.
   const float* forward(int64_t samples, const float* dense);
-  /// The gradients of this rank's share of the mean loss of `global_samples`.
-  void backward(const float* labels, int64_t global_samples);
+  /// The gradients of this rank's share of the mean loss of `global_samples`. Those of the
+  /// parameters may be added to an earlier micro-batch's.
+  void backward(const float* labels, int64_t global_samples, bool accumulates = false);
   /// Collective. Adds up the ranks' gradients and takes the optimizer's step, unless a gate is
   /// shut.
   void update(const Gate* gate = nullptr);

@@ -24,6 +24,8 @@ struct LayerArgs {
   /// Its gradient is null for the data itself.
   Tensor input;
   Tensor output;
+  /// Backward adds to the parameters' gradient.
+  bool accumulates = false;
 };
 
 struct InteractionArgs {

@@ -21,15 +21,7 @@ TBE_INLINE V splat(float value) {
 
 #include "optim/rules-inl.h"
 
-/// Steps 1 and 3 of a rule for an element whose states lie `stride` apart.
-template <class Rule>
-TBE_INLINE void add_terms_at(const StepScalars& scalars, float g, float w, const float* state,
-                             int64_t stride, float* sums) {
-  float own[Rule::kElementStates + 1] = {};  // never of size zero
-  for (int s = 0; s < Rule::kElementStates; ++s) own[s] = state[s * stride];
-  Rule::add_terms(scalars, with_l2(scalars, g, w), w, own, sums);
-}
-
+/// Step 3 of a rule for an element whose states lie `stride` apart.
 template <class Rule>
 TBE_INLINE float update_at(const StepScalars& scalars, RowRates rates, Factor keep, float g,
                            float w, float* state, int64_t stride) {

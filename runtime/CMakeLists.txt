@@ -1,7 +1,7 @@
 tbe_library(tbe_runtime
-  SOURCES accumulator.cc context.cc diagnose.cc embeddings.cc gpu_choice.cc gradient_screen.cc
-          layout.cc resources.cc routing.cc row_access.cc step.cc table_store.cc
-          comm/host_communicator.cc comm/in_process.cc
+  SOURCES accumulator.cc context.cc diagnose.cc embeddings.cc functional.cc gpu_choice.cc
+          gradient_screen.cc layout.cc resources.cc routing.cc row_access.cc step.cc
+          table_store.cc comm/host_communicator.cc comm/in_process.cc
           comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
   USES tbe_kernels tbe_sharding
   HIDES MPI::MPI_CXX)

@@ -43,7 +43,8 @@ Context::Context(const Config& config, std::shared_ptr<Communicator> communicato
 
   if (runtime.backend == BackendType::kCpu) {
     start_on_cpu(runtime, hosts, "");
-  } else if (const GpuChoice choice = choose_gpu(peers_, hosts); !choice.gpu.problem.empty()) {
+  } else if (const GpuChoice choice = choose_gpu(peers_, hosts, runtime.gpu);
+             !choice.gpu.problem.empty()) {
     start_on_cpu(runtime, hosts, choice.gpu.problem);
   } else {
     start_on_gpu(runtime, choice);

@@ -19,11 +19,19 @@ bool has_twins(const std::vector<std::string>& names) {
 
 }  // namespace
 
-GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts) {
+GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts, int64_t wanted) {
   const std::string& host = hosts[peers.rank()].name;
   const auto local_rank =
       std::ranges::count(hosts.begin(), hosts.begin() + peers.rank(), host, &HostView::name);
-  GpuChoice choice{cuda::find_gpu(static_cast<int>(local_rank))};
+  GpuChoice choice{cuda::find_gpu(static_cast<int>(wanted < 0 ? local_rank : wanted))};
+  peers.agree("start-up", [&] {
+    if (wanted < 0 || (choice.gpu.problem.empty() && wanted < choice.gpu.visible)) return;
+    throw ConfigError(
+        fmt::format("runtime.gpu is {}, but {}", wanted,
+                    choice.gpu.problem.empty()
+                        ? fmt::format("the last that is visible is {}", choice.gpu.visible - 1)
+                        : choice.gpu.problem));
+  });
   choice.gpu.problem = peers.first_problem(choice.gpu.problem);
   if (!choice.gpu.problem.empty() || peers.size() == 1) return choice;
 

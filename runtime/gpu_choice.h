@@ -21,7 +21,7 @@ struct GpuChoice {
 };
 
 /// Collective. All ranks get a GPU, or none does.
-GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts);
+GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts, int64_t wanted);
 
 /// What each of `users` ranks may plan with, once NCCL and cuBLAS have had theirs.
 double share_of_gpu(const cuda::Gpu& gpu, int users);

@@ -174,6 +174,12 @@ Ticket RoutingPool::take(const Layout& layout, int ranks) {
   std::unique_ptr<Routing> routing = spare_count_ > 0
                                          ? std::move(spare_[--spare_count_])
                                          : std::make_unique<Routing>(*backend_, layout, ranks);
+  fewest_spare_ = std::min(fewest_spare_, spare_count_);
+  if (++taken_ == kPatience) {
+    for (; fewest_spare_ > 0; --fewest_spare_) spare_[--spare_count_].reset();
+    fewest_spare_ = spare_count_;
+    taken_ = 0;
+  }
   routing->home = shared_from_this();
   return Ticket(routing.release());
 }

@@ -92,11 +92,15 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
  private:
   /// More than a pipeline or most accumulations need. Any beyond these give their memory back.
   static constexpr size_t kKept = 16;
+  /// So do those that this many batches in a row had no need of.
+  static constexpr int kPatience = 256;
 
   std::shared_ptr<Backend> backend_;
   std::mutex mutex_;
   std::array<std::unique_ptr<Routing>, kKept> spare_;
   size_t spare_count_ = 0;
+  size_t fewest_spare_ = 0;
+  int taken_ = 0;
   /// The serial of each holder's ticket, or 0.
   std::array<int64_t, Pins::kHolders> holders_{};
 };

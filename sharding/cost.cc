@@ -110,7 +110,7 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
 }
 
 Load Costs::base() const {
-  // Each thread lists the gradients of one shard's pieces, and sums a row of them.
+  // Each thread lists the gradients of one shard's pieces, and has room for a few rows.
   double per_thread = 0;
   double lanes = 0;
   for (const TableConfig& table : config_.tables) {
@@ -118,7 +118,7 @@ Load Costs::base() const {
     const double vector = kWord * static_cast<double>(table.dim);
     per_thread = std::max(
         per_thread,
-        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + 2 * vector);
+        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + 8 * vector);
     lanes += feature_count(table) * cluster_.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.

@@ -13,14 +13,14 @@ tbe_library(tbe_test_support
 
 # These run on every backend and instruction set.
 add_library(tbe_target_tests OBJECT
-  dense/dlrm_test.cc runtime/bad_input_test.cc runtime/lookup_test.cc
+  dense/dlrm_test.cc runtime/bad_input_test.cc runtime/functional_test.cc runtime/lookup_test.cc
   runtime/numbers_test.cc runtime/placement_test.cc runtime/precision_test.cc
   runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc)
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
   config/job_test.cc data/reader_test.cc data/records_test.cc kernels/cpu_test.cc
-  optim/functional_test.cc optim/schedule_test.cc
+  kernels/offload_file_test.cc optim/schedule_test.cc
   runtime/communicator_test.cc runtime/resources_test.cc
   sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
@@ -63,10 +63,11 @@ set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test_cuda.py)
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
-tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*)
-add_executable(tbe-thread-tests EXCLUDE_FROM_ALL optim/functional_test.cc support/checks.cc
-  ../config/validate.cc ../optim/functional.cc)
-target_link_libraries(tbe-thread-tests PRIVATE tbe_worker GTest::gtest_main)
+tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS ../kernels/cpu/*.cc)
+add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/functional_test.cc runtime/placement_test.cc
+  support/cpu_targets.cc ../config/validate.cc ../runtime/functional.cc ${cpu_kernels})
+target_link_libraries(tbe-thread-tests PRIVATE tbe_test_support tbe_highway)
 target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
 target_link_options(tbe-thread-tests PRIVATE -fsanitize=thread)
 # ThreadSanitizer cannot cope with the random addresses of recent kernels.
@@ -95,5 +96,5 @@ tbe_test(cuda-nccl-failures LABEL cuda unit RANKS 3 ENV TBE_EMULATED_GPUS=3
   OMPI_MCA_orte_allowed_exit_without_sync=1 PRTE_MCA_prte_allowed_exit_without_sync=1
   COMMAND ${tests} --gtest_filter=Nccl.*)
 tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
-tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=300 TBE_EMULATOR_SEED=3
-  COMMAND ${tests} --gtest_filter=On/Property.*)
+tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=384 TBE_EMULATOR_SEED=3
+  COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)

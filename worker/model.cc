@@ -1,5 +1,7 @@
 #include "worker/model.h"
 
+#include <algorithm>
+
 #include "config/validate.h"
 #include "data/reader.h"
 #include "sharding/planner.h"
@@ -10,6 +12,10 @@ namespace {
 
 int64_t most_samples(const Job& job, int ranks) {
   return (job.train.batch_size + ranks - 1) / ranks;
+}
+
+int64_t most_at_once(const Job& job, int ranks) {
+  return (most_samples(job, ranks) - 1) / job.train.micro_batches + 1;
 }
 
 // A reader for training and one for evaluation, each with its parser, and the feed.
@@ -28,29 +34,64 @@ double input_bytes(const Job& job, int64_t samples) {
 
 Plan plan_job(const Job& job, Cluster cluster) {
   const int64_t samples = most_samples(job, cluster.ranks);
-  cluster.reserved = Dlrm::bytes(job, samples) + input_bytes(job, samples) + Scores::kBytes;
+  cluster.reserved = Dlrm::bytes(job, most_at_once(job, cluster.ranks)) +
+                     input_bytes(job, samples) + Scores::kBytes;
+  // Gradients that wait for their update: the rank's own, and those that it sent and was sent.
+  if (job.train.micro_batches > 1) {
+    for (const TableConfig& table : job.embeddings.tables) {
+      const double pieces = cluster.ranks == 1 ? 0
+                            : table.sharding == Sharding::kTable
+                                ? 1
+                                : std::clamp<double>(table.bag_size, 1, cluster.ranks);
+      cluster.reserved += kBufferHeadroom * (1 + 2 * pieces) * sizeof(float) *
+                          static_cast<double>(samples * table.dim * std::ssize(features_of(table)));
+    }
+  }
   return make_plan(job.embeddings, cluster);
 }
 
 Model::Model(Context& context, const Job& job, const Plan& plan)
-    : step_(context, job.embeddings, plan),
-      dlrm_(context, job, most_samples(job, context.ranks())),
+    : micro_batches_(job.train.micro_batches),
+      step_(context, job.embeddings, plan),
+      dlrm_(context, job, most_at_once(job, context.ranks())),
       feed_(context.backend()) {}
 
 void Model::learn(const Samples& samples) {
-  const Feed::Inputs inputs = feed_.upload(samples);
-  ticket_ = step_.prepare(inputs.batch);
-  step_.forward(ticket_, dlrm_.pooled().values);
-  dlrm_.forward(samples.count(), inputs.dense);
-  dlrm_.backward(inputs.labels, samples.global_count);
-  step_.backward(ticket_, {dlrm_.pooled().gradient});
+  for (int64_t i = 0; i < micro_batches_; ++i) {
+    const Samples& part = micro_batch(samples, i);
+    const Feed::Inputs inputs = feed_.upload(part);
+    Ticket ticket = step_.prepare(inputs.batch);
+    step_.forward(ticket, dlrm_.pooled().values);
+    dlrm_.forward(part.count(), inputs.dense);
+    dlrm_.backward(inputs.labels, samples.global_count, i > 0);
+    if (i + 1 < micro_batches_) {
+      step_.accumulate(std::move(ticket), {dlrm_.pooled().gradient});
+    } else {
+      step_.backward(ticket, {dlrm_.pooled().gradient});
+      ticket_ = std::move(ticket);
+    }
+  }
   dlrm_.update(step_.screen().gate());
 }
 
 std::vector<float> Model::predict(const Samples& samples) {
-  const Feed::Inputs inputs = feed_.upload(samples);
-  step_.forward(step_.prepare(inputs.batch), dlrm_.pooled().values);
-  return step_.context().download(dlrm_.forward(samples.count(), inputs.dense), samples.count());
+  std::vector<float> logits;
+  for (int64_t i = 0; i < micro_batches_; ++i) {
+    const Samples& part = micro_batch(samples, i);
+    const Feed::Inputs inputs = feed_.upload(part);
+    step_.forward(step_.prepare(inputs.batch), dlrm_.pooled().values);
+    const std::vector more =
+        step_.context().download(dlrm_.forward(part.count(), inputs.dense), part.count());
+    logits.insert(logits.end(), more.begin(), more.end());
+  }
+  return logits;
+}
+
+const Samples& Model::micro_batch(const Samples& samples, int64_t index) {
+  if (micro_batches_ == 1 || samples.count() == 0) return samples;
+  const int64_t count = samples.count();
+  samples.copy_part(count * index / micro_batches_, count * (index + 1) / micro_batches_, part_);
+  return part_;
 }
 
 }  // namespace tbe

@@ -29,6 +29,11 @@ class Model {
   int64_t bad_ids() const { return step_.bad_ids(); }
 
  private:
+  /// Lasts until the next call.
+  const Samples& micro_batch(const Samples& samples, int64_t index);
+
+  int64_t micro_batches_;
+  Samples part_;
   Step step_;
   Dlrm dlrm_;
   Feed feed_;

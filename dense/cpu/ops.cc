@@ -71,10 +71,10 @@ class CpuDenseOps final : public DenseOps {
     });
     share(out, in * args.samples, [&](int64_t begin, int64_t end, int /*thread*/) {
       multiply(end - begin, in, args.samples, {dy + begin, out, CblasTrans},
-               {args.input.values, in}, 0, args.parameters.gradient + layer.weights + begin * in,
-               in);
+               {args.input.values, in}, args.accumulates ? 1 : 0,
+               args.parameters.gradient + layer.weights + begin * in, in);
       float* biases = args.parameters.gradient + layer.biases();
-      std::fill(biases + begin, biases + end, 0);
+      if (!args.accumulates) std::fill(biases + begin, biases + end, 0);
       for (int64_t b = 0; b < args.samples; ++b) {
         for (int64_t o = begin; o < end; ++o) biases[o] += dy[b * out + o];
       }

@@ -61,13 +61,13 @@ class CudaDenseOps final : public DenseOps {
                args.input.gradient);
     }
     multiply(out, in, args.samples, {dy, out, CUBLAS_OP_T}, {args.input.values, in},
-             args.parameters.gradient + layer.weights);
+             args.parameters.gradient + layer.weights, args.accumulates);
     if (std::ssize(ones_) < args.samples) {
       ones_.reserve(args.samples);
       cuda::fill_with_ones(queue, ones_.data(), std::ssize(ones_));
     }
     multiply(1, out, args.samples, {ones_.data(), args.samples}, {dy, out},
-             args.parameters.gradient + layer.biases());
+             args.parameters.gradient + layer.biases(), args.accumulates);
   }
 
   void interact_forward(const InteractionArgs& args) override {
@@ -85,13 +85,14 @@ class CudaDenseOps final : public DenseOps {
   }
 
   // c[m, n] = a[m, k] b[k, n]. cuBLAS reads by columns, so it is asked for the transpose of that.
-  void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float* c) const {
+  void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float* c,
+                bool adds = false) const {
     const auto narrow = [](int64_t value) { return static_cast<int>(value); };
     const float one = 1;
-    const float zero = 0;
+    const float keep = adds ? 1 : 0;
     check(cublas_.cublasSgemm_v2(handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m),
                                  narrow(k), &one, b.data, narrow(b.stride), a.data,
-                                 narrow(a.stride), &zero, c, narrow(n)));
+                                 narrow(a.stride), &keep, c, narrow(n)));
   }
 
   cuda::CudaBackend& backend_;

@@ -92,6 +92,8 @@ struct OptimizerConfig {
 
 struct RuntimeConfig {
   BackendType backend = BackendType::kAuto;
+  /// Which of the visible GPUs to take. At -1, the ranks of a host take them in turn.
+  int64_t gpu = -1;
   Simd simd = Simd::kAuto;
   /// 0 takes this rank's share of the cores that it may run on.
   int64_t threads = 0;

@@ -115,7 +115,7 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
   most_floats = (most_floats + 15) / 16 * 16;
   Use* all_uses = uses_.reserve(2 * work.ids);
   PieceGradient* all_gradients = gradients_.reserve(most_pieces * pool.threads());
-  float* all_floats = floats_.reserve(2 * most_floats * pool.threads());
+  float* all_floats = floats_.reserve(2 * kOpenRows * most_floats * pool.threads());
 
   pool.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const ShardPart& task = tasks_[index];
@@ -134,8 +134,8 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
                     .runs = sorted.runs,
                     .run_count = sorted.run_count,
                     .gradients = gradients,
-                    .sum = all_floats + 2 * most_floats * thread,
-                    .widened = all_floats + 2 * most_floats * thread + most_floats});
+                    .room = all_floats + 2 * kOpenRows * most_floats * thread,
+                    .row_room = most_floats});
   });
 }
 

@@ -40,6 +40,8 @@ struct PieceGradient {
   float scale;
 };
 
+constexpr int64_t kOpenRows = 4;
+
 /// Updates the rows that `uses` names.
 struct UpdateTask {
   OptimizerType type = OptimizerType::kSgd;
@@ -51,9 +53,9 @@ struct UpdateTask {
   const Use* runs = nullptr;
   int64_t run_count = 0;
   const PieceGradient* gradients = nullptr;
-  /// Each is room for one row.
-  float* sum = nullptr;
-  float* widened = nullptr;
+  /// For two vectors of each open row, this many floats apart.
+  float* room = nullptr;
+  int64_t row_room = 0;
 };
 
 struct SimdKernels {

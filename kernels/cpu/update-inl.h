@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
+#include <utility>
 
 #include "kernels/cpu/panel-inl.h"
 #include "kernels/cpu/simd.h"
@@ -27,15 +29,15 @@ HWY_INLINE const float* coming_gradient(const UpdateTask& task, int64_t i) {
 
 template <class Sum>
 struct SumGradients {
-  static void run(const UpdateTask& task, int64_t begin, int64_t end, int64_t column,
-                  int64_t width) {
+  static void run(const UpdateTask& task, int64_t begin, int64_t end, int64_t column, int64_t width,
+                  float* to) {
     Sum sum(width);
     for (int64_t i = begin; i < end; ++i) {
       sum.prefetch(coming_gradient(task, i), column, false);
       const PieceGradient gradient = task.gradients[piece_of(task.uses[i])];
       sum.add(FloatRow{reinterpret_cast<const char*>(gradient.values)}, column, gradient.scale);
     }
-    sum.store(task.sum + column);
+    sum.store(to + column);
   }
 };
 
@@ -49,17 +51,18 @@ class GradientSummer {
         sum_panel_(kernel_for<SumGradients>(width_)),
         sum_last_(kernel_for<SumGradients>(dim - last_)) {}
 
-  HWY_INLINE const float* sum(const UpdateTask& task, int64_t begin, int64_t end) const {
+  HWY_INLINE const float* sum(const UpdateTask& task, int64_t begin, int64_t end,
+                              float* room) const {
     const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
     if (end - begin == 1 && first.scale == 1) {
       prefetch_bytes(coming_gradient(task, begin), 4 * dim_, false);
       return first.values;
     }
     for (int64_t column = 0; column < last_; column += width_) {
-      sum_panel_(task, begin, end, column, width_);
+      sum_panel_(task, begin, end, column, width_, room);
     }
-    sum_last_(task, begin, end, last_, dim_ - last_);
-    return task.sum;
+    sum_last_(task, begin, end, last_, dim_ - last_, room);
+    return room;
   }
 
  private:
@@ -122,7 +125,16 @@ inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) 
   });
 }
 
-/// A narrow row is widened, updated like any other, and rounded once.
+struct OpenRow {
+  Row row;
+  const float* gradient;
+  float* weights;
+  RowRates rates;
+  Factor keep;
+};
+
+/// A narrow row is widened, updated like any other, and rounded once. That is a long chain, so a
+/// few such rows go through each stage together. Plain rows gain nothing by it.
 template <class Rule, bool kPlain>
 void update_rows(const UpdateTask& shared) {
   // Copies that no store to a row can alias, so that they stay in registers.
@@ -156,29 +168,38 @@ void update_rows(const UpdateTask& shared) {
   const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (weights_size + 4 * state_width), 2, 32);
   for (int64_t run = 0; run < ahead; ++run) prefetch_row(run);
 
+  constexpr int64_t kTogether = kPlain ? 1 : kOpenRows;
   int64_t begin = 0;
-  for (int64_t run = 0; run < task.run_count; ++run) {
-    prefetch_row(run + ahead);
-    const int64_t index = row_of(task.runs[run]);
-    const Row row = kPlain ? shard.home(index) : shard.find(index);
-    const int64_t end = piece_of(task.runs[run]);
-    const float* gradient = summer.sum(shared, begin, end);
-    begin = end;
-
-    Factor keep = clock.scalars.keep;
-    if (shard.stamped()) {
-      keep = clock.decay.in_update(*row.stamp);
-      *row.stamp = clock.decay.now;
+  for (int64_t first = 0; first < task.run_count; first += kTogether) {
+    const int64_t count = kPlain ? 1 : std::min(kTogether, task.run_count - first);
+    OpenRow open[kTogether];
+    for (int64_t i = 0; i < count; ++i) {
+      prefetch_row(first + i + ahead);
+      OpenRow& o = open[i];
+      float* room = task.room + 2 * i * task.row_room;
+      o.row = find(first + i);
+      const int64_t end = piece_of(task.runs[first + i]);
+      o.gradient = summer.sum(shared, std::exchange(begin, end), end, room);
+      o.keep = clock.scalars.keep;
+      if (shard.stamped())
+        o.keep = clock.decay.in_update(std::exchange(*o.row.stamp, clock.decay.now));
+      o.weights = narrow ? room + task.row_room : reinterpret_cast<float*>(o.row.weights);
+      if (narrow) widen_row(shard.precision, o.row.weights, dim, o.weights);
+      o.rates =
+          rates_of_row<Rule>(clock.scalars, dim, inverse_dim, o.gradient, o.weights, o.row.state);
     }
-    float* weights = narrow ? task.widened : reinterpret_cast<float*>(row.weights);
-    if (narrow) widen_row(shard.precision, row.weights, dim, weights);
-    const RowRates rates =
-        rates_of_row<Rule>(clock.scalars, dim, inverse_dim, gradient, weights, row.state);
-    update_elements<Rule>(clock.scalars, rates, keep, dim, gradient, weights, row.state, dim);
-    if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, weights);
-    if (narrow)
-      round_row(shard.precision, weights, dim, shard.noise(index, clock.step), row.weights);
-    if (!kPlain) shard.mark_written(index);
+    for (const OpenRow& o : std::span(open, count)) {
+      update_elements<Rule>(clock.scalars, o.rates, o.keep, dim, o.gradient, o.weights, o.row.state,
+                            dim);
+      if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, o.weights);
+    }
+    for (int64_t i = 0; !kPlain && i < count; ++i) {
+      const int64_t index = row_of(task.runs[first + i]);
+      if (narrow)
+        round_row(shard.precision, open[i].weights, dim, shard.noise(index, clock.step),
+                  open[i].row.weights);
+      shard.mark_written(index);
+    }
   }
 }
 

@@ -21,6 +21,9 @@ def emulated(gpus, ranks, *arguments, status=0):
     [
         (1, 1, "runtime.backend=auto", "1 rank on cuda (emulated GPU 0, sm_80)\n"),
         (1, 1, "runtime.graph_ids=2000", "1 rank on cuda"),
+        (1, 1, "train.micro_batches=3", "1 rank on cuda"),
+        (2, 1, "runtime.gpu=1", "emulated GPU 1"),
+        (2, 2, "tables.*.placement=cached", "over NCCL"),
         (2, 2, "tables.*.sharding=table", "over NCCL"),
         (3, 3, "tables.*.sharding=row", "over NCCL"),
         (2, 3, "tables.*.sharding=row", "through host memory, which is slow: ranks share a GPU"),
@@ -61,7 +64,7 @@ def test_the_selftest_passes(ranks, checks):
 def test_the_real_worker_says_why_it_has_no_gpu(job, out):
     reason = "there is no NVIDIA driver|no GPU is visible|the NVIDIA driver is for"
     assert re.search(f"on cpu .*, since ({reason})", train(job, out, *SHORT).stdout)
-    for setting in ["runtime.backend=cuda", "runtime.graph_ids=9"]:
+    for setting in ["runtime.backend=cuda", "runtime.graph_ids=9", "runtime.gpu=0"]:
         assert re.search(reason, errors(train(job, out, setting, status=2).stderr)[0])
 
 

@@ -23,3 +23,14 @@ def test_every_sharding_reaches_the_auc_of_a_pytorch_model(out, name, least_auc,
         assert summary(out)["samples"] == samples
         aucs.append(summary(out)["eval"]["auc"])
     assert least_auc <= min(aucs) <= max(aucs) <= min(aucs) + 0.003
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("fp16", 0.005), ("bf16", 0.005), ("int8", 0.01)])
+def test_narrow_tables_keep_the_auc_of_float32(out, precision, bound):
+    job = JOBS / "movietweetings.toml"
+    if not job.exists():
+        pytest.skip("the data is not on this machine")
+    train(job, out)
+    wide = summary(out)["eval"]["auc"]
+    train(job, out, f"tables.*.precision={precision}")
+    assert 0 < abs(summary(out)["eval"]["auc"] - wide) <= bound

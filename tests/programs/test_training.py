@@ -31,6 +31,17 @@ def test_any_ranks_and_sharding_train_the_same_model(job, tmp_path, ranks, shard
     assert {table["sharding"] for table in plan["tables"]} == {sharding}
 
 
+@pytest.mark.parametrize(("ranks", "parts"), [(1, 3), (2, 300)])
+def test_micro_batches_train_the_model_of_whole_batches(job, tmp_path, ranks, parts):
+    whole, split = tmp_path / "whole", tmp_path / "split"
+    train(job, whole)
+    train(job, split, f"train.micro_batches={parts}", ranks=ranks)
+    assert summary(split)["eval"] == pytest.approx(summary(whole)["eval"], abs=2e-4)
+    assert [line["loss"] for line in history(split)] == pytest.approx(
+        [line["loss"] for line in history(whole)], abs=1e-4
+    )
+
+
 def test_uneven_files_give_each_sample_once(job, out):
     header, *rows = (job.parent / "clicks.csv").read_text().splitlines(keepends=True)
     parts = job.parent / "parts"

@@ -41,6 +41,63 @@ TEST(Planner, CountsOptimizerStateAndDecayStamps) {
                     [&] { make_plan(config, cluster); }));
 }
 
+TEST(Planner, CountsEachPrecisionAndPlacement) {
+  Config config{.tables = {table("t", 1000, 30)},
+                .optimizer = {.type = OptimizerType::kRowwiseAdagrad}};
+  const auto load = [&](Precision precision, Placement placement) {
+    config.tables[0].precision = precision;
+    config.tables[0].placement = placement;
+    Load planned = make_plan(config, {.budget = kGiB}).loads[0];
+    return std::array{planned.weights + planned.state, planned.cache, planned.offloaded};
+  };
+  using Bytes = std::array<double, 3>;
+  EXPECT_EQ(load(Precision::kBf16, Placement::kResident), (Bytes{64'000, 0, 0}));
+  EXPECT_EQ(load(Precision::kInt8, Placement::kResident), (Bytes{44'000, 0, 0}));
+  EXPECT_EQ(load(Precision::kFp32, Placement::kOffloaded), (Bytes{0, 0, 128'000}));
+  EXPECT_EQ(load(Precision::kFp16, Placement::kCached), (Bytes{0, 4000 + 200 * (64 + 16), 64'000}));
+}
+
+TEST(Planner, ARefusalProposesWhatWouldFitAndNothingElse) {
+  Config config{.tables = {table("small", 1000, 128), table("big", 2 << 20, 128)}};
+  const auto advice = [&](double budget, double offload_budget) {
+    try {
+      make_plan(config, {.budget = budget * kGiB, .offload_budget = offload_budget * kGiB});
+    } catch (const PlanError& error) {
+      const std::string text = error.what();
+      const size_t start = text.find("would fit with ");
+      return start == std::string::npos
+                 ? "none"
+                 : text.substr(start + 15, text.find(". ", start) - start - 15);
+    }
+    return std::string("fits");
+  };
+  EXPECT_EQ(advice(0.6, 0), R"(precision = "fp16" for "big")");
+  EXPECT_EQ(
+      advice(0.3, 2),
+      R"(precision = "int8" for "big", or with placement = "cached" for "big", or with placement = "offloaded" for "big")");
+  EXPECT_EQ(
+      advice(0.1, 2),
+      R"(placement = "cached" for "big" and cache.fraction = 0.05, or with placement = "offloaded" for "big")");
+  EXPECT_EQ(advice(0.1, 0.5), "none");
+  config.tables[1].placement = Placement::kCached;
+  EXPECT_EQ(
+      advice(0.1, 2),
+      R"(precision = "int8" for "big", or with cache.fraction = 0.05, or with placement = "offloaded" for "big")");
+  EXPECT_EQ(advice(0.5, 0.6), R"(precision = "fp16" for "big")");
+  config.cache.fraction = 0.05;
+  EXPECT_EQ(advice(0.1, 2), "fits");
+}
+
+TEST(Planner, SplitsAnOffloadedTableThatFitsNoRanksDisk) {
+  Config config{.tables = {table("big", 3 << 20, 128)}};
+  config.tables[0].placement = Placement::kOffloaded;
+  const Cluster cluster{.ranks = 2, .budget = kGiB, .offload_budget = kGiB};
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 2);
+  config.tables[0].sharding = Sharding::kTable;
+  EXPECT_TRUE(fails(ErrorKind::kPlan, {R"(table "big")", "1.50 GiB of disk"},
+                    [&] { make_plan(config, cluster); }));
+}
+
 TEST(Planner, KeepsEqualTablesWholeAndSpreadsThemEvenly) {
   Config config;
   for (int t = 0; t < 12; ++t) config.tables.push_back(table(std::to_string(t), 100'000, 64));

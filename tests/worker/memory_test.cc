@@ -125,7 +125,8 @@ TEST(Memory, TheLibrarysSteadyStepAllocatesNothing) {
 TEST(Memory, TheWorkersSteadyStepAllocatesNothing) {
   for (const int ranks : {1, 3}) {
     expect_no_allocation(ranks, [](const Comm& comm) {
-      const Job job = job_for(small);
+      Job job = job_for(small);
+      job.train.micro_batches = comm->size();
       auto context = std::make_unique<Context>(job.embeddings, comm);
       auto model = std::make_unique<Model>(*context, job, plan_job(job, context->cluster()));
       return [both = std::pair(std::move(context), std::move(model)),
@@ -142,6 +143,24 @@ double status_bytes(const std::string& field) {
   double kibibytes = 0;
   status >> kibibytes;
   return 1024 * kibibytes;
+}
+
+TEST(Memory, DroppedTicketsGiveTheirBuffersBack) {
+  Embeddings embeddings(
+      {.tables = {{.name = "t", .rows = 10, .dim = 1}}, .runtime = {.backend = BackendType::kCpu}},
+      alone());
+  const std::vector<int64_t> ids(1 << 20);
+  const std::vector<int64_t> offsets = {0, std::ssize(ids)};
+  embeddings.prepare({ids, offsets});
+  const double before = status_bytes("RssAnon:");
+  std::vector<Ticket> tickets(48);
+  for (Ticket& ticket : tickets) ticket = embeddings.prepare({ids, offsets});
+  const double held = status_bytes("RssAnon:") - before;
+  tickets.clear();
+  EXPECT_LT(status_bytes("RssAnon:") - before, held / 2);
+  for (int i = 0; i < 512; ++i)
+    embeddings.prepare({std::span(ids).first(0), std::span(ids).first(1)});
+  EXPECT_LT(status_bytes("RssAnon:") - before, held / 20);
 }
 
 TEST(Memory, ThePeakStaysWithinThePlanAndNearTheSizeOfTheTables) {
