@@ -212,6 +212,7 @@ void resolve(Reader& reader, Job& job) {
   if (reader.given("runtime.plan_batch_size") == nullptr) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
   }
+  if (job.train.micro_batches > 1) job.embeddings.runtime.plan_accumulation = true;
   if (job.data.dense.empty()) {
     if (reader.given("model.bottom") != nullptr && !job.model.bottom.empty()) {
       reader.warn_unused("model.bottom", "data.dense names no columns");

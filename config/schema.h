@@ -101,6 +101,7 @@ void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tabl
           {.bytes = true, .per_rank = true, .unused = resident});
   v.field("offload_folder", c.offload_folder, {.per_rank = true, .unused = resident});
   v.field("plan_batch_size", c.plan_batch_size, {.min = 1, .max = kMaxBatchSize});
+  v.field("plan_accumulation", c.plan_accumulation, {});
   v.field("graph_ids", c.graph_ids, {.max = INT32_MAX});
 }
 

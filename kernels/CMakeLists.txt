@@ -10,10 +10,15 @@ tbe_library(tbe_kernels
   USES tbe_optim Threads::Threads
   HIDES tbe_highway)
 
+# The update has a copy for plain rows. Were the compiler to fuse products, it might do so in another
+# way there, and a cache would change the last bit.
+set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
     cuda/assemble.cu cuda/by_id.cu cuda/cache.cu cuda/elementwise.cu cuda/pool.cu
     cuda/primitives.cu cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
+  set_property(SOURCE cuda/update.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)

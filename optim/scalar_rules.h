@@ -10,7 +10,7 @@ namespace tbe {
 namespace scalar {
 
 // NOLINTBEGIN(readability-identifier-naming): the rules use Highway's names.
-TBE_INLINE float MulAdd(float a, float b, float c) { return a * b + c; }
+TBE_INLINE float MulAdd(float a, float b, float c) { return fmaf(a, b, c); }
 TBE_INLINE float Sqrt(float a) { return sqrtf(a); }
 // NOLINTEND(readability-identifier-naming)
 

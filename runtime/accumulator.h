@@ -15,6 +15,7 @@ class Accumulator {
 
   /// Before the first `keep`.
   bool empty() const { return tickets_.empty(); }
+  size_t size() const { return tickets_.size(); }
 
   /// Throws InputError if one update could not take this too.
   void check_room_for(const Work& work) const;

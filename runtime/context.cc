@@ -133,6 +133,10 @@ void Context::agree_on_offloading(const Config& config, const Share& of_host) {
       warnings_.push_back(
           fmt::format("{} is a RAM disk, so offloading frees no memory: set runtime.offload_folder",
                       quote(found.path)));
+    } else if (found.copies_on_write) {
+      warnings_.push_back(fmt::format(
+          "{} is on ZFS, which reserves no space: if it fills up, the job ends with SIGBUS",
+          quote(found.path)));
     }
   });
   cluster_.offload_budget = least_of_ranks(budget);

@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "config/hyperparameters.h"
+#include "config/schema.h"
 #include "config/validate.h"
 #include "kernels/cpu/backend.h"
 #include "runtime/context.h"
@@ -55,8 +55,6 @@ struct Workspace::Impl {
 
 namespace {
 
-// So that the bytes of a row's state fit 32 bits.
-constexpr int64_t kMostDim = 1 << 27;
 constexpr int32_t kChunk = 512;
 
 // Checks its arguments when it is made, and queues work when it is used.
@@ -100,11 +98,11 @@ class Call {
   /// Lists the rows to work on, or without any, all. Each is a piece of its own.
   void name_rows(std::optional<std::span<const int64_t>> named) {
     const int64_t count = named ? std::ssize(*named) : rows();
-    if (rows() >= kMaxGpuRows || count > INT32_MAX || dim_ > kMostDim) {
+    if (dim_ > kMaxDim)
       throw InputError(fmt::format(
-          "cannot take {} of {} rows of dim {} at once: the limits are 2^31, 2^32 and 2^27", count,
-          rows(), dim_));
-    }
+          "a row has at most {} weights, not {}: give the parameters a dim", kMaxDim, dim_));
+    if (rows() > kMaxGpuRows || count > INT32_MAX)
+      throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
     if (named && count > 0 && space_.context && space_.context->cluster().on_gpus &&
         space_.backend->holds(named->data()))

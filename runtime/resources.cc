@@ -145,8 +145,11 @@ double offload_budget(const Config& config, const Share& of_host, bool on_gpus) 
   // Pinned pages cannot make way for anything, so the host keeps some.
   if (on_gpus) return std::floor(0.9 * of_host.memory);
   try {
-    return std::floor(cpu::find_offload_folder(config.runtime.offload_folder).free_bytes /
-                      of_host.neighbours);
+    const cpu::OffloadFolder folder = cpu::find_offload_folder(config.runtime.offload_folder);
+    const double share = folder.free_bytes / of_host.neighbours;
+    if (!folder.in_memory) return std::floor(share);
+    // A RAM disk is no remedy for a lack of memory, so the planner must not propose it.
+    return all_resident(config.tables) ? 0 : std::floor(std::min(share, of_host.memory / 2));
   } catch (const ConfigError&) {
     if (all_resident(config.tables)) return 0;
     throw;

@@ -175,13 +175,18 @@ Ticket RoutingPool::take(const Layout& layout, int ranks) {
                                          ? std::move(spare_[--spare_count_])
                                          : std::make_unique<Routing>(*backend_, layout, ranks);
   fewest_spare_ = std::min(fewest_spare_, spare_count_);
-  if (++taken_ == kPatience) {
+  if (++taken_ >= kPatience * spare_.size()) {
     for (; fewest_spare_ > 0; --fewest_spare_) spare_[--spare_count_].reset();
     fewest_spare_ = spare_count_;
     taken_ = 0;
   }
   routing->home = shared_from_this();
   return Ticket(routing.release());
+}
+
+void RoutingPool::expect_waiting(size_t tickets) {
+  const std::scoped_lock lock(mutex_);
+  spare_.resize(std::max(spare_.size(), kKept + tickets));
 }
 
 Pins RoutingPool::pin(const Routing& routing) {
@@ -201,7 +206,7 @@ Pins RoutingPool::pin(const Routing& routing) {
 void RoutingPool::put_back(std::unique_ptr<Routing> routing) noexcept {
   const std::scoped_lock lock(mutex_);
   std::ranges::replace(holders_, routing->serial, 0);
-  if (spare_count_ < kKept) spare_[spare_count_++] = std::move(routing);
+  if (spare_count_ < spare_.size()) spare_[spare_count_++] = std::move(routing);
 }
 
 void Ticket::Recycle::operator()(Routing* routing) const noexcept {

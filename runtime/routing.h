@@ -87,20 +87,22 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
   Ticket take(const Layout& layout, int ranks);
   /// Counts a routing, which has its serial, among the holders of cache lines until it is put back.
   Pins pin(const Routing& routing);
+  /// So many tickets wait for one update, and will again.
+  void expect_waiting(size_t tickets);
   void put_back(std::unique_ptr<Routing> routing) noexcept;
 
  private:
-  /// More than a pipeline or most accumulations need. Any beyond these give their memory back.
+  /// More than a pipeline needs. Any beyond these and an accumulation's give their memory back, and
+  /// so do those that have lain unused for `kPatience` times as many batches.
   static constexpr size_t kKept = 16;
-  /// So do those that this many batches in a row had no need of.
-  static constexpr int kPatience = 256;
+  static constexpr size_t kPatience = 16;
 
   std::shared_ptr<Backend> backend_;
   std::mutex mutex_;
-  std::array<std::unique_ptr<Routing>, kKept> spare_;
+  std::vector<std::unique_ptr<Routing>> spare_ = std::vector<std::unique_ptr<Routing>>(kKept);
   size_t spare_count_ = 0;
   size_t fewest_spare_ = 0;
-  int taken_ = 0;
+  size_t taken_ = 0;
   /// The serial of each holder's ticket, or 0.
   std::array<int64_t, Pins::kHolders> holders_{};
 };

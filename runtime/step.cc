@@ -99,6 +99,7 @@ void Step::accumulate(Ticket ticket, const Gradients& gradients) {
   const std::span<const float> screened = send_gradient(*ticket.routing(), gradients);
   waiting_.add(*ticket.routing(), screened, exchange_.data());
   waiting_.keep(std::move(ticket));
+  routings_->expect_waiting(waiting_.size());
 }
 
 // Fills the exchange buffer, and returns what the direct blocks are to read.

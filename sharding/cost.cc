@@ -100,12 +100,17 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   cost.source.sent = remote * share * (words + pieces * vector);
   cost.source.work = kSentWork * 2 * cost.source.sent;
   const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
-  const double conditioned =
-      conditions_ ? bags * (unpooled ? table.bag_size : 1) / ranks * vector : 0;
+  const double gradient = bags * (unpooled ? table.bag_size : 1) / ranks * vector;
+  const double conditioned = conditions_ ? gradient : 0;
   // Without pooling, a ticket also holds the place of each id and a count for each.
   const double places = unpooled ? 2 * kTickets * share * words : 0;
   cost.source.buffers = kBufferHeadroom * (conditioned + places + gpu_cells +
                                            kTickets * (share * words + piece_map) + vectors);
+  if (config_.runtime.plan_accumulation) {
+    // While the copies grow, the old buffer and the new one both exist.
+    cost.source.buffers += (1 + kBufferHeadroom) * (gradient + vectors);
+    cost.owner.buffers += (1 + kBufferHeadroom) * cost.owner.sent;
+  }
   return cost;
 }
 

@@ -179,12 +179,12 @@ Plan make_plan(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
   const Planner planner(config, cluster);
   Plan plan = planner.best();
+  if (cluster.on_gpus) check_gpu_rows(config, plan);
   if (!planner.fits(plan)) {
     throw PlanError(explain_refusal(config, plan, [&](const Config& other) {
       return planner.fits(Planner(other, cluster).best());
     }));
   }
-  if (cluster.on_gpus) check_gpu_rows(config, plan);
   return plan;
 }
 

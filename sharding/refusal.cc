@@ -7,7 +7,6 @@
 
 #include "config/names.h"
 #include "config/text.h"
-#include "sharding/cost.h"
 #include "sharding/storage.h"
 
 namespace tbe {
@@ -15,69 +14,82 @@ namespace {
 
 using Fits = std::function<bool(const Config&)>;
 
-double bytes_of(const Config& config, const TableConfig& table) {
-  return row_load(config, table).memory() * static_cast<double>(table.rows);
-}
+// Finds settings that shrink what the tables take of the tier that is too small.
+class Adviser {
+ public:
+  Adviser(const Config& config, const Fits& fits, bool slow)
+      : config_(config), fits_(fits), slow_(slow) {}
 
-// The higher, the less memory.
-int thrift(Precision precision) { return -weight_bytes(precision, 64); }
-int thrift(Placement placement) {
-  return placement == Placement::kOffloaded ? 2 : placement == Placement::kCached ? 1 : 0;
-}
-
-// Gives the value to ever more of the largest tables that gain by it, until the job fits. Empty if
-// it never does.
-template <class Enum>
-std::string propose(Config config, const Fits& fits, const char* key, Enum TableConfig::* setting,
-                    Enum value) {
-  std::vector<TableConfig*> others;
-  for (TableConfig& table : config.tables) {
-    if (thrift(table.*setting) < thrift(value)) others.push_back(&table);
-  }
-  std::ranges::stable_sort(others, std::greater(),
-                           [&](const TableConfig* table) { return bytes_of(config, *table); });
-  std::vector<std::string> names;
-  while (names.size() < others.size()) {
-    for (size_t more = 1 + names.size() / 4; more > 0 && names.size() < others.size(); --more) {
-      others[names.size()]->*setting = value;
-      names.push_back(quote(others[names.size()]->name));
-    }
-    if (!fits(config)) continue;
-    const std::string tables = names.size() <= 3
-                                   ? fmt::format("{}", fmt::join(names, " and "))
-                                   : fmt::format("the {} largest tables", names.size());
-    return fmt::format(R"({} = "{}" for {})", key, name_of(value), tables);
-  }
-  return "";
-}
-
-std::string proposals(const Config& config, const Fits& fits) {
-  std::vector<std::string> found;
-  for (const Precision precision : {Precision::kFp16, Precision::kInt8}) {
-    if (found.empty())
-      found.push_back(propose(config, fits, "precision", &TableConfig::precision, precision));
+  std::string advice() const {
+    std::vector<std::string> found = {
+        propose(config_, "precision", &TableConfig::precision, Precision::kFp16)};
+    if (found[0].empty())
+      found[0] = propose(config_, "precision", &TableConfig::precision, Precision::kInt8);
+    if (!slow_) found.push_back(propose_cache());
+    found.push_back(propose(config_, "placement", &TableConfig::placement,
+                            slow_ ? Placement::kResident : Placement::kOffloaded));
     std::erase(found, "");
+    return found.empty() ? ""
+                         : fmt::format("It would fit with {}. ", fmt::join(found, ", or with "));
   }
-  // The largest cache that fits, down to 1% of the rows.
-  Config smaller = config;
-  std::string cached;
-  for (const double fraction : {config.cache.fraction, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01}) {
-    if (fraction > config.cache.fraction) continue;
-    smaller.cache.fraction = fraction;
-    const std::string size =
-        fraction < config.cache.fraction ? fmt::format("cache.fraction = {}", fraction) : "";
-    cached = fits(smaller)
-                 ? size
-                 : propose(smaller, fits, "placement", &TableConfig::placement, Placement::kCached);
-    if (cached.empty()) continue;
-    found.push_back(cached == size || size.empty() ? cached : cached + " and " + size);
-    break;
+
+ private:
+  // The largest that fits, down to 1% of the rows.
+  std::string propose_cache() const {
+    Config smaller = config_;
+    for (const double fraction : {config_.cache.fraction, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01}) {
+      if (fraction > config_.cache.fraction) continue;
+      smaller.cache.fraction = fraction;
+      std::string size = fmt::format("cache.fraction = {}", fraction);
+      if (fits_(smaller)) return size;
+      const std::string tables =
+          propose(smaller, "placement", &TableConfig::placement, Placement::kCached);
+      if (!tables.empty())
+        return fraction < config_.cache.fraction ? fmt::format("{} and {}", size, tables) : tables;
+    }
+    return "";
   }
-  found.push_back(
-      propose(config, fits, "placement", &TableConfig::placement, Placement::kOffloaded));
-  std::erase(found, "");
-  return found.empty() ? "" : fmt::format("It would fit with {}. ", fmt::join(found, ", or with "));
-}
+
+  // Gives the value to ever more of the tables that gain most by it. Empty if the job never fits.
+  template <class Enum>
+  std::string propose(Config config, const char* key, Enum TableConfig::* setting,
+                      Enum value) const {
+    std::vector<std::pair<double, TableConfig*>> gains;
+    for (TableConfig& table : config.tables) {
+      TableConfig changed = table;
+      changed.*setting = value;
+      const double gain = bytes_of(config, table) - bytes_of(config, changed);
+      if (gain > 0) gains.emplace_back(gain, &table);
+    }
+    std::ranges::stable_sort(gains, std::greater(), [](const auto& each) { return each.first; });
+    std::vector<std::string> names;
+    while (names.size() < gains.size()) {
+      for (size_t more = 1 + names.size() / kMostNames; more > 0 && names.size() < gains.size();
+           --more) {
+        TableConfig& table = *gains[names.size()].second;
+        table.*setting = value;
+        names.push_back(quote(table.name));
+      }
+      if (!fits_(config)) continue;
+      if (const size_t count = names.size(); count > kMostNames) {
+        names.resize(kMostNames);
+        names.push_back(fmt::format("and the next {} by size", count - kMostNames));
+      }
+      return fmt::format(R"({} = "{}" for {})", key, name_of(value), fmt::join(names, ", "));
+    }
+    return "";
+  }
+
+  double bytes_of(const Config& config, const TableConfig& table) const {
+    const Load load = Storage(config, table, table.rows).load;
+    return slow_ ? load.offloaded : load.memory();
+  }
+
+  static constexpr size_t kMostNames = 16;
+  const Config& config_;
+  const Fits& fits_;
+  bool slow_;
+};
 
 }  // namespace
 
@@ -89,14 +101,16 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
   const auto fullest = std::ranges::max_element(tightest.loads, {}, size);
   const auto rank = static_cast<int>(fullest - tightest.loads.begin());
   const double budget = slow ? cluster.offload_budget : cluster.budget;
+  const std::string& folder = config.runtime.offload_folder;
   const std::string shortfall =
       fmt::format("rank {} needs {}{}, which is {} over the budget of {} a rank", rank,
                   format_bytes(size(*fullest)),
-                  !slow             ? ""
-                  : cluster.on_gpus ? " of the host's memory"
-                                    : " of disk",
+                  !slow ? ""
+                  : cluster.on_gpus
+                      ? " of the host's memory"
+                      : " of disk in " + (folder.empty() ? "the temporary folder" : quote(folder)),
                   format_bytes(size(*fullest) - budget), format_bytes(budget));
-  const std::string proposed = proposals(config, fits);
+  const std::string proposed = Adviser(config, fits, slow).advice();
   if (!slow && proposed.empty() && 2 * fullest->buffers > fullest->memory()) {
     return fmt::format(
         "the job does not fit: {}. Buffers and the dense model take {} of that. Use a smaller "

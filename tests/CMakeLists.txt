@@ -66,7 +66,7 @@ set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ../kernels/cpu/*.cc)
 add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/functional_test.cc runtime/placement_test.cc
-  support/cpu_targets.cc ../config/validate.cc ../runtime/functional.cc ${cpu_kernels})
+  runtime/precision_test.cc support/cpu_targets.cc ../config/validate.cc ../runtime/functional.cc ${cpu_kernels})
 target_link_libraries(tbe-thread-tests PRIVATE tbe_test_support tbe_highway)
 target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
 target_link_options(tbe-thread-tests PRIVATE -fsanitize=thread)

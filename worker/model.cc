@@ -1,7 +1,5 @@
 #include "worker/model.h"
 
-#include <algorithm>
-
 #include "config/validate.h"
 #include "data/reader.h"
 #include "sharding/planner.h"
@@ -36,17 +34,6 @@ Plan plan_job(const Job& job, Cluster cluster) {
   const int64_t samples = most_samples(job, cluster.ranks);
   cluster.reserved = Dlrm::bytes(job, most_at_once(job, cluster.ranks)) +
                      input_bytes(job, samples) + Scores::kBytes;
-  // Gradients that wait for their update: the rank's own, and those that it sent and was sent.
-  if (job.train.micro_batches > 1) {
-    for (const TableConfig& table : job.embeddings.tables) {
-      const double pieces = cluster.ranks == 1 ? 0
-                            : table.sharding == Sharding::kTable
-                                ? 1
-                                : std::clamp<double>(table.bag_size, 1, cluster.ranks);
-      cluster.reserved += kBufferHeadroom * (1 + 2 * pieces) * sizeof(float) *
-                          static_cast<double>(samples * table.dim * std::ssize(features_of(table)));
-    }
-  }
   return make_plan(job.embeddings, cluster);
 }
 

@@ -112,6 +112,8 @@ struct RuntimeConfig {
   std::string offload_folder{};
   /// Expected samples in a batch, over all ranks. For the planner and the graph.
   int64_t plan_batch_size = 2048;
+  /// For the planner: those samples come in micro-batches, whose gradients wait for one update.
+  bool plan_accumulation = false;
   /// If set, batches of up to this many ids and `plan_batch_size` samples replay a CUDA graph.
   int64_t graph_ids = 0;
 };

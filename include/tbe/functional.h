@@ -20,7 +20,8 @@ struct Parameters {
   /// [rows, state_width], all zero before the first step.
   std::span<float> state;
   /// What the row-wise rules, LAMB, LARS and `max_norm` take for a row. 0 makes all weights one
-  /// row.
+  /// row. The limit is 65,536, except for a dense step of SGD, Adagrad or Adam on one row, with no
+  /// `max_norm` or stamps.
   int64_t dim = 0;
   /// For `decouple_global`: a stamp for each row, and in host memory the decay clock. All start at
   /// zero. A row's weights then lack the decay since its last update, which `read_rows` applies.

@@ -1,7 +1,5 @@
 #include "kernels/cpu/backend.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <mutex>
@@ -9,7 +7,6 @@
 #include "config/names.h"
 #include "kernels/cpu/cache.h"
 #include "kernels/cpu/memory.h"
-#include "kernels/cpu/offload_file.h"
 
 namespace tbe::cpu {
 namespace {
@@ -43,13 +40,13 @@ CpuBackend::CpuBackend(Simd simd, int threads, std::string offload_folder)
 std::string CpuBackend::simd() const { return name_of(kernels_.simd); }
 
 void* CpuBackend::allocate(size_t bytes, Memory memory) {
-  return memory == Memory::kOffload ? map_offload_file(offload_folder_, bytes)
+  return memory == Memory::kOffload ? files_.emplace_back(offload_folder_, bytes).data()
                                     : allocate_pages(bytes);
 }
 
 void CpuBackend::release(void* pointer, size_t bytes, Memory memory) noexcept {
   if (memory == Memory::kOffload) {
-    munmap(pointer, bytes);
+    files_.remove_if([=](const OffloadFile& file) { return file.data() == pointer; });
   } else {
     release_pages(pointer, bytes);
   }
@@ -63,7 +60,7 @@ std::unique_ptr<Event> CpuBackend::make_event() { return std::make_unique<Passed
 
 void CpuBackend::route(const RouteArgs& args) { router_.route(pool_, args); }
 
-void CpuBackend::prefetch(const Prefetch& args) { prefetch_rows(pool_, args); }
+void CpuBackend::prefetch(const Prefetch& args) { prefetch_rows(pool_, files_, args); }
 void CpuBackend::flush(const Flush& args) { flush_cache(pool_, args); }
 
 void CpuBackend::pool(const Work& work, float* output, float* exchange) {

@@ -1,9 +1,12 @@
 // The CPU backend. Its memory is the host's, and every call has finished when it returns.
 #pragma once
 
+#include <list>
+
 #include "kernels/backend.h"
 #include "kernels/cpu/backward.h"
 #include "kernels/cpu/forward.h"
+#include "kernels/cpu/offload_file.h"
 #include "kernels/cpu/route.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/thread_pool.h"
@@ -49,6 +52,7 @@ class CpuBackend final : public Backend {
 
  private:
   std::string offload_folder_;
+  std::list<OffloadFile> files_;
   SimdKernels kernels_;
   ThreadPool pool_;
   Router router_;

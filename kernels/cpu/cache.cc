@@ -27,17 +27,20 @@ void note_uses(const Prefetch& args, const Block& block, const Cache cache) {
   }
 }
 
-void move_rows(const Shard shard, const CacheMove* moves, int64_t count) {
+void move_rows(const Shard shard, const OffloadFile& file, const CacheMove* moves, int64_t count) {
   const int64_t bytes = shard.layout.weights_stride;
-  const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (3 * bytes), 1, 16);
+  const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (2 * bytes), 1, 16);
   for (int64_t i = -ahead; i < count; ++i) {
     const CacheMove& soon = moves[std::min(i + ahead, count - 1)];
     if (soon.line != CacheMove::kNoLine) {
       prefetch_bytes(shard.home(soon.row).weights, bytes, false);
       prefetch_bytes(Prefetch::record(shard, soon.line), bytes, false);
-      if (soon.writes_back) prefetch_bytes(shard.home(soon.old_row).weights, bytes, false);
     }
-    if (i >= 0) Prefetch::move_row(shard, moves[i], {});
+    if (i < 0) continue;
+    CacheMove move = moves[i];
+    if (std::exchange(move.writes_back, false))
+      file.write(shard.home(move.old_row).weights, Prefetch::record(shard, move.line), bytes);
+    Prefetch::move_row(shard, move, {});
   }
 }
 
@@ -57,7 +60,7 @@ void share(ThreadPool& pool, const Work& work, const Count& count, const Body& b
 
 }  // namespace
 
-void prefetch_rows(ThreadPool& pool, const Prefetch& args) {
+void prefetch_rows(ThreadPool& pool, const std::list<OffloadFile>& files, const Prefetch& args) {
   const Work& work = args.work;
   pool.run(work.block_count, [&](int64_t first, int /*thread*/) {
     const int32_t table = work.blocks[first].shard;
@@ -76,7 +79,9 @@ void prefetch_rows(ThreadPool& pool, const Prefetch& args) {
   share(
       pool, work, [](const Cache& cache) { return cache.tally->moves(); },
       [&](const Shard& shard, int64_t begin, int64_t end) {
-        move_rows(shard, args.moves + shard.cache.tally->first_move + begin, end - begin);
+        const auto file = std::ranges::find_if(
+            files, [&](const OffloadFile& each) { return each.holds(shard.memory); });
+        move_rows(shard, *file, args.moves + shard.cache.tally->first_move + begin, end - begin);
       });
 }
 

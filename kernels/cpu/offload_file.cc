@@ -12,7 +12,10 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "config/text.h"
 #include "tbe/error.h"
@@ -20,45 +23,36 @@
 namespace tbe::cpu {
 namespace {
 
-class NamelessFile {
- public:
-  explicit NamelessFile(const std::string& folder) {
-    std::string name = folder + "/tbe-offload-XXXXXX";
-    descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor_ < 0) {
-      const std::string cause = std::generic_category().message(errno);
-      throw ConfigError(
-          fmt::format("cannot offload tables to {}: {}. Set runtime.offload_folder to a folder "
-                      "that may be written to",
-                      quote(folder), cause));
-    }
-    unlink(name.c_str());
+constexpr int64_t kZfsMagic = 0x2fc12fc1;
+
+int open_nameless_file(const std::string& folder) {
+  std::string name = folder + "/tbe-offload-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) {
+    const std::string cause = std::generic_category().message(errno);
+    throw ConfigError(
+        fmt::format("cannot offload tables to {}: {}. Set runtime.offload_folder to a folder that "
+                    "may be written to",
+                    quote(folder), cause));
   }
-  NamelessFile(const NamelessFile&) = delete;
-  NamelessFile& operator=(const NamelessFile&) = delete;
-  ~NamelessFile() { close(descriptor_); }
+  unlink(name.c_str());
+  return descriptor;
+}
 
-  int descriptor() const { return descriptor_; }
-
-  // Returns an error number.
-  int reserve(size_t bytes) const {
-    // Past this limit the kernel would send SIGXFSZ.
-    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
-      return EFBIG;
-    // Btrfs would need fresh blocks for each write. Other file systems ignore this or refuse it.
-    if (int flags = 0; ioctl(descriptor_, FS_IOC_GETFLAGS, &flags) == 0) {
-      flags |= FS_NOCOW_FL;
-      ioctl(descriptor_, FS_IOC_SETFLAGS, &flags);
-    }
-    int error = EINTR;
-    for (int tries = 0; tries < 100 && error == EINTR; ++tries)
-      error = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes));
-    return error;
+// Returns an error number.
+int reserve(int descriptor, size_t bytes) {
+  // Past this limit the kernel would send SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) return EFBIG;
+  // Btrfs would need fresh blocks for each write. Other file systems ignore this or refuse it.
+  if (int flags = 0; ioctl(descriptor, FS_IOC_GETFLAGS, &flags) == 0) {
+    flags |= FS_NOCOW_FL;
+    ioctl(descriptor, FS_IOC_SETFLAGS, &flags);
   }
-
- private:
-  int descriptor_;
-};
+  int error = EINTR;
+  for (int tries = 0; tries < 100 && error == EINTR; ++tries)
+    error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
+  return error;
+}
 
 // /tmp is often a RAM disk, and /var/tmp seldom.
 std::string temporary_folder() {
@@ -72,29 +66,57 @@ std::string temporary_folder() {
 OffloadFolder find_offload_folder(const std::string& path) {
   OffloadFolder folder{path.empty() ? temporary_folder() : path};
   struct statfs facts{};
-  fstatfs(NamelessFile(folder.path).descriptor(), &facts);
+  const int descriptor = open_nameless_file(folder.path);
+  fstatfs(descriptor, &facts);
+  close(descriptor);
   // Some network file systems state no size.
   folder.free_bytes = facts.f_blocks == 0 ? 1e18
                                           : static_cast<double>(facts.f_bavail) *
                                                 static_cast<double>(facts.f_bsize);
   folder.in_memory = facts.f_type == TMPFS_MAGIC || facts.f_type == RAMFS_MAGIC;
+  folder.copies_on_write = facts.f_type == kZfsMagic;
   return folder;
 }
 
-void* map_offload_file(const std::string& folder, size_t bytes) {
-  const OffloadFolder found = find_offload_folder(folder);
-  const NamelessFile file(found.path);
-  // A reservation that cannot succeed would first fill the disk.
-  int error = static_cast<double>(bytes) > found.free_bytes ? ENOSPC : file.reserve(bytes);
-  if (error == 0) {
-    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
-    if (mapped != MAP_FAILED) return mapped;
-    error = errno;
+size_t dirty_limit() {
+  std::ifstream counters("/proc/vmstat");
+  size_t pages = 0;
+  for (std::string word; counters >> word;) {
+    if (word == "nr_dirty_background_threshold") counters >> pages;
   }
-  throw SystemError(
-      fmt::format("cannot offload {} of tables to {}: {}. Make room, or set runtime.offload_folder",
-                  format_bytes(static_cast<double>(bytes)), quote(found.path),
-                  std::generic_category().message(error)));
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+OffloadFile::OffloadFile(const std::string& folder, size_t bytes, size_t most_dirty)
+    : bytes_(bytes), large_(bytes > most_dirty) {
+  const OffloadFolder found = find_offload_folder(folder);
+  descriptor_ = open_nameless_file(found.path);
+  // A reservation that cannot succeed would first fill the disk.
+  const int error =
+      static_cast<double>(bytes) > found.free_bytes ? ENOSPC : reserve(descriptor_, bytes);
+  void* mapped = error != 0
+                     ? MAP_FAILED
+                     : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
+  if (mapped == MAP_FAILED) {
+    const std::string cause = std::generic_category().message(error != 0 ? error : errno);
+    close(descriptor_);
+    throw SystemError(fmt::format(
+        "cannot offload {} of tables to {}: {}. Make room, or set runtime.offload_folder",
+        format_bytes(static_cast<double>(bytes)), quote(found.path), cause));
+  }
+  // Otherwise a miss reads the row's neighbours too, and a write to one row dirties as many.
+  madvise(mapped, bytes, MADV_RANDOM);
+  data_ = static_cast<char*>(mapped);
+}
+
+OffloadFile::~OffloadFile() {
+  munmap(data_, bytes_);
+  close(descriptor_);
+}
+
+void OffloadFile::write(char* to, const char* from, size_t bytes) const {
+  if (!large_ || std::cmp_not_equal(pwrite(descriptor_, from, bytes, to - data_), bytes))
+    std::memcpy(to, from, bytes);
 }
 
 }  // namespace tbe::cpu

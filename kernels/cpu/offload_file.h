@@ -12,13 +12,37 @@ struct OffloadFolder {
   double free_bytes = 0;
   /// It is a RAM disk, so that offloading frees no memory.
   bool in_memory = false;
+  /// Its file system reserves no blocks, since it never writes in place.
+  bool copies_on_write = false;
 };
 
 /// An empty path stands for a temporary folder. Throws ConfigError unless files can be made there.
 OffloadFolder find_offload_folder(const std::string& path);
 
-/// Zeroed. Every block is reserved now, so that a full disk throws SystemError here and raises no
-/// SIGBUS later. `munmap` frees it.
-void* map_offload_file(const std::string& folder, size_t bytes);
+/// The bytes of changed pages beyond which the kernel keeps writing them to disk.
+size_t dirty_limit();
+
+class OffloadFile {
+ public:
+  /// Zeroed. Every block is reserved now, so that a full disk throws SystemError here and raises no
+  /// SIGBUS later.
+  OffloadFile(const std::string& folder, size_t bytes, size_t most_dirty = dirty_limit());
+  OffloadFile(const OffloadFile&) = delete;
+  OffloadFile& operator=(const OffloadFile&) = delete;
+  ~OffloadFile();
+
+  char* data() const { return data_; }
+  bool holds(const char* pointer) const { return pointer >= data_ && pointer < data_ + bytes_; }
+
+  /// Like memcpy. In a file of more than `most_dirty` bytes most pages are clean, and a store to
+  /// one costs a fault and later an interrupt of every thread. A system call is cheaper then.
+  void write(char* to, const char* from, size_t bytes) const;
+
+ private:
+  int descriptor_;
+  char* data_ = nullptr;
+  size_t bytes_;
+  bool large_;
+};
 
 }  // namespace tbe::cpu

@@ -28,12 +28,12 @@ class Panel {
   /// The panel starts at `column` of the row, which is of any kind in precision-inl.h.
   HWY_INLINE void add(auto row, int64_t column) {
     each([&](int64_t v, auto access)
-             HWY_ATTR { sums_[v] += row.load(column + v * kLanes, access); });
+             HWY_ATTR { sums_[v] += load_columns(row, column + v * kLanes, access); });
   }
 
   HWY_INLINE void add(auto row, int64_t column, float scale) {
     each([&](int64_t v, auto access) HWY_ATTR {
-      sums_[v] = hn::MulAdd(splat(scale), row.load(column + v * kLanes, access), sums_[v]);
+      sums_[v] = hn::MulAdd(splat(scale), load_columns(row, column + v * kLanes, access), sums_[v]);
     });
   }
 

@@ -42,15 +42,15 @@ HWY_INLINE void store_narrow(hn::Vec<NarrowTag<T>> v, char* to, Part part) {
   std::memcpy(to, lanes, part.count * sizeof(T));
 }
 
-// Each kind of row has `load(column, access)`. Narrow ones read a whole vector even for a part.
+// Each kind of row has `widen(values, access)`. Narrow ones read a whole vector even for a part.
 
 struct FloatRow {
   static constexpr int64_t kHead = 0;
   static constexpr int64_t kValueBytes = 4;
   const char* bytes;
 
-  HWY_INLINE Vector load(int64_t column, auto access) const {
-    return access.load(reinterpret_cast<const float*>(bytes) + column);
+  HWY_INLINE Vector widen(const char* values, auto access) const {
+    return access.load(reinterpret_cast<const float*>(values));
   }
 };
 
@@ -60,17 +60,16 @@ struct HalfRow {
   static constexpr int64_t kValueBytes = 2;
   const char* bytes;
 
-  HWY_INLINE Vector load(int64_t column, auto access) const {
-    if constexpr (std::is_same_v<Format, Fp16Format>) {
-      if constexpr (kConvertsFp16)
-        return access.only(hn::PromoteTo(Tag(), load_narrow<hwy::float16_t>(bytes + 2 * column)));
-      float lanes[kLanes];
-      for (int64_t i = 0; i < kLanes; ++i)
-        lanes[i] = load_weight(Precision::kFp16, bytes, column + i);
-      return access.only(Whole::load(lanes));
-    } else {
-      const Bits wide = hn::PromoteTo(BitsTag(), load_narrow<uint16_t>(bytes + 2 * column));
+  HWY_INLINE Vector widen(const char* values, auto access) const {
+    if constexpr (std::is_same_v<Format, Bf16Format>) {
+      const Bits wide = hn::PromoteTo(BitsTag(), load_narrow<uint16_t>(values));
       return access.only(hn::BitCast(Tag(), hn::ShiftLeft<16>(wide)));
+    } else if constexpr (kConvertsFp16) {
+      return access.only(hn::PromoteTo(Tag(), load_narrow<hwy::float16_t>(values)));
+    } else {
+      float lanes[kLanes];
+      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = load_weight(Precision::kFp16, values, i);
+      return access.only(Whole::load(lanes));
     }
   }
 };
@@ -81,12 +80,17 @@ struct ByteRow {
   const char* bytes;
   Levels levels = *reinterpret_cast<const Levels*>(bytes);
 
-  HWY_INLINE Vector load(int64_t column, auto access) const {
-    const auto level = hn::PromoteTo(IntTag(), load_narrow<uint8_t>(bytes + kHead + column));
+  HWY_INLINE Vector widen(const char* values, auto access) const {
+    const auto level = hn::PromoteTo(IntTag(), load_narrow<uint8_t>(values));
     return access.only(
         hn::MulAdd(hn::ConvertTo(Tag(), level), splat(levels.scale), splat(levels.bias)));
   }
 };
+
+template <class Kind>
+HWY_INLINE Vector load_columns(const Kind& row, int64_t first, auto access) {
+  return row.widen(row.bytes + Kind::kHead + first * Kind::kValueBytes, access);
+}
 
 /// Calls `use` with the std::type_identity of a precision's kind of row.
 template <class Use>
@@ -97,11 +101,16 @@ HWY_INLINE auto with_row_kind(Precision precision, const Use& use) {
   return use(std::type_identity<ByteRow>());
 }
 
+/// It reads nothing past the row, which may be another thread's or the end of a caller's array.
 HWY_INLINE void widen_row(Precision precision, const char* bytes, int64_t dim, float* weights) {
   with_row_kind(precision, [=]<class Kind>(std::type_identity<Kind>) HWY_ATTR {
     const Kind row{bytes};
-    for_vectors(dim, [=](int64_t c, auto access)
-                         HWY_ATTR { access.store(row.load(c, access), weights + c); });
+    int64_t c = 0;
+    for (; c + kLanes <= dim; c += kLanes) Whole::store(load_columns(row, c, Whole()), weights + c);
+    if (kLanes == 1 || c >= dim) return;
+    alignas(4) char rest[kLanes * Kind::kValueBytes] = {};
+    std::memcpy(rest, bytes + Kind::kHead + c * Kind::kValueBytes, (dim - c) * Kind::kValueBytes);
+    Part{dim - c}.store(row.widen(rest, Whole()), weights + c);
   });
 }
 
@@ -193,23 +202,18 @@ HWY_INLINE void round_row(Precision precision, const float* weights, int64_t dim
   round_to_bytes(weights, dim, noise, bytes);
 }
 
-// A caller's array has no room to read past its end, so its last values go one by one.
 inline void convert(const Conversion& args, int64_t begin, int64_t end) {
-  const int64_t whole = (end - begin) / kLanes * kLanes;
-  if (args.narrows) {
-    const float* from = static_cast<const float*>(args.from) + begin;
-    char* to = static_cast<char*>(args.to) + 2 * begin;
-    const bool fp16 = args.half == Precision::kFp16;
-    for (int64_t i = 0; i < whole; i += kLanes) {
-      const Vector v = Whole::load(from + i);
-      fp16 ? store_halves<Fp16Format>(v, to + 2 * i, Whole())
-           : store_halves<Bf16Format>(v, to + 2 * i, Whole());
-    }
-  } else {
-    widen_row(args.half, static_cast<const char*>(args.from) + 2 * begin, whole,
-              static_cast<float*>(args.to) + begin);
-  }
-  for (int64_t i = begin + whole; i < end; ++i) args.convert(i);
+  if (!args.narrows)
+    return widen_row(args.half, static_cast<const char*>(args.from) + 2 * begin, end - begin,
+                     static_cast<float*>(args.to) + begin);
+  const float* from = static_cast<const float*>(args.from) + begin;
+  char* to = static_cast<char*>(args.to) + 2 * begin;
+  const bool fp16 = args.half == Precision::kFp16;
+  for_vectors(end - begin, [=](int64_t i, auto access) HWY_ATTR {
+    const Vector v = access.load(from + i);
+    fp16 ? store_halves<Fp16Format>(v, to + 2 * i, access)
+         : store_halves<Bf16Format>(v, to + 2 * i, access);
+  });
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

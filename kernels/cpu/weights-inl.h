@@ -30,7 +30,7 @@ void dot_rows(const PieceRange& task, const float* gradients, float* results) {
       const Kind weights{row.weights};
       Vector dot = splat(0);
       for_vectors(shard.dim, [&](int64_t c, auto access) HWY_ATTR {
-        dot = hn::MulAdd(access.load(gradient + c), weights.load(c, access), dot);
+        dot = hn::MulAdd(access.load(gradient + c), load_columns(weights, c, access), dot);
       });
       results[i] = sum_of_lanes(dot) * block.scale(piece) * shard.pending_decay(row);
     }

@@ -1,26 +1,28 @@
 #include "kernels/cpu/offload_file.h"
 
-#include <sys/mman.h>
-
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
 
 namespace tbe::test {
 namespace {
 
-TEST(OffloadFile, StartsZeroedAndLeavesNoNameBehind) {
+TEST(OffloadFile, StartsZeroedHasNoNameAndTakesWritesEitherWay) {
   const Scratch scratch;
   constexpr size_t kBytes = 100'000;
-  auto* bytes = static_cast<char*>(cpu::map_offload_file(scratch.path(""), kBytes));
-  EXPECT_EQ(std::count(bytes, bytes + kBytes, 0), kBytes);
-  EXPECT_TRUE(std::filesystem::is_empty(scratch.path("")));
-  munmap(bytes, kBytes);
+  for (const size_t most_dirty : {size_t{0}, kBytes}) {
+    const cpu::OffloadFile file(scratch.path(""), kBytes, most_dirty);
+    EXPECT_EQ(std::count(file.data(), file.data() + kBytes, 0), kBytes);
+    EXPECT_TRUE(std::filesystem::is_empty(scratch.path("")));
+    file.data()[4094] = 'a';
+    file.write(file.data() + 4095, "bc", 2);
+    EXPECT_STREQ(file.data() + 4094, "abc");
+  }
 }
 
 TEST(OffloadFile, MoreThanTheDiskHasIsRefusedAtOnce) {
   const Scratch scratch;
   EXPECT_TRUE(fails(ErrorKind::kSystem, {"No space left", scratch.path(""), "offload_folder"},
-                    [&] { cpu::map_offload_file(scratch.path(""), size_t{1} << 59); }));
+                    [&] { cpu::OffloadFile(scratch.path(""), size_t{1} << 59); }));
 }
 
 }  // namespace

@@ -140,6 +140,17 @@ TEST(Functional, BadArgumentsChangeNothing) {
   EXPECT_TRUE(close(weights, {1, 2}, 0));
 }
 
+TEST(Functional, OnlyARuleThatLooksAtNoRowTakesALongerOneThanATableHas) {
+  std::vector<float> weights(70'000);
+  std::vector<float> state(140'000);
+  const std::vector<float> gradient(70'000, 1);
+  EXPECT_TRUE(fails(ErrorKind::kInput, {"give the parameters a dim"}, [&] {
+    update_dense({.type = OptimizerType::kLamb}, 1, {weights, state}, gradient);
+  }));
+  update_dense({.type = OptimizerType::kAdam}, 1, {weights, state}, gradient);
+  EXPECT_TRUE(close(weights, std::vector(70'000, -0.01)));
+}
+
 TEST(Functional, AStepWithNoRowsStillDecaysThemAll) {
   const OptimizerConfig config{
       .learning_rate = 1, .weight_decay = 0.5, .weight_decay_mode = DecayMode::kDecoupleGlobal};

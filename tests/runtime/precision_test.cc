@@ -109,18 +109,26 @@ TEST_P(Precisions, RoundingIsUnbiasedForEitherSignAndAmongSubnormals) {
   }
 }
 
-TEST_P(Precisions, NoiseDependsOnTheSeedAndOnNeitherThePlanNorTheThreads) {
+TEST_P(Precisions, NoiseDependsOnTheSeedAndNotOnThePlan) {
   for (const Precision precision : {kFp16, kBf16, kInt8}) {
     Config config = narrow_table(precision, 7, kDim);
     const Floats start = rows_around(1, 7);
     const Floats first = drift(config, alone(), start, 0x1p-12F, 8);
     EXPECT_FALSE(std::equal(first.begin(), first.begin() + kDim, first.begin() + kDim));
-    config.runtime.threads = 2;
     on_ranks(3,
              [&](const Comm& comm) { EXPECT_EQ(drift(config, comm, start, 0x1p-12F, 8), first); });
     config.seed = 2;
     EXPECT_NE(drift(config, alone(), start, 0x1p-12F, 8), first);
   }
+}
+
+// Enough rows for threads to share a shard, and so narrow that they share cache lines too.
+TEST_P(Precisions, ThreadsChangeNoBit) {
+  Config config = narrow_table(kFp16, 20'000, 3);
+  const Floats start(60'000, 1);
+  const Floats first = drift(config, alone(), start, 0x1p-12F, 1);
+  config.runtime.threads = 3;
+  EXPECT_TRUE(drift(config, alone(), start, 0x1p-12F, 1) == first);
 }
 
 TEST_P(Precisions, WeightsStartAsThoseOfFloat32Rounded) {

@@ -77,13 +77,14 @@ TEST(Planner, ARefusalProposesWhatWouldFitAndNothingElse) {
       R"(precision = "int8" for "big", or with placement = "cached" for "big", or with placement = "offloaded" for "big")");
   EXPECT_EQ(
       advice(0.1, 2),
-      R"(placement = "cached" for "big" and cache.fraction = 0.05, or with placement = "offloaded" for "big")");
+      R"(cache.fraction = 0.05 and placement = "cached" for "big", or with placement = "offloaded" for "big")");
   EXPECT_EQ(advice(0.1, 0.5), "none");
   config.tables[1].placement = Placement::kCached;
   EXPECT_EQ(
       advice(0.1, 2),
       R"(precision = "int8" for "big", or with cache.fraction = 0.05, or with placement = "offloaded" for "big")");
   EXPECT_EQ(advice(0.5, 0.6), R"(precision = "fp16" for "big")");
+  EXPECT_EQ(advice(2, 0.1), R"(placement = "resident" for "big")");
   config.cache.fraction = 0.05;
   EXPECT_EQ(advice(0.1, 2), "fits");
 }
@@ -138,6 +139,15 @@ TEST(Planner, CountsACopyOfTheWholeGradientOnceAnyTableClips) {
   const double plain = make_plan(config, {.budget = kGiB}).loads[0].buffers;
   config.tables[0].optimizer.max_gradient = 1;
   EXPECT_GE(make_plan(config, {.budget = kGiB}).loads[0].buffers - plain, 1000 * 100 * 4);
+}
+
+TEST(Planner, CountsTheGradientsThatAnOwnerKeepsForAnAccumulatedUpdate) {
+  Config config{.tables = {table("t", 10, 100, Sharding::kTable)},
+                .runtime = {.plan_batch_size = 1600}};
+  const Cluster cluster{.ranks = 16, .budget = kGiB};
+  const double plain = make_plan(config, cluster).loads[0].buffers;
+  config.runtime.plan_accumulation = true;
+  EXPECT_GE(make_plan(config, cluster).loads[0].buffers - plain, 1600 * 100 * 4);
 }
 
 TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {

@@ -126,7 +126,7 @@ TEST(Memory, TheWorkersSteadyStepAllocatesNothing) {
   for (const int ranks : {1, 3}) {
     expect_no_allocation(ranks, [](const Comm& comm) {
       Job job = job_for(small);
-      job.train.micro_batches = comm->size();
+      job.train.micro_batches = comm->size() == 1 ? 20 : 1;
       auto context = std::make_unique<Context>(job.embeddings, comm);
       auto model = std::make_unique<Model>(*context, job, plan_job(job, context->cluster()));
       return [both = std::pair(std::move(context), std::move(model)),
