@@ -33,7 +33,8 @@ using Batch32 = BatchOf<int32_t>;
 struct Routing;
 
 /// A prepared batch: where its ids went. It keeps no reference to the batch's arrays. Several may
-/// be alive at once, and dropping one hands its buffers to a later `prepare`.
+/// be alive at once, and dropping one unpins its rows. Its buffers serve a later `prepare`, or are
+/// freed.
 class Ticket {
  public:
   Ticket() = default;
