@@ -1,14 +1,16 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: build demo gpu-bundle test test-long test-sanitize lint format clean deps configure
+.PHONY: build demo gpu-bundle test test-long test-sanitize test-torch lint format clean deps configure \
+        configure-python
 .NOTPARALLEL:
 
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS)
+PYTEST = PYTHONPATH='$(CURDIR)/build/python' .venv-peer/bin/python -m pytest -q
 PROGRAMS = tbe-worker tbe
 
 build: configure
-	cmake --build build -j $(JOBS) --target $(PROGRAMS)
+	cmake --build build -j $(JOBS) --target $(PROGRAMS) tbe_shared
 
 demo: configure
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) demo-clicks
@@ -19,9 +21,15 @@ gpu-bundle: build
 	rm -rf build/gpu-bundle
 	scripts/gpu-bundle build build/gpu-bundle
 
-test: configure
+test: configure-python
 	cmake --build build -j $(JOBS)
 	$(CTEST) --test-dir build -LE long
+
+# The PyTorch modules. Their environment takes 5 GB, and has the peers too.
+test-torch: configure-python
+	cmake --build build -j $(JOBS) --target _native
+	scripts/venv .venv-peer bench/requirements.txt
+	$(PYTEST) tests/torch
 
 # The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 test-sanitize: deps
@@ -29,16 +37,16 @@ test-sanitize: deps
 	cmake --build build-sanitize -j $(JOBS) --target unit-tests
 	$(CTEST) --test-dir build-sanitize -L unit
 
-# Huge tables, soaks, parity with FBGEMM, and everything else under the sanitizers.
-test-long: test test-sanitize
+# Huge tables, soaks, parity with the peers, packaging, and everything else under the sanitizers.
+test-long: test test-torch test-sanitize
 	cmake --build build -j $(JOBS) --target tbe-thread-tests
 	$(CTEST) --test-dir build -L long -j 1
 	cmake --build build-sanitize -j $(JOBS)
 	$(CTEST) --test-dir build-sanitize -LE 'long|unit'
-	scripts/venv .venv-peer bench/requirements.txt
 	.venv-peer/bin/python bench/compare.py --parity
+	$(PYTEST) tests/long
 
-lint: configure
+lint: configure-python
 	scripts/lint
 
 format:
@@ -49,6 +57,13 @@ clean:
 
 configure: deps
 	@test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || cmake --preset release $(CMAKE_FLAGS)
+
+# The build then has the Python module too, for the interpreter of .venv.
+configure-python: configure
+	@scripts/install-deps python3-dev
+	@scripts/venv .venv python/requirements.txt
+	@grep -qx 'TBE_PYTHON:BOOL=ON' build/CMakeCache.txt || \
+	  cmake build -DTBE_PYTHON=ON -DPython_EXECUTABLE='$(CURDIR)/.venv/bin/python'
 
 deps:
 	@scripts/install-deps

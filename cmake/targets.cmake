@@ -1,5 +1,5 @@
 # The flags of all our C++ code. Nothing here ties the binaries to the processor that built them.
-set(tbe_flags -Wall -Wextra -Wshadow -fno-math-errno)
+set(tbe_flags -Wall -Wextra -Wshadow -fno-math-errno -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND tbe_flags -Wno-restrict)  # it fires inside std::string
 endif()

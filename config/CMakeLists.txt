@@ -1,5 +1,7 @@
 tbe_library(tbe_config
-  SOURCES document.cc job.cc text.cc validate.cc write.cc
+  SOURCES document.cc job.cc text.cc validate.cc version.cc write.cc
   USES tbe_api fmt::fmt
   HIDES tomlplusplus::tomlplusplus)
+set_source_files_properties(version.cc PROPERTIES
+  COMPILE_DEFINITIONS TBE_VERSION="${PROJECT_VERSION}")
 target_include_directories(tbe_config PUBLIC ${PROJECT_SOURCE_DIR})

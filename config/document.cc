@@ -67,12 +67,18 @@ std::vector<toml::table*> select_tables(toml::array& tables, std::string_view se
 
 }  // namespace
 
-Document::Document(const std::filesystem::path& file) : file_(printable(file.string())) {
+Document::Document(const std::filesystem::path& file)
+    : Document(printable(file.string()), read_job_file(file)) {}
+
+Document Document::of_text(std::string_view text) { return {"", text}; }
+
+Document::Document(std::string name, std::string_view text) : file_(std::move(name)) {
   try {
-    root_ = toml::parse(read_job_file(file));
+    root_ = toml::parse(text);
   } catch (const toml::parse_error& error) {
     const toml::source_position& at = error.source().begin;
-    throw ConfigError(fmt::format("{}:{}:{}: not valid TOML: {}", file_, at.line, at.column,
+    throw ConfigError(fmt::format("{}:{}:{}: not valid TOML: {}",
+                                  file_.empty() ? "settings" : file_, at.line, at.column,
                                   printable(error.description())));
   }
 }
@@ -129,7 +135,8 @@ void Document::remember(const toml::node& node, const std::string& origin) {
 
 std::string Document::origin(const toml::node& node) const {
   if (from_override(node)) return overrides_.at(&node);
-  return &node == &root_ ? file_ : fmt::format("{}:{}", file_, node.source().begin.line);
+  return &node == &root_ || file_.empty() ? file_
+                                          : fmt::format("{}:{}", file_, node.source().begin.line);
 }
 
 }  // namespace tbe

@@ -12,7 +12,11 @@ namespace tbe {
 class Document {
  public:
   explicit Document(const std::filesystem::path& file);
+  /// Its messages name keys, and no place.
+  static Document of_text(std::string_view text);
 
+  /// False if the root has no such key.
+  bool remove(std::string_view key) { return root_.erase(key) > 0; }
   /// Applies `a.b=value`. A table is picked by name, by position or, with `*`, all of them.
   void apply_override(const std::string& assignment);
 
@@ -24,6 +28,7 @@ class Document {
   std::string origin(const toml::node& node) const;
 
  private:
+  Document(std::string name, std::string_view text);
   void assign(toml::table& table, std::string_view path, const toml::node& value,
               const std::string& origin);
   void remember(const toml::node& node, const std::string& origin);

@@ -1,200 +1,11 @@
 #include "config/job.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-#include <map>
 #include <span>
-#include <sstream>
-#include <type_traits>
-#include <utility>
 
-#include "config/document.h"
-#include "config/names.h"
-#include "config/schema.h"
-#include "config/text.h"
-#include "config/validate.h"
+#include "config/reader.h"
 
 namespace tbe {
 namespace {
-
-// Fills a job from a document, and keeps for each key path the node that gave it.
-class Reader {
- public:
-  explicit Reader(const Document& document) : document_(document) {}
-
-  template <class T>
-  void read(const toml::node& node, const std::string& path, T& config, const auto&... others) {
-    given_[path] = &node;
-    if (!node.is_table()) throw KeyError(path, "must be a section, not " + show(node));
-    scopes_.push_back({node.as_table(), path.empty() ? "" : path + ".", {}, {}});
-    describe(*this, config, others...);
-    finish(scopes_.back());
-    scopes_.pop_back();
-  }
-
-  template <class T>
-  void field(const char* key, T& value, const Traits& traits) {
-    const toml::node* node = find(key);
-    const std::string path = scopes_.back().prefix + key;
-    if (node == nullptr) {
-      if (traits.required) scopes_.back().missing.push_back(path);
-      return;
-    }
-    given_[path] = node;
-    convert(*node, path, traits, value);
-    if (traits.unused != nullptr) warn_unused(path, traits.unused);
-  }
-
-  template <class T>
-  void section(const char* key, T& config, const auto&... others) {
-    if (const toml::node* node = find(key)) read(*node, key, config, others...);
-  }
-
-  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
-    const toml::node* node = find(key);
-    if (node == nullptr) return;
-    given_[key] = node;
-    if (!node->is_array()) throw KeyError(key, "must be a list: write [[tables]] above each table");
-    for (const toml::node& each : *node->as_array()) {
-      TableConfig& table = configs.emplace_back();
-      table.name = toml::node_view(each)["name"].value_or(std::string());
-      read(each, key + "." + table_key(table, configs.size() - 1), table, others...);
-    }
-  }
-
-  const toml::node* given(const std::string& path) const {
-    const auto found = given_.find(path);
-    return found == given_.end() ? nullptr : found->second;
-  }
-
-  /// Where the key was written or, for a default, the nearest section around it that was.
-  std::string origin(std::string path) const {
-    while (given(path) == nullptr) {
-      const size_t dot = path.rfind('.');
-      path.resize(dot == std::string::npos ? 0 : dot);
-    }
-    return document_.origin(*given(path));
-  }
-
-  void warn_unused(const std::string& path, const std::string& reason) {
-    warnings_.push_back(fmt::format("{}: {} has no effect: {}", origin(path), path, reason));
-  }
-
-  const std::vector<std::string>& warnings() const { return warnings_; }
-
- private:
-  struct Scope {
-    const toml::table* table;
-    std::string prefix;
-    std::vector<std::string> known;
-    std::vector<std::string> missing;
-  };
-
-  const toml::node* find(const std::string& key) {
-    scopes_.back().known.push_back(key);
-    return scopes_.back().table->get(key);
-  }
-
-  // Unknown keys come first, because a misspelt key is also a missing one.
-  void finish(const Scope& scope) {
-    const std::map<std::string, const char*> unsupported = {
-        {"checkpoint", "this version writes no checkpoints"},
-        {"monitoring", "this version serves no metrics"}};
-    for (const auto& [key, node] : *scope.table) {
-      if (std::ranges::find(scope.known, key.str()) != scope.known.end()) continue;
-      const std::string path = scope.prefix + std::string(key.str());
-      given_[path] = &node;
-      if (unsupported.contains(path)) {
-        throw KeyError(path, fmt::format("is not supported: {}", unsupported.at(path)));
-      }
-      throw KeyError(path, "is an unknown key" + suggestion(key.str(), scope.known));
-    }
-    if (!scope.missing.empty()) throw KeyError(scope.missing.front(), "is missing");
-  }
-
-  static std::string show(const toml::node& node) {
-    if (node.is_table()) return "a section";
-    if (node.is_array()) return "a list";
-    if (node.is_string()) return quote(node.as_string()->get());
-    if (node.is_floating_point()) return fmt::format("{}", node.as_floating_point()->get());
-    std::ostringstream text;
-    text << toml::node_view(node);
-    return text.str();
-  }
-
-  static void convert(const toml::node& node, const std::string& path, const Traits& traits,
-                      int64_t& value) {
-    std::optional<int64_t> number;
-    if (node.is_integer()) {
-      number = node.as_integer()->get();
-    } else if (node.is_floating_point()) {  // such as rows = 1e6
-      const double real = node.as_floating_point()->get();
-      if (std::abs(real) < 0x1p62 && real == std::floor(real)) number = std::llround(real);
-    } else if (node.is_string() && traits.bytes) {
-      number = parse_bytes(node.as_string()->get());
-    }
-    const char* wanted = traits.bytes ? "a size such as \"8GiB\"" : "a whole number";
-    if (!number) throw KeyError(path, fmt::format("must be {}, not {}", wanted, show(node)));
-    value = *number;
-  }
-
-  static void convert(const toml::node& node, const std::string& path, const Traits& /*traits*/,
-                      double& value) {
-    if (!node.is_number()) throw KeyError(path, "must be a number, not " + show(node));
-    value = node.is_integer() ? static_cast<double>(node.as_integer()->get())
-                              : node.as_floating_point()->get();
-  }
-
-  static void convert(const toml::node& node, const std::string& path, const Traits& /*traits*/,
-                      std::string& value) {
-    if (!node.is_string()) throw KeyError(path, "must be text in quotes, not " + show(node));
-    value = node.as_string()->get();
-  }
-
-  static void convert(const toml::node& node, const std::string& path, const Traits& /*traits*/,
-                      bool& value) {
-    if (!node.is_boolean()) throw KeyError(path, "must be true or false, not " + show(node));
-    value = node.as_boolean()->get();
-  }
-
-  static void convert(const toml::node& node, const std::string& path, const Traits& traits,
-                      std::optional<double>& value) {
-    convert(node, path, traits, value.emplace());
-  }
-
-  template <class Enum>
-    requires std::is_enum_v<Enum>
-  static void convert(const toml::node& node, const std::string& path, const Traits& traits,
-                      Enum& value) {
-    std::string name;
-    convert(node, path, traits, name);
-    const std::optional<Enum> parsed = parse_name<Enum>(name);
-    if (!parsed) {
-      throw KeyError(path, fmt::format("= {} is not supported{}", quote(name),
-                                       suggestion(name, names_of<Enum>())));
-    }
-    value = *parsed;
-  }
-
-  // A single value stands for a list of one.
-  template <class T>
-  static void convert(const toml::node& node, const std::string& path, const Traits& traits,
-                      std::vector<T>& values) {
-    values.clear();
-    if (const toml::array* list = node.as_array()) {
-      for (const toml::node& each : *list) convert(each, path, traits, values.emplace_back());
-    } else {
-      convert(node, path, traits, values.emplace_back());
-    }
-  }
-
-  const Document& document_;
-  std::vector<Scope> scopes_;
-  std::map<std::string, const toml::node*> given_;
-  std::vector<std::string> warnings_;
-};
 
 // Paths in the file start at the file's folder, paths on the command line at the current one.
 void make_absolute(const Document& document, const toml::node* node, const std::string& key,
@@ -206,8 +17,39 @@ void make_absolute(const Document& document, const toml::node* node, const std::
   }
 }
 
+void locate_offload_folder(const Document& document, const SettingsReader& reader,
+                           const std::filesystem::path& file, Config& config) {
+  const char* const key = "runtime.offload_folder";
+  if (!config.runtime.offload_folder.empty())
+    make_absolute(document, reader.given(key), key, file, {&config.runtime.offload_folder, 1});
+}
+
+LoadedConfig read_config(Document& document, const std::filesystem::path& file) {
+  LoadedConfig loaded;
+  for (const char* section : {"data", "model", "dense_optimizer", "train"}) {
+    if (document.remove(section))
+      loaded.warnings.push_back(fmt::format("[{}] has no effect: it is for tbe-worker", section));
+  }
+  SettingsReader reader(document);
+  reader.locating([&] {
+    reader.read(document.root(), "", loaded.config);
+    validate(loaded.config);
+    locate_offload_folder(document, reader, file, loaded.config);
+  });
+  return loaded;
+}
+
+template <class T>
+T read_section(std::string_view text, const char* name) {
+  const Document document = Document::of_text(text);
+  SettingsReader reader(document);
+  T config;
+  reader.locating([&] { reader.read(document.root(), name, config); });
+  return config;
+}
+
 // Defaults that depend on other settings, and keys that other sections leave without effect.
-void resolve(Reader& reader, Job& job) {
+void resolve(SettingsReader& reader, Job& job) {
   for (TableConfig& table : job.embeddings.tables) table.features = features_of(table);
   if (reader.given("runtime.plan_batch_size") == nullptr) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
@@ -226,22 +68,34 @@ void resolve(Reader& reader, Job& job) {
 LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
   Document document(file);
   for (const std::string& assignment : overrides) document.apply_override(assignment);
-  Reader reader(document);
+  SettingsReader reader(document);
   Job job;
-  try {
+  reader.locating([&] {
     reader.read(document.root(), "", job);
     validate(job);
     make_absolute(document, reader.given("data.train"), "data.train", file, job.data.train);
     make_absolute(document, reader.given("data.eval"), "data.eval", file, job.data.eval);
-    if (std::string& folder = job.embeddings.runtime.offload_folder; !folder.empty()) {
-      const char* const key = "runtime.offload_folder";
-      make_absolute(document, reader.given(key), key, file, {&folder, 1});
-    }
-  } catch (const KeyError& error) {
-    throw ConfigError(fmt::format("{}: {}", reader.origin(error.key()), error.what()));
-  }
+    locate_offload_folder(document, reader, file, job.embeddings);
+  });
   resolve(reader, job);
   return {job, reader.warnings()};
+}
+
+LoadedConfig load_config(const std::filesystem::path& file) {
+  Document document(file);
+  return read_config(document, file);
+}
+
+LoadedConfig parse_config(std::string_view text) {
+  Document document = Document::of_text(text);
+  return read_config(document, "");
+}
+
+OptimizerConfig parse_optimizer(std::string_view text) {
+  return read_section<OptimizerConfig>(text, "optimizer");
+}
+RuntimeConfig parse_runtime(std::string_view text) {
+  return read_section<RuntimeConfig>(text, "runtime");
 }
 
 }  // namespace tbe

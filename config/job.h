@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tbe/config.h"
@@ -52,5 +53,19 @@ struct LoadedJob {
 /// Reads a job file, applies `key=value` overrides, fills in defaults, makes data paths absolute
 /// and validates. A ConfigError names the file and line, or the override, that is at fault.
 LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+
+struct LoadedConfig {
+  Config config;
+  /// The trainer's sections, if it had any.
+  std::vector<std::string> warnings;
+};
+
+/// The library's settings, from a job file or from the text of one.
+LoadedConfig load_config(const std::filesystem::path& file);
+LoadedConfig parse_config(std::string_view text);
+
+/// The keys of one section, without its heading. Their values are not yet validated.
+OptimizerConfig parse_optimizer(std::string_view text);
+RuntimeConfig parse_runtime(std::string_view text);
 
 }  // namespace tbe

@@ -81,7 +81,7 @@ void describe(Visitor& v, OptimizerConfig& c) {
 }
 
 template <class Visitor>
-void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tables) {
+void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tables = {}) {
   v.field("backend", c.backend, {});
   v.field("gpu", c.gpu,
           {.min = -1,

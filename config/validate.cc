@@ -208,6 +208,16 @@ void check_size(const char* what, size_t size, int64_t rows, int64_t columns) {
   throw InputError(fmt::format("{} has {} values, and needs {} x {}", what, size, rows, columns));
 }
 
+const Hyperparameter& hyperparameter_named(std::string_view key) {
+  std::vector<std::string> keys;
+  for (const Hyperparameter& each : kHyperparameters) {
+    if (key == each.key) return each;
+    keys.emplace_back(each.key);
+  }
+  throw InputError(
+      fmt::format("{} is no hyperparameter that can change{}", quote(key), suggestion(key, keys)));
+}
+
 std::vector<OptimizerConfig> optimizers_of(const Config& config) {
   std::vector<OptimizerConfig> each(config.tables.size());
   std::ranges::transform(config.tables, each.begin(), [&](const TableConfig& table) {

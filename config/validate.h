@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "config/hyperparameters.h"
 #include "config/job.h"
 #include "tbe/error.h"
 
@@ -30,6 +31,9 @@ float largest_weight(Precision precision);
 
 /// Throws InputError unless an array of this size is [rows, columns].
 void check_size(const char* what, size_t size, int64_t rows, int64_t columns);
+
+/// Throws InputError, with the nearest spelling.
+const Hyperparameter& hyperparameter_named(std::string_view key);
 
 /// By table, with its overrides.
 std::vector<OptimizerConfig> optimizers_of(const Config& config);

@@ -1,8 +1,9 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_executable(demo-clicks demo/clicks.cc)
 target_link_libraries(demo-clicks PRIVATE tbe_worker)
 
-add_executable(library-example library.cc)
-target_link_libraries(library-example PRIVATE tbe::tbe)
-
-set_target_properties(demo-clicks library-example PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# The tests build these two against an installed copy. Here the linters get to see them.
+add_executable(c-example c/train.c)
+target_link_libraries(c-example PRIVATE tbe::tbe)
+add_subdirectory(mpi)

@@ -49,6 +49,9 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string simd() const = 0;
   virtual int threads() const = 0;
+  virtual int gpu() const { return -1; }
+  /// Says what Stream::kCaller is. Throws InputError for a stream that is of no use here.
+  virtual void set_caller_stream(void* stream) = 0;
   /// Calls of `pool` and `update` that replayed a graph.
   virtual int64_t replays() const { return 0; }
 
@@ -103,6 +106,7 @@ class Backend {
 
   virtual void zero(void* pointer, size_t bytes) = 0;
   virtual void initialize(const Initializer& args) = 0;
+  virtual void settle(const Shard& shard) = 0;
   virtual void copy_rows(const RowCopy& args) = 0;
 };
 

@@ -19,7 +19,7 @@ TBE_INLINE uint64_t random_bits(uint64_t key, uint64_t counter) {
 /// Uniform in [-range, range).
 TBE_INLINE float random_weight(uint64_t row_key, int64_t column, float range) {
   const auto steps = static_cast<int32_t>(random_bits(row_key, column) >> 40) - (1 << 23);
-  return static_cast<float>(steps) * (range * 0x1p-23F);
+  return range == 0 ? 0 : static_cast<float>(steps) * (range * 0x1p-23F);  // never -0
 }
 
 inline uint64_t random_key(int64_t seed, std::string_view name) {

@@ -123,6 +123,29 @@ struct Shard {
     return stamped() ? static_cast<float>(clock->decay.pending(*row.stamp)) : 1;
   }
 
+  /// Writes a row's pending decay into it, at home. One that has not begun to decay stays so.
+  TBE_INLINE void settle(int64_t index) const {
+    const Row row = home(index);
+    const float factor = pending_decay(row);
+    if (factor == 1) return;
+    *row.stamp = clock->decay.now;
+    if (precision == Precision::kInt8) {
+      Levels& levels = *reinterpret_cast<Levels*>(row.weights);
+      levels = {levels.scale * factor, levels.bias * factor};
+      return;
+    }
+    // Noise of its own, beyond the initial weights and apart from the step's.
+    const Noise noise = this->noise(index, -1 - clock->step - dim);
+    for (int32_t c = 0; c < dim; ++c) {
+      const float weight = factor * load_weight(precision, row.weights, c);
+      if (precision == Precision::kFp32) reinterpret_cast<float*>(row.weights)[c] = weight;
+      if (precision == Precision::kFp16)
+        reinterpret_cast<uint16_t*>(row.weights)[c] = round_to_half<Fp16Format>(weight, noise, c);
+      if (precision == Precision::kBf16)
+        reinterpret_cast<uint16_t*>(row.weights)[c] = round_to_half<Bf16Format>(weight, noise, c);
+    }
+  }
+
   TBE_INLINE uint64_t row_key(int64_t row) const {
     return random_bits(key, first_row + row * row_step);
   }

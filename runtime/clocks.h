@@ -22,6 +22,12 @@ class Clocks {
     context_.upload(configs_.data(), configs.data(), configs_.size() * sizeof(OptimizerConfig));
   }
 
+  void set_step(int64_t step) {
+    std::vector<Clock> all = context_.download(clocks_.data(), clocks_.size());
+    for (Clock& clock : all) clock.step = step;
+    context_.upload(clocks_.data(), all.data(), all.size() * sizeof(Clock));
+  }
+
   Optimizers optimizers(const Gate* gate) const {
     return {type_, configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size()), gate};
   }

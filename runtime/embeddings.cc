@@ -1,221 +1,10 @@
-// The public API: it checks each call's arguments on all ranks together, then hands over.
-
 #include "tbe/embeddings.h"
 
-#include <fmt/format.h>
-
-#include <array>
-#include <cmath>
-#include <optional>
-
-#include "config/hyperparameters.h"
-#include "config/names.h"
-#include "config/text.h"
-#include "config/validate.h"
-#include "config/write.h"
-#include "runtime/caller_arrays.h"
-#include "runtime/diagnose.h"
-#include "runtime/row_access.h"
-#include "runtime/step.h"
-#include "sharding/planner.h"
-#include "tbe/functional.h"
+#include "runtime/checked_calls.h"
 
 namespace tbe {
-namespace {
 
-// Some rows of a table or, without a value, all.
-using Selection = std::optional<std::span<const int64_t>>;
-constexpr std::span<const int64_t> kNoIds;
-
-int64_t serial_of(const Ticket& ticket) { return ticket ? ticket.routing()->serial : 0; }
-
-void check_range(const TableConfig& table, std::span<const float> weights) {
-  if (table.precision == Precision::kFp32) return;
-  const float largest = largest_weight(table.precision);
-  const auto bad =
-      std::ranges::find_if_not(weights, [=](float weight) { return std::abs(weight) <= largest; });
-  if (bad == weights.end()) return;
-  throw InputError(fmt::format("table {} cannot store {}: in {}, weights lie within ±{}",
-                               quote(table.name), *bad, name_of(table.precision), largest));
-}
-
-std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
-  if (given) return given;
-  // A bad timeout is reported with the other settings, which takes a communicator.
-  const double timeout = config.runtime.timeout_seconds;
-  return world_communicator(timeout > 0 && timeout <= 1e8 ? timeout
-                                                          : RuntimeConfig().timeout_seconds);
-}
-
-}  // namespace
-
-struct Embeddings::Impl {
-  Context context;
-  CallerArrays arrays;
-  std::unique_ptr<Step> step;
-  std::vector<std::string> warnings;
-
-  Impl(const Config& config, std::shared_ptr<Communicator> communicator)
-      : context(config, std::move(communicator)), arrays(context) {
-    context.peers().agree("start-up", [&] {
-      step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
-    });
-    list_warnings();
-  }
-
-  void list_warnings() {
-    warnings = idle_settings(step->config());
-    warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
-  }
-
-  // Runs `check` on all ranks, then `work`.
-  template <class Check, class Work>
-  auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
-    context.peers().agree(name, check, subject);
-    return context.telling_peers(work);
-  }
-
-  // Returns the rows of its output.
-  template <class Id>
-  int64_t check_batch(const BatchOf<Id>& batch) const {
-    arrays.in_place(batch.indices.data(), batch.indices.size());
-    arrays.in_place(batch.offsets.data(), batch.offsets.size());
-    const int64_t samples =
-        samples_of(batch.offsets.size(), batch.indices.size(), step->feature_count());
-    if (!batch.weights.empty()) {
-      if (step->unpooled()) throw InputError("weights need pooled tables");
-      check_array("weights", batch.weights, std::ssize(batch.indices), 1);
-    }
-    if (const std::span flags = batch.feature_requires_grad; !flags.empty())
-      check_size("feature_requires_grad", flags.size(), step->feature_count(), 1);
-    return step->unpooled() ? std::ssize(batch.indices) : samples;
-  }
-
-  void check_array(const char* what, ConstValues array, int64_t rows, int64_t columns) const {
-    arrays.in_place(array.data, array.size);
-    check_size(what, array.size, rows, columns);
-  }
-
-  // The array is shaped like the ticket's output.
-  void check_ticket(const Ticket& ticket, const char* what, ConstValues array) const {
-    if (!step->issued(ticket)) throw InputError("the ticket is spent, or is from other Embeddings");
-    check_array(what, array, ticket.routing()->output_rows, step->output_dim());
-  }
-
-  void check_weight_gradient(const Routing& routing, std::span<const float> array) const {
-    if (step->unpooled() || (!routing.weighted && routing.own_ids > 0))
-      throw InputError("the batch had no weights, so they have no gradient");
-    if (routing.seen_changes != step->changes()) {
-      throw InputError(
-          "the gradient of the weights needs the rows that forward saw, and an update or a write "
-          "has come since");
-    }
-    check_array("the gradient of the weights", array, routing.own_ids, 1);
-  }
-
-  template <class Id>
-  Ticket prepare(const BatchOf<Id>& batch) {
-    return call(
-        "prepare", 0, [&] { check_batch(batch); },
-        [&] { return step->prepare(arrays.take(batch)); });
-  }
-
-  template <class Id>
-  Ticket forward(const BatchOf<Id>& batch, Values output) {
-    const auto check = [&] {
-      check_array("the output", output, check_batch(batch), step->output_dim());
-    };
-    return call("forward", 0, check, [&] {
-      Ticket ticket = step->prepare(arrays.take(batch));
-      pool(ticket, output);
-      return ticket;
-    });
-  }
-
-  void pool(const Ticket& ticket, Values output) {
-    arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
-  }
-
-  void backward(Ticket& ticket, ConstValues gradient, std::optional<std::span<float>> of_weights,
-                bool update) {
-    constexpr std::array kNames = {"backward(no update)", "backward", "backward(w, no update)",
-                                   "backward(w)"};
-    const auto check = [&] {
-      check_ticket(ticket, "the gradient", gradient);
-      step->waiting().check_room_for(ticket.routing()->work);
-      if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
-    };
-    const auto run = [&](std::optional<float*> results) {
-      Ticket spent = std::move(ticket);
-      arrays.read(gradient, [&](const float* placed) {
-        update ? step->backward(spent, {placed, results})
-               : step->accumulate(std::move(spent), {placed, results});
-      });
-    };
-    call(kNames[(of_weights ? 2 : 0) + (update ? 1 : 0)], serial_of(ticket), check,
-         [&] { of_weights ? arrays.fill(*of_weights, run) : run(std::nullopt); });
-  }
-
-  size_t index_of(const std::string& table) const {
-    const std::vector<TableConfig>& tables = step->config().tables;
-    const auto found = std::ranges::find(tables, table, &TableConfig::name);
-    if (found != tables.end()) return found - tables.begin();
-    std::vector<std::string> names(tables.size());
-    std::ranges::transform(tables, names.begin(), &TableConfig::name);
-    throw InputError(fmt::format("there is no table {}{}", quote(table), suggestion(table, names)));
-  }
-
-  // A call on a table and some of its rows.
-  template <class Check, class Work>
-  auto call_on(std::string_view name, const std::string& table, std::span<const int64_t> ids,
-               const Check& check_more, const Work& work) {
-    const std::vector<TableConfig>& tables = step->config().tables;
-    const int64_t index = std::ranges::find(tables, table, &TableConfig::name) - tables.begin();
-    const auto check = [&] {
-      index_of(table);
-      for (const int64_t id : ids) {
-        if (id >= 0 && id < tables[index].rows) continue;
-        throw InputError(fmt::format("id {} is out of range: table {} has {} rows", id,
-                                     quote(table), tables[index].rows));
-      }
-      check_more(tables[index]);
-    };
-    return call(name, index, check, [&] { return work(index); });
-  }
-
-  std::vector<float> read(std::string_view name, const std::string& table, RowPart what,
-                          Selection ids) {
-    return call_on(
-        name, table, ids.value_or(kNoIds), [](const TableConfig&) {},
-        [&](size_t index) {
-          return ids ? tbe::read_rows(*step, index, what, *ids)
-                     : tbe::read_table(*step, index, what);
-        });
-  }
-
-  void write(std::string_view name, const std::string& table, RowPart what, Selection ids,
-             std::span<const float> values) {
-    const auto check = [&](const TableConfig& c) {
-      const bool weights = what == RowPart::kWeights;
-      check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
-                 weights ? c.dim : state_width(step->config().optimizer.type, c.dim));
-      if (weights) check_range(c, values);
-    };
-    call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
-      if (what == RowPart::kWeights) step->count_write();
-      ids ? tbe::write_rows(*step, index, what, *ids, values)
-          : tbe::write_table(*step, index, what, values);
-    });
-  }
-
-  // Throws on all ranks or on none.
-  void reconfigure(const Config& config) {
-    context.peers().agree("set_hyperparameters", [&] { validate(config); });
-    context.peers().compare(shared_settings(config));
-    step->reconfigure(config);
-    list_warnings();
-  }
-};
+int64_t Ticket::output_rows() const { return routing_ ? routing_->output_rows : 0; }
 
 Embeddings::Embeddings(const Config& config, std::shared_ptr<Communicator> communicator)
     : impl_(std::make_unique<Impl>(config, or_world(std::move(communicator), config))) {}
@@ -223,6 +12,20 @@ Embeddings::Embeddings(Embeddings&&) noexcept = default;
 Embeddings& Embeddings::operator=(Embeddings&&) noexcept = default;
 Embeddings::~Embeddings() = default;
 
+Embeddings Embeddings::from_file(const std::string& path,
+                                 std::shared_ptr<Communicator> communicator) {
+  return Impl::open([&] { return load_config(path); }, std::move(communicator));
+}
+
+Embeddings Embeddings::from_toml(const std::string& text,
+                                 std::shared_ptr<Communicator> communicator) {
+  return Impl::open([&] { return parse_config(text); }, std::move(communicator));
+}
+
+const Config& Embeddings::config() const { return impl_->step->config(); }
+int64_t Embeddings::feature_count() const { return impl_->step->feature_count(); }
+int Embeddings::gpu() const { return impl_->context.backend().gpu(); }
+void Embeddings::set_stream(void* stream) { impl_->context.backend().set_caller_stream(stream); }
 int Embeddings::rank() const { return impl_->context.rank(); }
 int Embeddings::world_size() const { return impl_->context.ranks(); }
 int64_t Embeddings::output_dim() const { return impl_->step->output_dim(); }
@@ -281,7 +84,7 @@ void Embeddings::lookup(const Batch32& batch, Values output) { forward(batch, ou
 void Embeddings::set_hyperparameters(const Hyperparameters& change) {
   Config config = impl_->step->config();
   config.optimizer = changed(config.optimizer, change);
-  impl_->context.telling_peers([&] { impl_->reconfigure(config); });
+  impl_->context.telling_peers([&] { impl_->reconfigure(config, change); });
 }
 
 void Embeddings::set_hyperparameters(const std::string& table, const Hyperparameters& change) {
@@ -290,7 +93,7 @@ void Embeddings::set_hyperparameters(const std::string& table, const Hyperparame
       [&](size_t index) {
         Config config = impl_->step->config();
         config.tables[index].optimizer = changed(config.tables[index].optimizer, change);
-        impl_->reconfigure(config);
+        impl_->reconfigure(config, change);
       });
 }
 
@@ -326,6 +129,42 @@ void Embeddings::write_table(const std::string& table, std::span<const float> ro
 
 void Embeddings::write_table_state(const std::string& table, std::span<const float> state) {
   impl_->write("write_table_state", table, RowPart::kState, std::nullopt, state);
+}
+
+void Embeddings::set_steps(int64_t steps) {
+  const auto check = [&] {
+    if (steps < 0) throw InputError(fmt::format("there cannot have been {} steps", steps));
+  };
+  impl_->call("set_steps", steps, check, [&] { impl_->step->set_steps(steps); });
+}
+
+ShardView Embeddings::view(const std::string& table) {
+  return impl_->call_on(
+      "view", table, {}, [](const TableConfig&) {},
+      [&](size_t index) {
+        impl_->step->count_write();
+        impl_->step->tables().settle(index);
+        const Shard& shard = impl_->step->tables().shard(index);
+        const Row first = shard.rows > 0 ? shard.home(0) : Row{};
+        return ShardView{
+            .rows = shard.rows,
+            .first_row = std::max<int64_t>(shard.first_row, 0),
+            .row_step = shard.row_step,
+            .weights = first.weights,
+            .state = first.state,
+            .weights_stride = shard.layout.weights_stride,
+            .state_stride = shard.layout.state_stride,
+            .on_gpu = gpu() >= 0 && config().tables[index].placement == Placement::kResident};
+      });
+}
+
+void Embeddings::refuse(const std::string& reason) {
+  impl_->context.peers().agree("refuse", [&] { throw InputError(reason); });
+  throw InputError(reason);
+}
+
+void Embeddings::abort(const std::string& reason) noexcept {
+  impl_->context.exchange().abort(reason);
 }
 
 }  // namespace tbe

@@ -104,8 +104,7 @@ class Call {
     if (rows() > kMaxGpuRows || count > INT32_MAX)
       throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
-    if (named && count > 0 && space_.context && space_.context->cluster().on_gpus &&
-        space_.backend->holds(named->data()))
+    if (named && count > 0 && space_.backend->gpu() >= 0 && space_.backend->holds(named->data()))
       named = downloaded = space_.context->download(named->data(), count);
     std::vector<uint32_t> words(2 * count + 1);
     std::iota(words.begin(), words.begin() + count + 1, 0);
@@ -231,6 +230,9 @@ Workspace::Workspace(const RuntimeConfig& runtime)
 Workspace::Workspace(Workspace&&) noexcept = default;
 Workspace& Workspace::operator=(Workspace&&) noexcept = default;
 Workspace::~Workspace() = default;
+
+int Workspace::gpu() const { return impl_->backend->gpu(); }
+void Workspace::set_stream(void* stream) { impl_->backend->set_caller_stream(stream); }
 
 void update_dense(const OptimizerConfig& config, int64_t step, const Parameters& parameters,
                   std::span<const float> gradient, Workspace* workspace) {

@@ -31,10 +31,9 @@ class GradientScreen {
   /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
   void stop_if_hopeless();
 
-  /// Updates, made or skipped.
-  int64_t attempts() const { return attempts_; }
   /// These wait for the backend.
   int64_t updates() const { return attempts_ - skips().count; }
+  void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
   Skips skips() const;
 
  private:
@@ -48,6 +47,7 @@ class GradientScreen {
   std::vector<Extent> their_flags_;
   Mirror<Gate> gate_;
   std::unique_ptr<Event> decided_;
+  /// Updates, made or skipped.
   int64_t attempts_ = 0;
   int64_t skipped_at_stop_ = 0;
 };

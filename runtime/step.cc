@@ -81,6 +81,7 @@ void Step::backward(const Ticket& ticket, const Gradients& gradients) {
   Routing& routing = *ticket.routing();
   const std::span<const float> screened = send_gradient(routing, gradients);
   screen_.decide();
+  ++changes_;
   const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
   Backend& backend = context_.backend();
   if (waiting_.empty()) {
@@ -151,6 +152,11 @@ Reorder Step::reordering(const Routing& routing, bool to_batch, const float* fro
 void Step::reconfigure(const Config& config) {
   config_ = config;
   tables_.clocks().configure(optimizers_of(config));
+}
+
+void Step::set_steps(int64_t steps) {
+  tables_.clocks().set_step(steps);
+  screen_.set_updates(steps);
 }
 
 void Step::route(const Batch& batch, Routing& routing) {

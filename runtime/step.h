@@ -41,6 +41,8 @@ class Step {
   /// It may differ from the present one in hyperparameters only.
   void reconfigure(const Config& config);
 
+  void set_steps(int64_t steps);
+
   bool issued(const Ticket& ticket) const { return ticket && ticket.routing()->home == routings_; }
   Context& context() const { return context_; }
   const Config& config() const { return config_; }
@@ -48,8 +50,8 @@ class Step {
   TableStore& tables() { return tables_; }
   int64_t feature_count() const { return layout_.lanes().feature_count; }
   /// Updates, made or skipped, and writes of weights.
-  int64_t changes() const { return screen_.attempts() + writes_; }
-  void count_write() { ++writes_; }
+  int64_t changes() const { return changes_; }
+  void count_write() { ++changes_; }
   const Accumulator& waiting() const { return waiting_; }
   bool unpooled() const { return layout_.unpooled(); }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
@@ -77,7 +79,7 @@ class Step {
   GradientScreen screen_;
   Accumulator waiting_;
   int64_t prepared_ = 0;
-  int64_t writes_ = 0;
+  int64_t changes_ = 0;
   int64_t bad_ids_ = 0;
 };
 

@@ -107,6 +107,15 @@ void TableStore::flush(bool empties) {
   context_.wait(Stream::kCompute);
 }
 
+void TableStore::settle(size_t table) {
+  const Shard& shard = shards_[table];
+  use_rows([&] {
+    if (shard.cached()) context_.backend().flush({shard, true});
+    if (shard.stamped()) context_.backend().settle(shard);
+  });
+  context_.wait(Stream::kCompute);
+}
+
 CacheCounts TableStore::cache_counts(size_t table) const {
   if (!shards_[table].cached()) return {};
   prefetched_->hold(Stream::kCompute);

@@ -35,8 +35,10 @@ class TableStore {
   bool caches() const { return caches_; }
   /// On Stream::kPrepare.
   void prefetch(const Work& work, const Pins& pins);
-  /// These two wait for the backend.
+  /// These three wait for the backend.
   void flush(bool empties);
+  /// Brings all rows of a table home, with no decay pending.
+  void settle(size_t table);
   CacheCounts cache_counts(size_t table) const;
 
  private:

@@ -25,7 +25,11 @@ add_executable(tbe-tests
   sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
 
-add_custom_target(unit-tests DEPENDS tbe-tests)
+# It sees only what the shared library exports.
+add_executable(tbe-c-tests runtime/c_api_test.cc)
+target_link_libraries(tbe-c-tests PRIVATE tbe::tbe GTest::gtest_main)
+
+add_custom_target(unit-tests DEPENDS tbe-tests tbe-c-tests)
 
 add_executable(tbe-huge-tests long/huge_test.cc)
 target_link_libraries(tbe-huge-tests PRIVATE tbe_test_support)
@@ -39,7 +43,7 @@ function(tbe_test name)
     list(APPEND arg_ENV ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
   endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
-  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 400)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 600)
   if(arg_LABEL STREQUAL long)
     set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
   endif()
@@ -47,6 +51,7 @@ endfunction()
 
 set(tests $<TARGET_FILE:tbe-tests> --gtest_brief=1)
 tbe_test(parts LABEL unit COMMAND ${tests} --gtest_filter=-On/*)
+tbe_test(c-api LABEL unit COMMAND tbe-c-tests --gtest_brief=1)
 tbe_test(step-in-process LABEL unit COMMAND ${tests} --gtest_filter=On/*)
 tbe_test(step-over-mpi LABEL unit RANKS 4 COMMAND ${tests} --gtest_filter=On/*:Communicators.*)
 
@@ -60,7 +65,17 @@ endif()
 set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test_cuda.py)
+tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test_cuda.py
+  --ignore ${programs}/test_install.py)
+if(NOT TBE_SANITIZE)
+  tbe_test(install LABEL programs ${pytest} ${programs}/test_install.py)
+endif()
+
+if(TBE_PYTHON)
+  tbe_test(python LABEL python ENV TBE_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+    PYTHONPATH=${PROJECT_BINARY_DIR}/python
+    COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
+endif()
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)

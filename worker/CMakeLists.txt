@@ -1,10 +1,9 @@
 tbe_library(tbe_worker
   SOURCES feed.cc model.cc program.cc progress.cc run_folder.cc scores.cc train.cc
-          bench/bench.cc bench/report.cc bench/workload.cc selftest/draws.cc selftest/model_check.cc selftest/reference.cc
-          selftest/scenario.cc selftest/selftest.cc selftest/transfers.cc
+          bench/bench.cc bench/report.cc bench/workload.cc selftest/draws.cc
+          selftest/model_check.cc selftest/reference.cc selftest/scenario.cc
+          selftest/selftest.cc selftest/transfers.cc
   USES tbe_data tbe_dense nlohmann_json::nlohmann_json)
-set_source_files_properties(program.cc PROPERTIES
-  COMPILE_DEFINITIONS TBE_VERSION="${PROJECT_VERSION}")
 
 # The tests link it with their emulator too.
 add_library(tbe_worker_main OBJECT command.cc main.cc)

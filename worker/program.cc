@@ -6,8 +6,6 @@
 
 namespace tbe {
 
-const char* version() { return TBE_VERSION; }
-
 void say(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace tbe {
+#include "tbe/version.h"
 
-const char* version();
+namespace tbe {
 
 /// To standard output, at once.
 void say(std::string_view text);

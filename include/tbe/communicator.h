@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -57,6 +58,25 @@ class Communicator {
 /// The ranks that `mpirun` started or, without it, this process alone, which starts no MPI.
 /// If this call initializes MPI, MPI is finalized when the process exits.
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
+
+/// Collective. The ranks of the program's own MPI communicator, given as `MPI_Comm_c2f(comm)` so
+/// that this header needs no MPI. It works on a duplicate, calls MPI only from the calling thread,
+/// and leaves MPI_Finalize to the program.
+std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds = 300);
+
+/// How to reach the peers over a transport of the program's own. Buffers are in host memory.
+struct Transport {
+  int rank = 0;
+  int size = 1;
+  /// As Communicator::all_to_all. It throws if a peer is lost, or is later than the seconds.
+  std::function<void(const void* send, std::span<const Extent> to, void* receive,
+                     std::span<const Extent> from, double seconds)>
+      all_to_all{};
+  /// If set, called at most once, to make the peers' calls fail before their deadline.
+  std::function<void(const std::string& reason)> abort{};
+};
+
+std::shared_ptr<Communicator> transport_communicator(Transport transport);
 
 /// `size` ranks inside this process, each to be driven by a thread of its own.
 std::vector<std::shared_ptr<Communicator>> in_process_communicators(int size);

@@ -42,6 +42,8 @@ class Ticket {
 
   /// False once moved from or consumed by `backward`.
   explicit operator bool() const { return routing_ != nullptr; }
+  /// The rows of its output: this rank's samples or, without pooling, its ids. 0 once it is spent.
+  int64_t output_rows() const;
   Routing* routing() const { return routing_.get(); }
 
  private:
@@ -65,12 +67,28 @@ struct CacheCounts {
   int64_t evictions = 0;
 };
 
+/// This rank's rows of a table, where they lie. Row i is row `first_row + i * row_step` of the
+/// table.
+struct ShardView {
+  int64_t rows = 0;
+  int64_t first_row = 0;
+  int64_t row_step = 1;
+  /// In the table's precision. A row of int8 is a float scale, a float bias, and its bytes.
+  void* weights = nullptr;
+  float* state = nullptr;
+  /// Bytes from one row to the next.
+  int64_t weights_stride = 0;
+  int64_t state_stride = 0;
+  /// Whether they lie in the GPU's memory, or in the host's.
+  bool on_gpu = false;
+};
+
 /// The constructor and every non-const method are collective: all ranks call them in the same
 /// order. If one rank's arguments are bad, all ranks throw the same error and nothing changes. One
 /// thread at a time may use an instance and its tickets.
 ///
 /// On a GPU, a batch, an output or either gradient may lie in its memory. It is then used in place,
-/// as if by work on CUDA's legacy default stream, and no call waits for its kernels but `prepare`.
+/// as if by work on the caller's stream, and no call waits for its kernels but `prepare`.
 /// Arrays in host memory are copied before the call returns. All other arrays must lie in host
 /// memory.
 class Embeddings {
@@ -78,12 +96,20 @@ class Embeddings {
   /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
   /// Without a communicator it spans the ranks of `mpirun`.
   explicit Embeddings(const Config& config, std::shared_ptr<Communicator> communicator = nullptr);
+  /// The same from a job file, or from the text of one. The trainer's sections get a warning.
+  static Embeddings from_file(const std::string& path,
+                              std::shared_ptr<Communicator> communicator = nullptr);
+  static Embeddings from_toml(const std::string& text,
+                              std::shared_ptr<Communicator> communicator = nullptr);
   Embeddings(Embeddings&&) noexcept;
   Embeddings& operator=(Embeddings&&) noexcept;
   ~Embeddings();
 
   int rank() const;
   int world_size() const;
+  /// With the hyperparameters as they are now.
+  const Config& config() const;
+  int64_t feature_count() const;
   /// The width of a sample's output: the features' dims, added up. Without pooling, the one dim.
   int64_t output_dim() const;
   /// Updates made so far, and those skipped. These two wait for a GPU.
@@ -97,12 +123,18 @@ class Embeddings {
   std::string backend() const;
   std::string simd() const;
   int threads() const;
+  /// The number of its GPU, or -1.
+  int gpu() const;
   /// The same for people, with the reason if no GPU was taken.
   const std::string& hardware() const;
   /// Forwards and backwards that replayed a graph, under `runtime.graph_ids`.
   int64_t graph_replays() const;
   /// Settings without effect, and what start-up found amiss, for the caller to show.
   const std::vector<std::string>& warnings() const;
+
+  /// Not collective. Makes a `cudaStream_t` of this rank's GPU the caller's stream, until the next
+  /// call of this. Null, as at the start, is CUDA's legacy default stream.
+  void set_stream(void* stream);
 
   /// Checks the ids and sends them to their owners. It computes nothing from weights, so it may run
   /// ahead of an earlier batch's `backward`. Rows of cached tables are fetched, and stay in the
@@ -165,6 +197,21 @@ class Embeddings {
   /// then empties them, pinned lines too, and forgets which rows were used. The counts go on.
   void flush();
   void reset_cache();
+
+  /// Sets the count of updates, which schedules and Adam go by, such as to that of a saved model.
+  void set_steps(int64_t steps);
+
+  /// Empties the caches, writes pending decay into the table's rows, waits for a GPU, and shows
+  /// where they lie. They may be read and written there until the next batch; and later too, if the
+  /// table has neither a cache nor global decay.
+  ShardView view(const std::string& table);
+
+  /// Stands in for whichever call the other ranks make, which all then throw InputError(reason). It
+  /// is for a wrapper that has found its own arguments bad.
+  [[noreturn]] void refuse(const std::string& reason);
+  /// Not collective. Makes the peers' calls fail now instead of at their deadline, and all later
+  /// ones.
+  void abort(const std::string& reason) noexcept;
 
  private:
   struct Impl;

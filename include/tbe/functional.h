@@ -33,7 +33,7 @@ struct Parameters {
 /// call. No result depends on an earlier call. One thread at a time may use it.
 ///
 /// Without one, a call runs on the calling thread and takes host memory. On a GPU, all arrays but
-/// `rows` must lie in its memory, and are used as if by work on CUDA's legacy default stream.
+/// `rows` must lie in its memory, and are used as if by work on the caller's stream.
 class Workspace {
  public:
   /// It heeds `backend`, `gpu`, `simd`, `threads` and `timeout_seconds`.
@@ -41,6 +41,10 @@ class Workspace {
   Workspace(Workspace&&) noexcept;
   Workspace& operator=(Workspace&&) noexcept;
   ~Workspace();
+
+  /// As those of Embeddings.
+  int gpu() const;
+  void set_stream(void* stream);
 
   struct Impl;
   Impl& impl() const { return *impl_; }

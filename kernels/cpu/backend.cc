@@ -7,6 +7,7 @@
 #include "config/names.h"
 #include "kernels/cpu/cache.h"
 #include "kernels/cpu/memory.h"
+#include "tbe/error.h"
 
 namespace tbe::cpu {
 namespace {
@@ -38,6 +39,11 @@ CpuBackend::CpuBackend(Simd simd, int threads, std::string offload_folder)
       backward_(*this) {}
 
 std::string CpuBackend::simd() const { return name_of(kernels_.simd); }
+
+void CpuBackend::set_caller_stream(void* stream) {
+  if (stream != nullptr)
+    throw InputError("a CUDA stream needs the cuda backend, and this is the cpu");
+}
 
 void* CpuBackend::allocate(size_t bytes, Memory memory) {
   return memory == Memory::kOffload ? files_.emplace_back(offload_folder_, bytes).data()
@@ -147,6 +153,12 @@ void CpuBackend::initialize(const Initializer& args) {
                    [args](int64_t begin, int64_t end) {
                      for (int64_t row = begin; row < end; ++row) args.fill(row, {});
                    });
+}
+
+void CpuBackend::settle(const Shard& shard) {
+  pool_.run_ranges(shard.rows, grain_for(shard.dim), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) shard.settle(row);
+  });
 }
 
 void CpuBackend::copy_rows(const RowCopy& args) {

@@ -20,6 +20,7 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   std::string simd() const override;
   int threads() const override { return pool_.threads(); }
+  void set_caller_stream(void* stream) override;
 
   void* allocate(size_t bytes, Memory memory) override;
   void release(void* pointer, size_t bytes, Memory memory) noexcept override;
@@ -44,6 +45,7 @@ class CpuBackend final : public Backend {
   void update_dense(const DenseUpdate& args) override;
   void zero(void* pointer, size_t bytes) override;
   void initialize(const Initializer& args) override;
+  void settle(const Shard& shard) override;
   void copy_rows(const RowCopy& args) override;
 
   /// For the dense model, which shares the threads and the instruction set.

@@ -149,6 +149,7 @@ void CudaBackend::update(const Optimizers& optimizers, const Work& work, const f
 
 void CudaBackend::update_dense(const DenseUpdate& args) { cuda::update_dense(queue(), args); }
 void CudaBackend::initialize(const Initializer& args) { cuda::initialize(queue(), args); }
+void CudaBackend::settle(const Shard& shard) { cuda::settle(queue(), shard); }
 void CudaBackend::copy_rows(const RowCopy& args) { cuda::copy_rows(queue(), args); }
 
 }  // namespace tbe::cuda

@@ -15,6 +15,8 @@ class CudaBackend final : public Backend {
   std::string name() const override { return "cuda"; }
   std::string simd() const override { return architecture_; }
   int threads() const override { return 1; }
+  int gpu() const override { return device_; }
+  void set_caller_stream(void* stream) override { caller_ = static_cast<cudaStream_t>(stream); }
   int64_t replays() const override { return graphs_.replays(); }
 
   void* allocate(size_t bytes, Memory memory) override;
@@ -42,19 +44,24 @@ class CudaBackend final : public Backend {
   void update_dense(const DenseUpdate& args) override;
   void zero(void* pointer, size_t bytes) override;
   void initialize(const Initializer& args) override;
+  void settle(const Shard& shard) override;
   void copy_rows(const RowCopy& args) override;
 
   /// For NCCL and the dense model, which share the streams.
   Queue queue(Stream stream = Stream::kCompute) const {
-    return {CurrentDevice(device_), streams_[static_cast<size_t>(stream)].get(), resident_threads_};
+    return {CurrentDevice(device_),
+            stream == Stream::kCaller ? caller_ : streams_[static_cast<size_t>(stream)].get(),
+            resident_threads_};
   }
 
  private:
   int device_;
   int resident_threads_ = 0;
   std::string architecture_;
-  /// By Stream. The caller's is null, which CUDA takes for its legacy default stream.
-  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 3> streams_;
+  /// By Stream.
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 2> streams_;
+  /// CUDA takes null for its legacy default stream.
+  cudaStream_t caller_ = nullptr;
   std::function<void()> drain_;
   Router router_;
   Updater updater_;

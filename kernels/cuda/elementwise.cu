@@ -30,6 +30,11 @@ TBE_KERNEL initialize_rows(Initializer args) {
     args.fill(row, {group.member, group.size});
 }
 
+TBE_KERNEL settle_each_row(Shard shard) {
+  const Group thread;
+  for (int64_t row = thread.first; row < shard.rows; row += thread.stride) shard.settle(row);
+}
+
 TBE_KERNEL convert_each(Conversion args) {
   const Group thread;
   for (int64_t i = thread.first; i < args.count; i += thread.stride) args.convert(i);
@@ -70,6 +75,10 @@ void initialize(const Queue& queue, const Initializer& args) {
 
 void copy_rows(const Queue& queue, const RowCopy& args) {
   if (args.count > 0) launch(queue, {args.count * group_size(args.shard.dim)}, copy_each_row, args);
+}
+
+void settle(const Queue& queue, const Shard& shard) {
+  launch(queue, {shard.rows}, settle_each_row, shard);
 }
 
 void convert(const Queue& queue, const Conversion& args) {

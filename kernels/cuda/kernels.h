@@ -49,6 +49,7 @@ class Updater {
 void advance_clocks(const Queue& queue, const Optimizers& optimizers);
 void update_dense(const Queue& queue, const DenseUpdate& args);
 void initialize(const Queue& queue, const Initializer& args);
+void settle(const Queue& queue, const Shard& shard);
 void copy_rows(const Queue& queue, const RowCopy& args);
 
 /// Copies the blocks, with `shift` added to where the vectors of each lie.

@@ -32,6 +32,9 @@ class MpiCommunicator final : public HostCommunicator {
   MpiCommunicator(MPI_Comm parent, const MpiOptions& options)
       : HostCommunicator(ask(MPI_Comm_rank, parent), ask(MPI_Comm_size, parent)),
         max_bytes_(options.max_message_bytes) {
+    if (!(options.timeout_seconds > 0 && options.timeout_seconds <= 1e8))
+      throw ConfigError(fmt::format("a timeout is above 0 and at most 1e8 seconds, not {}",
+                                    options.timeout_seconds));
     set_timeout(options.timeout_seconds);
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Comm_idup(parent, &comm_, &request);
@@ -184,6 +187,19 @@ class MpiCommunicator final : public HostCommunicator {
 
 std::shared_ptr<Communicator> mpi_communicator(MPI_Comm parent, const MpiOptions& options) {
   return std::make_shared<MpiCommunicator>(parent, options);
+}
+
+std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (started == 0 || ended != 0) throw ConfigError("an MPI communicator needs MPI to be running");
+  MPI_Comm parent = MPI_Comm_f2c(fortran_handle);
+  if (parent == MPI_COMM_NULL || parent == MPI_Comm{})
+    throw ConfigError(fmt::format(
+        "{} is not the handle of an MPI communicator: pass MPI_Comm_c2f(comm)", fortran_handle));
+  return mpi_communicator(parent, {.timeout_seconds = timeout_seconds});
 }
 
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds) {

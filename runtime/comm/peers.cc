@@ -94,6 +94,12 @@ std::string Peers::first_problem(const std::string& own) {
   return needs_rank ? fmt::format("{} (on {})", *first, where) : *first;
 }
 
+bool Peers::same(int64_t number) {
+  votes_[rank()].subject = number;
+  gather_in_place(votes_.data(), sizeof(Vote));
+  return std::ranges::count(votes_, number, &Vote::subject) == size();
+}
+
 void Peers::compare(const std::vector<std::string>& settings) {
   const std::string own = join_lines(settings);
   // Hashes first, so that the settings of a large job do not travel between all pairs of ranks.

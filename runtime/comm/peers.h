@@ -43,6 +43,8 @@ class Peers {
   /// For when all ranks know that some have failed: throws the lowest such rank's error.
   [[noreturn]] void raise_first(const std::exception_ptr& failure);
 
+  /// Whether all ranks have this number.
+  bool same(int64_t number);
   /// Throws a ConfigError that names the first `key = value` line on which ranks differ.
   void compare(const std::vector<std::string>& settings);
 

@@ -60,11 +60,6 @@ def test_bench_warns_of_a_flag_that_has_no_effect(flags):
     assert "has no effect" in run(WORKER, "bench", *SMALL, *flags).stderr
 
 
-def test_the_library_example_learns_on_every_rank():
-    output = run(*on_ranks(2), BUILD / "examples/library-example").stdout
-    assert sorted(output.splitlines()) == [f"rank {r} pools 1.000 and 1.000" for r in (0, 1)]
-
-
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_selftest_passes_and_prints_bandwidths(ranks):
     output = run(*on_ranks(ranks), WORKER, "selftest", "--seeds", 4, "--mebibytes", 4).stdout

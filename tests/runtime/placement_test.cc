@@ -195,6 +195,31 @@ TEST_P(Placements, FlushKeepsTheLinesAndResetLosesNoWeightStateOrStamp) {
   });
 }
 
+TEST_P(Placements, AViewShowsSettledRowsAndTakesWrites) {
+  on_ranks(2, [](const Comm& comm) {
+    for (const Precision precision : {Precision::kFp32, Precision::kBf16, Precision::kInt8}) {
+      Config config = cached_table(4, 4);
+      config.tables[0].precision = precision;
+      config.optimizer = {
+          .learning_rate = 1, .weight_decay = 0.5, .weight_decay_mode = DecayMode::kDecoupleGlobal};
+      Embeddings embeddings(config, comm);
+      take_step(embeddings, {{0, 1, 2, 3}}, -4);
+      take_step(embeddings, {}, 0);
+      const ShardView view = embeddings.view("t");
+      EXPECT_TRUE(close(look_up(embeddings, {{0}, {3}}), {4, 4}));
+      if (precision != Precision::kFp32) continue;
+      embeddings.reset_cache();
+      EXPECT_EQ((IdList{view.rows, view.first_row, view.row_step, view.on_gpu}),
+                (IdList{2, comm->rank(), 2, 0}));
+      float& second =
+          *reinterpret_cast<float*>(static_cast<char*>(view.weights) + view.weights_stride);
+      EXPECT_EQ(second, 4);
+      second = 7;
+      EXPECT_TRUE(close(embeddings.read_table("t"), {4, 4, 7, 7}));
+    }
+  });
+}
+
 TEST_P(Placements, TooSmallASlowTierIsRefusedOnEveryRank) {
   on_ranks(2, [](const Comm& comm) {
     Config config = cached_table(1000, 10);

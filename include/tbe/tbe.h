@@ -1,0 +1,172 @@
+/* The C API. Each call does what its namesake in <tbe/embeddings.h>, <tbe/communicator.h> or
+ * <tbe/functional.h> does, and is collective where that is. Settings are TOML, as in a job file.
+ * No exception gets out: a call that can fail returns a status, and leaves its results alone then.
+ */
+#pragma once
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum tbe_status {
+  TBE_OK = 0,
+  TBE_CONFIG_ERROR,
+  TBE_INPUT_ERROR,
+  TBE_PLAN_ERROR,
+  TBE_COMMUNICATION_ERROR,
+  TBE_NUMERIC_ERROR,
+  TBE_SYSTEM_ERROR
+} tbe_status;
+
+const char* tbe_version(void);
+/* Of this thread's latest failure, or "". It lasts until the next one. */
+const char* tbe_last_error(void);
+/* Whether all ranks had that failure, and so are still in step. */
+int tbe_last_error_on_every_rank(void);
+
+/* Each `free` takes NULL too. A communicator may be freed once it has been passed on, and a ticket
+ * even after its embeddings. */
+typedef struct tbe_communicator tbe_communicator;
+typedef struct tbe_embeddings tbe_embeddings;
+typedef struct tbe_ticket tbe_ticket;
+typedef struct tbe_workspace tbe_workspace;
+
+/* From MPI_Comm_c2f(comm). */
+tbe_status tbe_mpi_communicator(int fortran_handle, double timeout_seconds,
+                                tbe_communicator** made);
+/* Fills `made[0]` to `made[size - 1]`, each for a thread of its own. */
+tbe_status tbe_in_process_communicators(int size, tbe_communicator** made);
+void tbe_communicator_free(tbe_communicator* communicator);
+
+/* Without a communicator they span the ranks of mpirun. */
+tbe_status tbe_embeddings_from_toml(const char* text, tbe_communicator* communicator,
+                                    tbe_embeddings** made);
+tbe_status tbe_embeddings_from_file(const char* path, tbe_communicator* communicator,
+                                    tbe_embeddings** made);
+void tbe_embeddings_free(tbe_embeddings* embeddings);
+
+/* These give -1 or NULL for NULL. Text lasts until the next call that changes the embeddings. */
+int tbe_rank(const tbe_embeddings* embeddings);
+int tbe_world_size(const tbe_embeddings* embeddings);
+int tbe_gpu(const tbe_embeddings* embeddings);
+int64_t tbe_feature_count(const tbe_embeddings* embeddings);
+int64_t tbe_output_dim(const tbe_embeddings* embeddings);
+const char* tbe_hardware(const tbe_embeddings* embeddings);
+/* NULL past the last. */
+const char* tbe_warning(const tbe_embeddings* embeddings, size_t index);
+
+typedef struct tbe_counts {
+  int64_t steps;
+  int64_t skipped_updates;
+  int64_t bad_ids;
+} tbe_counts;
+
+typedef struct tbe_table_facts {
+  int64_t rows;
+  int64_t dim;
+  int64_t state_width;
+  int64_t cache_hits;
+  int64_t cache_misses;
+  int64_t cache_evictions;
+} tbe_table_facts;
+
+/* These three are not collective. */
+tbe_status tbe_get_counts(const tbe_embeddings* embeddings, tbe_counts* counts);
+tbe_status tbe_describe_table(const tbe_embeddings* embeddings, const char* table,
+                              tbe_table_facts* facts);
+tbe_status tbe_set_stream(tbe_embeddings* embeddings, void* cuda_stream);
+
+/* What is left zero is the usual choice. */
+typedef enum tbe_id_type { TBE_INT64 = 0, TBE_INT32 } tbe_id_type;
+typedef enum tbe_value_type { TBE_FLOAT32 = 0, TBE_FP16, TBE_BF16 } tbe_value_type;
+
+typedef struct tbe_batch {
+  const void* indices;
+  size_t index_count;
+  /* features * samples + 1 of them. */
+  const void* offsets;
+  size_t offset_count;
+  tbe_id_type id_type;
+  /* NULL, or one for each index. */
+  const float* weights;
+  /* NULL, or one for each feature. */
+  const int32_t* feature_requires_grad;
+} tbe_batch;
+
+tbe_status tbe_prepare(tbe_embeddings* embeddings, const tbe_batch* batch, tbe_ticket** ticket);
+tbe_status tbe_forward(tbe_embeddings* embeddings, const tbe_ticket* ticket, void* output,
+                       size_t count, tbe_value_type type);
+tbe_status tbe_lookup(tbe_embeddings* embeddings, const tbe_batch* batch, void* output,
+                      size_t count, tbe_value_type type);
+
+typedef struct tbe_gradients {
+  const void* of_output;
+  size_t count;
+  tbe_value_type type;
+  /* If not 0, `of_weights` gets a value for each index of the batch. */
+  int wants_weights;
+  float* of_weights;
+  /* If not 0, the update is left to a later call. */
+  int accumulates;
+} tbe_gradients;
+
+/* Spends the ticket, which must still be freed. */
+tbe_status tbe_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
+                        const tbe_gradients* gradients);
+void tbe_ticket_free(tbe_ticket* ticket);
+
+/* For one table, or with NULL for all. `key` is such as "learning_rate". */
+tbe_status tbe_set_hyperparameter(tbe_embeddings* embeddings, const char* table, const char* key,
+                                  double value);
+tbe_status tbe_set_steps(tbe_embeddings* embeddings, int64_t steps);
+tbe_status tbe_flush(tbe_embeddings* embeddings);
+tbe_status tbe_reset_cache(tbe_embeddings* embeddings);
+void tbe_abort(tbe_embeddings* embeddings, const char* reason);
+
+typedef enum tbe_row_part { TBE_WEIGHTS = 0, TBE_STATE } tbe_row_part;
+
+/* `values` has `count` floats, in host memory. */
+tbe_status tbe_read_rows(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
+                         const int64_t* ids, size_t id_count, float* values, size_t count);
+tbe_status tbe_write_rows(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
+                          const int64_t* ids, size_t id_count, const float* values, size_t count);
+tbe_status tbe_read_table(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
+                          float* values, size_t count);
+tbe_status tbe_write_table(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
+                           const float* values, size_t count);
+
+/* The optimizers as functions. `optimizer` and `runtime` hold the keys of those sections, and a
+ * workspace may be NULL. */
+typedef struct tbe_parameters {
+  float* weights;
+  int64_t rows;
+  int64_t dim;
+  /* rows * state_width floats. */
+  float* state;
+  /* NULL, or for decouple_global one for each row, and one. */
+  double* stamps;
+  double* decay_clock;
+} tbe_parameters;
+
+tbe_status tbe_workspace_create(const char* runtime, tbe_workspace** made);
+tbe_status tbe_workspace_set_stream(tbe_workspace* workspace, void* cuda_stream);
+void tbe_workspace_free(tbe_workspace* workspace);
+
+tbe_status tbe_state_width(const char* optimizer, int64_t dim, int64_t* width);
+tbe_status tbe_update_dense(const char* optimizer, int64_t step, const tbe_parameters* parameters,
+                            const float* gradient, tbe_workspace* workspace);
+tbe_status tbe_update_sparse(const char* optimizer, int64_t step, const tbe_parameters* parameters,
+                             const int64_t* rows, size_t row_count, const float* gradient,
+                             tbe_workspace* workspace);
+tbe_status tbe_read_parameters(const char* optimizer, const tbe_parameters* parameters,
+                               const int64_t* rows, size_t row_count, float* values,
+                               tbe_workspace* workspace);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(readability-identifier-naming) */

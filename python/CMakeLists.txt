@@ -1,0 +1,25 @@
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN tbe
+  native/communicators.cc native/embeddings.cc native/functional.cc native/module.cc)
+target_compile_options(nanobind-static PRIVATE -w)  # our warnings are for our code
+target_link_libraries(_native PRIVATE tbe_runtime)
+# So that its CUDA runtime clashes with no other in the process, such as PyTorch's.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION tbe_runtime)
+  return()
+endif()
+
+# With this folder on PYTHONPATH, the package runs from the sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tbe_runtime)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tbe_runtime
+  tbe_runtime/*.py tbe_runtime/torch)
+foreach(source ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tbe_runtime/${source} ${package}/${source} SYMBOLIC)
+endforeach()

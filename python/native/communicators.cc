@@ -1,0 +1,63 @@
+#include "python/native/module.h"
+#include "tbe/communicator.h"
+
+namespace tbe::python {
+namespace {
+
+// By rank. This rank's own is empty.
+nb::list views(const void* base, std::span<const Extent> extents, int own) {
+  nb::list all;
+  for (int rank = 0; rank < std::ssize(extents); ++rank) {
+    const size_t size = rank == own ? 0 : extents[rank].size;
+    // PyTorch makes no tensor of memory that is read-only.
+    char* first =
+        const_cast<char*>(size == 0 ? "" : static_cast<const char*>(base) + extents[rank].offset);
+    all.append(
+        nb::steal(PyMemoryView_FromMemory(first, static_cast<Py_ssize_t>(size), PyBUF_WRITE)));
+  }
+  return all;
+}
+
+// The communicator may be used and destroyed by a thread that does not hold the GIL.
+std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::object& transport) {
+  const std::shared_ptr<PyObject> held(transport.inc_ref().ptr(), [](PyObject* object) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire acquire;
+    Py_DECREF(object);
+  });
+  const auto calling = [held](const auto& call) {
+    const nb::gil_scoped_acquire acquire;
+    try {
+      call(nb::handle(held.get()));
+    } catch (const nb::python_error& error) {
+      const std::string text = nb::str(error.value()).c_str();
+      throw std::runtime_error(text.empty() ? nb::inst_name(error.value()).c_str() : text);
+    }
+  };
+  return transport_communicator(
+      {rank, size,
+       [=](const void* send, std::span<const Extent> to, void* receive,
+           std::span<const Extent> from, double seconds) {
+         calling([&](nb::handle object) {
+           object.attr("all_to_all")(views(send, to, rank), views(receive, from, rank), seconds);
+         });
+       },
+       [=](const std::string& reason) {
+         calling([&](nb::handle object) { object.attr("abort")(reason); });
+       }});
+}
+
+}  // namespace
+
+void add_communicators(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<Communicator>(module, "Communicator", "The ranks of a job, for one Embeddings.")
+      .def_prop_ro("rank", &Communicator::rank)
+      .def_prop_ro("size", &Communicator::size);
+  module.def("world_communicator", &world_communicator, Unlocked());
+  module.def("mpi_communicator", &mpi_communicator, Unlocked());
+  module.def("in_process_communicators", &in_process_communicators);
+  module.def("transport_communicator", &over_transport);
+}
+
+}  // namespace tbe::python

@@ -1,0 +1,244 @@
+#include "tbe/embeddings.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/tuple.h>
+
+#include "config/names.h"
+#include "config/validate.h"
+#include "python/native/module.h"
+#include "tbe/functional.h"
+
+namespace tbe::python {
+namespace {
+
+struct Tables {
+  Embeddings embeddings;
+  std::mutex mutex{};
+
+  template <class Call>
+  auto run(const Call& call) {
+    return released(mutex, [&] { return call(embeddings); });
+  }
+};
+
+struct OwnedTicket {
+  Ticket ticket;
+  size_t ids = 0;
+};
+
+template <class Void, class Array>
+ValuesOf<Void> values_of(const Array& array) {
+  ValuesOf<Void> values;
+  values.data = array.data();
+  values.size = array.size();
+  for (const Precision type : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
+    values.type = type;
+    if (array.dtype() == dtype_of(type)) return values;
+  }
+  throw nb::type_error("an array has the wrong dtype");
+}
+
+// With an output, it also pools.
+template <class Id>
+OwnedTicket start(Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
+                  const Input& flags, const Output& output) {
+  const BatchOf<Id> batch{span_of<const Id>(indices), span_of<const Id>(offsets),
+                          span_of<const float>(weights), span_of<const int32_t>(flags)};
+  const std::optional<Values> values =
+      output.is_valid() ? std::optional(values_of<void>(output)) : std::nullopt;
+  return {tables.run(
+              [&](Embeddings& e) { return values ? e.forward(batch, *values) : e.prepare(batch); }),
+          indices.size()};
+}
+
+void backward(Tables& tables, OwnedTicket& owned, const Input& gradient, const Output& of_weights,
+              bool update) {
+  const ConstValues values = values_of<const void>(gradient);
+  const std::span results = span_of<float>(of_weights);
+  tables.run([&](Embeddings& e) {
+    of_weights.is_valid() ? e.backward(std::move(owned.ticket), values, results, update)
+                          : e.backward(std::move(owned.ticket), values, update);
+  });
+}
+
+void set_hyperparameters(Tables& tables, const std::optional<std::string>& table,
+                         const std::map<std::string, double>& values) {
+  tables.run([&](Embeddings& e) {
+    Hyperparameters change;
+    try {
+      for (const auto& [key, value] : values) change.*hyperparameter_named(key).change = value;
+    } catch (const InputError& error) {
+      e.refuse(error.what());
+    }
+    table ? e.set_hyperparameters(*table, change) : e.set_hyperparameters(change);
+  });
+}
+
+nb::ndarray<nb::numpy, float> read(Tables& tables, const std::string& table, const Input& named,
+                                   bool state) {
+  const std::span ids = span_of<const int64_t>(named);
+  auto values = std::make_unique<std::vector<float>>(tables.run([&](Embeddings& e) {
+    if (!named.is_valid()) return state ? e.read_table_state(table) : e.read_table(table);
+    return state ? e.read_state(table, ids) : e.read_rows(table, ids);
+  }));
+  values->reserve(1);  // an array needs an address
+  const std::span all(*values);
+  const nb::capsule owner(
+      values.release(), [](void* held) noexcept { delete static_cast<std::vector<float>*>(held); });
+  return {all.data(), {all.size()}, owner};
+}
+
+void write(Tables& tables, const std::string& table, const Input& named, const Input& given,
+           bool state) {
+  const std::span ids = span_of<const int64_t>(named);
+  const std::span values = span_of<const float>(given);
+  tables.run([&](Embeddings& e) {
+    if (!named.is_valid())
+      return state ? e.write_table_state(table, values) : e.write_table(table, values);
+    return state ? e.write_state(table, ids, values) : e.write_rows(table, ids, values);
+  });
+}
+
+// The weights and the state. Each keeps the tables alive.
+auto view(Tables& tables, const std::string& name) {
+  const ShardView shard = tables.run([&](Embeddings& e) { return e.view(name); });
+  const Config& config = tables.embeddings.config();
+  const TableConfig& table = *std::ranges::find(config.tables, name, &TableConfig::name);
+  const auto array = [&](void* data, int64_t width, int64_t stride, nb::dlpack::dtype dtype) {
+    return nb::ndarray<nb::array_api>(
+        data, {static_cast<size_t>(shard.rows), static_cast<size_t>(width)}, nb::find(tables),
+        {stride * 8 / dtype.bits, 1}, dtype,
+        shard.on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
+        shard.on_gpu ? tables.embeddings.gpu() : 0);
+  };
+  const bool bytes = table.precision == Precision::kInt8;
+  return std::tuple(array(shard.weights, table.dim + (bytes ? 8 : 0), shard.weights_stride,
+                          bytes ? nb::dtype<uint8_t>() : dtype_of(table.precision)),
+                    array(shard.state, state_width(config.optimizer.type, table.dim),
+                          shard.state_stride, nb::dtype<float>()),
+                    shard.first_row, shard.row_step);
+}
+
+nb::dict describe(const Tables& tables) {
+  const Embeddings& e = tables.embeddings;
+  const Config& config = e.config();
+  nb::list each;
+  for (const TableConfig& table : config.tables) {
+    each.append(nb::make_tuple(table.name, table.rows, table.dim,
+                               nb::tuple(nb::cast(features_of(table))), name_of(table.pooling),
+                               name_of(table.precision), name_of(table.placement),
+                               state_width(config.optimizer.type, table.dim)));
+  }
+  nb::dict facts;
+  facts["tables"] = each;
+  facts["rank"] = e.rank();
+  facts["world_size"] = e.world_size();
+  facts["output_dim"] = e.output_dim();
+  facts["backend"] = e.backend();
+  facts["gpu"] = e.gpu();
+  facts["hardware"] = e.hardware();
+  facts["optimizer"] = name_of(config.optimizer.type);
+  return facts;
+}
+
+// Without a table, the optimizer's. With one, its overrides.
+std::map<std::string, double> hyperparameters(Tables& tables, std::optional<size_t> table) {
+  return tables.run([&](const Embeddings& e) {
+    std::map<std::string, double> values;
+    for (const Hyperparameter& each : kHyperparameters) {
+      const std::optional<double> value = table
+                                              ? e.config().tables.at(*table).optimizer.*each.change
+                                              : e.config().optimizer.*each.value;
+      if (value && each.unused(e.config().optimizer) == nullptr) values[each.key] = *value;
+    }
+    return values;
+  });
+}
+
+template <class Result, class... Arguments>
+auto method(Result (Embeddings::*member)(Arguments...)) {
+  return [member](Tables& tables, Arguments... arguments) {
+    return tables.run([&](Embeddings& e) { return (e.*member)(arguments...); });
+  };
+}
+
+template <class Result>
+auto method(Result (Embeddings::*member)() const) {
+  return [member](Tables& tables) {
+    return tables.run([&](const Embeddings& e) { return (e.*member)(); });
+  };
+}
+
+}  // namespace
+
+void add_embeddings(nb::module_& module) {
+  nb::class_<OwnedTicket>(module, "Ticket")
+      .def_prop_ro("rows", [](const OwnedTicket& owned) { return owned.ticket.output_rows(); })
+      .def_ro("ids", &OwnedTicket::ids)
+      .def("__bool__", [](const OwnedTicket& owned) { return static_cast<bool>(owned.ticket); });
+
+  nb::class_<Tables>(module, "Tables")
+      .def(
+          "__init__",
+          [](Tables* place, const nb::bytes& settings, bool is_path,
+             const std::shared_ptr<Communicator>& communicator) {
+            const std::string text(settings.c_str(), settings.size());
+            const nb::gil_scoped_release release;
+            new (place) Tables{
+                (is_path ? Embeddings::from_file : Embeddings::from_toml)(text, communicator)};
+          },
+          nb::arg("settings"), nb::arg("is_path"), nb::arg("communicator").none())
+      .def("describe", &describe)
+      .def(
+          "start",
+          [](Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
+             const Input& flags, const Output& output) {
+            return (indices.dtype() == nb::dtype<int32_t>()
+                        ? start<int32_t>
+                        : start<int64_t>)(tables, indices, offsets, weights, flags, output);
+          },
+          exactly("indices"), exactly("offsets"), exactly("weights"), exactly("flags"),
+          exactly("output"))
+      .def(
+          "pool",
+          [](Tables& tables, const OwnedTicket& owned, const Output& output) {
+            const Values values = values_of<void>(output);
+            tables.run([&](Embeddings& e) { e.forward(owned.ticket, values); });
+          },
+          nb::arg("ticket"), exactly("output"))
+      .def("backward", &backward, nb::arg("ticket"), exactly("gradient"), exactly("of_weights"),
+           nb::arg("update"))
+      .def("set_hyperparameters", &set_hyperparameters, nb::arg("table").none(), nb::arg("values"))
+      .def("hyperparameters", &hyperparameters, nb::arg("table").none())
+      .def("read", &read, nb::arg("table"), exactly("ids"), nb::arg("state"))
+      .def("write", &write, nb::arg("table"), exactly("ids"), exactly("values"), nb::arg("state"))
+      .def("view", &view)
+      .def("set_stream",
+           [](Tables& tables, uintptr_t handle) {
+             tables.run([&](Embeddings& e) { e.set_stream(stream_of(handle)); });
+           })
+      .def("skips",
+           [](Tables& tables) {
+             const Skips skips = tables.run([](const Embeddings& e) { return e.skips(); });
+             return std::tuple(skips.count, skips.latest);
+           })
+      .def("cache_counts",
+           [](Tables& tables, const std::string& table) {
+             const CacheCounts counts =
+                 tables.run([&](const Embeddings& e) { return e.cache_counts(table); });
+             return std::tuple(counts.hits, counts.misses, counts.evictions);
+           })
+      .def("abort",
+           [](Tables& tables, const std::string& reason) {
+             tables.run([&](Embeddings& e) { e.abort(reason); });
+           })
+      .def("refuse", method(&Embeddings::refuse))
+      .def("flush", method(&Embeddings::flush))
+      .def("reset_cache", method(&Embeddings::reset_cache))
+      .def("set_steps", method(&Embeddings::set_steps))
+      .def("steps", method(&Embeddings::steps))
+      .def("bad_ids", method(&Embeddings::bad_ids))
+      .def("warnings", method(&Embeddings::warnings));
+}
+
+}  // namespace tbe::python

@@ -1,0 +1,60 @@
+// The native half of the Python package. It takes arrays as they are, and the Python half converts
+// them first. `_native.pyi` lists what it offers.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "tbe/values.h"
+
+namespace tbe::python {
+
+namespace nb = nanobind;
+
+using Input = nb::ndarray<nb::ro, nb::c_contig>;
+using Output = nb::ndarray<nb::c_contig>;
+
+/// A parameter that is never a converted copy, and may be None.
+inline auto exactly(const char* name) { return nb::arg(name).noconvert().none(); }
+
+template <class T, class Array>
+std::span<T> span_of(const Array& array) {
+  if (!array.is_valid()) return {};
+  if (array.dtype() != nb::dtype<std::remove_const_t<T>>())
+    throw nb::type_error("an array has the wrong dtype");
+  return {static_cast<T*>(array.data()), array.size()};
+}
+
+inline nb::dlpack::dtype dtype_of(Precision precision) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = precision == Precision::kBf16 ? Code::Bfloat : Code::Float;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(precision == Precision::kFp32 ? 32 : 16),
+          1};
+}
+
+/// Runs `call` without the GIL, and after any other thread's call on the same object.
+template <class Call>
+auto released(std::mutex& mutex, const Call& call) {
+  const nb::gil_scoped_release release;
+  const std::scoped_lock lock(mutex);
+  return call();
+}
+
+/// A CUDA stream, as Python's libraries give it.
+inline void* stream_of(uintptr_t handle) {
+  return reinterpret_cast<void*>(handle);
+}  // NOLINT(*-no-int-to-ptr)
+
+void add_communicators(nb::module_& module);
+void add_embeddings(nb::module_& module);
+void add_functional(nb::module_& module);
+
+}  // namespace tbe::python

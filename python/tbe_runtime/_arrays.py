@@ -1,0 +1,195 @@
+"""Brings a caller's arrays to the native module: as they are, or converted where nothing is lost.
+
+NumPy arrays and PyTorch tensors can be converted. Any other DLPack array in host memory counts as
+NumPy's, and one that NumPy cannot take must be right as it is.
+"""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _native
+from .errors import InputError
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+#: What the native module takes, its shape, and the name of its dtype.
+Taken: TypeAlias = tuple[Any, Shape, str]
+
+# The first is what any other dtype is converted to.
+IDS = ("int64", "int32")
+VALUES = ("float32", "float16", "bfloat16")
+INT32, INT64, FLOAT32, FLOAT64 = ("int32",), ("int64",), ("float32",), ("float64",)
+
+_NAMES = {np.dtype(name): name for name in (*IDS, "float16", "float32", "float64")}
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_DLPACK_HOST = (1, 3)
+_DLPACK_CUDA = (2, 13)
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def take(
+    value: Array, dtypes: tuple[str, ...], what: str, gpu: int, written: bool = False
+) -> Taken:
+    """`gpu` is the one that it may lie on, or -1. What is to be `written` is never converted."""
+    if not isinstance(value, np.ndarray):
+        if is_tensor(value):
+            return _take_tensor(value, dtypes, what, gpu, written)
+        if not hasattr(value, "__dlpack_device__"):
+            value = _from_sequence(value, dtypes[0], what, written)
+        elif (view := _view_on_host(value)) is not None:
+            value = view
+        else:
+            return _take_as_it_is(value, dtypes, what, gpu)
+    name = _NAMES.get(value.dtype)
+    flags = value.flags
+    if name in dtypes and flags.c_contiguous and flags.aligned and (flags.writeable or not written):
+        return value, value.shape, name
+    if written:
+        raise _not_writable(what, dtypes, value.dtype)
+    target = name if name in dtypes else dtypes[0]
+    if value.dtype.kind not in "iuf":
+        raise _wrong_dtype(what, dtypes, value.dtype)
+    with np.errstate(all="ignore"):
+        converted = np.require(value, target, "CA")
+        back = converted.astype(value.dtype)
+        lossless = np.array_equal(back, value, equal_nan=True)
+    if not lossless or np.any((converted < 0) != (value < 0)):
+        raise _wrong_dtype(what, dtypes, value.dtype)
+    return converted, value.shape, target
+
+
+def expect_shape(what: str, shape: Shape, expected: Shape) -> None:
+    """A flat array stands for any shape of its size."""
+    if shape != expected and shape != (int(np.prod(expected)),):
+        raise InputError(f"{what} must have the shape {expected}, not {shape}")
+
+
+def take_list(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Taken:
+    taken = take(value, dtypes, what, gpu)
+    if len(taken[1]) != 1:
+        raise InputError(f"{what} must have one dimension, not the shape {taken[1]}")
+    return taken
+
+
+def maker_of(example: Array, gpu: int) -> Any:
+    """For `empty`: the device of a tensor's results, or None where they are to be NumPy's."""
+    if not is_tensor(example):
+        return None
+    return example.device if gpu >= 0 else "cpu"
+
+
+def empty(maker: Any, shape: Shape, dtype: str) -> Array:
+    if dtype not in VALUES:
+        raise InputError(f"dtype must be one of {', '.join(VALUES)}, not {dtype}")
+    if maker is not None:
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=maker)
+    if dtype == "bfloat16":
+        raise InputError("NumPy has no bfloat16: pass tensors, or an array of it as `out`")
+    return np.empty(shape, dtype)
+
+
+def name_of(dtype: Any) -> str:
+    """Of a dtype of NumPy's or PyTorch's, or of its name."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def stream_of(value: Array) -> int | None:
+    """The CUDA stream that PyTorch works on, if this is one of its tensors on a GPU."""
+    if not is_tensor(value) or not value.is_cuda:
+        return None
+    return int(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
+
+
+def _from_sequence(value: Any, dtype: str, what: str, written: bool) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array: {error}") from error
+    if not isinstance(value, list | tuple | range):
+        if array.dtype == object:
+            raise InputError(f"{what} must be an array, not {type(value).__name__}")
+        return array
+    if written:
+        raise InputError(f"{what} must be an array, not {type(value).__name__}")
+    # Python's own floats have no width that was chosen.
+    rounds = array.dtype.kind == "f" and dtype == "float32"
+    return array.astype(dtype) if rounds else array
+
+
+def _view_on_host(value: Array) -> Array:
+    if value.__dlpack_device__()[0] not in _DLPACK_HOST:
+        return None
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError):
+        return None
+
+
+def _take_as_it_is(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Taken:
+    kind, index = value.__dlpack_device__()
+    if kind not in _DLPACK_HOST and (kind not in _DLPACK_CUDA or index != gpu):
+        raise _wrong_device(what, gpu, f"device {index} of DLPack type {int(kind)}")
+    try:
+        shape, code, bits, dense = _native.inspect(value)
+    except TypeError as error:
+        raise InputError(f"{what} cannot be had through DLPack") from error
+    name = f"{_DLPACK_KINDS.get(code, 'a type of bits: ')}{bits}"
+    if name not in dtypes:
+        raise InputError(f"{what} must be {' or '.join(dtypes)}, not {name}")
+    if not dense:
+        raise InputError(f"{what} must be contiguous")
+    return value, shape, name
+
+
+def _take_tensor(tensor: Any, dtypes: tuple[str, ...], what: str, gpu: int, written: bool) -> Taken:
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided or tensor.is_meta:
+        raise InputError(f"{what} must be a dense tensor that has data")
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if not tensor.is_cpu and not (tensor.is_cuda and tensor.device.index == gpu):
+        if written:
+            raise _wrong_device(what, gpu, tensor.device)
+        tensor = tensor.cpu()
+    if tensor.is_cpu and tensor.dtype != torch.bfloat16:
+        try:
+            return take(tensor.numpy(), dtypes, what, gpu, written)
+        except (RuntimeError, TypeError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{what} cannot be used: {error}") from error
+    name = name_of(tensor.dtype)
+    if written and (name not in dtypes or not tensor.is_contiguous()):
+        raise _not_writable(what, dtypes, name)
+    if name not in dtypes:
+        converted = tensor.to(getattr(torch, dtypes[0]))
+        back = converted.to(tensor.dtype)
+        if name == "bool" or not bool(((back == tensor) | (back.isnan() & tensor.isnan())).all()):
+            raise _wrong_dtype(what, dtypes, name)
+        tensor, name = converted, dtypes[0]
+    return torch.to_dlpack(tensor.contiguous()), tuple(tensor.shape), name
+
+
+def _wrong_dtype(what: str, dtypes: tuple[str, ...], dtype: object) -> InputError:
+    return InputError(
+        f"{what} must be {' or '.join(dtypes)}: these values of {dtype} do not convert without loss"
+    )
+
+
+def _not_writable(what: str, dtypes: tuple[str, ...], dtype: object) -> InputError:
+    return InputError(
+        f"{what} is written in place, so it must be a contiguous, writable array of "
+        f"{' or '.join(dtypes)}; this one is of {dtype}"
+    )
+
+
+def _wrong_device(what: str, gpu: int, device: object) -> InputError:
+    where = "in host memory" if gpu < 0 else f"in host memory or on GPU {gpu}"
+    return InputError(f"{what} must be {where}, not on {device}")

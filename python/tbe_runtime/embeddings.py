@@ -1,0 +1,404 @@
+"""The tables, for NumPy and DLPack arrays."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, NamedTuple, NoReturn, SupportsFloat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import (
+    FLOAT32,
+    IDS,
+    INT32,
+    INT64,
+    VALUES,
+    Array,
+    empty,
+    expect_shape,
+    maker_of,
+    name_of,
+    stream_of,
+    take,
+    take_list,
+)
+from ._settings import to_toml
+from .communicators import Communicator
+from .errors import ConfigError, Error, InputError
+
+Settings = Mapping[str, Any] | str | os.PathLike[str]
+
+
+class Table(NamedTuple):
+    name: str
+    rows: int
+    dim: int
+    features: tuple[str, ...]
+    pooling: str
+    precision: str
+    placement: str
+    #: Floats of optimizer state for a row.
+    state_width: int
+
+
+class Skips(NamedTuple):
+    """Updates that did not take place, because a gradient was not finite."""
+
+    updates: int
+    latest: str
+
+
+class CacheCounts(NamedTuple):
+    hits: int
+    misses: int
+    evictions: int
+
+
+class ShardView(NamedTuple):
+    """Writable DLPack arrays. Their row i is row `first_row + i * row_step` of the table."""
+
+    weights: Array
+    state: Array
+    first_row: int
+    row_step: int
+
+
+class Ticket:
+    """A prepared batch. Dropping it frees what it holds. It is false once `backward` has spent it."""
+
+    __slots__ = ("_maker", "_native")
+
+    def __init__(self, native: _native.Ticket, maker: Any) -> None:
+        self._native = native
+        self._maker = maker
+
+    def __bool__(self) -> bool:
+        return bool(self._native)
+
+
+class Embeddings:
+    """Embedding tables, sharded over the ranks and trained in place.
+
+    `config` is a dict with the keys of a job file, or the path of one. Without a communicator the
+    tables span the ranks of mpirun. As a context manager, it tells the peers of an exception.
+
+    The constructor and all calls that take or change rows are collective: all ranks make them in
+    the same order. If one rank's arguments are bad, all raise the same error and nothing changes.
+
+    A batch has B samples of F features. The bag of feature f and sample b is
+    `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`, and the output is [B, output_dim] or,
+    without pooling, [len(indices), output_dim]. It is a fresh tensor if `indices` is one, and a
+    fresh NumPy array otherwise, unless `out` is given.
+    """
+
+    def __init__(self, config: Settings, communicator: Communicator | None = None) -> None:
+        if isinstance(config, Mapping):
+            self._native = _native.Tables(to_toml(config).encode(), False, communicator)
+        elif isinstance(config, str | os.PathLike):
+            self._native = _native.Tables(os.fsencode(config), True, communicator)
+        else:
+            raise ConfigError(f"config must be a dict or a path, not {type(config).__name__}")
+        facts = self._native.describe()
+        self.rank: int = facts["rank"]
+        self.world_size: int = facts["world_size"]
+        self.output_dim: int = facts["output_dim"]
+        self.optimizer: str = facts["optimizer"]
+        #: "cpu" or "cuda"; the GPU's number or -1; and both in words.
+        self.backend: str = facts["backend"]
+        self.gpu: int = facts["gpu"]
+        self.hardware: str = facts["hardware"]
+        self.tables = {each[0]: Table(*each) for each in facts["tables"]}
+        #: In the order of a batch.
+        self.features = tuple(name for table in self.tables.values() for name in table.features)
+        self.pooled = next(iter(self.tables.values())).pooling != "none"
+        self._warned: set[str] = set()
+        if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
+            warnings.warn(
+                "these tables span this process alone, though WORLD_SIZE names more: under torchrun, "
+                "call torch.distributed.init_process_group first and use tbe_runtime.torch",
+                stacklevel=2,
+            )
+        self._warn()
+
+    def __enter__(self) -> "Embeddings":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if kind is not None and not (isinstance(error, Error) and error.on_every_rank):
+            self.abort(f"{kind.__name__}: {error}")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("tables cannot be pickled or copied: read their rows, or use a state_dict")
+
+    def prepare(
+        self,
+        indices: Array,
+        offsets: Array,
+        weights: Array = None,
+        *,
+        feature_requires_grad: Array = None,
+    ) -> Ticket:
+        """Sends the ids to their owners and fills the caches. It may run ahead of a `backward`."""
+        try:
+            ids, bounds, factors, flags, _ = self._batch(
+                indices, offsets, weights, feature_requires_grad
+            )
+        except InputError as error:
+            self.refuse(str(error))
+        return Ticket(
+            self._native.start(ids, bounds, factors, flags, None), maker_of(indices, self.gpu)
+        )
+
+    def forward(
+        self,
+        indices: Array | Ticket,
+        offsets: Array = None,
+        weights: Array = None,
+        *,
+        feature_requires_grad: Array = None,
+        dtype: Any = None,
+        out: Array = None,
+    ) -> tuple[Array, Ticket]:
+        """Pools a batch, or a ticket from `prepare`. `dtype` is float32, float16 or bfloat16."""
+        prepared = isinstance(indices, Ticket)
+        try:
+            if prepared:
+                if not (offsets is weights is feature_requires_grad is None):
+                    raise InputError("a ticket already holds its offsets and weights")
+                maker, rows = indices._maker, self._rows_of(indices)
+            else:
+                ids, bounds, factors, flags, rows = self._batch(
+                    indices, offsets, weights, feature_requires_grad
+                )
+                maker = maker_of(indices, self.gpu)
+            shape = (rows, self.output_dim)
+            if out is None:
+                out = empty(maker, shape, "float32" if dtype is None else name_of(dtype))
+            written, given, name = take(out, VALUES, "out", self.gpu, written=True)
+            if given != shape or (dtype is not None and name != name_of(dtype)):
+                raise InputError(
+                    f"out must be {name_of(dtype or name)} of the shape {shape}, not {name} of {given}"
+                )
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow(out)
+        if prepared:
+            self._native.pool(indices._native, written)
+            return out, indices
+        return out, Ticket(self._native.start(ids, bounds, factors, flags, written), maker)
+
+    def lookup(
+        self,
+        indices: Array,
+        offsets: Array,
+        weights: Array = None,
+        *,
+        dtype: Any = None,
+        out: Array = None,
+    ) -> Array:
+        """`forward` with no `backward` to follow. It changes nothing."""
+        return self.forward(indices, offsets, weights, dtype=dtype, out=out)[0]
+
+    def backward(
+        self, ticket: Ticket, grad: Array, update: bool = True, *, weight_gradient: bool = False
+    ) -> Array:
+        """Sums `grad`, shaped like the output, over every use of a row, and updates each row once.
+
+        Without `update` the gradient waits for the next call that updates. With `weight_gradient`
+        it returns that of the batch's weights, and otherwise None.
+        """
+        result = written = None
+        try:
+            shape = (self._rows_of(ticket), self.output_dim)
+            values, given, _ = take(grad, VALUES, "the gradient", self.gpu)
+            expect_shape("the gradient", given, shape)
+            if weight_gradient:
+                result = empty(maker_of(grad, self.gpu), (ticket._native.ids,), "float32")
+                written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow(grad)
+        self._native.backward(ticket._native, values, written, bool(update))
+        return result
+
+    def set_hyperparameters(self, table: str | None = None, **values: SupportsFloat) -> None:
+        """From the next backward on: for all tables that do not override them, or for one."""
+        try:
+            numbers = {key: float(value) for key, value in values.items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            self.refuse(f"a hyperparameter must be a number: {error}")
+        self._native.set_hyperparameters(None if table is None else self._name(table), numbers)
+        self._warn()
+
+    def hyperparameters(self, table: str | None = None) -> dict[str, float]:
+        """Those that the optimizer uses or, for a table, its overrides."""
+        if table is not None and table not in self.tables:
+            raise InputError(f"there is no table {table!r}")
+        return self._native.hyperparameters(
+            None if table is None else list(self.tables).index(table)
+        )
+
+    def read_table(self, table: str) -> NDArray[np.float32]:
+        """The whole table on every rank, with pending decay applied."""
+        return self._read(table, False)
+
+    def read_rows(self, table: str, ids: Array) -> NDArray[np.float32]:
+        """Each rank may ask for other rows."""
+        return self._read(table, False, ids)
+
+    def read_table_state(self, table: str) -> NDArray[np.float32]:
+        """For each row: each per-element state as `dim` values, then the row's own."""
+        return self._read(table, True)
+
+    def read_state(self, table: str, ids: Array) -> NDArray[np.float32]:
+        return self._read(table, True, ids)
+
+    def write_table(self, table: str, rows: Array) -> None:
+        """Every rank passes the whole table, and keeps its own rows of it."""
+        self._write(table, False, rows)
+
+    def write_rows(self, table: str, ids: Array, rows: Array) -> None:
+        """Where a row is named more than once, the last mention on the highest rank wins."""
+        self._write(table, False, rows, ids)
+
+    def write_table_state(self, table: str, state: Array) -> None:
+        self._write(table, True, state)
+
+    def write_state(self, table: str, ids: Array, state: Array) -> None:
+        self._write(table, True, state, ids)
+
+    def view(self, table: str) -> ShardView:
+        """Empties the table's cache, writes pending decay into its rows, and shows this rank's.
+
+        They hold until the next batch, and later too if the table has neither a cache nor global
+        decay. A row of int8 is bytes: a float scale, a float bias, and its levels.
+        """
+        return ShardView(*self._native.view(self._name(table)))
+
+    def flush(self) -> None:
+        """Writes the caches' changed rows back to the slower tier. No read needs that."""
+        self._native.flush()
+
+    def reset_cache(self) -> None:
+        """Flushes the caches and empties them."""
+        self._native.reset_cache()
+
+    def set_steps(self, steps: int) -> None:
+        """Sets the count of updates, which schedules and Adam go by."""
+        if not isinstance(steps, int | np.integer) or abs(steps) >= 2**62:
+            self.refuse(f"steps must be a whole number, not {steps!r}")
+        self._native.set_steps(int(steps))
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Stands in for whichever call the other ranks make, so that all raise InputError."""
+        try:
+            self._native.refuse(reason)
+        except Error as error:
+            raise error from None
+
+    # The rest are not collective.
+
+    @property
+    def steps(self) -> int:
+        return self._native.steps()
+
+    @property
+    def skips(self) -> Skips:
+        return Skips(*self._native.skips())
+
+    @property
+    def bad_ids(self) -> int:
+        """Ids of this rank's batches that lay outside their table, under `skip` and `row0`."""
+        return self._native.bad_ids()
+
+    def cache_counts(self, table: str) -> CacheCounts:
+        """Of this rank's shard. A row counts once a batch."""
+        return CacheCounts(*self._native.cache_counts(table))
+
+    def set_stream(self, stream: int) -> None:
+        """Orders calls with this `cudaStream_t`. A tensor on the GPU brings PyTorch's by itself."""
+        self._native.set_stream(stream)
+
+    def abort(self, reason: str) -> None:
+        """Makes the peers' calls fail now instead of at their deadline, and all later ones."""
+        self._native.abort(reason.encode(errors="replace").decode())
+
+    def _batch(
+        self, indices: Array, offsets: Array, weights: Array, flags: Array
+    ) -> tuple[Any, Any, Any, Any, int]:
+        gpu = self.gpu
+        ids, (count,), width = take_list(indices, IDS, "indices", gpu)
+        bounds, (ends,), their_width = take_list(offsets, IDS, "offsets", gpu)
+        if width != their_width:
+            ids, bounds = (
+                take(indices, INT64, "indices", gpu)[0],
+                take(offsets, INT64, "offsets", gpu)[0],
+            )
+        samples, left = divmod(ends - 1, len(self.features))
+        if left or samples < 0:
+            raise InputError(
+                f"offsets must have {len(self.features)} x samples + 1 entries, one more than the bags, not {ends}"
+            )
+        if weights is not None:
+            weights, given, _ = take(weights, FLOAT32, "weights", gpu)
+            expect_shape("weights", given, (count,))
+        if flags is not None:
+            flags = np.array(flags.tolist() if hasattr(flags, "tolist") else flags, object) != 0
+            flags, given, _ = take(flags.astype(np.int32), INT32, "feature_requires_grad", -1)
+            expect_shape("feature_requires_grad", given, (len(self.features),))
+        self._follow(indices)
+        return ids, bounds, weights, flags, samples if self.pooled else count
+
+    def _follow(self, array: Array) -> None:
+        if self.gpu >= 0 and (stream := stream_of(array)) is not None:
+            self._native.set_stream(stream)
+
+    def _rows_of(self, ticket: Ticket) -> int:
+        if not isinstance(ticket, Ticket):
+            raise InputError(
+                f"a ticket from forward or prepare is needed, not {type(ticket).__name__}"
+            )
+        if not ticket:
+            raise InputError("the ticket is spent")
+        return ticket._native.rows
+
+    def _name(self, table: str) -> str:
+        if not isinstance(table, str):
+            self.refuse(f"a table's name must be a str, not {type(table).__name__}")
+        return table
+
+    def _width(self, table: str, state: bool) -> int:
+        return self.tables[table].state_width if state else self.tables[table].dim
+
+    def _read(self, table: str, state: bool, *ids: Array) -> NDArray[np.float32]:
+        try:
+            named, shape, _ = take_list(ids[0], INT64, "ids", -1) if ids else (None, (), "")
+        except InputError as error:
+            self.refuse(str(error))
+        values = self._native.read(self._name(table), named, state)
+        return values.reshape(
+            shape[0] if ids else self.tables[table].rows, self._width(table, state)
+        )
+
+    def _write(self, table: str, state: bool, rows: Array, *ids: Array) -> None:
+        what = f"the {'state' if state else 'rows'} of {self._name(table)!r}"
+        try:
+            named, shape, _ = take_list(ids[0], INT64, "ids", -1) if ids else (None, (), "")
+            values, given, _ = take(rows, FLOAT32, what, -1)
+            if table in self.tables:
+                count = shape[0] if ids else self.tables[table].rows
+                expect_shape(what, given, (count, self._width(table, state)))
+        except InputError as error:
+            self.refuse(str(error))
+        self._native.write(table, named, values, state)
+
+    def _warn(self) -> None:
+        for text in self._native.warnings():
+            if text not in self._warned and self.rank == 0:
+                warnings.warn(text, stacklevel=3)
+            self._warned.add(text)

@@ -1,0 +1,158 @@
+"""The optimizers as functions over arrays of your own, which they update in place.
+
+They keep no state and release the GIL, so any number of threads may call them on distinct
+parameters. `optimizer` is a dict with the keys of a job file's [optimizer].
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._arrays import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    Shape,
+    empty,
+    expect_shape,
+    maker_of,
+    stream_of,
+    take,
+    take_list,
+)
+from ._settings import to_toml
+from .errors import InputError
+
+Optimizer = Mapping[str, Any]
+
+
+@dataclass
+class Parameters:
+    #: float32. The first axis counts the rows, and a single axis is one row.
+    weights: Array
+    #: float32 [rows, state_width], zero before the first step. SGD needs none.
+    state: Array = None
+    #: For `decouple_global`: float64 [rows], and float64 [1] in host memory. Both start at zero.
+    stamps: Array = None
+    decay_clock: Array = None
+
+
+class Workspace:
+    """Runs calls on several threads or on a GPU, where the arrays must then lie.
+
+    It takes `backend`, `gpu`, `simd`, `threads` and `timeout_seconds` of a job file's [runtime].
+    """
+
+    def __init__(
+        self,
+        backend: str = "auto",
+        gpu: int = -1,
+        simd: str = "auto",
+        threads: int = 0,
+        timeout_seconds: float = 300,
+    ) -> None:
+        keys = {"backend": backend, "gpu": gpu, "simd": simd, "threads": threads}
+        self._native = _native.Workspace(to_toml(keys | {"timeout_seconds": timeout_seconds}))
+
+    def set_stream(self, stream: int) -> None:
+        self._native.set_stream(stream)
+
+
+def state_width(optimizer: Optimizer, dim: int) -> int:
+    """Floats of state for a row: each per-element state as `dim` values, then the row's own."""
+    return _native.state_width(to_toml(optimizer), dim)
+
+
+def update_dense(
+    optimizer: Optimizer,
+    step: int,
+    parameters: Parameters,
+    gradient: Array,
+    workspace: Workspace | None = None,
+) -> None:
+    """Takes update number `step`, counted from 1, on every row."""
+    call = _Call(optimizer, parameters, workspace)
+    _native.update(
+        call.optimizer,
+        step,
+        *call.arrays,
+        None,
+        call.gradient(gradient, call.shape),
+        call.workspace,
+    )
+
+
+def update_sparse(
+    optimizer: Optimizer,
+    step: int,
+    parameters: Parameters,
+    rows: Array,
+    gradient: Array,
+    workspace: Workspace | None = None,
+) -> None:
+    """The same on the named rows. One that is named more than once gets one update, by the sum."""
+    call = _Call(optimizer, parameters, workspace)
+    named, shape = call.rows(rows)
+    _native.update(
+        call.optimizer, step, *call.arrays, named, call.gradient(gradient, shape), call.workspace
+    )
+
+
+def read_rows(
+    optimizer: Optimizer,
+    parameters: Parameters,
+    rows: Array,
+    workspace: Workspace | None = None,
+    out: Array = None,
+) -> Array:
+    """The named rows, with the global decay that they still owe."""
+    call = _Call(optimizer, parameters, workspace)
+    named, shape = call.rows(rows)
+    if out is None:
+        out = empty(maker_of(parameters.weights, call.gpu), shape, "float32")
+    written, given, _ = take(out, FLOAT32, "out", call.gpu, written=True)
+    expect_shape("out", given, shape)
+    _native.read_rows(call.optimizer, *call.arrays, named, written, call.workspace)
+    return out
+
+
+class _Call:
+    def __init__(
+        self, optimizer: Optimizer, given: Parameters, workspace: Workspace | None
+    ) -> None:
+        self.optimizer = to_toml(optimizer)
+        self.workspace = None if workspace is None else workspace._native
+        self.gpu = -1 if self.workspace is None else self.workspace.gpu
+        weights, self.shape, _ = take(given.weights, FLOAT32, "weights", self.gpu, written=True)
+        self.row_shape = self.shape[1:] if len(self.shape) > 1 else self.shape
+        dim = math.prod(self.row_shape)
+        if dim == 0:
+            raise InputError(f"weights of the shape {self.shape} have no columns")
+        rows = math.prod(self.shape) // dim
+        width = _native.state_width(self.optimizer, dim)
+        state = _written(given.state, FLOAT32, "state", (rows, width), self.gpu)
+        stamps = _written(given.stamps, FLOAT64, "stamps", (rows,), self.gpu)
+        clock = _written(given.decay_clock, FLOAT64, "decay_clock", (1,), -1)
+        self.arrays = (weights, state, dim, stamps, clock)
+        if self.workspace is not None and (stream := stream_of(given.weights)) is not None:
+            self.workspace.set_stream(stream)
+
+    def rows(self, rows: Array) -> tuple[Any, Shape]:
+        named, count, _ = take_list(rows, INT64, "rows", self.gpu)
+        return named, count + self.row_shape
+
+    def gradient(self, gradient: Array, shape: Shape) -> Any:
+        values, given, _ = take(gradient, FLOAT32, "the gradient", self.gpu)
+        expect_shape("the gradient", given, shape)
+        return values
+
+
+def _written(array: Array, dtypes: tuple[str, ...], what: str, shape: Shape, gpu: int) -> Any:
+    if array is None:
+        return None
+    written, given, _ = take(array, dtypes, what, gpu, written=True)
+    expect_shape(what, given, shape)
+    return written

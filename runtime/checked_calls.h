@@ -1,0 +1,245 @@
+// Behind the public API: checks each call's arguments on all ranks together, then hands over.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "config/hyperparameters.h"
+#include "config/names.h"
+#include "config/text.h"
+#include "config/validate.h"
+#include "config/write.h"
+#include "runtime/caller_arrays.h"
+#include "runtime/diagnose.h"
+#include "runtime/row_access.h"
+#include "runtime/step.h"
+#include "sharding/planner.h"
+#include "tbe/embeddings.h"
+#include "tbe/functional.h"
+
+namespace tbe {
+
+// Some rows of a table or, without a value, all.
+using Selection = std::optional<std::span<const int64_t>>;
+constexpr std::span<const int64_t> kNoIds;
+
+inline int64_t serial_of(const Ticket& ticket) { return ticket ? ticket.routing()->serial : 0; }
+
+inline void check_range(const TableConfig& table, std::span<const float> weights) {
+  if (table.precision == Precision::kFp32) return;
+  const float largest = largest_weight(table.precision);
+  const auto bad =
+      std::ranges::find_if_not(weights, [=](float weight) { return std::abs(weight) <= largest; });
+  if (bad == weights.end()) return;
+  throw InputError(fmt::format("table {} cannot store {}: in {}, weights lie within ±{}",
+                               quote(table.name), *bad, name_of(table.precision), largest));
+}
+
+inline std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given,
+                                              const Config& config) {
+  if (given) return given;
+  // A bad timeout is reported with the other settings, which takes a communicator.
+  const double timeout = config.runtime.timeout_seconds;
+  return world_communicator(timeout > 0 && timeout <= 1e8 ? timeout
+                                                          : RuntimeConfig().timeout_seconds);
+}
+
+struct Embeddings::Impl {
+  Context context;
+  CallerArrays arrays;
+  std::unique_ptr<Step> step;
+  std::vector<std::string> warnings;
+  std::vector<std::string> file_warnings;
+
+  Impl(const Config& config, std::shared_ptr<Communicator> communicator)
+      : context(config, std::move(communicator)), arrays(context) {
+    context.peers().agree("start-up", [&] {
+      step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
+    });
+    list_warnings();
+  }
+
+  // Settings that do not load fail all ranks, which meet for the first time in the constructor.
+  template <class Load>
+  static Embeddings open(const Load& load, std::shared_ptr<Communicator> communicator) {
+    LoadedConfig loaded;
+    try {
+      loaded = load();
+    } catch (const ConfigError&) {
+      Peers(or_world(std::move(communicator), {})).agree("start-up", [] { throw; });
+      throw;
+    }
+    Embeddings made(loaded.config, std::move(communicator));
+    made.impl_->file_warnings = loaded.warnings;
+    made.impl_->list_warnings();
+    return made;
+  }
+
+  void list_warnings() {
+    warnings = idle_settings(step->config());
+    warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
+    warnings.insert(warnings.end(), file_warnings.begin(), file_warnings.end());
+  }
+
+  // Runs `check` on all ranks, then `work`.
+  template <class Check, class Work>
+  auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
+    context.peers().agree(name, check, subject);
+    return context.telling_peers(work);
+  }
+
+  // Returns the rows of its output.
+  template <class Id>
+  int64_t check_batch(const BatchOf<Id>& batch) const {
+    arrays.in_place(batch.indices.data(), batch.indices.size());
+    arrays.in_place(batch.offsets.data(), batch.offsets.size());
+    const int64_t samples =
+        samples_of(batch.offsets.size(), batch.indices.size(), step->feature_count());
+    if (!batch.weights.empty()) {
+      if (step->unpooled()) throw InputError("weights need pooled tables");
+      check_array("weights", batch.weights, std::ssize(batch.indices), 1);
+    }
+    if (const std::span flags = batch.feature_requires_grad; !flags.empty())
+      check_size("feature_requires_grad", flags.size(), step->feature_count(), 1);
+    return step->unpooled() ? std::ssize(batch.indices) : samples;
+  }
+
+  void check_array(const char* what, ConstValues array, int64_t rows, int64_t columns) const {
+    arrays.in_place(array.data, array.size);
+    check_size(what, array.size, rows, columns);
+  }
+
+  // The array is shaped like the ticket's output.
+  void check_ticket(const Ticket& ticket, const char* what, ConstValues array) const {
+    if (!step->issued(ticket)) throw InputError("the ticket is spent, or is from other Embeddings");
+    check_array(what, array, ticket.routing()->output_rows, step->output_dim());
+  }
+
+  void check_weight_gradient(const Routing& routing, std::span<const float> array) const {
+    if (step->unpooled() || (!routing.weighted && routing.own_ids > 0))
+      throw InputError("the batch had no weights, so they have no gradient");
+    if (routing.seen_changes != step->changes()) {
+      throw InputError(
+          "the gradient of the weights needs the rows that forward saw, and an update or a write "
+          "has come since");
+    }
+    check_array("the gradient of the weights", array, routing.own_ids, 1);
+  }
+
+  template <class Id>
+  Ticket prepare(const BatchOf<Id>& batch) {
+    return call(
+        "prepare", 0, [&] { check_batch(batch); },
+        [&] { return step->prepare(arrays.take(batch)); });
+  }
+
+  template <class Id>
+  Ticket forward(const BatchOf<Id>& batch, Values output) {
+    const auto check = [&] {
+      check_array("the output", output, check_batch(batch), step->output_dim());
+    };
+    return call("forward", 0, check, [&] {
+      Ticket ticket = step->prepare(arrays.take(batch));
+      pool(ticket, output);
+      return ticket;
+    });
+  }
+
+  void pool(const Ticket& ticket, Values output) {
+    arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
+  }
+
+  void backward(Ticket& ticket, ConstValues gradient, std::optional<std::span<float>> of_weights,
+                bool update) {
+    constexpr std::array kNames = {"backward(no update)", "backward", "backward(w, no update)",
+                                   "backward(w)"};
+    const auto check = [&] {
+      check_ticket(ticket, "the gradient", gradient);
+      step->waiting().check_room_for(ticket.routing()->work);
+      if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
+    };
+    const auto run = [&](std::optional<float*> results) {
+      Ticket spent = std::move(ticket);
+      arrays.read(gradient, [&](const float* placed) {
+        update ? step->backward(spent, {placed, results})
+               : step->accumulate(std::move(spent), {placed, results});
+      });
+    };
+    call(kNames[(of_weights ? 2 : 0) + (update ? 1 : 0)], serial_of(ticket), check,
+         [&] { of_weights ? arrays.fill(*of_weights, run) : run(std::nullopt); });
+  }
+
+  size_t index_of(const std::string& table) const {
+    const std::vector<TableConfig>& tables = step->config().tables;
+    const auto found = std::ranges::find(tables, table, &TableConfig::name);
+    if (found != tables.end()) return found - tables.begin();
+    std::vector<std::string> names(tables.size());
+    std::ranges::transform(tables, names.begin(), &TableConfig::name);
+    throw InputError(fmt::format("there is no table {}{}", quote(table), suggestion(table, names)));
+  }
+
+  // A call on a table and some of its rows.
+  template <class Check, class Work>
+  auto call_on(std::string_view name, const std::string& table, std::span<const int64_t> ids,
+               const Check& check_more, const Work& work) {
+    const std::vector<TableConfig>& tables = step->config().tables;
+    const int64_t index = std::ranges::find(tables, table, &TableConfig::name) - tables.begin();
+    const auto check = [&] {
+      index_of(table);
+      for (const int64_t id : ids) {
+        if (id >= 0 && id < tables[index].rows) continue;
+        throw InputError(fmt::format("id {} is out of range: table {} has {} rows", id,
+                                     quote(table), tables[index].rows));
+      }
+      check_more(tables[index]);
+    };
+    return call(name, index, check, [&] { return work(index); });
+  }
+
+  std::vector<float> read(std::string_view name, const std::string& table, RowPart what,
+                          Selection ids) {
+    return call_on(
+        name, table, ids.value_or(kNoIds), [](const TableConfig&) {},
+        [&](size_t index) {
+          return ids ? tbe::read_rows(*step, index, what, *ids)
+                     : tbe::read_table(*step, index, what);
+        });
+  }
+
+  void write(std::string_view name, const std::string& table, RowPart what, Selection ids,
+             std::span<const float> values) {
+    const auto check = [&](const TableConfig& c) {
+      const bool weights = what == RowPart::kWeights;
+      check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
+                 weights ? c.dim : state_width(step->config().optimizer.type, c.dim));
+      if (weights) check_range(c, values);
+    };
+    call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
+      if (what == RowPart::kWeights) step->count_write();
+      ids ? tbe::write_rows(*step, index, what, *ids, values)
+          : tbe::write_table(*step, index, what, values);
+    });
+  }
+
+  // Throws on all ranks or on none.
+  // A scheduler calls this at every step, so the long comparison is only for naming a difference.
+  void reconfigure(const Config& config, const Hyperparameters& change) {
+    context.peers().agree("set_hyperparameters", [&] { validate(config); });
+    uint64_t digest = 0;
+    bool idle = false;
+    for (const Hyperparameter& each : kHyperparameters) {
+      digest = random_bits(digest, std::bit_cast<uint64_t>((change.*each.change).value_or(-1)));
+      idle = idle || (change.*each.change && each.unused(config.optimizer) != nullptr);
+    }
+    if (!context.peers().same(static_cast<int64_t>(digest)))
+      context.peers().compare(shared_settings(config));
+    step->reconfigure(config);
+    if (idle) list_warnings();
+  }
+};
+
+}  // namespace tbe

@@ -1,0 +1,73 @@
+"""What `cmake --install` leaves, used from another folder by programs that know nothing else."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from programs import BUILD, ROOT, on_ranks, run
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def library(prefix):
+    return next(prefix.rglob("libtbe.so"))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_c_example_builds_with_pkg_config_and_learns(prefix, tmp_path, ranks):
+    libraries = library(prefix).parent
+    ask = ["env", f"PKG_CONFIG_PATH={libraries}/pkgconfig", "pkg-config", "--cflags", "--libs"]
+    flags = [*shlex.split(run(*ask, "tbe").stdout), f"-Wl,-rpath,{libraries}"]
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    run("cc", *strict, ROOT / "examples/c/train.c", *flags, "-o", tmp_path / "train")
+    lines = sorted(run(*on_ranks(ranks), tmp_path / "train").stdout.splitlines())
+    assert lines == [f"rank {rank} pools 1.000 and 1.000" for rank in range(ranks)]
+
+
+def test_the_mpi_example_builds_with_cmake_and_trains_a_model_on_each_half(prefix, tmp_path):
+    source = shutil.copytree(ROOT / "examples/mpi", tmp_path / "source")
+    run("cmake", "-S", source, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    assert sorted(run(*on_ranks(3), tmp_path / "build/trainer").stdout.splitlines()) == [
+        "rank 0 of 1 pools 2.000 and 2.000",
+        "rank 0 of 2 pools 1.000 and 1.000",
+        "rank 1 of 2 pools 1.000 and 1.000",
+    ]
+
+
+def test_each_header_stands_alone_and_pulls_in_no_other_library(prefix):
+    headers = sorted((prefix / "include/tbe").iterdir())
+    assert len(headers) == len(list((ROOT / "include/tbe").iterdir()))
+    for header in headers:
+        command = ["c++", "-std=c++20", "-fsyntax-only", "-H", f"-I{prefix}/include", "-xc++"]
+        included = run(*command, header).stderr.replace(str(prefix), "")
+        assert not re.search(r"/(mpi\.h|cuda|nccl|boost/|fmt/|hwy/)", included)
+
+
+def test_the_library_exports_its_api_alone_and_links_no_blas(prefix):
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", library(prefix)).stdout
+    names = [line.split(maxsplit=2)[2] for line in symbols.splitlines()]
+    assert [
+        name for name in names if not re.match(r"(typeinfo (name )?for )?tbe(_|::)", name)
+    ] == []
+    declared = re.findall(r"\b(tbe_\w+)\(", (prefix / "include/tbe/tbe.h").read_text())
+    assert set(declared) == {name for name in names if name.startswith("tbe_")}
+    assert not re.search("blas|torch|python|libcu", run("readelf", "-d", library(prefix)).stdout)
+
+
+def test_both_programs_are_installed(prefix):
+    for name in ["tbe", "tbe-worker"]:
+        assert run(prefix / "bin" / name, "--version").stdout.startswith(name)
+
+
+def test_a_missing_library_is_named_by_its_package(tmp_path):
+    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON"]
+    done = run("cmake", "-S", ROOT, "-B", tmp_path, *hidden, status=1)
+    assert "apt-get install libopenmpi-dev libhwy-dev" in done.stderr

@@ -1,0 +1,83 @@
+"""Several ranks, under mpirun and under torchrun."""
+
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples/two_tower.py"
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def launch(launcher, *program):
+    port = free_port()
+    mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2"
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-port {port}"
+    command = {
+        "alone": [sys.executable],
+        "mpirun": [
+            *mpirun.split(),
+            "-x",
+            f"MASTER_PORT={port}",
+            "-x",
+            "MASTER_ADDR=127.0.0.1",
+            sys.executable,
+        ],
+        "torchrun": [sys.executable, *torchrun.split(), "--master-addr", "127.0.0.1"],
+    }[launcher]
+    return subprocess.run(
+        [*command, *map(str, program)], capture_output=True, text=True, timeout=200
+    )
+
+
+def test_the_two_towers_have_the_same_loss_on_one_rank_and_on_two():
+    losses = []
+    for launcher in ["alone", "mpirun", "torchrun"]:
+        done = launch(launcher, EXAMPLE)
+        assert done.returncode == 0, done.stderr
+        losses.append([float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)])
+    assert losses[0][-1] < 0.1 < losses[0][0]
+    assert losses[1] == pytest.approx(losses[0], abs=2e-5)
+    assert losses[2] == pytest.approx(losses[0], abs=2e-5)
+
+
+FAULTY = """
+import sys, time, torch, tbe_runtime, tbe_runtime.torch
+torch.distributed.init_process_group("gloo")
+runtime = {"backend": "cpu", "timeout_seconds": int(sys.argv[2])}
+module = tbe_runtime.torch.Embeddings({"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": runtime})
+rank, offsets = module.tables.rank, torch.tensor([0, 1])
+try:
+    module(torch.tensor([2 * rank]), offsets)
+except tbe_runtime.InputError as error:
+    sys.stdout.write(f"refused: {error}\\n")
+    sys.stdout.flush()
+if rank == 1:
+    exec(sys.argv[1])
+    time.sleep(600)
+module(torch.tensor([0]), offsets)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "timeout_seconds", "says"),
+    [
+        ("1 / 0", 300, "ZeroDivisionError"),
+        ("module.tables.abort('bye')", 300, "lost rank 1"),
+        ("pass", 5, "waited 5 s for rank 1"),
+    ],
+)
+def test_a_fault_on_one_rank_ends_the_other_under_torchrun(tmp_path, fault, timeout_seconds, says):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    done = launch("torchrun", tmp_path / "faulty.py", fault, timeout_seconds)
+    assert done.returncode != 0
+    assert says in done.stderr
+    assert done.stdout.count("refused: ") == 2
