@@ -14,6 +14,27 @@ CALLS, ROUNDS = 500, 21
 Pair = tuple[Callable[[], object], Callable[[], object]]
 
 
+class Nothing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: object, anchor: torch.Tensor) -> torch.Tensor:
+        return torch.empty(2, 8)
+
+    @staticmethod
+    def backward(ctx: object, gradient: torch.Tensor) -> None:
+        return None
+
+
+class Idle(torch.nn.Module):
+    """What PyTorch itself takes for any module with a backward of its own."""
+
+    def __init__(self, specs: object) -> None:
+        super().__init__()
+        self.anchor = torch.zeros(1, requires_grad=True)
+
+    def forward(self, ids: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        return Nothing.apply(self.anchor)
+
+
 def through_module(kind: type) -> Pair:
     module = kind([(100, 8, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)])
     ids, offsets, gradient = torch.tensor([1, 2]), torch.tensor([0, 1, 2]), torch.ones(2, 8)
@@ -37,6 +58,7 @@ def main() -> None:
         "tbe, the same class": through_module(
             tbe_runtime.torch.SplitTableBatchedEmbeddingBagsCodegen
         ),
+        "an idle module": through_module(Idle),
         "tbe, NumPy": through_numpy(),
     }
     turns = [

@@ -56,7 +56,7 @@ def take(
     if value.dtype.kind not in "iuf":
         raise _wrong_dtype(what, dtypes, value.dtype)
     with np.errstate(all="ignore"):
-        converted = np.require(value, target, "CA")
+        converted = np.require(value, target, ["C", "A"])
         back = converted.astype(value.dtype)
         lossless = np.array_equal(back, value, equal_nan=True)
     if not lossless or np.any((converted < 0) != (value < 0)):

@@ -67,7 +67,7 @@ class ShardView(NamedTuple):
 
 
 class Ticket:
-    """A prepared batch. Dropping it frees what it holds. It is false once `backward` has spent it."""
+    """A prepared batch. Dropping it frees what it holds. It is false once spent by `backward`."""
 
     __slots__ = ("_maker", "_native")
 
@@ -117,8 +117,8 @@ class Embeddings:
         self._warned: set[str] = set()
         if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
             warnings.warn(
-                "these tables span this process alone, though WORLD_SIZE names more: under torchrun, "
-                "call torch.distributed.init_process_group first and use tbe_runtime.torch",
+                "these tables span this process alone, though WORLD_SIZE names more: under "
+                "torchrun, call torch.distributed.init_process_group and use tbe_runtime.torch",
                 stacklevel=2,
             )
         self._warn()
@@ -181,9 +181,8 @@ class Embeddings:
                 out = empty(maker, shape, "float32" if dtype is None else name_of(dtype))
             written, given, name = take(out, VALUES, "out", self.gpu, written=True)
             if given != shape or (dtype is not None and name != name_of(dtype)):
-                raise InputError(
-                    f"out must be {name_of(dtype or name)} of the shape {shape}, not {name} of {given}"
-                )
+                wanted = f"{name_of(dtype or name)} of the shape {shape}"
+                raise InputError(f"out must be {wanted}, not {name} of {given}")
         except InputError as error:
             self.refuse(str(error))
         self._follow(out)
@@ -342,7 +341,7 @@ class Embeddings:
         samples, left = divmod(ends - 1, len(self.features))
         if left or samples < 0:
             raise InputError(
-                f"offsets must have {len(self.features)} x samples + 1 entries, one more than the bags, not {ends}"
+                f"offsets must have {len(self.features)} x samples + 1 entries, not {ends}"
             )
         if weights is not None:
             weights, given, _ = take(weights, FLOAT32, "weights", gpu)

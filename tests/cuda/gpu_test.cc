@@ -15,7 +15,7 @@ namespace {
 
 TBE_SUITE_ON_TARGETS(Gpus);
 
-// The caller's own arrays on the GPU, filled and read on the default stream with no wait between.
+// The caller's own arrays on the GPU, filled and read on its stream with no wait between.
 class Caller {
  public:
   Caller() : context_({.tables = {{.name = "t", .rows = 1, .dim = 1}}}, alone()) {}
@@ -32,6 +32,12 @@ class Caller {
   template <class T>
   Array<T> array(const std::vector<T>& values) const {
     return {context_.backend(), values};
+  }
+  cudaStream_t take_own_stream() {
+    cudaStream_t stream =
+        dynamic_cast<cuda::CudaBackend&>(context_.backend()).queue(Stream::kPrepare).stream;
+    context_.backend().set_caller_stream(stream);
+    return stream;
   }
   void wait() { context_.wait(Stream::kCaller); }
 
@@ -89,8 +95,8 @@ TEST_P(Gpus, RandomStepsThroughGraphsAgreeWithTheReference) {
   EXPECT_GT(replays, 100);
 }
 
-TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
-  for (int seed = 0; seed < 40; ++seed) {
+TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheCallersStream) {
+  for (int seed = 0; seed < 80; ++seed) {
     emulator::reseed(seed);
     Config config = one_table(4, 1);
     config.runtime.graph_ids = seed % 2 * 10;
@@ -98,6 +104,8 @@ TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
     embeddings.write_table("t", std::vector<float>{1, 2, 4, 8});
     take_step(embeddings, {{0, 1}, {2}}, 0);
     Caller caller;
+    cudaStream_t stream = seed < 40 ? nullptr : caller.take_own_stream();
+    embeddings.set_stream(stream);
     auto indices = caller.array(IdList{3, 1, 2});
     auto offsets = caller.array(IdList{0, 2, 3});
     auto output = caller.array<float>({0, 0});
@@ -110,7 +118,7 @@ TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheDefaultStream) {
     output.download(Stream::kCaller);
     gradient.upload(Stream::kCaller);
     embeddings.backward(std::move(ticket), gradient.span());
-    cudaMemcpyAsync(gradient.device(), later.host(), 8, cudaMemcpyDefault, nullptr);
+    cudaMemcpyAsync(gradient.device(), later.host(), 8, cudaMemcpyDefault, stream);
     caller.wait();
     EXPECT_TRUE(close(output.values(), {10, 4}));
     EXPECT_TRUE(close(embeddings.read_table("t"), {1, 1, 2, 7}));

@@ -39,5 +39,5 @@ def test_what_is_updated_in_place_is_never_a_copy():
     for weights in [np.ones(2), np.ones(4, np.float32)[::2], [1.0, 1.0]]:
         with pytest.raises(InputError, match="weights"):
             update_dense({}, 1, Parameters(weights), [1, 1])
-    with pytest.raises(ConfigError, match="optimizer.typ is an unknown key"):
+    with pytest.raises(ConfigError, match=r"optimizer\.typ is an unknown key"):
         state_width({"typ": "adam"}, 1)

@@ -53,7 +53,8 @@ FAULTY = """
 import sys, time, torch, tbe_runtime, tbe_runtime.torch
 torch.distributed.init_process_group("gloo")
 runtime = {"backend": "cpu", "timeout_seconds": int(sys.argv[2])}
-module = tbe_runtime.torch.Embeddings({"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": runtime})
+config = {"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": runtime}
+module = tbe_runtime.torch.Embeddings(config)
 rank, offsets = module.tables.rank, torch.tensor([0, 1])
 try:
     module(torch.tensor([2 * rank]), offsets)

@@ -46,7 +46,8 @@ class _Gloo:
             if time.monotonic() < deadline:
                 raise RuntimeError(f"it lost rank {peer}: {error}") from None
             raise RuntimeError(
-                f"it waited {seconds:g} s for rank {peer}; if that is only slow, raise runtime.timeout_seconds"
+                f"it waited {seconds:g} s for rank {peer}; if that is only slow, raise "
+                "runtime.timeout_seconds"
             ) from None
 
     def abort(self, reason: str) -> None:

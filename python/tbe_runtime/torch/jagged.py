@@ -7,7 +7,7 @@ from torch import Tensor
 def pick_features(
     offsets: Tensor, features: int, order: list[int], ids: int | None
 ) -> tuple[Tensor, Tensor]:
-    """Returns the places of the ids of features `order`, and their offsets. There are `ids` such."""
+    """The places of the ids of features `order`, which are `ids` in all, and their offsets."""
     picked = torch.tensor(order, device=offsets.device)
     starts = offsets[:-1].reshape(features, (offsets.shape[0] - 1) // features)[picked].flatten()
     lengths = offsets.diff().reshape(features, (offsets.shape[0] - 1) // features)[picked].flatten()

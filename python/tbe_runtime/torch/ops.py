@@ -16,6 +16,12 @@ from torch import Tensor
 from ..embeddings import Embeddings, Ticket
 from .optimizer import FusedOptimizer
 
+_IDS = (torch.int64, torch.int32)
+
+
+def _is_plain(tensor: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
+    return bool(tensor.is_cpu and tensor.dtype in dtypes and tensor.layout is torch.strided)
+
 
 class Trainer:
     """What the ops act on. They read it when they run, so nothing here is compiled into a graph."""
@@ -34,13 +40,16 @@ class Trainer:
         flags: Tensor | None,
         dtype: str,
     ) -> tuple[Tensor, Ticket]:
+        # On a CPU, NumPy's views are the quickest way in and out.
+        direct = dtype == "float32" and _is_plain(indices, _IDS) and _is_plain(offsets, _IDS)
+        batch = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
         output, ticket = self.tables.forward(
-            indices, offsets, weights, feature_requires_grad=flags, dtype=dtype
+            *batch, weights, feature_requires_grad=flags, dtype=dtype
         )
         if self.warns_of_bad_ids and self.tables.bad_ids:
             self.warns_of_bad_ids = False
             warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=2)
-        return output if indices.is_cpu else output.to(indices.device), ticket
+        return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
     def backward(self, ticket: Ticket, gradient: Tensor, weights: Tensor | None) -> Tensor | None:
         """Returns the gradient of `weights`, if they are given."""
@@ -74,7 +83,10 @@ def _target(handle: Tensor) -> Any:
 
 
 # `features` is 0 without pooling. It and `dim` are there for the fake kernels.
-_BATCH = "Tensor tables, Tensor indices, Tensor offsets, Tensor? weights, Tensor? flags, int features, int dim, str dtype"
+_BATCH = (
+    "Tensor tables, Tensor indices, Tensor offsets, Tensor? weights, Tensor? flags, "
+    "int features, int dim, str dtype"
+)
 
 
 @torch.library.custom_op("tbe::forward", mutates_args=(), schema=f"({_BATCH}) -> (Tensor, Tensor)")

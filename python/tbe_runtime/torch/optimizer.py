@@ -29,7 +29,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     """Backward does the updating, with the values that `param_groups` holds then.
 
     The first group is for all tables. A table with a rate of its own has a group for that, and
-    `group["table"]` names it. A value may be a float or a tensor, and must be the same on all ranks.
+    `group["table"]` names it. A value is a float or a tensor, and the same on all ranks.
     """
 
     def __init__(self, tables: Embeddings) -> None:
