@@ -1,5 +1,5 @@
 tbe_library(tbe_config
-  SOURCES document.cc job.cc text.cc validate.cc version.cc write.cc
+  SOURCES changes.cc document.cc job.cc text.cc validate.cc version.cc write.cc
   USES tbe_api fmt::fmt
   HIDES tomlplusplus::tomlplusplus)
 set_source_files_properties(version.cc PROPERTIES

@@ -108,6 +108,7 @@ class Backend {
   virtual void initialize(const Initializer& args) = 0;
   virtual void settle(const Shard& shard) = 0;
   virtual void copy_rows(const RowCopy& args) = 0;
+  virtual void copy_strided(const StridedCopy& args) = 0;
 };
 
 }  // namespace tbe

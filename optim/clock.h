@@ -113,18 +113,21 @@ struct DecayClock {
 
 struct Clock {
   int64_t step = 0;
+  /// The steps of earlier jobs, after which this one's schedules begin.
+  int64_t inherited = 0;
   DecayClock decay;
   StepScalars scalars;
 };
 
 /// Begins the next update.
 TBE_INLINE void advance(const OptimizerConfig& config, Clock& clock) {
-  const double rate = scheduled_rate(config, ++clock.step);
+  const int64_t own_step = ++clock.step - clock.inherited;
+  const double rate = scheduled_rate(config, own_step);
   const bool l2 = config.weight_decay_mode == DecayMode::kL2;
   const bool own = has_trait(config.type, kOwnDecay);
   const double shrink = l2 || own ? 0 : rate * config.weight_decay;
   const double before = clock.decay.now;
-  clock.decay = {.now = clock.step < config.decay_start_step ? before : before + log1p(-shrink),
+  clock.decay = {.now = own_step < config.decay_start_step ? before : before + log1p(-shrink),
                  .before = before,
                  .keep = 1 - shrink,
                  .lower_bound = config.decay_lower_bound,

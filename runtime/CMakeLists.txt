@@ -3,9 +3,11 @@ tbe_library(tbe_runtime
           gradient_screen.cc layout.cc resources.cc routing.cc row_access.cc step.cc
           table_store.cc comm/host_communicator.cc comm/in_process.cc
           comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
-          comm/transport_communicator.cc
+          comm/transport_communicator.cc checkpoint/export.cc checkpoint/files.cc
+          checkpoint/live_arrays.cc checkpoint/load.cc checkpoint/manifest.cc checkpoint/rank_file.cc
+          checkpoint/reshard.cc checkpoint/safetensors.cc checkpoint/save.cc checkpoint/shelf.cc
   USES tbe_kernels tbe_sharding
-  HIDES MPI::MPI_CXX)
+  HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
 
 # The library that is installed. The C API calls all of the C++ one, and so draws it in.
 add_library(tbe_shared SHARED c/embeddings.cc c/functional.cc c/status.cc comm/transport_communicator.cc)

@@ -54,9 +54,11 @@ struct Embeddings::Impl {
   std::unique_ptr<Step> step;
   std::vector<std::string> warnings;
   std::vector<std::string> file_warnings;
+  /// As the constructor got it.
+  Config given;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator)
-      : context(config, std::move(communicator)), arrays(context) {
+      : context(config, std::move(communicator)), arrays(context), given(config) {
     context.peers().agree("start-up", [&] {
       step = std::make_unique<Step>(context, config, make_plan(config, context.cluster()));
     });
@@ -74,9 +76,13 @@ struct Embeddings::Impl {
       throw;
     }
     Embeddings made(loaded.config, std::move(communicator));
-    made.impl_->file_warnings = loaded.warnings;
-    made.impl_->list_warnings();
+    made.impl_->add_warnings(loaded.warnings);
     return made;
+  }
+
+  void add_warnings(const std::vector<std::string>& more) {
+    file_warnings.insert(file_warnings.end(), more.begin(), more.end());
+    list_warnings();
   }
 
   void list_warnings() {
@@ -128,6 +134,14 @@ struct Embeddings::Impl {
           "has come since");
     }
     check_array("the gradient of the weights", array, routing.own_ids, 1);
+  }
+
+  void check_checkpoint_call(const std::string& folder) const {
+    if (folder.empty() || folder.find('\0') != std::string::npos)
+      throw InputError(quote(folder) + " is not the name of a folder");
+    if (!step->waiting().empty())
+      throw InputError(
+          "accumulated gradients wait for their update, and no checkpoint holds those");
   }
 
   template <class Id>

@@ -22,10 +22,18 @@ class Clocks {
     context_.upload(configs_.data(), configs.data(), configs_.size() * sizeof(OptimizerConfig));
   }
 
-  void set_step(int64_t step) {
-    std::vector<Clock> all = context_.download(clocks_.data(), clocks_.size());
-    for (Clock& clock : all) clock.step = step;
+  /// These wait for the backend.
+  std::vector<Clock> read() const { return context_.download(clocks_.data(), clocks_.size()); }
+  void write(const std::vector<Clock>& all) {
     context_.upload(clocks_.data(), all.data(), all.size() * sizeof(Clock));
+  }
+  void set_step(int64_t step) {
+    std::vector<Clock> all = read();
+    for (Clock& clock : all) {
+      clock.step = step;
+      clock.inherited = 0;
+    }
+    write(all);
   }
 
   Optimizers optimizers(const Gate* gate) const {

@@ -1,6 +1,7 @@
 #include "tbe/embeddings.h"
 
 #include "runtime/checked_calls.h"
+#include "runtime/checkpoint/checkpoint.h"
 
 namespace tbe {
 
@@ -129,6 +130,33 @@ void Embeddings::write_table(const std::string& table, std::span<const float> ro
 
 void Embeddings::write_table_state(const std::string& table, std::span<const float> state) {
   impl_->write("write_table_state", table, RowPart::kState, std::nullopt, state);
+}
+
+void Embeddings::save(const std::string& folder, int64_t keep) {
+  const auto check = [&] {
+    impl_->check_checkpoint_call(folder);
+    if (keep < 1) throw InputError(fmt::format("keep must be at least 1, not {}", keep));
+  };
+  impl_->call("save", 0, check, [&] {
+    const Changes changes =
+        difference(hyperparameters_of(impl_->given), hyperparameters_of(config()));
+    save_checkpoint(*impl_->step, folder, {.keep = keep, .changes = changes});
+  });
+}
+
+void Embeddings::load(const std::string& folder) {
+  const auto with_changes = [&](const Manifest& saved) {
+    return changed(impl_->given, saved.changes);
+  };
+  const LoadOptions options{.check = [&](const Manifest& saved) { validate(with_changes(saved)); },
+                            .verifies_first = true};
+  impl_->call(
+      "load", 0, [&] { impl_->check_checkpoint_call(folder); },
+      [&] {
+        const Loaded loaded = load_checkpoint(*impl_->step, folder, options);
+        impl_->step->reconfigure(with_changes(loaded.checkpoint.manifest));
+        impl_->add_warnings(loaded.warnings);
+      });
 }
 
 void Embeddings::set_steps(int64_t steps) {

@@ -105,7 +105,8 @@ class Call {
       throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
     if (named && count > 0 && space_.backend->gpu() >= 0 && space_.backend->holds(named->data()))
-      named = downloaded = space_.context->download(named->data(), count);
+      downloaded = space_.context->download(named->data(), count);
+    if (!downloaded.empty()) named.emplace(downloaded);
     std::vector<uint32_t> words(2 * count + 1);
     std::iota(words.begin(), words.begin() + count + 1, 0);
     for (int64_t i = 0; i < count; ++i) {

@@ -58,10 +58,20 @@ void GradientScreen::stop_if_hopeless() {
 }
 
 Skips GradientScreen::skips() const {
-  if (gate() == nullptr) return {};
-  Gate now;
-  context_.download(&now, gate(), sizeof(now));
+  const Gate now = read_gate();
   return {now.skipped, now.skipped == 0 ? "" : explain(now)};
+}
+
+Gate GradientScreen::read_gate() const {
+  Gate now;
+  context_.download(&now, gate_.device(), sizeof(now));
+  return now;
+}
+
+void GradientScreen::restore(int64_t updates, const Gate& gate) {
+  context_.upload(gate_.device(), &gate, sizeof(gate));
+  attempts_ = updates + gate.skipped;
+  skipped_at_stop_ = gate.skipped - gate.in_a_row % config_.runtime.max_skipped_updates;
 }
 
 std::string GradientScreen::explain(const Gate& gate) const {

@@ -35,6 +35,8 @@ class GradientScreen {
   int64_t updates() const { return attempts_ - skips().count; }
   void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
   Skips skips() const;
+  Gate read_gate() const;
+  void restore(int64_t updates, const Gate& gate);
 
  private:
   std::string explain(const Gate& gate) const;

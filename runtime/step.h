@@ -56,6 +56,7 @@ class Step {
   bool unpooled() const { return layout_.unpooled(); }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
   const GradientScreen& screen() const { return screen_; }
+  GradientScreen& screen() { return screen_; }
   int64_t bad_ids() const { return bad_ids_; }
 
  private:

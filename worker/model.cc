@@ -75,6 +75,7 @@ std::vector<float> Model::predict(const Samples& samples) {
 }
 
 const Samples& Model::micro_batch(const Samples& samples, int64_t index) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the callers hold it
   if (micro_batches_ == 1 || samples.count() == 0) return samples;
   const int64_t count = samples.count();
   samples.copy_part(count * index / micro_batches_, count * (index + 1) / micro_batches_, part_);

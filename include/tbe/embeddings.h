@@ -198,6 +198,18 @@ class Embeddings {
   void flush();
   void reset_cache();
 
+  /// Adds a checkpoint to `folder`, which all ranks must see: weights, optimizer state, decay, the
+  /// count of updates, and what `set_hyperparameters` has changed. Once it is on the disk, earlier
+  /// ones there are deleted until `keep` are left. It is refused while gradients wait for an
+  /// update.
+  void save(const std::string& folder, int64_t keep = 1);
+
+  /// Takes the latest sound checkpoint of a folder that `save` or a worker wrote, with any ranks,
+  /// plan, placement and backend. Each damaged one that it passes over adds to `warnings`. The
+  /// tables and the optimizer's type must be the same. Hyperparameters become the constructor's,
+  /// with the saved changes. If it throws ConfigError or InputError, nothing has changed.
+  void load(const std::string& folder);
+
   /// Sets the count of updates, which schedules and Adam go by, such as to that of a saved model.
   void set_steps(int64_t steps);
 

@@ -123,6 +123,9 @@ void tbe_ticket_free(tbe_ticket* ticket);
 tbe_status tbe_set_hyperparameter(tbe_embeddings* embeddings, const char* table, const char* key,
                                   double value);
 tbe_status tbe_set_steps(tbe_embeddings* embeddings, int64_t steps);
+/* `keep` is how many checkpoints stay in the folder, the new one included. */
+tbe_status tbe_save(tbe_embeddings* embeddings, const char* folder, int64_t keep);
+tbe_status tbe_load(tbe_embeddings* embeddings, const char* folder);
 tbe_status tbe_flush(tbe_embeddings* embeddings);
 tbe_status tbe_reset_cache(tbe_embeddings* embeddings);
 void tbe_abort(tbe_embeddings* embeddings, const char* reason);

@@ -167,4 +167,11 @@ void CpuBackend::copy_rows(const RowCopy& args) {
   });
 }
 
+void CpuBackend::copy_strided(const StridedCopy& args) {
+  pool_.run_ranges(args.rows, grain_for(args.width, 1 << 18), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      std::memcpy(args.to + i * args.to_stride, args.from + i * args.from_stride, args.width);
+  });
+}
+
 }  // namespace tbe::cpu

@@ -47,6 +47,7 @@ class CpuBackend final : public Backend {
   void initialize(const Initializer& args) override;
   void settle(const Shard& shard) override;
   void copy_rows(const RowCopy& args) override;
+  void copy_strided(const StridedCopy& args) override;
 
   /// For the dense model, which shares the threads and the instruction set.
   ThreadPool& thread_pool() { return pool_; }

@@ -151,5 +151,6 @@ void CudaBackend::update_dense(const DenseUpdate& args) { cuda::update_dense(que
 void CudaBackend::initialize(const Initializer& args) { cuda::initialize(queue(), args); }
 void CudaBackend::settle(const Shard& shard) { cuda::settle(queue(), shard); }
 void CudaBackend::copy_rows(const RowCopy& args) { cuda::copy_rows(queue(), args); }
+void CudaBackend::copy_strided(const StridedCopy& args) { cuda::copy_strided(queue(), args); }
 
 }  // namespace tbe::cuda

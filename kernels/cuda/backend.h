@@ -46,6 +46,7 @@ class CudaBackend final : public Backend {
   void initialize(const Initializer& args) override;
   void settle(const Shard& shard) override;
   void copy_rows(const RowCopy& args) override;
+  void copy_strided(const StridedCopy& args) override;
 
   /// For NCCL and the dense model, which share the streams.
   Queue queue(Stream stream = Stream::kCompute) const {

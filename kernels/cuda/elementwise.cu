@@ -46,6 +46,17 @@ TBE_KERNEL copy_each_row(RowCopy args) {
     args.copy(i, {group.member, group.size});
 }
 
+template <class Unit>
+TBE_KERNEL copy_each_unit(StridedCopy args) {
+  const auto units = static_cast<int64_t>(args.width / sizeof(Unit));
+  const Group group(group_size(units));
+  for (int64_t row = group.first; row < args.rows; row += group.stride) {
+    const auto* from = reinterpret_cast<const Unit*>(args.from + row * args.from_stride);
+    auto* to = reinterpret_cast<Unit*>(args.to + row * args.to_stride);
+    for (int64_t i = group.member; i < units; i += group.size) to[i] = from[i];
+  }
+}
+
 TBE_KERNEL
 shift_each_block(Work work, int64_t shift, Block* shifted) {
   const Group thread;
@@ -75,6 +86,16 @@ void initialize(const Queue& queue, const Initializer& args) {
 
 void copy_rows(const Queue& queue, const RowCopy& args) {
   if (args.count > 0) launch(queue, {args.count * group_size(args.shard.dim)}, copy_each_row, args);
+}
+
+void copy_strided(const Queue& queue, const StridedCopy& args) {
+  const bool words = (reinterpret_cast<intptr_t>(args.from) | reinterpret_cast<intptr_t>(args.to) |
+                      args.from_stride | args.to_stride | args.width) %
+                         4 ==
+                     0;
+  if (args.rows == 0) return;
+  launch(queue, {args.rows * group_size(args.width / (words ? 4 : 1))},
+         words ? copy_each_unit<uint32_t> : copy_each_unit<char>, args);
 }
 
 void settle(const Queue& queue, const Shard& shard) {

@@ -51,6 +51,7 @@ void update_dense(const Queue& queue, const DenseUpdate& args);
 void initialize(const Queue& queue, const Initializer& args);
 void settle(const Queue& queue, const Shard& shard);
 void copy_rows(const Queue& queue, const RowCopy& args);
+void copy_strided(const Queue& queue, const StridedCopy& args);
 
 /// Copies the blocks, with `shift` added to where the vectors of each lie.
 void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted);

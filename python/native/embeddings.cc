@@ -232,6 +232,16 @@ void add_embeddings(nb::module_& module) {
            [](Tables& tables, const std::string& reason) {
              tables.run([&](Embeddings& e) { e.abort(reason); });
            })
+      .def("save",
+           [](Tables& tables, const nb::bytes& path, int64_t keep) {
+             const std::string folder(path.c_str(), path.size());
+             tables.run([&](Embeddings& e) { e.save(folder, keep); });
+           })
+      .def("load",
+           [](Tables& tables, const nb::bytes& path) {
+             const std::string folder(path.c_str(), path.size());
+             tables.run([&](Embeddings& e) { e.load(folder); });
+           })
       .def("refuse", method(&Embeddings::refuse))
       .def("flush", method(&Embeddings::flush))
       .def("reset_cache", method(&Embeddings::reset_cache))

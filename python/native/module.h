@@ -8,6 +8,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <mutex>
 #include <optional>
@@ -40,18 +41,37 @@ inline nb::dlpack::dtype dtype_of(Precision precision) {
           1};
 }
 
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  // An interpreter that is exiting ends a daemon thread here by unwinding it, which would abort the
+  // process. The thread sleeps instead.
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
 /// Runs `call` without the GIL, and after any other thread's call on the same object.
 template <class Call>
 auto released(std::mutex& mutex, const Call& call) {
-  const nb::gil_scoped_release release;
+  const WithoutGil release;
   const std::scoped_lock lock(mutex);
   return call();
 }
 
 /// A CUDA stream, as Python's libraries give it.
 inline void* stream_of(uintptr_t handle) {
-  return reinterpret_cast<void*>(handle);
-}  // NOLINT(*-no-int-to-ptr)
+  return reinterpret_cast<void*>(handle);  // NOLINT(*-no-int-to-ptr)
+}
 
 void add_communicators(nb::module_& module);
 void add_embeddings(nb::module_& module);

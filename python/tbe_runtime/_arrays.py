@@ -51,7 +51,7 @@ def take(
     if name in dtypes and flags.c_contiguous and flags.aligned and (flags.writeable or not written):
         return value, value.shape, name
     if written:
-        raise _not_writable(what, dtypes, value.dtype)
+        raise _not_writable(what, dtypes, str(value.dtype))
     target = name if name in dtypes else dtypes[0]
     if value.dtype.kind not in "iuf":
         raise _wrong_dtype(what, dtypes, value.dtype)
@@ -186,7 +186,7 @@ def _wrong_dtype(what: str, dtypes: tuple[str, ...], dtype: object) -> InputErro
 def _not_writable(what: str, dtypes: tuple[str, ...], dtype: object) -> InputError:
     return InputError(
         f"{what} is written in place, so it must be a contiguous, writable array of "
-        f"{' or '.join(dtypes)}; this one is of {dtype}"
+        f"{' or '.join(dtypes)}; this one is {'strided or read-only' if dtype in dtypes else f'of {dtype}'}"
     )
 
 

@@ -95,6 +95,11 @@ class Embeddings:
     """
 
     def __init__(self, config: Settings, communicator: Communicator | None = None) -> None:
+        if not isinstance(communicator, Communicator | None):
+            raise ConfigError(
+                f"a Communicator is needed, not {type(communicator).__name__}: "
+                "mpi_communicator makes one of mpi4py's"
+            )
         if isinstance(config, Mapping):
             self._native = _native.Tables(to_toml(config).encode(), False, communicator)
         elif isinstance(config, str | os.PathLike):
@@ -287,6 +292,17 @@ class Embeddings:
         """Flushes the caches and empties them."""
         self._native.reset_cache()
 
+    def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
+        """Adds a checkpoint to a folder that all ranks see, then deletes all but the last `keep`."""
+        if not isinstance(keep, int | np.integer) or abs(keep) >= 2**62:
+            self.refuse(f"keep must be a whole number, not {keep!r}")
+        self._native.save(self._path(folder), int(keep))
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Takes the latest sound checkpoint of `save` or of a worker's run, from any ranks."""
+        self._native.load(self._path(folder))
+        self._warn()
+
     def set_steps(self, steps: int) -> None:
         """Sets the count of updates, which schedules and Adam go by."""
         if not isinstance(steps, int | np.integer) or abs(steps) >= 2**62:
@@ -370,6 +386,11 @@ class Embeddings:
         if not isinstance(table, str):
             self.refuse(f"a table's name must be a str, not {type(table).__name__}")
         return table
+
+    def _path(self, folder: str | os.PathLike[str]) -> bytes:
+        if not isinstance(folder, str | os.PathLike):
+            self.refuse(f"a folder must be a str or a path, not {type(folder).__name__}")
+        return os.fsencode(folder)
 
     def _width(self, table: str, state: bool) -> int:
         return self.tables[table].state_width if state else self.tables[table].dim

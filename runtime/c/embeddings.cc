@@ -235,6 +235,20 @@ tbe_status tbe_set_hyperparameter(tbe_embeddings* embeddings, const char* table,
   });
 }
 
+tbe_status tbe_save(tbe_embeddings* embeddings, const char* folder, int64_t keep) {
+  return collective(embeddings, [&] {
+    needed(folder, "the folder");
+    return [=] { embeddings->save(folder, keep); };
+  });
+}
+
+tbe_status tbe_load(tbe_embeddings* embeddings, const char* folder) {
+  return collective(embeddings, [&] {
+    needed(folder, "the folder");
+    return [=] { embeddings->load(folder); };
+  });
+}
+
 tbe_status tbe_set_steps(tbe_embeddings* embeddings, int64_t steps) {
   return guarded([&] { needed(embeddings, "the embeddings' handle")->set_steps(steps); });
 }

@@ -44,6 +44,7 @@ void tbe_workspace_free(tbe_workspace* workspace) { delete workspace; }
 
 tbe_status tbe_state_width(const char* optimizer, int64_t dim, int64_t* width) {
   return guarded([&] {
+    if (dim < 0) throw InputError("dim cannot be " + std::to_string(dim));
     *needed(width, "width") =
         state_width(parse_optimizer(needed(optimizer, "the optimizer")).type, dim);
   });

@@ -44,7 +44,13 @@ void finalize_at_exit(int status, void* argument) {
   auto* lifetime = static_cast<Lifetime*>(argument);
   const std::future<void> finalized = lifetime->finalized.get_future();
   lifetime->exiting.set_value();
-  finalized.wait_until(deadline_in(lifetime->timeout_seconds));
+  if (finalized.wait_until(deadline_in(lifetime->timeout_seconds)) == std::future_status::ready)
+    return;
+  // There is no caller left to tell, and mpirun is about to end the job without a reason.
+  fmt::print(stderr,
+             "tbe: this rank waited {} s for the others to exit, and ends the job; if they work on "
+             "for longer, raise runtime.timeout_seconds\n",
+             lifetime->timeout_seconds);
 }
 
 bool mpi_runs() {

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
+#include "runtime/comm/poll.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -61,7 +63,8 @@ void Peers::gather_in_place(void* all, size_t bytes) {
 }
 
 void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
-  Vote& own = votes_[rank()] = {.failed = failure != nullptr, .subject = subject};
+  Vote& own = votes_[rank()] = {
+      .failed = failure != nullptr, .hand = std::exchange(hand_, false), .subject = subject};
   call.copy(own.call.data(), own.call.size() - 1);
   gather_in_place(votes_.data(), sizeof(Vote));
   if (std::ranges::any_of(votes_, &Vote::failed)) raise_first(failure);
@@ -77,6 +80,18 @@ void Peers::settle(std::string_view call, int64_t subject, const std::exception_
           fmt::format("rank {} called {} on another ticket or table than rank 0", r, call), true);
     }
   }
+}
+
+void Peers::work_through(std::string_view call, size_t count,
+                         const std::function<void(size_t)>& task) {
+  size_t next = 0;
+  do {
+    agree(call, [&] {
+      const auto meeting = deadline_in(0.1);
+      while (next < count && std::chrono::steady_clock::now() < meeting) task(next++);
+      if (next < count) raise_hand();
+    });
+  } while (any_hand());
 }
 
 void Peers::raise_first(const std::exception_ptr& failure) {

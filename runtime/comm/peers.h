@@ -1,9 +1,11 @@
 // What the ranks' host code says to each other: settings, verdicts and small results.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -40,6 +42,23 @@ class Peers {
 
   void barrier(std::string_view call) { settle(call, 0, nullptr); }
 
+  /// The same for what only rank 0 does.
+  template <class Attempt>
+  void on_first_rank(std::string_view call, const Attempt& attempt) {
+    agree(call, [&] {
+      if (rank() == 0) attempt();
+    });
+  }
+
+  /// Calls `task(i)` for each i below this rank's `count`, and stops all ranks if one throws. They
+  /// meet now and then, so a rank may have more to do than the others would wait for.
+  void work_through(std::string_view call, size_t count, const std::function<void(size_t)>& task);
+
+  /// A hand travels with the next `agree`, after which `any_hand` tells whether a rank had one up.
+  /// These two are not collective.
+  void raise_hand() { hand_ = true; }
+  bool any_hand() const { return std::ranges::any_of(votes_, &Vote::hand); }
+
   /// For when all ranks know that some have failed: throws the lowest such rank's error.
   [[noreturn]] void raise_first(const std::exception_ptr& failure);
 
@@ -51,14 +70,17 @@ class Peers {
   /// Sends `parts[r]` to each rank r, and returns what each rank sent here.
   std::vector<std::string> exchange(std::vector<std::string> parts);
   std::vector<std::string> gather(const std::string& own);
+  /// The text of rank 0.
+  std::string broadcast(const std::string& own) { return gather(rank() == 0 ? own : "").front(); }
   /// The text of the lowest rank whose text is not empty, naming that rank unless all agree.
   std::string first_problem(const std::string& own);
   void sum(std::span<double> values) { reducer_.sum(*communicator_, values); }
 
  private:
   struct Vote {
-    std::array<char, 23> call{};
+    std::array<char, 30> call{};
     bool failed = false;
+    bool hand = false;
     int64_t subject = 0;
   };
 
@@ -71,6 +93,7 @@ class Peers {
   std::vector<Extent> to_;
   std::vector<Extent> from_;
   Reducer<double> reducer_;
+  bool hand_ = false;
 };
 
 }  // namespace tbe

@@ -41,3 +41,21 @@ def test_a_rank_that_fails_or_stalls_ends_the_others(fault, timeout_seconds, say
     done = mpirun(f"if emb.rank == 1: {fault}\nemb.lookup([0], [0, 1])", timeout_seconds)
     assert done.returncode != 0
     assert says in done.stderr
+
+
+def test_a_rank_that_outlasts_the_others_deadline_is_told_why_it_ends():
+    done = mpirun("time.sleep(600 * emb.rank)", 2)
+    assert "waited 2 s for the others to exit" in done.stderr
+
+
+def test_a_daemon_thread_in_a_call_does_not_abort_the_exit():
+    program = """
+import threading
+def work():
+    while True:
+        emb.read_table("t")
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+"""
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", START + program, "9"], check=True, timeout=100)

@@ -127,3 +127,21 @@ def test_a_bad_id_is_row_0_with_a_warning_unless_fatal():
 def test_what_is_not_supported_is_refused_by_name(arguments):
     with pytest.raises(ConfigError, match=next(iter(arguments))):
         make(**arguments)
+
+
+def test_a_scripted_forward_ends_its_prefetch():
+    tables = make(EmbeddingLocation.MANAGED_CACHING)
+    scripted = torch.jit.script(tables.eval())
+    for row in range(5):
+        tables.prefetch(torch.tensor([row]), ONE)
+        scripted(torch.tensor([row]), ONE)
+    assert tables.tables.cache_counts("0") == (5, 5, 4)
+
+
+def test_reordered_features_have_their_batch_checked():
+    tables = make(tables=2, feature_table_map=[1, 0])
+    ids = torch.tensor([1, 2, 3])
+    with pytest.raises(InputError, match="offsets must rise"):
+        tables(ids, torch.tensor([0, 4, 3]))
+    with pytest.raises(InputError, match="weights must have 3 values, not 7"):
+        tables(ids, torch.tensor([0, 2, 3]), torch.ones(7))

@@ -225,3 +225,66 @@ def test_the_plain_api_gives_tensors_for_tensors():
     tables.backward(ticket, torch.ones(7, 2, dtype=torch.bfloat16).T)
     tables.write_rows("a", IDS[:1], torch.full((1, 4), 3, dtype=torch.bfloat16))
     assert tables.read_rows("a", IDS[:1]).tolist() == [[3] * 4]
+
+
+@pytest.mark.parametrize("offsets", [[0, 100_000, 3], [0, 4, 3], [1, 2, 3], [0, 3], [0, 1, 2]])
+def test_bad_offsets_are_refused_before_features_are_reordered(offsets):
+    with pytest.raises(tbe_runtime.InputError, match="offsets must"):
+        make()(Jagged(["b", "a"], torch.tensor([0, 1, 2]), torch.tensor(offsets)))
+
+
+def test_two_compiled_forwards_of_one_batch_are_two_updates():
+    def twice(module):
+        return (2 * module(IDS, OFFSETS)).sum() + module(IDS, OFFSETS).sum()
+
+    eager, compiled = make(), make()
+    twice(eager).backward()
+    torch.compile(twice, fullgraph=True)(compiled).backward()
+    assert compiled.tables.steps == 2
+    torch.testing.assert_close(weights_of(compiled), weights_of(eager))
+
+
+def test_a_subclass_keeps_its_own_parameters_in_the_state_dict():
+    class Scaled(Embeddings):
+        def __init__(self, scale):
+            super().__init__({"tables": TABLES, "runtime": {"backend": "cpu"}})
+            self.scale = nn.Parameter(torch.tensor(scale))
+            self.top = nn.Linear(7, 1)
+
+    saved, loaded = Scaled(2.0), Scaled(3.0)
+    loaded.load_state_dict(saved.state_dict())
+    assert loaded.scale == 2
+    assert torch.equal(loaded.top.weight, saved.top.weight)
+
+
+def test_a_frozen_module_only_looks_up_and_a_traced_one_follows_its_input():
+    module = make().requires_grad_(False)
+    assert not module(IDS, OFFSETS).requires_grad
+    traced = torch.jit.trace(module, (IDS, OFFSETS))
+    assert torch.equal(traced(IDS // 2, OFFSETS), module(IDS // 2, OFFSETS))
+
+
+def test_a_tables_group_changes_that_table_alone():
+    module = make([TABLES[0], TABLES[1] | {"learning_rate": 0.5}])
+    module.optimizer.param_groups[1]["weight_decay"] = 0.25
+    module(IDS, OFFSETS).sum().backward()
+    assert module.tables.hyperparameters("b") == {"learning_rate": 0.5, "weight_decay": 0.25}
+    assert module.tables.hyperparameters()["weight_decay"] == 0
+
+
+@pytest.mark.parametrize("way", ["state_dict", "checkpoint"])
+def test_changed_hyperparameters_are_saved(tmp_path, way):
+    first, second = make(type="adam"), make(type="adam")
+    first(IDS, OFFSETS).sum().backward()
+    first.optimizer.set_hyperparameters(gradient_scale=0.5)
+    first.set_learning_rate(0.03)
+    if way == "checkpoint":
+        first.save(tmp_path)
+        second.load(tmp_path)
+    else:
+        second.load_state_dict(first.state_dict())
+        second.optimizer.load_state_dict(first.optimizer.state_dict())
+    assert second.optimizer.param_groups[0]["lr"] == 0.03
+    for module in (first, second):
+        module(IDS, OFFSETS).sum().backward()
+    torch.testing.assert_close(weights_of(second), weights_of(first), rtol=0, atol=0)

@@ -1,6 +1,5 @@
 """A stand-in for FBGEMM's table-batched embeddings. docs/from-fbgemm.md lists the differences."""
 
-from collections import deque
 from typing import Any
 
 import torch
@@ -27,7 +26,6 @@ from .module import TableModule
 
 _DTYPES = {SparseType.FP32: "float32", SparseType.FP16: "float16", SparseType.BF16: "bfloat16"}
 _WAYS = 32
-_MOST_PREFETCHED = 100
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
@@ -109,6 +107,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         }
         kind = member(OptimType, optimizer, "optimizer")
         mode = member(WeightDecayMode, weight_decay_mode, "weight_decay_mode")
+        if gradient_clipping and max_gradient <= 0:
+            raise ConfigError("gradient_clipping needs a max_gradient above 0")
         rule = decay_of(kind, weight_decay, mode, global_weight_decay) | {
             "type": kind.value,
             "learning_rate": learning_rate,
@@ -135,7 +135,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         self.pooling_mode = pooling_mode
         self.weights_precision = weights_precision
         self.current_device = torch.device("cpu" if made.gpu < 0 else f"cuda:{made.gpu}")
-        self._prefetched: deque[embeddings.Ticket] = deque(maxlen=_MOST_PREFETCHED)
 
         # Ours are numbered table by table.
         self._order = [int(feature) for feature in made.features]
@@ -157,15 +156,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         if total_unique_indices is not None:
             raise ValueError("total_unique_indices is not supported")
         if self._in_order:
-            output = self._step(indices, offsets, per_sample_weights, feature_requires_grad)
-        else:
-            output = self._reordered_step(
-                indices, offsets, per_sample_weights, feature_requires_grad
-            )
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if not torch.compiler.is_compiling() and self._prefetched:
-                self._prefetched.popleft()
-        return output
+            return self._step(indices, offsets, per_sample_weights, feature_requires_grad)
+        return self._reordered_step(indices, offsets, per_sample_weights, feature_requires_grad)
 
     def prefetch(
         self,
@@ -178,17 +170,19 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         if batch_size_per_feature_per_rank is not None:
             raise ValueError("batch_size_per_feature_per_rank is not supported")
         if not self._in_order:
-            places, offsets = pick_features(offsets, len(self._order), self._order, None)
+            places, offsets = pick_features(
+                self._handle, (indices, offsets, None), len(self._order), self._order
+            )
             indices = indices[places]
-        self._prefetched.append(self.tables.prepare(indices, offsets))
+        self._trainer.prefetched.append(self.tables.prepare(indices, offsets))
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.tables.tables.values():
             step = 1 + (1 << 22) // table.dim
             for first in range(0, table.rows, step):
                 rows = torch.arange(first, min(first + step, table.rows))
-                values = torch.empty(len(rows), table.dim).uniform_(min_val, max_val)
-                self.tables.write_rows(table.name, rows, values)
+                values = torch.empty(len(rows), table.dim, dtype=torch.float32)
+                self.tables.write_rows(table.name, rows, values.uniform_(min_val, max_val))
 
     def split_embedding_weights(self) -> list[Tensor]:
         """Writable views, with the cache flushed and decay settled."""
@@ -235,10 +229,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
     def _reordered_step(
         self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
     ) -> Tensor:
-        places, offsets = pick_features(offsets, len(self._order), self._order, indices.shape[0])
+        places, offsets = pick_features(
+            self._handle, (indices, offsets, weights), len(self._order), self._order
+        )
         if weights is not None:
             weights = weights[places]
         if flags is not None:
+            if flags.numel() != len(self._order):
+                raise ValueError("feature_requires_grad needs a flag for each feature")
             flags = flags[torch.tensor(self._order, device=flags.device)]
         output = self._step(indices[places], offsets, weights, flags)
         if self._features == 0:

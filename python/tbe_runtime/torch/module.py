@@ -1,5 +1,6 @@
 """The tables as an nn.Module."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,9 +31,15 @@ class TableModule(torch.nn.Module):
             raise ConfigError(f"output_dtype must be one of {', '.join(VALUES)}, not {self._dtype}")
         self.tables = tables
         self._trainer = Trainer(tables, warns_of_bad_ids)
-        self._handle = handle_of(self._trainer).requires_grad_()
+        self._handle = handle_of(self._trainer)
+        self._trained_handle = self._handle.detach().requires_grad_()
         self._features = len(tables.features) if tables.pooled else 0
         self._dim = tables.output_dim
+        self._trains = True
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        self._trains = requires_grad
+        return super().requires_grad_(requires_grad)
 
     def set_learning_rate(self, lr: float | Tensor) -> None:
         """For the tables without a rate of their own. A tensor is read at each backward."""
@@ -47,23 +54,36 @@ class TableModule(torch.nn.Module):
         finally:
             self._trainer.accumulates = before
 
+    def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
+        """Collective. Unlike a `state_dict`, each rank writes its own rows, with their state."""
+        self._trainer.optimizer.apply_groups()
+        self.tables.save(folder, keep)
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Collective. The optimizer's groups get the saved values."""
+        self.tables.load(folder)
+        self._trainer.optimizer.read_groups()
+
     def extra_repr(self) -> str:
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
 
     def _step(
         self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
     ) -> Tensor:
-        trains = self.training and torch.is_grad_enabled()
+        trains = self.training and self._trains and torch.is_grad_enabled()
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if not torch.compiler.is_compiling():
+            if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
                 if trains:
                     return Eager.apply(
-                        self._handle, weights, self._trainer, (indices, offsets, flags, self._dtype)
+                        self._trained_handle,
+                        weights,
+                        self._trainer,
+                        (indices, offsets, flags, self._dtype),
                     )
                 return self._trainer.forward(indices, offsets, weights, flags, self._dtype)[0]
         if trains:
             return torch.ops.tbe.forward(
-                self._handle,
+                self._trained_handle,
                 indices,
                 offsets,
                 weights,
@@ -71,11 +91,12 @@ class TableModule(torch.nn.Module):
                 self._features,
                 self._dim,
                 self._dtype,
+                torch.empty(1),
             )[0]
         if weights is not None:
             weights = weights.detach()
         return torch.ops.tbe.lookup(
-            self._handle.detach(),
+            self._handle,
             indices,
             offsets,
             weights,
@@ -89,6 +110,7 @@ class TableModule(torch.nn.Module):
         return f"{'embedding_bags' if self.tables.pooled else 'embeddings'}.{table}.weight"
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in self.tables.tables:
             destination[prefix + self._key_of(name)] = torch.from_numpy(
                 self.tables.read_table(name)
@@ -106,7 +128,10 @@ class TableModule(torch.nn.Module):
     ) -> None:
         keys = {prefix + self._key_of(name): table for name, table in self.tables.tables.items()}
         missing_keys += [key for key in keys if key not in state_dict]
-        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
+        rest = {key: value for key, value in state_dict.items() if key not in keys}
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
         given = {key: table for key, table in keys.items() if key in state_dict}
         for key, table in given.items():
             value = state_dict[key]
@@ -184,8 +209,5 @@ class Embeddings(TableModule):
         if missing := [name for name in self._names if name not in keys]:
             self.tables.refuse(f"the batch has no feature {missing[0]!r}, only {keys}")
         order = [keys.index(name) for name in self._names]
-        each_once = sorted(order) == list(range(len(keys)))
-        places, offsets = pick_features(
-            offsets, len(keys), order, indices.shape[0] if each_once else None
-        )
+        places, offsets = pick_features(self._handle, (indices, offsets, weights), len(keys), order)
         return indices[places], offsets, None if weights is None else weights[places]

@@ -7,6 +7,7 @@ alive. That of the tables requires a gradient, so that backward reaches them.
 import itertools
 import warnings
 import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..embeddings import Embeddings, Ticket
 from .optimizer import FusedOptimizer
 
 _IDS = (torch.int64, torch.int32)
+_MOST_PREFETCHED = 100
 
 
 def _is_plain(tensor: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
@@ -31,6 +33,8 @@ class Trainer:
         self.optimizer = FusedOptimizer(tables)
         self.accumulates = False
         self.warns_of_bad_ids = warns_of_bad_ids
+        #: Each pins the rows of a batch to come, until a forward.
+        self.prefetched: deque[Ticket] = deque(maxlen=_MOST_PREFETCHED)
 
     def forward(
         self,
@@ -46,6 +50,8 @@ class Trainer:
         output, ticket = self.tables.forward(
             *batch, weights, feature_requires_grad=flags, dtype=dtype
         )
+        if self.prefetched:
+            self.prefetched.popleft()
         if self.warns_of_bad_ids and self.tables.bad_ids:
             self.warns_of_bad_ids = False
             warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=2)
@@ -75,7 +81,7 @@ def handle_of(target: object) -> Tensor:
     return torch.from_numpy(handle)
 
 
-def _target(handle: Tensor) -> Any:
+def target_of(handle: Tensor) -> Any:
     found = _handles.get(int(handle.item()))
     if found is None:
         raise RuntimeError("these tables are gone: a saved graph holds none, so save a state_dict")
@@ -89,7 +95,11 @@ _BATCH = (
 )
 
 
-@torch.library.custom_op("tbe::forward", mutates_args=(), schema=f"({_BATCH}) -> (Tensor, Tensor)")
+# A compiler merges calls that have the same arguments, and each forward needs a ticket of its own.
+# `unique` is a new torch.empty, which it never takes for another.
+@torch.library.custom_op(
+    "tbe::forward", mutates_args=(), schema=f"({_BATCH}, Tensor unique) -> (Tensor, Tensor)"
+)
 def _forward(
     tables: Tensor,
     indices: Tensor,
@@ -99,8 +109,9 @@ def _forward(
     features: int,
     dim: int,
     dtype: str,
+    unique: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    trainer = _target(tables)
+    trainer = target_of(tables)
     output, ticket = trainer.forward(indices, offsets, weights, flags, dtype)
     return output, handle_of((trainer, ticket))
 
@@ -116,7 +127,7 @@ def _lookup(
     dim: int,
     dtype: str,
 ) -> Tensor:
-    output: Tensor = _target(tables).forward(indices, offsets, weights, flags, dtype)[0]
+    output: Tensor = target_of(tables).forward(indices, offsets, weights, flags, dtype)[0]
     return output
 
 
@@ -126,7 +137,7 @@ def _lookup(
     schema="(Tensor ticket, Tensor gradient, Tensor? weights) -> (Tensor, Tensor)",
 )
 def _backward(ticket: Tensor, gradient: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-    trainer, held = _target(ticket)
+    trainer, held = target_of(ticket)
     of_weights = trainer.backward(held, gradient, weights)
     return torch.zeros_like(ticket), gradient.new_empty(0) if of_weights is None else of_weights
 
@@ -146,7 +157,7 @@ def _fake_lookup(
 
 
 def _fake_forward(tables: Tensor, *batch: Any) -> tuple[Tensor, Tensor]:
-    return _fake_lookup(tables, *batch), tables.new_empty(1)
+    return _fake_lookup(tables, *batch[:-1]), tables.new_empty(1)
 
 
 def _fake_backward(
@@ -168,7 +179,7 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     ticket, weights = ctx.saved_tensors
     of_tables, of_weights = torch.ops.tbe.backward(ticket, gradient, weights)
-    return of_tables, None, None, None if weights is None else of_weights, None, None, None, None
+    return of_tables, None, None, None if weights is None else of_weights, *[None] * 5
 
 
 _forward.register_fake(_fake_forward)

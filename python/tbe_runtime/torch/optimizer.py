@@ -28,8 +28,9 @@ def _group_of(values: dict[str, float]) -> dict[str, Any]:
 class FusedOptimizer(torch.optim.Optimizer):
     """Backward does the updating, with the values that `param_groups` holds then.
 
-    The first group is for all tables. A table with a rate of its own has a group for that, and
-    `group["table"]` names it. A value is a float or a tensor, and the same on all ranks.
+    The first group is for all tables. A table with a rate of its own has a group too, in which a
+    change is that table's alone, and `group["table"]` names it. A value is a float or a tensor, and
+    the same on all ranks.
     """
 
     def __init__(self, tables: Embeddings) -> None:
@@ -37,10 +38,15 @@ class FusedOptimizer(torch.optim.Optimizer):
         defaults = _group_of(tables.hyperparameters())
         groups: list[dict[str, Any]] = [{"table": None}]
         for name in tables.tables:
-            if (rate := tables.hyperparameters(name).get("learning_rate")) is not None:
-                groups.append({"table": name, "lr": rate})
+            if "learning_rate" in (own := tables.hyperparameters(name)):
+                groups.append({"table": name} | _group_of(tables.hyperparameters() | own))
         super().__init__([group | {"params": [torch.zeros(0)]} for group in groups], defaults)
         self._applied = [self._values(group) for group in self.param_groups]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if "table" not in param_group:
+            raise ValueError("this optimizer is the tables' own: give other parameters another")
+        super().add_param_group(param_group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Only runs the closure, if any."""
@@ -64,14 +70,32 @@ class FusedOptimizer(torch.optim.Optimizer):
         self.param_groups[0].update({k: v for k, v in current.items() if values.keys() & _KEYS[k]})
         self._applied[0] = self._values(self.param_groups[0])
 
+    def read_groups(self) -> None:
+        """Takes the groups' values from the tables, as after their `load`."""
+        for group in self.param_groups:
+            values = self.tables.hyperparameters() | self.tables.hyperparameters(group["table"])
+            for key, value in _group_of(values).items():
+                if isinstance(group.get(key), torch.Tensor):
+                    group[key].fill_(value)
+                else:
+                    group[key] = value
+        self._applied = [self._values(group) for group in self.param_groups]
+
     def state_dict(self) -> dict[str, Any]:
         """Collective. Every rank gets the state of all rows, in host memory."""
+        self.apply_groups()
         state = {
             name: torch.from_numpy(self.tables.read_table_state(name))
             for name in self.tables.tables
         }
         groups = [group | {"params": [i]} for i, group in enumerate(self.param_groups)]
-        return {"state": state, "steps": self.tables.steps, "param_groups": groups}
+        values = [[name, self.tables.hyperparameters(name)] for name in (None, *self.tables.tables)]
+        return {
+            "state": state,
+            "steps": self.tables.steps,
+            "param_groups": groups,
+            "hyperparameters": values,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Collective."""
@@ -80,9 +104,10 @@ class FusedOptimizer(torch.optim.Optimizer):
             name: (table.rows, table.state_width) for name, table in self.tables.tables.items()
         }
         given = {name: tuple(getattr(values, "shape", ())) for name, values in state.items()}
-        if given != shapes or "steps" not in state_dict:
+        if given != shapes or not {"steps", "hyperparameters"} <= state_dict.keys():
             self.tables.refuse(
-                f"the optimizer's state must have steps and the shapes {shapes}, not {given}"
+                f"the optimizer's state must have steps, hyperparameters and the shapes {shapes}, "
+                f"not {given}"
             )
         if [group.get("table") for group in groups] != [
             group["table"] for group in self.param_groups
@@ -91,16 +116,18 @@ class FusedOptimizer(torch.optim.Optimizer):
         for name in shapes:
             self.tables.write_table_state(name, state[name])
         self.tables.set_steps(state_dict["steps"])
+        for name, values in state_dict["hyperparameters"]:
+            self.tables.set_hyperparameters(name, **values)
         for group, saved in zip(self.param_groups, groups, strict=True):
             group.update(saved | {"params": group["params"]})
+        self._applied = [self._values(group) for group in self.param_groups]
 
     @staticmethod
     def _values(group: dict[str, Any]) -> dict[str, float]:
         values = {"learning_rate": float(group["lr"])}
-        if group["table"] is None:
-            for key in ("eps", "momentum", "weight_decay"):
-                if key in group:
-                    values[key] = float(group[key])
-            if "betas" in group:
-                values["beta1"], values["beta2"] = map(float, group["betas"])
+        for key in ("eps", "momentum", "weight_decay"):
+            if key in group:
+                values[key] = float(group[key])
+        if "betas" in group:
+            values["beta1"], values["beta2"] = map(float, group["betas"])
         return values

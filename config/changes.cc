@@ -1,0 +1,127 @@
+#include "config/changes.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "config/text.h"
+#include "config/validate.h"
+
+namespace tbe {
+namespace {
+
+// `visit(key, value)` gets a double, or a table's optional one.
+template <class Optimizer>
+void each_of(const std::string& section, Optimizer& optimizer, const auto& visit) {
+  for (const Hyperparameter& each : kHyperparameters) {
+    if (each.unused(optimizer) == nullptr) visit(section + "." + each.key, optimizer.*each.value);
+  }
+}
+
+void each_of(Config& config, const auto& visit) {
+  each_of("optimizer", config.optimizer, visit);
+  for (TableConfig& table : config.tables) {
+    for (const Hyperparameter& each : kHyperparameters) {
+      if (each.unused(config.optimizer) == nullptr)
+        visit("tables." + table.name + "." + each.key, table.optimizer.*each.change);
+    }
+  }
+}
+
+void each_of(Job& job, const auto& visit) {
+  each_of(job.embeddings, visit);
+  each_of("dense_optimizer", job.dense_optimizer, visit);
+}
+
+template <class Settings>
+Changes list(Settings settings) {
+  Changes all;
+  each_of(settings, [&](const std::string& key, std::optional<double> value) {
+    if (value) all[key] = *value;
+  });
+  return all;
+}
+
+template <class Settings>
+Settings with(Settings settings, const Changes& changes) {
+  each_of(settings, [&](const std::string& key, auto& value) {
+    if (const auto found = changes.find(key); found != changes.end()) value = found->second;
+  });
+  return settings;
+}
+
+std::string_view trimmed(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return text;
+}
+
+// The full keys that one stands for.
+std::vector<std::string> keys_for(const Job& job, const std::string& key) {
+  const size_t dot = key.rfind('.');
+  const std::string section = key.substr(0, dot);
+  const bool of_tables = section.starts_with("tables.");
+  if (dot == std::string::npos ||
+      (!of_tables && section != "optimizer" && section != "dense_optimizer")) {
+    throw ConfigError(
+        fmt::format("{} cannot change while a job runs: only the numbers of "
+                    "optimizer, dense_optimizer and tables.NAME can",
+                    quote(key)));
+  }
+  const Hyperparameter& named = hyperparameter_named(key.substr(dot + 1));
+  if (const char* reason = named.unused(section == "dense_optimizer" ? job.dense_optimizer
+                                                                     : job.embeddings.optimizer))
+    throw ConfigError(fmt::format("{} has no effect: {}", printable(key), reason));
+  if (!of_tables) return {key};
+
+  const std::string selector = section.substr(std::string_view("tables.").size());
+  std::vector<std::string> names;
+  std::vector<std::string> keys;
+  for (const TableConfig& table : job.embeddings.tables) {
+    names.push_back(table.name);
+    if (selector == "*" || selector == table.name)
+      keys.push_back("tables." + table.name + "." + named.key);
+  }
+  if (!keys.empty()) return keys;
+  throw ConfigError(
+      fmt::format("there is no table {}{}", quote(selector), suggestion(selector, names)));
+}
+
+}  // namespace
+
+Changes hyperparameters_of(const Config& config) { return list(config); }
+Changes hyperparameters_of(const Job& job) { return list(job); }
+Config changed(Config config, const Changes& changes) { return with(std::move(config), changes); }
+Job changed(Job job, const Changes& changes) { return with(std::move(job), changes); }
+
+Changes difference(const Changes& before, const Changes& after) {
+  Changes changes = after;
+  std::erase_if(changes, [&](const auto& each) {
+    const auto found = before.find(each.first);
+    return found != before.end() && found->second == each.second;
+  });
+  return changes;
+}
+
+Changes parse_changes(const Job& job, const std::vector<std::string>& assignments) {
+  Changes changes;
+  for (const std::string_view assignment : assignments) {
+    const size_t equals = assignment.rfind('=');
+    if (equals == std::string::npos) {
+      throw ConfigError(fmt::format("{}: expected key=value, such as optimizer.learning_rate=0.1",
+                                    quote(assignment)));
+    }
+    const std::string key(trimmed(assignment.substr(0, equals)));
+    const std::vector<std::string> keys = keys_for(job, key);
+    const std::string_view text = trimmed(assignment.substr(equals + 1));
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error != std::errc() || end != text.end())
+      throw KeyError(key, "must be a number, not " + quote(text));
+    for (const std::string& each : keys) changes[each] = value;
+  }
+  validate(changed(job, changes));
+  return changes;
+}
+
+}  // namespace tbe

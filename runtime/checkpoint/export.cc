@@ -1,0 +1,132 @@
+#include "runtime/checkpoint/export.h"
+
+#include <unistd.h>
+
+#include "config/text.h"
+#include "runtime/checkpoint/rank_file.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kBlockFloats = 4 << 20;
+
+// One array of a table, a block of consecutive rows at a time.
+class Part {
+ public:
+  // With no columns, the table has no such part.
+  Part(const Checkpoint& checkpoint, const StoredTable& table, const char* part, int64_t row_bytes)
+      : manifest_(checkpoint.manifest),
+        index_(manifest_.find(table.array(part))),
+        row_bytes_(row_bytes) {
+    if (row_bytes == 0) return;
+    if (index_ < 0 || manifest_.arrays[index_].rows != table.rows ||
+        manifest_.arrays[index_].row_bytes() != row_bytes)
+      report_damage(checkpoint.path / kManifestName,
+                    quote(table.array(part)) + " does not fit its table");
+  }
+
+  void read(const std::vector<RankReader>& files, int64_t first, int64_t count) {
+    if (row_bytes_ == 0) return;
+    const TablePlan& plan = manifest_.arrays[index_].plan;
+    shards_.resize(std::min<int64_t>(plan.shards, count));
+    for (int64_t i = 0; i < std::ssize(shards_); ++i) {
+      const int64_t rows = (count - i - 1) / plan.shards + 1;
+      const auto shard = static_cast<int>((first + i) % plan.shards);
+      shards_[i].resize(rows * row_bytes_);
+      files[plan.rank_of(shard, manifest_.ranks())].read_rows(index_, (first + i) / plan.shards,
+                                                              rows, shards_[i].data());
+    }
+  }
+
+  /// Of the block.
+  const char* row(int64_t i) const {
+    return shards_[i % shards_.size()].data() + i / std::ssize(shards_) * row_bytes_;
+  }
+
+ private:
+  const Manifest& manifest_;
+  int64_t index_;
+  int64_t row_bytes_;
+  std::vector<std::vector<char>> shards_;
+};
+
+void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& files,
+                  const StoredTable& table,
+                  const std::function<void(std::span<const char>)>& write) {
+  const bool int8 = table.precision == Precision::kInt8;
+  const bool stamped = checkpoint.manifest.global_decay;
+  Part weights(checkpoint, table, "weights",
+               int8 ? table.dim : weight_bytes(table.precision, table.dim));
+  Part levels(checkpoint, table, "levels", int8 ? sizeof(Levels) : 0);
+  Part stamps(checkpoint, table, "stamps", stamped ? sizeof(double) : 0);
+  const int64_t block = 1 + kBlockFloats / (table.dim + 4);
+  std::vector<float> values;
+  for (int64_t first = 0; first < table.rows; first += block) {
+    const int64_t count = std::min(block, table.rows - first);
+    for (Part* part : {&weights, &levels, &stamps}) part->read(files, first, count);
+    values.resize(count * table.dim);
+    for (int64_t i = 0; i < count; ++i) {
+      const char* row = weights.row(i);
+      const Levels own = int8 ? *reinterpret_cast<const Levels*>(levels.row(i)) : Levels();
+      const auto decay = static_cast<float>(
+          stamped ? table.clock.decay.pending(*reinterpret_cast<const double*>(stamps.row(i))) : 1);
+      for (int64_t c = 0; c < table.dim; ++c) {
+        values[i * table.dim + c] = decay * (int8 ? own.weight(static_cast<uint8_t>(row[c]))
+                                                  : load_weight(table.precision, row, c));
+      }
+    }
+    write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  }
+}
+
+// Once they are open, a running job may delete them.
+std::vector<RankReader> open_verified(const Checkpoint& checkpoint) {
+  std::vector<RankReader> files;
+  files.reserve(checkpoint.manifest.ranks());
+  for (int rank = 0; rank < checkpoint.manifest.ranks(); ++rank)
+    files.emplace_back(checkpoint.path, checkpoint.manifest, rank);
+  for (const RankReader& file : files) file.verify();
+  return files;
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const fs::path& path) {
+  return {path, parse_manifest(read_manifest_text(path), path)};
+}
+
+void verify(const Checkpoint& checkpoint) { open_verified(checkpoint); }
+
+void export_tables(const Checkpoint& checkpoint, const fs::path& file) {
+  std::vector<TensorEntry> tensors;
+  int64_t bytes = 0;
+  for (const StoredTable& table : checkpoint.manifest.tables) {
+    tensors.push_back(
+        {"embedding_bags." + table.name + ".weight", Dtype::kF32, {table.rows, table.dim}});
+    bytes += table.rows * table.dim * size_of(Dtype::kF32);
+  }
+  const std::string header = safetensors_header(tensors);
+  const fs::path draft = file.string() + ".draft-" + random_hex(8);
+  File out = File::create(draft);
+  try {
+    const std::vector<RankReader> files = open_verified(checkpoint);
+    out.reserve(std::ssize(header) + bytes);
+    int64_t offset = 0;
+    const auto write = [&](std::span<const char> more) {
+      out.stream(offset, more);
+      offset += std::ssize(more);
+    };
+    write(header);
+    for (const StoredTable& table : checkpoint.manifest.tables)
+      export_table(checkpoint, files, table, write);
+    out.sync();
+    move(draft, file);
+  } catch (const std::exception&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+}  // namespace tbe

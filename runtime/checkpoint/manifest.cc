@@ -1,0 +1,202 @@
+#include "runtime/checkpoint/manifest.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "config/names.h"
+#include "config/text.h"
+#include "runtime/checkpoint/files.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr const char* kFormat = "tbe-checkpoint";
+// The manifest's own checksum is its first, and is taken with these digits in its place.
+constexpr std::string_view kChecksumKey = R"("checksum": ")";
+constexpr std::string_view kNoChecksum = "0000000000000000";
+
+std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
+
+Json to_json(const StoredTable& table) {
+  const Clock& clock = table.clock;
+  return {{"name", table.name},
+          {"rows", table.rows},
+          {"dim", table.dim},
+          {"precision", name_of(table.precision)},
+          {"updates", clock.step},
+          {"inherited_updates", clock.inherited},
+          {"decay_clock", clock.decay.now},
+          {"decay_lower_bound", clock.decay.lower_bound},
+          {"decay_untouched", !clock.decay.forgives}};
+}
+
+Json to_json(const StoredArray& array) {
+  return {{"name", array.name},
+          {"dtype", name_of(array.type)},
+          {"rows", array.rows},
+          {"columns", array.columns},
+          {"shards", array.plan.shards},
+          {"first_rank", array.plan.first_rank},
+          {"chunk_rows", array.chunk_rows}};
+}
+
+Json to_json(const StoredFile& file) {
+  return {{"bytes", file.bytes}, {"checksum", hex(file.checksum)}};
+}
+
+template <class T>
+Json to_json(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(to_json(item));
+  return list;
+}
+
+// A checksum rules out accidents. These rule out the rest.
+
+int64_t number(const Json& object, const char* key, int64_t least = 0,
+               int64_t most = int64_t{1} << 62) {
+  const Json& value = object.at(key);
+  if (value.is_number_integer() && value >= least && value <= most) return value;
+  throw std::out_of_range(fmt::format("{} cannot be {}", key, value.dump()));
+}
+
+int32_t small_number(const Json& object, const char* key, int64_t least = 0,
+                     int64_t most = INT32_MAX) {
+  return static_cast<int32_t>(number(object, key, least, most));
+}
+
+template <class Enum>
+Enum named(const Json& object, const char* key) {
+  const std::optional<Enum> value = parse_name<Enum>(object.at(key).get<std::string>());
+  if (value) return *value;
+  throw ConfigError(fmt::format("this version of tbe knows no {} {}", key, object.at(key).dump()));
+}
+
+StoredTable table_of(const Json& json) {
+  StoredTable table{json.at("name"), number(json, "rows", 1, int64_t{1} << 44),
+                    number(json, "dim", 1, 1 << 16), named<Precision>(json, "precision")};
+  table.clock.step = number(json, "updates");
+  table.clock.inherited = number(json, "inherited_updates", 0, table.clock.step);
+  table.clock.decay = {.now = json.at("decay_clock"),
+                       .lower_bound = json.at("decay_lower_bound"),
+                       .forgives = !json.at("decay_untouched").get<bool>()};
+  return table;
+}
+
+StoredArray array_of(const Json& json, int ranks) {
+  constexpr int64_t kMaxChunkBytes = 64 << 20;
+  StoredArray array{json.at("name"), named<Dtype>(json, "dtype")};
+  array.columns = number(json, "columns", 1, kMaxChunkBytes / size_of(array.type));
+  array.rows = number(json, "rows", 1, (int64_t{1} << 50) / array.row_bytes());
+  array.plan = {small_number(json, "shards", 1, ranks),
+                small_number(json, "first_rank", 0, ranks - 1)};
+  array.chunk_rows = number(json, "chunk_rows", 1, kMaxChunkBytes / array.row_bytes());
+  return array;
+}
+
+Manifest manifest_of(const Json& json) {
+  const Json& skips = json.at("skips");
+  Manifest manifest{
+      .step = number(json, "step"),
+      .time = json.at("time"),
+      .optimizer = named<OptimizerType>(json, "optimizer"),
+      .global_decay = json.at("global_decay"),
+      .gate = {number(skips, "count"), number(skips, "in_a_row"), number(skips, "step"),
+               small_number(skips, "rank"), small_number(skips, "feature")},
+      .changes = json.at("changes").get<Changes>(),
+      .trainer = json.at("trainer").dump()};
+  for (const Json& each : json.at("tables")) manifest.tables.push_back(table_of(each));
+  for (const Json& each : json.at("files")) {
+    manifest.files.push_back(
+        {number(each, "bytes"), std::stoull(each.at("checksum").get<std::string>(), nullptr, 16)});
+  }
+  for (const Json& each : json.at("arrays"))
+    manifest.arrays.push_back(array_of(each, manifest.ranks()));
+  return manifest;
+}
+
+}  // namespace
+
+uint64_t checksum_of(std::span<const char> bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+int64_t Manifest::bytes() const {
+  int64_t sum = 0;
+  for (const StoredFile& file : files) sum += file.bytes;
+  return sum;
+}
+
+int64_t Manifest::find(const std::string& array) const {
+  const auto found = std::ranges::find(arrays, array, &StoredArray::name);
+  return found == arrays.end() ? -1 : found - arrays.begin();
+}
+
+std::string to_text(const Manifest& manifest) {
+  const Gate& gate = manifest.gate;
+  const Json json = {{"format", kFormat},
+                     {"version", kCheckpointVersion},
+                     {"checksum", kNoChecksum},
+                     {"step", manifest.step},
+                     {"time", manifest.time},
+                     {"optimizer", name_of(manifest.optimizer)},
+                     {"global_decay", manifest.global_decay},
+                     {"skips",
+                      {{"count", gate.skipped},
+                       {"in_a_row", gate.in_a_row},
+                       {"step", gate.step},
+                       {"rank", gate.rank},
+                       {"feature", gate.feature}}},
+                     {"changes", manifest.changes},
+                     {"trainer", Json::parse(manifest.trainer)},
+                     {"tables", to_json(manifest.tables)},
+                     {"arrays", to_json(manifest.arrays)},
+                     {"files", to_json(manifest.files)}};
+  std::string text = json.dump(1) + "\n";
+  return text.replace(text.find(kNoChecksum), kNoChecksum.size(), hex(checksum_of(text)));
+}
+
+Manifest parse_manifest(std::string text, const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / kManifestName;
+  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 32; };
+  const Json json = Json::parse(text, shallow, false);
+  if (!json.is_object() || !json.contains("format") || json["format"] != kFormat)
+    report_damage(file, "it is not a checkpoint's manifest");
+  try {
+    // First, since a later version may have another checksum.
+    if (const int64_t version = number(json, "version", 1); version > kCheckpointVersion) {
+      throw ConfigError(fmt::format(
+          "{} has format version {}, and this version of tbe reads up to {}: use a newer one",
+          printable(folder.string()), version, kCheckpointVersion));
+    }
+    const size_t key = text.find(kChecksumKey);
+    if (key != std::string::npos)
+      text.replace(key + kChecksumKey.size(), kNoChecksum.size(), kNoChecksum);
+    if (json.at("checksum") != hex(checksum_of(text))) report_damage(file, "its checksum is wrong");
+    return manifest_of(json);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    report_damage(file, printable(error.what()));
+  }
+}
+
+std::string read_manifest_text(const std::filesystem::path& folder) {
+  std::optional<std::string> text = read_text(folder / kManifestName);
+  if (!text) report_damage(folder / kManifestName, "it is missing");
+  return std::move(*text);
+}
+
+void report_damage(const std::filesystem::path& file, const std::string& problem) {
+  throw InputError(fmt::format("{} is damaged: {}", printable(file.string()), problem));
+}
+
+}  // namespace tbe

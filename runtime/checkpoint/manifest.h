@@ -1,0 +1,93 @@
+// What a checkpoint says of itself (docs/checkpoints.md).
+//
+// In this folder, damage throws InputError, a sound checkpoint that does not fit the job throws
+// ConfigError, and what the machine refuses throws SystemError. Only the first is a reason to try
+// an earlier checkpoint.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "config/changes.h"
+#include "kernels/gate.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "sharding/plan.h"
+
+namespace tbe {
+
+constexpr int kCheckpointVersion = 1;
+constexpr const char* kManifestName = "manifest.json";
+
+/// A matrix whose rows are dealt out to ranks as a table's are. Each shard is cut into *chunks*,
+/// the units that have a checksum and that are in memory at once.
+struct StoredArray {
+  std::string name;
+  Dtype type = Dtype::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  TablePlan plan{};
+  int64_t chunk_rows = 0;
+
+  int64_t row_bytes() const { return columns * size_of(type); }
+  int64_t rows_of(int shard) const { return plan.shard_rows(shard, rows); }
+  int64_t chunks_of(int shard) const { return (rows_of(shard) + chunk_rows - 1) / chunk_rows; }
+  /// It is 0 past a shard's last chunk.
+  int64_t rows_in(int shard, int64_t chunk) const {
+    return std::clamp<int64_t>(rows_of(shard) - chunk * chunk_rows, 0, chunk_rows);
+  }
+};
+
+struct StoredTable {
+  std::string name;
+  int64_t rows = 0;
+  int64_t dim = 0;
+  Precision precision = Precision::kFp32;
+  /// As far as reads and later updates go by it.
+  Clock clock{};
+
+  /// `part` is "weights", "levels", "state" or "stamps".
+  std::string array(std::string_view part) const { return "tables." + name + "." += part; }
+};
+
+struct StoredFile {
+  int64_t bytes = 0;
+  /// Of its header and its chunks' checksums.
+  uint64_t checksum = 0;
+};
+
+struct Manifest {
+  /// The trainer's or, without one, the count of updates.
+  int64_t step = 0;
+  /// In UTC.
+  std::string time{};
+  OptimizerType optimizer = OptimizerType::kSgd;
+  bool global_decay = false;
+  std::vector<StoredTable> tables{};
+  Gate gate{};
+  Changes changes{};
+  /// JSON that is the trainer's own.
+  std::string trainer = "null";
+  std::vector<StoredArray> arrays{};
+  /// By rank.
+  std::vector<StoredFile> files{};
+
+  int ranks() const { return static_cast<int>(files.size()); }
+  int64_t bytes() const;
+  /// The position of an array, or -1.
+  int64_t find(const std::string& array) const;
+};
+
+uint64_t checksum_of(std::span<const char> bytes);
+
+std::string to_text(const Manifest& manifest);
+/// `folder` is for messages.
+Manifest parse_manifest(std::string text, const std::filesystem::path& folder);
+std::string read_manifest_text(const std::filesystem::path& folder);
+
+[[noreturn]] void report_damage(const std::filesystem::path& file, const std::string& problem);
+
+}  // namespace tbe

@@ -1,0 +1,119 @@
+#include "runtime/checkpoint/rank_file.h"
+
+#include <fmt/format.h>
+
+#include "config/text.h"
+
+namespace tbe {
+namespace {
+
+constexpr int64_t kWord = sizeof(uint64_t);
+
+std::filesystem::path file_of(const std::filesystem::path& folder, int rank) {
+  return folder / fmt::format("rank-{:05}.safetensors", rank);
+}
+
+File open_or_damaged(const std::filesystem::path& path) {
+  std::optional<File> file = File::open(path);
+  if (!file) report_damage(path, "it is missing");
+  return std::move(*file);
+}
+
+}  // namespace
+
+RankLayout::RankLayout(const Manifest& manifest, int rank) {
+  for (const StoredArray& array : manifest.arrays) {
+    const int shard = array.plan.shard_on(rank, manifest.ranks());
+    places.push_back({shard, bytes, chunks});
+    if (shard < 0) continue;
+    bytes += array.rows_of(shard) * array.row_bytes();
+    chunks += array.chunks_of(shard);
+  }
+  for (Place& place : places) place.offset += chunks * kWord;
+  bytes += chunks * kWord;
+}
+
+std::vector<RankLayout::Chunk> RankLayout::list_chunks(const Manifest& manifest) const {
+  std::vector<Chunk> all;
+  for (size_t a = 0; a < places.size(); ++a) {
+    const int64_t count = places[a].shard < 0 ? 0 : manifest.arrays[a].chunks_of(places[a].shard);
+    for (int64_t index = 0; index < count; ++index) all.push_back({a, index});
+  }
+  return all;
+}
+
+RankWriter::RankWriter(const std::filesystem::path& folder, const Manifest& manifest, int rank)
+    : layout_(manifest, rank), file_(File::create(file_of(folder, rank))) {
+  std::vector<TensorEntry> tensors = {{"checksums", Dtype::kI64, {layout_.chunks}}};
+  for (size_t a = 0; a < manifest.arrays.size(); ++a) {
+    const StoredArray& array = manifest.arrays[a];
+    if (const int shard = layout_.places[a].shard; shard >= 0)
+      tensors.push_back({array.name, array.type, {array.rows_of(shard), array.columns}});
+  }
+  start_ = safetensors_header(tensors);
+  file_.reserve(std::ssize(start_) + layout_.bytes);
+  offset_ = std::ssize(start_) + layout_.chunks * kWord;
+}
+
+void RankWriter::append(std::span<const char> chunk) {
+  const uint64_t checksum = checksum_of(chunk);
+  start_.append(reinterpret_cast<const char*>(&checksum), kWord);
+  file_.stream(offset_, chunk);
+  offset_ += std::ssize(chunk);
+}
+
+StoredFile RankWriter::finish() {
+  file_.write(0, start_);
+  file_.sync();
+  return {offset_, checksum_of(start_)};
+}
+
+RankReader::RankReader(const std::filesystem::path& folder, const Manifest& manifest, int rank)
+    : manifest_(&manifest),
+      rank_(rank),
+      layout_(manifest, rank),
+      file_(open_or_damaged(file_of(folder, rank))) {
+  constexpr int64_t kMaxHeaderBytes = 100 << 20;
+  const StoredFile& stored = manifest.files[rank];
+  if (const int64_t size = file_.size(); size != stored.bytes)
+    report_damage(file_.path(), fmt::format("it has {} bytes, not {}", size, stored.bytes));
+  header_bytes_ = stored.bytes - layout_.bytes;
+  if (header_bytes_ < kWord || header_bytes_ > kMaxHeaderBytes)
+    report_damage(file_.path(), "its size does not fit the manifest's arrays");
+  std::string start(header_bytes_ + layout_.chunks * kWord, '\0');
+  file_.read(0, start);
+  if (checksum_of(start) != stored.checksum)
+    report_damage(file_.path(), "the checksum of its header is wrong");
+  checksums_.resize(layout_.chunks);
+  start.copy(reinterpret_cast<char*>(checksums_.data()), layout_.chunks * kWord, header_bytes_);
+}
+
+void RankReader::read_rows(size_t array, int64_t first, int64_t count, char* to) const {
+  const int64_t row_bytes = manifest_->arrays[array].row_bytes();
+  file_.read(header_bytes_ + layout_.places[array].offset + first * row_bytes,
+             std::span(to, count * row_bytes));
+}
+
+void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
+  const StoredArray& array = manifest_->arrays[chunk.array];
+  const RankLayout::Place& place = layout_.places[chunk.array];
+  const int64_t first = chunk.index * array.chunk_rows;
+  const int64_t count = array.rows_in(place.shard, chunk.index);
+  read_rows(chunk.array, first, count, to);
+  if (checksum_of(std::span(to, count * array.row_bytes())) ==
+      checksums_[place.first_chunk + chunk.index])
+    return;
+  report_damage(file_.path(), fmt::format("the checksum of its rows {} to {} of {} is wrong", first,
+                                          first + count - 1, quote(array.name)));
+}
+
+void RankReader::verify() const {
+  std::vector<char> buffer;
+  for (const RankLayout::Chunk& chunk : layout_.list_chunks(*manifest_)) {
+    const StoredArray& array = manifest_->arrays[chunk.array];
+    buffer.resize(std::max<size_t>(buffer.size(), array.rows_in(0, 0) * array.row_bytes()));
+    read_chunk(chunk, buffer.data());
+  }
+}
+
+}  // namespace tbe
