@@ -26,7 +26,7 @@ void locate_offload_folder(const Document& document, const SettingsReader& reade
 
 LoadedConfig read_config(Document& document, const std::filesystem::path& file) {
   LoadedConfig loaded;
-  for (const char* section : {"data", "model", "dense_optimizer", "train"}) {
+  for (const char* section : {"data", "model", "dense_optimizer", "train", "checkpoint"}) {
     if (document.remove(section))
       loaded.warnings.push_back(fmt::format("[{}] has no effect: it is for tbe-worker", section));
   }
@@ -55,6 +55,9 @@ void resolve(SettingsReader& reader, Job& job) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
   }
   if (job.train.micro_batches > 1) job.embeddings.runtime.plan_accumulation = true;
+  if (reader.given("checkpoint.every_steps") != nullptr &&
+      reader.given("checkpoint.every_seconds") == nullptr)
+    job.checkpoint.every_seconds = 0;
   if (job.data.dense.empty()) {
     if (reader.given("model.bottom") != nullptr && !job.model.bottom.empty()) {
       reader.warn_unused("model.bottom", "data.dense names no columns");

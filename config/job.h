@@ -36,12 +36,19 @@ struct TrainConfig {
   int64_t log_every_steps = 0;
 };
 
+struct CheckpointConfig {
+  int64_t every_steps = 0;
+  double every_seconds = 600;
+  int64_t keep = 3;
+};
+
 struct Job {
   Config embeddings{};
   DataConfig data{};
   ModelConfig model{};
   OptimizerConfig dense_optimizer = {.type = OptimizerType::kAdam, .learning_rate = 0.003};
   TrainConfig train{};
+  CheckpointConfig checkpoint{};
 };
 
 struct LoadedJob {

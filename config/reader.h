@@ -110,7 +110,6 @@ class SettingsReader {
   // Unknown keys come first, because a misspelt key is also a missing one.
   void finish(const Scope& scope) {
     const std::map<std::string, const char*> unsupported = {
-        {"checkpoint", "this version writes no checkpoints"},
         {"monitoring", "this version serves no metrics"}};
     for (const auto& [key, node] : *scope.table) {
       if (std::ranges::find(scope.known, key.str()) != scope.known.end()) continue;

@@ -149,12 +149,20 @@ void describe(Visitor& v, TrainConfig& c) {
 }
 
 template <class Visitor>
+void describe(Visitor& v, CheckpointConfig& c) {
+  v.field("every_steps", c.every_steps, {});
+  v.field("every_seconds", c.every_seconds, {});
+  v.field("keep", c.keep, {.min = 1});
+}
+
+template <class Visitor>
 void describe(Visitor& v, Job& c) {
   describe(v, c.embeddings);
   v.section("data", c.data);
   v.section("model", c.model);
   v.section("dense_optimizer", c.dense_optimizer);
   v.section("train", c.train);
+  v.section("checkpoint", c.checkpoint);
 }
 
 }  // namespace tbe

@@ -24,6 +24,8 @@ struct DataFile {
   int64_t end = 0;
   /// Where its first sample starts, and so on at the distance above.
   std::vector<Position> marks;
+  /// Of the samples there.
+  uint64_t fingerprint = 0;
 };
 
 /// Samples [begin, end) of some files.
@@ -33,6 +35,8 @@ struct Dataset {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  /// Tells it from other data, and stays the same if the files move or a row or two is mended.
+  uint64_t fingerprint() const;
 };
 
 struct JobData {
@@ -42,7 +46,8 @@ struct JobData {
 };
 
 /// The counting pass: reads every file once, and checks its columns but not its cells.
-JobData open_data(const Job& job);
+/// `on_read` is called for each block.
+JobData open_data(const Job& job, const std::function<void()>& on_read = [] {});
 
 /// Finds samples by number. It is fastest when the numbers rise.
 class Cursor {

@@ -47,10 +47,12 @@ struct Reader::Shared {
     Parser parser(job);
     Cursor cursor(dataset, [this] {
       ++blocks_read;
+      options.on_read();
       if (stopping) throw SystemError("the reader was stopped");
     });
-    for (int64_t batch = 0; batch < options.batches && !stopping; ++batch) {
-      fill(batch % batches_per_epoch(job, dataset), cursor, parser, slots[batch % kSlots]);
+    for (int64_t batch = 0; batch < options.batches - options.done && !stopping; ++batch) {
+      fill((options.done + batch) % batches_per_epoch(job, dataset), cursor, parser,
+           slots[batch % kSlots]);
       std::unique_lock lock(mutex);
       ++filled;
       changed.notify_all();

@@ -23,6 +23,10 @@ class Reader {
     int64_t batches = 0;
     int rank = 0;
     int ranks = 1;
+    /// So many of them are passed over.
+    int64_t done = 0;
+    /// Called for each block, on the reader's thread, which may outlive the reader.
+    std::function<void()> on_read = [] {};
   };
 
   Reader(const Job& job, const Dataset& dataset, const Options& options);

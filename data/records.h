@@ -29,6 +29,8 @@ class Records {
   bool next();
   /// Splits the record, which may be done once. The cells last until `next` or `seek`.
   const std::vector<std::string_view>& cells();
+  /// As it is in the file, until it is split.
+  std::string_view text() const { return {record_.data(), record_.size()}; }
 
   /// Where the present record starts, and "file:line" for messages.
   Position position() const { return position_; }

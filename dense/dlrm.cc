@@ -125,6 +125,25 @@ void Dlrm::update(const Gate* gate) {
                                    .count = architecture_.parameters});
 }
 
+std::vector<LiveArray> Dlrm::arrays() const {
+  std::vector<LiveArray> all;
+  const auto add = [&](const std::string& mlp, const std::vector<Layer>& layers) {
+    for (size_t i = 0; i < layers.size(); ++i) {
+      const Layer& layer = layers[i];
+      const std::string name = mlp + std::to_string(i);
+      all.push_back(LiveArray::copied_on_all(name + ".weight", weights_.data() + layer.weights,
+                                             layer.outputs, layer.inputs));
+      all.push_back(LiveArray::copied_on_all(name + ".bias", weights_.data() + layer.biases(),
+                                             layer.outputs, 1));
+    }
+  };
+  add("dense.bottom.", architecture_.bottom);
+  add("dense.top.", architecture_.top);
+  if (state_.size() > 0)
+    all.push_back(LiveArray::copied_on_all("dense.state", state_.data(), std::ssize(state_), 1));
+  return all;
+}
+
 double Dlrm::take_loss() {
   const std::vector<double> sums = context_.download(loss_.data(), kLossSums);
   context_.backend().zero(loss_.data(), kLossSums * sizeof(double));

@@ -10,6 +10,7 @@
 #include "dense/architecture.h"
 #include "dense/ops.h"
 #include "kernels/buffer.h"
+#include "runtime/checkpoint/live_arrays.h"
 #include "runtime/clocks.h"
 #include "runtime/context.h"
 
@@ -39,6 +40,10 @@ class Dlrm {
 
   /// The sum of this rank's losses since the last call. It waits for the backend.
   double take_loss();
+
+  /// With its optimizer's clock, all that a checkpoint holds of it.
+  std::vector<LiveArray> arrays() const;
+  Clocks& clocks() { return clocks_; }
 
  private:
   Context& context_;

@@ -1,5 +1,11 @@
-// tbe: the tools that need no ranks.
+// tbe: the launcher, the commands for a running job, and the tools that need no ranks.
 
+#include <functional>
+
+#include "launcher/commands.h"
+#include "launcher/inspect.h"
+#include "launcher/launch.h"
+#include "launcher/process.h"
 #include "runtime/gpu_choice.h"
 #include "sharding/describe.h"
 #include "worker/arguments.h"
@@ -8,34 +14,163 @@
 namespace tbe {
 namespace {
 
-// What the job does not set is taken as if all ranks ran on this host.
-void print_plan(const JobArguments& arguments, int ranks, bool json) {
-  const LoadedJob loaded = load_job(arguments.config, arguments.overrides);
-  warn(loaded.warnings);
-  const Config& config = loaded.job.embeddings;
-  const Plan plan = plan_job(loaded.job, cluster_on_this_host(config, ranks));
-  say(json ? plan_json(config, plan) : plan_text(config, plan));
+// Each `add_` function declares a command. What it returns runs that, and gives the exit status.
+using Action = std::function<int()>;
+
+CLI::Option* add_ranks(CLI::App& app, const std::string& flag, int& ranks,
+                       const std::string& help) {
+  return app.add_option(flag, ranks, help)->check(CLI::Range(1, 1 << 16).description(""));
 }
 
-void run(int argc, char** argv) {
-  CLI::App app("Tools for tbe jobs. tbe-worker trains them.", "tbe");
-  app.require_subcommand(1);
-
-  CLI::App& plan = *app.add_subcommand("plan", "Show where each table would go, and what it costs");
-  plan.footer(
+// What the job does not set is taken as if all ranks ran on this host.
+Action add_plan(CLI::App& app) {
+  app.footer(
       "Unless runtime.memory_budget is set, the ranks share this host's free memory, or its "
       "GPUs'.");
-  JobArguments job;
-  job.add_to(plan);
-  plan.get_option("--config")->required();
-  int ranks = 1;
-  plan.add_option("-n,--ranks", ranks, "The number of ranks")
-      ->check(CLI::Range(1, 1 << 16))
-      ->capture_default_str();
-  bool json = false;
-  plan.add_flag("--json", json, "Print it as a run's plan.json");
+  struct Given {
+    JobArguments job;
+    int ranks = 1;
+    bool json = false;
+  };
+  const auto given = std::make_shared<Given>();
+  given->job.add_to(app);
+  app.get_option("--config")->required();
+  add_ranks(app, "-n,--ranks", given->ranks, "The number of ranks")->capture_default_str();
+  app.add_flag("--json", given->json, "Print it as a run's plan.json");
+  return [given] {
+    const LoadedJob loaded = load_job(given->job.config, given->job.overrides);
+    warn(loaded.warnings);
+    const Config& config = loaded.job.embeddings;
+    const Plan plan = plan_job(loaded.job, cluster_on_this_host(config, given->ranks));
+    say(given->json ? plan_json(config, plan) : plan_text(config, plan));
+    return 0;
+  };
+}
 
-  if (parse_arguments(app, argc, argv)) print_plan(job, ranks, json);
+Action add_launch(CLI::App& app) {
+  app.footer("Ctrl-C saves a checkpoint and stops. The same command then resumes the job.");
+  struct Given {
+    RunArguments run;
+    LaunchOptions options{.min_ranks = 0, .worker = sibling_program("tbe-worker")};
+    std::string hosts = "localhost";
+    std::string hostfile;
+    std::string mpirun = "mpirun";
+  };
+  const auto given = std::make_shared<Given>();
+  LaunchOptions& options = given->options;
+  add_ranks(app, "-n,--ranks", options.ranks, "The number of ranks")->capture_default_str();
+  given->run.add_to(app);
+  app.get_option("--config")->required();
+  app.get_option("--out")->required();
+  CLI::Option* hosts =
+      app.add_option("--hosts", given->hosts,
+                     "Such as a:8,b:8; without numbers they share the ranks evenly")
+          ->type_name("LIST");
+  app.add_option("--hostfile", given->hostfile, "The same as lines of NAME or NAME slots=N")
+      ->type_name("FILE")
+      ->excludes(hosts);
+  add_ranks(app, "--min-ranks", options.min_ranks,
+            "Go on without a lost host, with at least so many ranks");
+  app.add_option("--max-restarts", options.max_restarts,
+                 "In a row, with no new checkpoint between them")
+      ->check(CLI::Range(0, 1 << 20).description(""))
+      ->capture_default_str();
+  app.add_option("--backoff", options.backoff_seconds,
+                 "Before the first of those; it doubles, up to 300")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->capture_default_str();
+  app.add_option("--worker", options.worker, "By default the tbe-worker beside this program")
+      ->type_name("PROGRAM");
+  app.add_option("--mpirun", given->mpirun, "By default the one on the PATH")->type_name("PROGRAM");
+  app.add_option("arguments", options.mpirun, "After --, more arguments for mpirun");
+  return [given] {
+    LaunchOptions all = given->options;
+    all.config = given->run.job.config;
+    all.overrides = given->run.job.overrides;
+    all.out = given->run.out;
+    all.init_from = given->run.init_from;
+    all.listen = given->run.listen;
+    if (all.out.empty()) throw ConfigError("--out needs a folder");
+    if (all.min_ranks > all.ranks) throw ConfigError("--min-ranks is more than -n");
+    if (all.min_ranks == 0) all.min_ranks = all.ranks;
+    if (!all.mpirun.empty() && !all.mpirun.front().starts_with('-'))
+      throw ConfigError(quote(all.mpirun.front()) +
+                        " is no option of mpirun; see tbe launch --help");
+    all.mpirun.insert(all.mpirun.begin(), given->mpirun);
+    all.hosts = given->hostfile.empty() ? parse_hosts(given->hosts, all.ranks)
+                                        : read_hostfile(given->hostfile, all.ranks);
+    return launch(all);
+  };
+}
+
+Action add_command(CLI::App& app) {
+  struct Given {
+    std::string run;
+    std::vector<std::string> changes;
+    bool json = false;
+    double timeout_seconds = 0;
+  };
+  const auto given = std::make_shared<Given>();
+  const std::string name = app.get_name();
+  given->timeout_seconds = name == "status" ? 10 : 3600;
+  app.add_option("RUN", given->run, "The job's folder")->required();
+  if (name == "set")
+    app.add_option("CHANGES", given->changes, "Such as optimizer.learning_rate=0.01")
+        ->type_name("KEY=VALUE")
+        ->required();
+  if (name == "status") app.add_flag("--json", given->json, "Print a JSON object");
+  app.add_option("--timeout", given->timeout_seconds, "How long to wait for the answer")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.001, 1e8).description(""))
+      ->capture_default_str();
+  return [given, name] {
+    return name == "status"
+               ? show_status(given->run, given->json, given->timeout_seconds)
+               : give_command(given->run, name, given->changes, given->timeout_seconds);
+  };
+}
+
+Action add_reader(CLI::App& app) {
+  struct Given {
+    std::string path;
+    std::string file;
+    bool json = false;
+  };
+  const auto given = std::make_shared<Given>();
+  app.add_option("RUN", given->path, "A run, a folder that the library saved to, or one checkpoint")
+      ->required();
+  if (app.get_name() == "inspect") {
+    app.add_flag("--json", given->json, "Print a JSON object");
+    return [given] { return inspect(given->path, given->json); };
+  }
+  app.add_option("FILE", given->file, "Such as tables.safetensors")->required();
+  return [given] {
+    export_latest(given->path, given->file);
+    return 0;
+  };
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Launches, steers and examines tbe jobs.", "tbe");
+  app.footer("Exit status: 0 done, 2 bad usage, job file or data, 1 any other failure.");
+  app.require_subcommand(1);
+  std::map<const CLI::App*, Action> actions;
+  const auto add = [&](const char* name, Action (*declare)(CLI::App&), const char* help) {
+    CLI::App* command = app.add_subcommand(name, help);
+    actions[command] = declare(*command);
+  };
+  add("launch", add_launch, "Train on several ranks, and restart them after a failure");
+  add("plan", add_plan, "Show where each table would go, and what it costs");
+  add("status", add_command, "Show what each rank of a job is doing");
+  add("checkpoint", add_command, "Make a job save a checkpoint");
+  add("pause", add_command, "Hold a job between two steps");
+  add("resume", add_command, "Let a paused job go on");
+  add("stop", add_command, "Make a job save a checkpoint and exit");
+  add("set", add_command, "Change hyperparameters of a running job");
+  add("inspect", add_reader, "Describe and verify checkpoints");
+  add("export", add_reader, "Write a checkpoint's tables in float32, for PyTorch");
+  return parse_arguments(app, argc, argv) ? actions.at(app.get_subcommands().front())() : 0;
 }
 
 }  // namespace
@@ -43,8 +178,7 @@ void run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    tbe::run(argc, argv);
-    return 0;
+    return tbe::run(argc, argv);
   } catch (const std::exception& failure) {
     tbe::report(failure);
     return tbe::exit_status(failure);

@@ -9,6 +9,13 @@ tbe_library(tbe_runtime
   USES tbe_kernels tbe_sharding
   HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
 
+# For the programs alone.
+tbe_library(tbe_control
+  SOURCES control/client.cc control/coordinator.cc control/heartbeat.cc control/run_files.cc
+          control/watchdog.cc control/wire.cc
+  USES tbe_runtime nlohmann_json::nlohmann_json
+  HIDES Boost::boost)
+
 # The library that is installed. The C API calls all of the C++ one, and so draws it in.
 add_library(tbe_shared SHARED c/embeddings.cc c/functional.cc c/status.cc comm/transport_communicator.cc)
 target_link_libraries(tbe_shared PUBLIC tbe_api PRIVATE tbe_runtime)

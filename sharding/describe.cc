@@ -65,6 +65,22 @@ std::string plan_text(const Config& config, const Plan& plan) {
                     config.runtime.plan_batch_size);
 }
 
+std::vector<TablePlan> parse_plan(const std::string& text, const Config& config, int ranks) {
+  try {
+    const nlohmann::json json = nlohmann::json::parse(text);
+    if (json.at("version") != kPlanFormatVersion || json.at("world_size") != ranks) return {};
+    std::vector<TablePlan> tables;
+    for (const TableConfig& table : config.tables) {
+      const nlohmann::json& saved = json.at("tables").at(tables.size());
+      if (saved.at("name") != table.name || saved.at("rows") != table.rows) return {};
+      tables.push_back({static_cast<int>(saved.at("ranks").size()), saved.at("ranks").at(0)});
+    }
+    return tables;
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
+}
+
 std::string plan_json(const Config& config, const Plan& plan) {
   using Json = nlohmann::ordered_json;
   Json tables = Json::array();

@@ -73,6 +73,16 @@ class Planner {
     return best ? *best : tightest.value();
   }
 
+  Plan with_loads(const std::vector<TablePlan>& tables) const {
+    Plan plan{cluster_, tables, std::vector<Load>(cluster_.ranks, costs_.base())};
+    for (size_t t = 0; t < tables.size(); ++t) {
+      for (Load& load : plan.loads) load += (tables[t].shards > 1 ? split_[t] : whole_[t]).source;
+      for (int shard = 0; shard < tables[t].shards; ++shard)
+        plan.loads[tables[t].rank_of(shard, cluster_.ranks)] += shard_load(t, tables[t], shard);
+    }
+    return plan;
+  }
+
   bool fits(const Plan& plan) const { return excess(plan) == 0; }
 
  private:
@@ -174,6 +184,24 @@ void check_gpu_rows(const Config& config, const Plan& plan) {
 }
 
 }  // namespace
+
+std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
+                               const std::vector<TablePlan>& tables) {
+  if (tables.size() != config.tables.size()) return std::nullopt;
+  for (size_t t = 0; t < tables.size(); ++t) {
+    const auto [shards, first_rank] = tables[t];
+    const Sharding wanted = config.tables[t].sharding;
+    const bool follows = (shards == 1 && wanted != Sharding::kRow) ||
+                         (shards == cluster.ranks && wanted != Sharding::kTable);
+    if (!follows || first_rank < 0 || first_rank >= cluster.ranks ||
+        config.tables[t].rows > kMaxShardRows * shards)
+      return std::nullopt;
+  }
+  const Planner planner(config, cluster);
+  Plan plan = planner.with_loads(tables);
+  if (cluster.on_gpus) check_gpu_rows(config, plan);
+  return planner.fits(plan) ? std::optional(plan) : std::nullopt;
+}
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);

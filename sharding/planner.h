@@ -1,6 +1,8 @@
 // Places each table whole or by rows. The result depends on the arguments alone.
 #pragma once
 
+#include <optional>
+
 #include "sharding/plan.h"
 #include "tbe/config.h"
 
@@ -9,5 +11,9 @@ namespace tbe {
 /// The best balanced of the plans tried that keeps every rank within the budget and follows each
 /// table's `sharding`. Throws PlanError, with table, shortfall and remedy, if there is none.
 Plan make_plan(const Config& config, const Cluster& cluster);
+
+/// An earlier plan's placement, if it still follows each table's `sharding` and fits.
+std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
+                               const std::vector<TablePlan>& tables);
 
 }  // namespace tbe

@@ -1,9 +1,10 @@
 tbe_library(tbe_worker
-  SOURCES feed.cc model.cc program.cc progress.cc run_folder.cc scores.cc train.cc
+  SOURCES binding.cc feed.cc journal.cc model.cc program.cc progress.cc run.cc run_folder.cc
+          saved_run.cc scores.cc steering.cc supervision.cc train.cc
           bench/bench.cc bench/report.cc bench/workload.cc selftest/draws.cc
           selftest/model_check.cc selftest/reference.cc selftest/scenario.cc
           selftest/selftest.cc selftest/transfers.cc
-  USES tbe_data tbe_dense nlohmann_json::nlohmann_json)
+  USES tbe_control tbe_data tbe_dense)
 
 # The tests link it with their emulator too.
 add_library(tbe_worker_main OBJECT command.cc main.cc)

@@ -23,6 +23,27 @@ struct JobArguments {
   }
 };
 
+/// What `tbe launch` shares with the worker.
+struct RunArguments {
+  JobArguments job;
+  std::string out;
+  std::string init_from;
+  std::string listen;
+
+  void add_to(CLI::App& app) {
+    job.add_to(app);
+    app.add_option("--out", out, "The folder for the results; a run that is there resumes")
+        ->type_name("RUN");
+    app.add_option("--init-from", init_from,
+                   "Start from the model and optimizer state of another run")
+        ->type_name("RUN");
+    app.add_option("--listen", listen,
+                   "Where heartbeats and commands arrive: loopback, or all addresses if the job "
+                   "spans hosts")
+        ->type_name("ADDRESS");
+  }
+};
+
 /// False if it has answered --help or --version. Bad usage throws ConfigError.
 inline bool parse_arguments(CLI::App& app, int argc, char** argv) {
   app.set_version_flag("--version", app.get_name() + " " + version(), "Print the version and exit");

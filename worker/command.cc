@@ -79,26 +79,32 @@ void add_storage(CLI::App& app, BenchOptions& options) {
 class TrainArguments {
  public:
   explicit TrainArguments(CLI::App& app) {
-    job_.add_to(app);
-    app.add_option("--out", out_, "The folder for the results")->type_name("RUN");
+    run_.add_to(app);
     add_choice(app, "--progress", progress_, "A bar on a terminal and lines elsewhere, unless set",
                {"auto", "bar", "lines", "none"});
+    app.add_flag("--bind", binds_,
+                 "Give each rank its own share of its host's cores; for mpirun --bind-to none");
+    app.add_option("--launch", launch_)->group("");
   }
 
   Command command() const {
-    if (job_.config.empty() || out_.empty()) {
+    if (run_.job.config.empty() || run_.out.empty()) {
       throw ConfigError("training needs --config FILE and --out RUN; see tbe-worker --help");
     }
-    const LoadedJob loaded = load_job(job_.config, job_.overrides);
-    const TrainOptions options{out_, progress_};
-    return {[=](const auto& communicator) { train(loaded, options, communicator); },
-            loaded.job.embeddings.runtime.timeout_seconds};
+    const LoadedJob loaded = load_job(run_.job.config, run_.job.overrides);
+    const TrainOptions options{run_.out, run_.init_from, progress_};
+    const double timeout = loaded.job.embeddings.runtime.timeout_seconds;
+    const auto supervision = std::make_shared<Supervision>(
+        Supervision::Options{run_.out, launch_, run_.listen, binds_, timeout});
+    return {[=](const auto& communicator) { train(loaded, options, *supervision, communicator); },
+            last_resort(timeout), supervision};
   }
 
  private:
-  JobArguments job_;
-  std::string out_;
+  RunArguments run_;
   ProgressStyle progress_ = ProgressStyle::kAuto;
+  bool binds_ = false;
+  std::string launch_;
 };
 
 class BenchArguments {
@@ -200,7 +206,8 @@ Command parse_command(int argc, char** argv) {
   SelftestOptions checks;
   add_selftest(selftest_app, checks);
   app.require_subcommand(0, 1);
-  for (const char* flag : {"--config", "--set", "--out", "--progress"}) {
+  for (const char* flag :
+       {"--config", "--set", "--out", "--init-from", "--listen", "--progress", "--bind"}) {
     for (CLI::App* other : {&bench_app, &selftest_app}) other->excludes(app.get_option(flag));
   }
   if (!parse_arguments(app, argc, argv)) return {};

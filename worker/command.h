@@ -9,14 +9,18 @@
 
 namespace tbe {
 
+class Supervision;
+
 struct Command {
   /// Collective. Empty if --help or --version was all.
   std::function<void(const std::shared_ptr<Communicator>&)> run;
   /// For the ranks to find each other.
   double timeout_seconds = RuntimeConfig().timeout_seconds;
+  /// Of training.
+  std::shared_ptr<Supervision> supervision{};
 };
 
-/// Also loads the job file. It throws ConfigError, and talks to no other rank.
+/// For training, it also loads the job file and takes the run's folder. It waits for no other rank.
 Command parse_command(int argc, char** argv);
 
 }  // namespace tbe

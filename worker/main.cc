@@ -6,6 +6,7 @@
 #include "tbe/error.h"
 #include "worker/command.h"
 #include "worker/program.h"
+#include "worker/supervision.h"
 
 namespace tbe {
 namespace {
@@ -16,8 +17,10 @@ int run_on(Peers& peers, const Command& command, const std::exception_ptr& unpar
       if (unparsed) std::rethrow_exception(unparsed);
     });
     command.run(peers.communicator());
+    if (command.supervision) command.supervision->leave(nullptr);
     return 0;
   } catch (const std::exception& failure) {
+    if (command.supervision) command.supervision->leave(&failure);
     const auto* error = dynamic_cast<const Error*>(&failure);
     if (error == nullptr || !error->on_every_rank()) {
       report(failure);

@@ -2,6 +2,7 @@
 
 #include "config/validate.h"
 #include "data/reader.h"
+#include "sharding/describe.h"
 #include "sharding/planner.h"
 #include "worker/scores.h"
 
@@ -30,11 +31,13 @@ double input_bytes(const Job& job, int64_t samples) {
 
 }  // namespace
 
-Plan plan_job(const Job& job, Cluster cluster) {
+Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier) {
   const int64_t samples = most_samples(job, cluster.ranks);
   cluster.reserved = Dlrm::bytes(job, most_at_once(job, cluster.ranks)) +
                      input_bytes(job, samples) + Scores::kBytes;
-  return make_plan(job.embeddings, cluster);
+  const std::optional<Plan> reused =
+      reuse_plan(job.embeddings, cluster, parse_plan(earlier, job.embeddings, cluster.ranks));
+  return reused ? *reused : make_plan(job.embeddings, cluster);
 }
 
 Model::Model(Context& context, const Job& job, const Plan& plan)
@@ -72,6 +75,26 @@ std::vector<float> Model::predict(const Samples& samples) {
     logits.insert(logits.end(), more.begin(), more.end());
   }
   return logits;
+}
+
+void Model::reconfigure(const Job& job) {
+  step_.reconfigure(job.embeddings);
+  dlrm_.clocks().configure({job.dense_optimizer});
+}
+
+Checkpoint Model::save(const std::filesystem::path& shelf, SaveOptions options) {
+  options.arrays = dlrm_.arrays();
+  return save_checkpoint(step_, shelf, options);
+}
+
+Loaded Model::load(const std::filesystem::path& path, LoadOptions options) {
+  options.arrays = dlrm_.arrays();
+  Loaded loaded = load_checkpoint(step_, path, options);
+  // One gate stops both optimizers, and the dense one has no decay pending.
+  Clock clock = step_.tables().clocks().read().front();
+  clock.decay = {};
+  dlrm_.clocks().write({clock});
+  return loaded;
 }
 
 const Samples& Model::micro_batch(const Samples& samples, int64_t index) {

@@ -6,13 +6,15 @@
 #include "config/job.h"
 #include "data/parser.h"
 #include "dense/dlrm.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/step.h"
 #include "worker/feed.h"
 
 namespace tbe {
 
-/// A plan for the job's tables that leaves room for the rest of the worker.
-Plan plan_job(const Job& job, Cluster cluster);
+/// A plan for the job's tables that leaves room for the rest of the worker. It keeps the placement
+/// of an earlier `plan.json` where it can.
+Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier = "");
 
 class Model {
  public:
@@ -22,6 +24,12 @@ class Model {
   /// These two are collective. `predict` gives a logit for each sample and changes nothing.
   void learn(const Samples& samples);
   std::vector<float> predict(const Samples& samples);
+
+  /// The job may differ from the first in hyperparameters only.
+  void reconfigure(const Job& job);
+  /// Collective. They add the dense model to the options.
+  Checkpoint save(const std::filesystem::path& shelf, SaveOptions options);
+  Loaded load(const std::filesystem::path& path, LoadOptions options);
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }

@@ -17,8 +17,12 @@ void warn(const std::vector<std::string>& warnings) {
 }
 
 void report(const std::exception& failure) {
-  const bool memory = dynamic_cast<const std::bad_alloc*>(&failure) != nullptr;
-  std::fprintf(stderr, "error: %s\n", memory ? "out of memory" : failure.what());
+  std::fprintf(stderr, "error: %s\n", message_of(failure).c_str());
+}
+
+std::string message_of(const std::exception& failure) {
+  return dynamic_cast<const std::bad_alloc*>(&failure) != nullptr ? "out of memory"
+                                                                  : failure.what();
 }
 
 int exit_status(const std::exception& failure) {

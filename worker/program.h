@@ -14,6 +14,7 @@ namespace tbe {
 void say(std::string_view text);
 void warn(const std::vector<std::string>& warnings);
 void report(const std::exception& failure);
+std::string message_of(const std::exception& failure);
 
 /// 2 for bad usage, a bad job file, bad data or a plan that cannot fit, and 1 for all else.
 int exit_status(const std::exception& failure);

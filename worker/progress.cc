@@ -76,6 +76,11 @@ void Progress::show(const Status& status) {
   }
 }
 
+void Progress::tell(const std::string& text) {
+  end_bar();
+  if (style_ != ProgressStyle::kNone) say(text + "\n");
+}
+
 void Progress::draw_bar(const Status& status) {
   constexpr int64_t kWidth = 20;
   say(fmt::format("\r[{:-<{}}] {:>3}%  {}\x1b[K",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "worker/status.h"
 
@@ -18,6 +19,8 @@ class Progress {
   ~Progress() { end_bar(); }
 
   void show(const Status& status);
+  /// A line of its own, between the figures.
+  void tell(const std::string& text);
 
  private:
   void draw_bar(const Status& status);

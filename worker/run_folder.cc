@@ -1,13 +1,13 @@
 #include "worker/run_folder.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
 #include "config/write.h"
+#include "runtime/checkpoint/files.h"
 #include "sharding/describe.h"
 #include "tbe/error.h"
 
@@ -27,26 +27,28 @@ Json to_json(const std::optional<Evaluation>& result) {
 }
 
 void check_written(const std::ostream& stream, const std::filesystem::path& file) {
-  if (stream) return;
-  throw SystemError(fmt::format("cannot write {}: {}", printable(file.string()),
-                                std::generic_category().message(errno)));
+  if (!stream) refuse_path("write", file, errno);
+}
+
+// A line that a crash has cut short ends them too.
+uintmax_t bytes_up_to(const std::filesystem::path& history, int64_t step) {
+  std::ifstream lines(history);
+  uintmax_t bytes = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof(); bytes += line.size() + 1) {
+    const Json json = Json::parse(line, nullptr, false);
+    if (!json.contains("step") || json["step"] > step) break;
+  }
+  return bytes;
 }
 
 }  // namespace
 
-RunFolder::RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {
-  std::error_code error;
-  std::filesystem::create_directories(folder_, error);
-  if (!error && access(folder_.c_str(), W_OK | X_OK) != 0)
-    error.assign(errno, std::generic_category());
-  if (error) {
-    throw InputError(
-        fmt::format("cannot use {} for --out: {}", quote(folder_.string()), error.message()));
-  }
-  if (std::filesystem::exists(folder_ / "job.toml") && !holds_a_run()) {
-    throw InputError(fmt::format("the run would overwrite {}: give --out a folder of its own",
-                                 printable((folder_ / "job.toml").string())));
-  }
+void RunFolder::check(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / "job.toml", ignored) || RunFolder(folder).holds_a_run())
+    return;
+  throw InputError(fmt::format("the run would overwrite {}: give --out a folder of its own",
+                               printable((folder / "job.toml").string())));
 }
 
 bool RunFolder::holds_a_run() const {
@@ -55,12 +57,24 @@ bool RunFolder::holds_a_run() const {
   return std::getline(job, line) && line.starts_with(kJobHeading);
 }
 
-void RunFolder::begin(const Job& job, const Plan& plan) {
+bool RunFolder::has_finished() const { return std::filesystem::exists(folder_ / "summary.json"); }
+std::string RunFolder::read_plan() const { return read_text(folder_ / "plan.json").value_or(""); }
+std::string RunFolder::read_journal() const {
+  return read_text(folder_ / "changes.json").value_or("");
+}
+void RunFolder::write_journal(const std::string& text) const {
+  replace_text(folder_ / "changes.json", text);
+}
+
+void RunFolder::begin(const Job& job, const Plan& plan, int64_t step) {
   std::filesystem::remove(folder_ / "summary.json");
-  write("job.toml", fmt::format("{}, format {}.\n{}", kJobHeading, kFormatVersion, to_toml(job)));
-  write("plan.json", plan_json(job.embeddings, plan));
-  history_.open(folder_ / "history.jsonl");
-  check_written(history_, folder_ / "history.jsonl");
+  replace_text(folder_ / "job.toml",
+               fmt::format("{}, format {}.\n{}", kJobHeading, kFormatVersion, to_toml(job)));
+  replace_text(folder_ / "plan.json", plan_json(job.embeddings, plan));
+  const std::filesystem::path history = folder_ / "history.jsonl";
+  history_.open(history, std::ios::app);
+  check_written(history_, history);
+  std::filesystem::resize_file(history, bytes_up_to(history, step));
 }
 
 void RunFolder::log(const Status& status) {
@@ -90,17 +104,7 @@ void RunFolder::finish(const Status& status, const Context& context) {
                         {"seconds", status.seconds},
                         {"samples_per_second", status.samples_per_second()},
                         {"eval", to_json(status.evaluation)}};
-  write("summary.json", summary.dump(2) + "\n");
-}
-
-// Under another name first, so that no one reads half a file.
-void RunFolder::write(const char* name, const std::string& text) const {
-  const std::filesystem::path draft = folder_ / fmt::format(".{}.draft", name);
-  std::ofstream stream(draft);
-  stream << text;
-  stream.close();
-  check_written(stream, folder_ / name);
-  std::filesystem::rename(draft, folder_ / name);
+  replace_text(folder_ / "summary.json", summary.dump(2) + "\n");
 }
 
 }  // namespace tbe

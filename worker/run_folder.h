@@ -14,20 +14,25 @@ namespace tbe {
 
 class RunFolder {
  public:
-  /// Creates the folder. Throws InputError if it cannot, or if a run would overwrite a job file
-  /// that no run wrote. It changes no file.
-  explicit RunFolder(std::filesystem::path folder);
+  /// Throws InputError if a run would overwrite files there that no run wrote.
+  static void check(const std::filesystem::path& folder);
 
+  explicit RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  std::filesystem::path shelf() const { return folder_ / "checkpoints"; }
   bool holds_a_run() const;
+  bool has_finished() const;
+  /// Empty if there is no such file.
+  std::string read_plan() const;
+  std::string read_journal() const;
 
-  /// These throw SystemError. `begin` replaces the files of an earlier run.
-  void begin(const Job& job, const Plan& plan);
+  /// These throw SystemError. `begin` keeps the history up to this step, and replaces the rest.
+  void begin(const Job& job, const Plan& plan, int64_t step);
   void log(const Status& status);
+  void write_journal(const std::string& text) const;
   void finish(const Status& status, const Context& context);
 
  private:
-  void write(const char* name, const std::string& text) const;
-
   std::filesystem::path folder_;
   std::ofstream history_;
 };

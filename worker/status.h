@@ -8,7 +8,7 @@
 
 namespace tbe {
 
-/// Over all ranks, at a logged step.
+/// Over all ranks, at a step that is logged or saved.
 struct Status {
   int64_t step = 0;
   int64_t epoch = 0;
@@ -16,10 +16,14 @@ struct Status {
   /// Outside their table, in training batches.
   int64_t bad_ids = 0;
   int64_t skipped_updates = 0;
-  /// The mean since the logged step before.
+  /// The latest logged step, and the mean loss between it and the one before.
+  int64_t logged_step = 0;
   double loss = 0;
+  /// Sums since then.
+  double unlogged_loss = 0;
+  int64_t unlogged_samples = 0;
   double learning_rate = 0;
-  /// Spent on training, without start-up and evaluation.
+  /// Spent on training, without start-up, evaluation, checkpoints and pauses.
   double seconds = 0;
   std::optional<Evaluation> evaluation;
 

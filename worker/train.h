@@ -1,4 +1,4 @@
-// A training run, from the job to its summary.
+// A training run, from the job or its latest checkpoint to its summary.
 #pragma once
 
 #include <filesystem>
@@ -7,16 +7,19 @@
 #include "config/job.h"
 #include "tbe/communicator.h"
 #include "worker/progress.h"
+#include "worker/supervision.h"
 
 namespace tbe {
 
 struct TrainOptions {
   std::filesystem::path out;
+  /// Where to take the model from, if `out` has no checkpoint yet.
+  std::filesystem::path init_from;
   ProgressStyle progress = ProgressStyle::kAuto;
 };
 
-/// Collective. Rank 0 prints and writes the files. Returns the status at the last step.
-Status train(const LoadedJob& loaded, const TrainOptions& options,
-             const std::shared_ptr<Communicator>& communicator);
+/// Collective. Rank 0 prints and writes the files. It also returns when told to stop.
+void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& supervision,
+           const std::shared_ptr<Communicator>& communicator);
 
 }  // namespace tbe

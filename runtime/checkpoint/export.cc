@@ -83,6 +83,7 @@ void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& f
 
 // Once they are open, a running job may delete them.
 std::vector<RankReader> open_verified(const Checkpoint& checkpoint) {
+  allow_many_files();
   std::vector<RankReader> files;
   files.reserve(checkpoint.manifest.ranks());
   for (int rank = 0; rank < checkpoint.manifest.ranks(); ++rank)

@@ -177,6 +177,13 @@ void expect_shared(const fs::path& path, double timeout_seconds) {
   }
 }
 
+void allow_many_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 std::string random_hex(size_t digits) {
   std::string text(digits, '\0');
   if (getentropy(text.data(), digits) != 0) throw SystemError("the kernel gives no random numbers");

@@ -64,4 +64,7 @@ void expect_shared(const std::filesystem::path& path, double timeout_seconds);
 /// Hexadecimal digits from the kernel's random source.
 std::string random_hex(size_t digits);
 
+/// Raises this process's limit on open files as far as it may, for one of them to each rank.
+void allow_many_files();
+
 }  // namespace tbe

@@ -270,7 +270,8 @@ TEST_F(Damage, TheCheckpointBeforeIsTakenWithAWarning) {
   fs::resize_file(latest / "rank-00001.safetensors", 100);
   expect_fallback("it has 100 bytes");
   fs::remove(latest / "manifest.json");
-  expect_fallback("manifest.json is damaged: it is missing (on rank 0); took the checkpoint of step 1");
+  expect_fallback(
+      "manifest.json is damaged: it is missing (on rank 0); took the checkpoint of step 1");
 }
 
 TEST_F(Damage, ANewerFormatIsRefusedAndNotPassedOver) {

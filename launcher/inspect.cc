@@ -1,0 +1,111 @@
+#include "launcher/inspect.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "config/names.h"
+#include "config/text.h"
+#include "runtime/checkpoint/export.h"
+#include "runtime/checkpoint/shelf.h"
+#include "worker/program.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+Json describe(const Manifest& manifest) {
+  Json tables = Json::array();
+  for (const StoredTable& table : manifest.tables) {
+    const int64_t weights = manifest.find(table.array("weights"));
+    tables.push_back({{"name", table.name},
+                      {"rows", table.rows},
+                      {"dim", table.dim},
+                      {"precision", name_of(table.precision)},
+                      {"shards", weights < 0 ? 0 : manifest.arrays[weights].plan.shards}});
+  }
+  const Json trainer = Json::parse(manifest.trainer);
+  return {{"step", manifest.step},
+          {"time", manifest.time},
+          {"ranks", manifest.ranks()},
+          {"bytes", manifest.bytes()},
+          {"optimizer", name_of(manifest.optimizer)},
+          {"samples", trainer.contains("samples") ? trainer["samples"] : Json()},
+          {"changes", manifest.changes},
+          {"tables", tables}};
+}
+
+std::string contents(const Json& checkpoint) {
+  std::string text = fmt::format("\nstep {}, optimizer {}", checkpoint["step"].dump(),
+                                 checkpoint["optimizer"].get<std::string>());
+  if (!checkpoint["samples"].is_null())
+    text += fmt::format(", a dense model, {} samples", checkpoint["samples"].dump());
+  for (const auto& [key, value] : checkpoint["changes"].items())
+    text += fmt::format("\nset: {} = {}", printable(key), value.dump());
+  constexpr const char* kLine = "\n{:>13}  {:>5}  {:<9}  {:>6}  {}";
+  text += fmt::format(kLine, "rows", "dim", "precision", "shards", "table");
+  for (const Json& table : checkpoint["tables"]) {
+    text += fmt::format(kLine, table["rows"].dump(), table["dim"].dump(),
+                        table["precision"].get<std::string>(), table["shards"].dump(),
+                        printable(table["name"].get<std::string>()));
+  }
+  return text + "\n";
+}
+
+}  // namespace
+
+int inspect(const fs::path& path, bool json) {
+  Json all = Json::array();
+  std::string latest;
+  int status = 0;
+  for (const fs::path& folder : find_checkpoints(path)) {
+    Json entry = {{"path", folder.string()}, {"problem", nullptr}};
+    std::string line;
+    try {
+      const Checkpoint checkpoint = open_checkpoint(folder);
+      const Manifest& manifest = checkpoint.manifest;
+      entry.update(describe(manifest));
+      verify(checkpoint);
+      line = fmt::format("sound; {} from {}, saved {}",
+                         format_bytes(static_cast<double>(manifest.bytes())),
+                         counted(manifest.ranks(), "rank"), printable(manifest.time));
+      if (latest.empty()) latest = contents(entry);
+    } catch (const Error& error) {
+      if (!fs::exists(folder)) continue;  // a running job has deleted it
+      entry["problem"] = line = error.what();
+      status = 1;
+    }
+    if (!json) say(fmt::format("{}: {}\n", printable(folder.string()), line));
+    all.push_back(entry);
+  }
+  say(json ? Json{{"checkpoints", all}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+           : latest);
+  return status;
+}
+
+void export_latest(const fs::path& path, const fs::path& file) {
+  const std::vector<fs::path> folders = find_checkpoints(path);
+  if (fs::exists(file) && !fs::is_regular_file(file))
+    throw InputError(quote(file.string()) + " is not a plain file");
+  for (const fs::path& folder : folders) {
+    if (fs::exists(file) && fs::equivalent(fs::absolute(file).parent_path(), folder))
+      throw InputError(quote(file.string()) + " is part of a checkpoint");
+  }
+  for (const fs::path& folder : folders) {
+    try {
+      const Checkpoint checkpoint = open_checkpoint(folder);
+      export_tables(checkpoint, file);
+      say(fmt::format("wrote {} of step {} to {}\n",
+                      counted(std::ssize(checkpoint.manifest.tables), "table"),
+                      checkpoint.manifest.step, printable(file.string())));
+      return;
+    } catch (const InputError& damage) {
+      if (folder == folders.back()) throw;
+      warn({fmt::format("{}; trying the checkpoint before it", damage.what())});
+    }
+  }
+}
+
+}  // namespace tbe

@@ -1,0 +1,14 @@
+// The commands that read checkpoints. `path` is a run, a folder of checkpoints or one of them.
+#pragma once
+
+#include <filesystem>
+
+namespace tbe {
+
+/// Verifies each, and describes the latest sound one. Returns 1 if any is not sound.
+int inspect(const std::filesystem::path& path, bool json);
+
+/// Of the latest sound one.
+void export_latest(const std::filesystem::path& path, const std::filesystem::path& file);
+
+}  // namespace tbe

@@ -1,0 +1,85 @@
+#include "launcher/logs.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <fstream>
+#include <optional>
+#include <utility>
+
+#include "config/text.h"
+#include "runtime/checkpoint/files.h"
+
+namespace tbe {
+namespace {
+
+constexpr size_t kLongestLine = 1 << 16;
+constexpr size_t kMostRemarks = 400;
+constexpr std::string_view kError = "error: ";
+
+// Such as `[1,3]<stdout>:`. Open MPI 5 has a name for the first number, and a space at the end.
+struct Tag {
+  size_t begin;
+  size_t end;
+  int rank;
+};
+
+std::optional<Tag> find_tag(std::string_view line, int stream) {
+  const std::string_view ending = stream == 0 ? "]<stdout>:" : "]<stderr>:";
+  const size_t close = line.find(ending);
+  if (close == std::string::npos) return std::nullopt;
+  Tag tag{line.rfind('[', close), close + ending.size(), -1};
+  if (tag.begin == std::string::npos) return std::nullopt;
+  std::from_chars(line.data() + line.rfind(',', close) + 1, line.data() + close, tag.rank);
+  if (line.substr(tag.end).starts_with(' ')) ++tag.end;
+  return tag;
+}
+
+}  // namespace
+
+Logs::Logs(std::filesystem::path folder) : folder_(std::move(folder)) { make_folders(folder_); }
+
+void Logs::take(int stream, std::string_view text) {
+  for (const char next : text) {
+    if (next != '\n') unfinished_[stream] += next;
+    if (next == '\n' || unfinished_[stream].size() >= kLongestLine)
+      file(stream, std::exchange(unfinished_[stream], ""));
+  }
+}
+
+void Logs::flush() {
+  for (const int stream : {0, 1}) file(stream, std::exchange(unfinished_[stream], ""));
+}
+
+// mpirun tags each piece that it reads, so a tag may also stand within a line.
+void Logs::file(int stream, std::string_view line) {
+  int rank = -1;
+  std::string text;
+  for (std::optional<Tag> tag; (tag = find_tag(line, stream)); line.remove_prefix(tag->end)) {
+    text += line.substr(0, tag->begin);
+    if (tag->rank != rank) write(stream, std::exchange(rank, tag->rank), std::exchange(text, ""));
+  }
+  write(stream, rank, text += line);
+}
+
+// A log that the disk does not take is no reason to end the job.
+void Logs::write(int stream, int rank, const std::string& line) {
+  if (line.empty()) return;
+  std::ofstream(folder_ / (rank < 0 ? "mpirun.log" : fmt::format("rank-{}.log", rank)),
+                std::ios::app)
+      << line + "\n";
+  if (rank >= 0 && line.starts_with(kError)) {
+    // The launcher reports the cause itself, once.
+    if (error_.empty()) error_ = line.substr(kError.size());
+    return;
+  }
+  if (rank == 0) {
+    std::fputs((printable(line) + "\n").c_str(), stream == 0 ? stdout : stderr);
+    std::fflush(stdout);
+  }
+  if (stream == 1 && !line.starts_with("-----") && !line.starts_with("warning: ") &&
+      remarks_.size() < kMostRemarks)
+    remarks_ += (remarks_.empty() ? "" : " ") + printable(line.substr(0, kMostRemarks));
+}
+
+}  // namespace tbe

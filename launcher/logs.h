@@ -1,0 +1,33 @@
+// Sorts the output of `mpirun --tag-output` into a log for each rank, and shows that of rank 0.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tbe {
+
+class Logs {
+ public:
+  explicit Logs(std::filesystem::path folder);
+
+  /// As Process::Listener.
+  void take(int stream, std::string_view text);
+  /// Of lines that lack their end.
+  void flush();
+
+  /// The first error that a rank printed or, without one, the start of what mpirun said itself.
+  std::string complaint() const { return error_.empty() ? remarks_ : error_; }
+
+ private:
+  void file(int stream, std::string_view line);
+  void write(int stream, int rank, const std::string& line);
+
+  std::filesystem::path folder_;
+  std::array<std::string, 2> unfinished_;
+  std::string error_;
+  std::string remarks_;
+};
+
+}  // namespace tbe

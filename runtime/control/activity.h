@@ -1,0 +1,66 @@
+// What a rank is doing. Its threads write it at no cost to speak of, and its heartbeat reads it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "tbe/communicator.h"
+
+namespace tbe {
+
+struct Activity {
+  std::atomic<int64_t> step = 0;
+  /// A literal that can follow "while".
+  std::atomic<const char*> phase = "starting";
+  /// Rises with any progress.
+  std::atomic<int64_t> pulse = 0;
+  /// Collective calls begun, whether it is in one, and how often it has polled for queued ones.
+  std::atomic<int64_t> meetings = 0;
+  std::atomic<bool> waiting = false;
+  std::atomic<int64_t> polls = 0;
+
+  void enter(const char* next) {
+    phase = next;
+    ++pulse;
+  }
+
+  template <class Call>
+  void meet(const Call& call) {
+    ++meetings;
+    ++pulse;
+    waiting = true;
+    call();
+    waiting = false;
+    ++pulse;
+  }
+};
+
+/// Another communicator, whose calls it notes.
+class WatchedCommunicator final : public Communicator {
+ public:
+  WatchedCommunicator(std::shared_ptr<Communicator> inner, std::shared_ptr<Activity> activity)
+      : inner_(std::move(inner)), activity_(std::move(activity)) {}
+
+  int rank() const override { return inner_->rank(); }
+  int size() const override { return inner_->size(); }
+  void set_timeout(double seconds) override { inner_->set_timeout(seconds); }
+  void abort(const std::string& reason) noexcept override { inner_->abort(reason); }
+
+  void all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                  std::span<const Extent> from, Stream stream) override {
+    activity_->meet([&] { inner_->all_to_all(send, to, receive, from, stream); });
+  }
+  void all_reduce(std::span<float> values, Stream stream) override {
+    activity_->meet([&] { inner_->all_reduce(values, stream); });
+  }
+  void check() override {
+    if (size() > 1) ++activity_->polls;
+    inner_->check();
+  }
+
+ private:
+  std::shared_ptr<Communicator> inner_;
+  std::shared_ptr<Activity> activity_;
+};
+
+}  // namespace tbe

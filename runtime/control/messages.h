@@ -1,0 +1,61 @@
+// What ranks, their coordinator and `tbe` say to each other: a JSON object to a line. The first
+// line to a coordinator has the run's `token`. Each kind of message has a key of its own:
+//
+//   from a rank         `beat`, alone or with `join` or `exit`, or from rank 0 `report` or `answer`
+//   to a rank           `first_rank`, which answers a beat; `end`; `bye`; to rank 0 also `order`
+//   from and to `tbe`   `order`, then `answer`
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "runtime/control/watchdog.h"
+
+namespace tbe {
+
+using Message = nlohmann::json;
+
+inline std::string to_line(const Message& message) {
+  return message.dump(-1, ' ', false, Message::error_handler_t::replace);
+}
+
+/// Throws on a line that is garbled, or nested deeper than any message is.
+inline Message parse_line(const std::string& line) {
+  return Message::parse(line, [](int depth, Message::parse_event_t, const Message&) {
+    if (depth > 16) throw std::length_error("a message is nested too deep");
+    return true;
+  });
+}
+
+struct Order {
+  /// 0 if no one waits for the answer.
+  int64_t id = 0;
+  /// status, checkpoint, pause, resume, stop or set.
+  std::string command;
+  std::vector<std::string> arguments{};
+};
+
+struct Answer {
+  int64_t id = 0;
+  /// What the program that asked exits with.
+  int status = 0;
+  std::string text;
+};
+
+/// How a rank or a job ended.
+struct Outcome {
+  int status = 0;
+  std::string error{};
+  /// It would fail in the same way again.
+  bool lasting = false;
+  /// The cause is likely to lie with another rank.
+  bool secondhand = false;
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, id, command, arguments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, id, status, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, error, lasting, secondhand)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beat, host, pid, step, phase, waiting, meetings, idle_seconds)
+
+}  // namespace tbe

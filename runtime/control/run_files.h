@@ -1,0 +1,58 @@
+// The files by which a running job holds its folder, is found, and tells what befell it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+std::string host_name();
+
+/// `RUN/lock`. The kernel releases it when the process ends, however that happens.
+class RunLock {
+ public:
+  /// Makes the folder. Throws InputError if it is of no use, or if another job holds it.
+  explicit RunLock(const std::filesystem::path& run);
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  ~RunLock() { release(); }
+
+  /// Also deletes the contact.
+  void release();
+
+  static bool is_held(const std::filesystem::path& run);
+
+ private:
+  std::filesystem::path run_;
+  int descriptor_ = -1;
+};
+
+/// `RUN/control.json`, which only its owner can read.
+struct Contact {
+  /// Tells the ranks of this start of the job from those of any other.
+  std::string job{};
+  std::string host{};
+  /// An address, or 0.0.0.0 for all.
+  std::string listens_on{};
+  /// For other hosts.
+  std::vector<std::string> addresses{};
+  int port = 0;
+  std::string token{};
+
+  /// Of this host and a new token.
+  static Contact make(const std::string& listens_on, int port);
+  /// None if it is missing or garbled.
+  static std::optional<Contact> read(const std::filesystem::path& run);
+  void write(const std::filesystem::path& run) const;
+
+  /// What to try from here.
+  std::vector<std::string> routes() const;
+};
+
+/// Adds a line to `RUN/events.jsonl`, if the disk takes it.
+void log_event(const std::filesystem::path& run, const std::string& kind, int64_t step,
+               const std::string& text);
+
+}  // namespace tbe

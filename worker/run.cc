@@ -1,0 +1,323 @@
+#include "worker/run.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "config/text.h"
+#include "config/write.h"
+#include "optim/schedule.h"
+#include "runtime/checkpoint/shelf.h"
+#include "runtime/control/heartbeat.h"
+#include "worker/program.h"
+#include "worker/saved_run.h"
+
+namespace tbe {
+namespace {
+
+Job with_total_steps(Job job, int64_t steps) {
+  for (OptimizerConfig* optimizer : {&job.embeddings.optimizer, &job.dense_optimizer}) {
+    if (optimizer->total_steps == 0) optimizer->total_steps = steps;
+  }
+  return job;
+}
+
+Job patient(Job job) {
+  double& timeout = job.embeddings.runtime.timeout_seconds;
+  timeout = last_resort(timeout);
+  return job;
+}
+
+void check_finite(double loss, int64_t step) {
+  if (std::isfinite(loss)) return;
+  throw NumericError(
+      fmt::format("the model diverged by step {}: its loss is not finite. Lower the learning rates",
+                  step),
+      true);
+}
+
+}  // namespace
+
+Run::Run(const LoadedJob& loaded, TrainOptions options, Supervision& supervision,
+         const std::shared_ptr<Communicator>& communicator)
+    : job_(loaded.job),
+      options_(std::move(options)),
+      supervision_(supervision),
+      activity_(*supervision.activity()),
+      context_(patient(with_total_steps(job_, 1)).embeddings, communicator),
+      peers_(context_.peers()),
+      folder_(options_.out) {
+  peers_.compare(shared_settings(job_));
+  peers_.compare({options_.init_from.empty() ? "no --init-from" : "--init-from"});
+  supervision.check_in(peers_);
+  std::string earlier;
+  peers_.on_first_rank("output", [&] {
+    warn(loaded.warnings);
+    warn(context_.warnings());
+    if (!folder_.has_finished() || !checkpoints_in(folder_.shelf()).empty())
+      earlier = folder_.read_plan();
+  });
+  earlier = peers_.broadcast(earlier);
+  Plan plan;
+  peers_.agree("planning", [&] { plan = plan_job(job_, context_.cluster(), earlier); });
+  count_data();
+  // A malformed row there would otherwise show only when the training is over.
+  for_eval_batches([](const Samples&) {});
+  activity_.enter("allocating");
+  peers_.agree("allocation", [&] { model_ = std::make_unique<Model>(context_, job_, plan); });
+  announce(plan, restore());
+}
+
+void Run::count_data() {
+  activity_.enter("counting the data");
+  peers_.agree("counting", [&] { data_ = open_data(job_, [this] { ++activity_.pulse; }); });
+  peers_.compare({fmt::format("{} samples to train on", data_.train.size()),
+                  fmt::format("{} samples to evaluate on", data_.eval.size())});
+  steps_ = job_.train.epochs * batches_per_epoch(job_, data_.train);
+  if (job_.train.max_steps > 0) steps_ = std::min(steps_, job_.train.max_steps);
+  job_ = with_total_steps(job_, steps_);
+}
+
+// Returns where the model comes from, unless it is new.
+std::string Run::restore() {
+  activity_.enter("loading");
+  std::string resumes;
+  std::string journal;
+  peers_.on_first_rank("output", [&] {
+    journal = folder_.read_journal();
+    if (!checkpoints_in(folder_.shelf()).empty()) {
+      resumes = "yes";
+    } else if (!set_aside_in(folder_.shelf()).empty()) {
+      throw InputError(quote(folder_.shelf().string()) +
+                       " has only damaged checkpoints: delete them to start afresh");
+    } else if (folder_.holds_a_run()) {
+      warn({fmt::format("the earlier run in {} has no checkpoint, so this one starts at step 0",
+                        printable(options_.out.string()))});
+    }
+  });
+  std::string origin;
+  if (!peers_.broadcast(resumes).empty()) {
+    resume();
+    origin = fmt::format("resumed from the checkpoint of step {}{}", step(),
+                         options_.init_from.empty() ? "" : ", which comes before --init-from");
+  } else if (!options_.init_from.empty()) {
+    const Loaded loaded =
+        model_->load(options_.init_from,
+                     {.check = [this](const Manifest& saved) { check_same_model(saved, job_); },
+                      .as_new_job = true});
+    if (peers_.rank() == 0) warn(loaded.warnings);
+    origin = "took the model of " + printable(loaded.checkpoint.path.string());
+  }
+  journal = peers_.broadcast(journal);
+  peers_.agree("loading", [&] {
+    if (!journal.empty()) journal_ = Journal(journal);
+    const std::vector<std::string> overruled = journal_.yield_to(job_);
+    if (peers_.rank() > 0) return;
+    warn(overruled);
+    if (!overruled.empty()) folder_.write_journal(journal_.json());
+  });
+  model_->reconfigure(job_now());
+  return origin;
+}
+
+void Run::resume() {
+  const Loaded loaded = model_->load(folder_.shelf(), {.check = [this](const Manifest& saved) {
+                                       check_same_run(saved, job_, data_.train, steps_);
+                                     }});
+  peers_.agree("loading", [&] {
+    SavedRun saved = SavedRun::of(loaded.checkpoint.manifest);
+    status_ = saved.status;
+    journal_ = std::move(saved.journal);
+    activity_.step = saved_step_ = status_.step;
+    if (peers_.rank() > 0) return;
+    warn(loaded.warnings);
+    for (const std::string& warning : loaded.warnings)
+      log_event(options_.out, "damage", step(), warning);
+    for (const std::filesystem::path& damaged : loaded.damaged) set_aside(damaged);
+  });
+}
+
+void Run::announce(const Plan& plan, const std::string& origin) {
+  const std::string ranks =
+      fmt::format("{} on {}", counted(peers_.size(), "rank"), context_.hardware());
+  peers_.on_first_rank("output", [&] {
+    folder_.begin(job_, plan, step());
+    progress_ =
+        std::make_unique<Progress>(options_.progress, steps_, job_.train.log_every_steps > 0);
+    const auto split =
+        std::ranges::count_if(plan.tables, [](const TablePlan& table) { return table.shards > 1; });
+    log_event(options_.out, "start", step(), ranks);
+    progress_->tell(fmt::format(
+        "{}\n{}, {} of them split by rows\n{} to train on in {}, {} to evaluate on", ranks,
+        counted(std::ssize(plan.tables), "table"), split, counted(data_.train.size(), "sample"),
+        counted(steps_, "step"), data_.eval.size()));
+  });
+  if (!origin.empty()) note("load", origin);
+  report();
+  rest();
+}
+
+std::unique_ptr<Reader> Run::open_reader(const Dataset& dataset, int64_t batches,
+                                         int64_t done) const {
+  return std::make_unique<Reader>(
+      patient(job_), dataset,
+      Reader::Options{batches, peers_.rank(), peers_.size(), done,
+                      [activity = supervision_.activity()] { ++activity->pulse; }});
+}
+
+const Samples& Run::next_batch(Reader& reader) {
+  const Samples* samples = nullptr;
+  activity_.enter("reading");
+  peers_.agree("reading", [&] { samples = &reader.next(); });
+  return *samples;
+}
+
+void Run::learn(const Samples& samples) {
+  activity_.enter("training");
+  if (journal_.changes_at(step())) model_->reconfigure(job_now());
+  const int64_t bad_before = model_->bad_ids();
+  model_->learn(samples);
+  own_bad_ids_ += model_->bad_ids() - bad_before;
+  own_samples_ += samples.count();
+  ++activity_.step;
+}
+
+void Run::for_eval_batches(const std::function<void(const Samples&)>& use) {
+  const int64_t batches = batches_per_epoch(job_, data_.eval);
+  const std::unique_ptr<Reader> reader = open_reader(data_.eval, batches, 0);
+  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(*reader));
+}
+
+Evaluation Run::evaluate() {
+  Scores scores;
+  for_eval_batches([&](const Samples& samples) {
+    activity_.enter("evaluating");
+    const std::vector<float> logits = model_->predict(samples);
+    for (size_t b = 0; b < logits.size(); ++b) scores.add(logits[b], samples.labels[b]);
+  });
+  peers_.sum(scores.sums());
+  const Evaluation result = scores.evaluation();
+  check_finite(result.logloss, step());
+  return result;
+}
+
+void Run::update_status() {
+  if (status_.step == step()) return;
+  std::array sums = {model_->take_loss(), static_cast<double>(std::exchange(own_samples_, 0)),
+                     static_cast<double>(std::exchange(own_bad_ids_, 0))};
+  peers_.sum(sums);
+  const auto [loss, samples, bad_ids] = sums;
+  const Skips skips = model_->skips();
+  if (std::exchange(status_.skipped_updates, skips.count) < skips.count && peers_.rank() == 0) {
+    warn({fmt::format("{} skipped so far, the latest since {}", counted(skips.count, "update"),
+                      skips.latest)});
+  }
+  check_finite(loss, step());
+  status_.step = step();
+  status_.epoch = 1 + (step() - 1) / batches_per_epoch(job_, data_.train);
+  status_.samples += std::llround(samples);
+  status_.bad_ids += std::llround(bad_ids);
+  status_.unlogged_loss += loss;
+  status_.unlogged_samples += std::llround(samples);
+  status_.seconds += watch_.lap();
+  status_.evaluation.reset();
+}
+
+bool Run::is_evaluated() const {
+  return status_.logged_step == step() && (status_.evaluation || data_.eval.size() == 0);
+}
+
+void Run::log(bool evaluates) {
+  update_status();
+  if (std::exchange(status_.logged_step, step()) < step()) {
+    status_.loss = std::exchange(status_.unlogged_loss, 0) /
+                   static_cast<double>(std::exchange(status_.unlogged_samples, 0));
+  }
+  status_.learning_rate =
+      scheduled_rate(changed(job_.embeddings, journal_.in_force(step() - 1)).optimizer,
+                     step() - status_.skipped_updates);
+  if (evaluates && data_.eval.size() > 0) {
+    status_.evaluation = evaluate();
+    rest();
+  }
+  peers_.on_first_rank("output", [&] {
+    folder_.log(status_);
+    progress_->show(status_);
+  });
+  report();
+}
+
+std::string Run::save() {
+  update_status();
+  activity_.enter("saving");
+  Stopwatch watch;
+  try {
+    const Checkpoint saved = model_->save(
+        folder_.shelf(), {.keep = job_.checkpoint.keep,
+                          .changes = journal_.in_force(step()),
+                          .step = step(),
+                          .trainer = SavedRun{status_, journal_}.json(job_, data_.train)});
+    saved_step_ = step();
+    std::string text =
+        fmt::format("saved step {} to {}: {} in {:.1f} s", step(), printable(saved.path.string()),
+                    format_bytes(static_cast<double>(saved.manifest.bytes())), watch.lap());
+    if (peers_.rank() == 0) log_event(options_.out, "checkpoint", step(), text);
+    report();
+    rest();
+    return text;
+  } catch (const Error& error) {
+    if (!error.on_every_rank()) throw;
+    const std::string text = fmt::format("step {} was not saved: {}", step(), error.what());
+    if (peers_.rank() == 0) log_event(options_.out, "checkpoint_failure", step(), text);
+    rest();
+    throw SystemError(text, true);
+  }
+}
+
+std::string Run::set(const std::vector<std::string>& assignments) {
+  Journal next = journal_;
+  std::string text;
+  peers_.agree("set", [&] {
+    const Changes changes = parse_changes(job_now(), assignments);
+    next.add(step(), changes, job_);
+    for (const auto& [key, value] : changes)
+      text += fmt::format("{}{} = {}", text.empty() ? "set " : ", ", printable(key), value);
+  });
+  peers_.on_first_rank("set", [&] { folder_.write_journal(next.json()); });
+  journal_ = next;
+  text += fmt::format(" after step {}", step());
+  note("set", text);
+  report();
+  return text;
+}
+
+void Run::note(const std::string& kind, const std::string& text) {
+  if (peers_.rank() > 0) return;
+  log_event(options_.out, kind, step(), text);
+  progress_->tell(text);
+}
+
+void Run::report() {
+  if (peers_.rank() > 0) return;
+  const bool logged = status_.logged_step > 0;
+  supervision_.heartbeat().report(
+      {{"steps", steps_},
+       {"loss", logged ? Message(status_.loss) : Message()},
+       {"samples_per_second", logged ? Message(status_.samples_per_second()) : Message()},
+       {"checkpoint_step", saved_step_ < 0 ? Message() : Message(saved_step_)},
+       {"changes", journal_.in_force(INT64_MAX)}});
+}
+
+void Run::finish() {
+  activity_.enter("finishing");
+  peers_.on_first_rank("output", [&] {
+    folder_.finish(status_, context_);
+    if (status_.bad_ids > 0)
+      warn({fmt::format("{} ids of the training data lay outside their tables", status_.bad_ids)});
+    note("finish", fmt::format("trained on {} samples in {:.1f} s; the results are in {}",
+                               status_.samples, status_.seconds, printable(options_.out.string())));
+  });
+}
+
+}  // namespace tbe

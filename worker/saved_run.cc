@@ -1,0 +1,111 @@
+#include "worker/saved_run.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "config/names.h"
+#include "config/text.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json model_settings(const Job& job) {
+  Json order = Json::array();
+  for (const TableConfig& table : job.embeddings.tables)
+    order.push_back({table.name, table.features.size()});
+  return {{"model.bottom", job.model.bottom},
+          {"model.top", job.model.top},
+          {"dense_optimizer.type", name_of(job.dense_optimizer.type)},
+          {"the order of the tables, with their numbers of features", order}};
+}
+
+Json run_settings(const Job& job, const Dataset& data) {
+  Json settings = {{"seed", job.embeddings.seed},
+                   {"train.batch_size", job.train.batch_size},
+                   {"data.label", job.data.label},
+                   {"data.dense", job.data.dense},
+                   {"the number of samples to train on", data.size()},
+                   {"the fingerprint of the data", fmt::format("{:016x}", data.fingerprint())}};
+  for (const TableConfig& table : job.embeddings.tables) {
+    const std::string prefix = "tables." + table.name + ".";
+    settings[prefix + "features"] = table.features;
+    settings[prefix + "ids"] = name_of(table.ids);
+    settings[prefix + "pooling"] = name_of(table.pooling);
+    settings[prefix + "init_range"] = table.init_range;
+  }
+  return settings;
+}
+
+void compare(const Json& there, const Json& here, const char* advice) {
+  for (const auto& [key, value] : here.items()) {
+    if (!there.contains(key) || there[key] == value) continue;
+    throw ConfigError(printable(fmt::format("{} is {} there, and {} here{}", key, there[key].dump(),
+                                            value.dump(), advice)));
+  }
+}
+
+}  // namespace
+
+std::string SavedRun::json(const Job& job, const Dataset& data) const {
+  Json eval;
+  if (const std::optional<Evaluation>& result = status.evaluation) {
+    eval = {{"auc", result->auc ? Json(*result->auc) : Json()},
+            {"logloss", result->logloss},
+            {"samples", result->samples}};
+  }
+  return Json{{"epoch", status.epoch},
+              {"samples", status.samples},
+              {"bad_ids", status.bad_ids},
+              {"seconds", status.seconds},
+              {"logged_step", status.logged_step},
+              {"loss", status.loss},
+              {"unlogged_loss", status.unlogged_loss},
+              {"unlogged_samples", status.unlogged_samples},
+              {"eval", eval},
+              {"journal", Json::parse(journal.json())},
+              {"model", model_settings(job)},
+              {"run", run_settings(job, data)}}
+      .dump();
+}
+
+SavedRun SavedRun::of(const Manifest& manifest) {
+  const Json json = Json::parse(manifest.trainer);
+  Status status{.step = manifest.step,
+                .epoch = json.at("epoch"),
+                .samples = json.at("samples"),
+                .bad_ids = json.at("bad_ids"),
+                .skipped_updates = manifest.gate.skipped,
+                .logged_step = json.at("logged_step"),
+                .loss = json.at("loss"),
+                .unlogged_loss = json.at("unlogged_loss"),
+                .unlogged_samples = json.at("unlogged_samples"),
+                .seconds = json.at("seconds"),
+                .evaluation = {}};
+  if (const Json& eval = json.at("eval"); !eval.is_null()) {
+    status.evaluation = {
+        eval.at("auc").is_null() ? std::nullopt : std::optional(eval["auc"].get<double>()),
+        eval.at("logloss"), eval.at("samples")};
+  }
+  return {status, Journal(json.at("journal").dump())};
+}
+
+void check_same_model(const Manifest& manifest, const Job& job) {
+  const Json json = Json::parse(manifest.trainer);
+  if (!json.is_object()) throw ConfigError("the library saved it, so it has no dense model");
+  compare(json.at("model"), model_settings(job), "");
+}
+
+void check_same_run(const Manifest& manifest, const Job& job, const Dataset& data, int64_t steps) {
+  check_same_model(manifest, job);
+  compare(Json::parse(manifest.trainer).at("run"), run_settings(job, data),
+          ". To go on from its model, pass it to --init-from and give --out a new folder");
+  if (manifest.step <= steps) return;
+  throw ConfigError(
+      fmt::format("it is at step {}, and this job has only {}", manifest.step, steps));
+}
+
+}  // namespace tbe

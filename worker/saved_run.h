@@ -1,0 +1,28 @@
+// The trainer's part of a checkpoint's manifest.
+#pragma once
+
+#include <string>
+
+#include "config/job.h"
+#include "data/dataset.h"
+#include "runtime/checkpoint/manifest.h"
+#include "worker/journal.h"
+#include "worker/status.h"
+
+namespace tbe {
+
+struct SavedRun {
+  /// Its step is also the data position: the batches that have been used.
+  Status status;
+  Journal journal;
+
+  std::string json(const Job& job, const Dataset& data) const;
+  static SavedRun of(const Manifest& manifest);
+};
+
+/// These throw ConfigError. A job can take over another's model if it has the same one, and can
+/// resume it if the same samples would also come in the same batches.
+void check_same_model(const Manifest& manifest, const Job& job);
+void check_same_run(const Manifest& manifest, const Job& job, const Dataset& data, int64_t steps);
+
+}  // namespace tbe

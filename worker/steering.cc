@@ -1,0 +1,95 @@
+#include "worker/steering.h"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "config/text.h"
+#include "runtime/control/heartbeat.h"
+#include "tbe/error.h"
+#include "worker/program.h"
+
+namespace tbe {
+
+Steering::Steering(Peers& peers, Supervision& supervision, Actions actions)
+    : peers_(peers), supervision_(supervision), actions_(std::move(actions)) {}
+
+void Steering::look() {
+  if (Supervision::signalled() != nullptr || supervision_.heartbeat().has_orders())
+    peers_.raise_hand();
+}
+
+bool Steering::obey() {
+  for (;;) {
+    for (const Order& order : gather_orders()) carry_out(order);
+    if (!paused_ || stopped_) return !stopped_;
+    supervision_.activity()->enter("paused");
+    do {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      look();
+      peers_.barrier("pause");
+    } while (!peers_.any_hand());
+  }
+}
+
+// Rank 0's commands, then one order for all the ranks' signals.
+std::vector<Order> Steering::gather_orders() {
+  const std::string commands = peers_.broadcast(to_line(supervision_.heartbeat().take_orders()));
+  auto orders = parse_line(commands).get<std::vector<Order>>();
+  const char* const own = Supervision::signalled();
+  const std::vector<std::string> signals = peers_.gather(own == nullptr ? "" : own);
+  for (const char* command : {"stop", "checkpoint"}) {
+    if (std::ranges::count(signals, command) == 0) continue;
+    orders.push_back({.command = command});
+    break;
+  }
+  return orders;
+}
+
+void Steering::carry_out(const Order& order) {
+  Answer answer{order.id, 0, ""};
+  try {
+    answer.text = perform(order);
+  } catch (const Error& error) {
+    // A job that has been told to stop goes on if it cannot save. One that got a signal is about to
+    // be killed.
+    const bool must_end = order.command == "stop" && order.id == 0;
+    if (!error.on_every_rank() || error.kind() == ErrorKind::kNumeric || must_end) throw;
+    answer = {order.id, exit_status(error), error.what()};
+    if (order.command == "stop") answer.text += "; the job goes on";
+  }
+  // mpirun's signal reaches some ranks later than others, and one checkpoint answers them all.
+  if (order.command == "checkpoint" && order.id == 0) Supervision::forget_checkpoint_signal();
+  if (peers_.rank() == 0) supervision_.heartbeat().answer(answer);
+}
+
+std::string Steering::perform(const Order& order) {
+  const std::string& command = order.command;
+  const int64_t step = supervision_.activity()->step;
+  if (stopped_ && command != "stop") throw SystemError("the job has stopped", true);
+  if (command == "checkpoint") return actions_.save();
+  if (command == "set") return actions_.set(order.arguments);
+  if (command == "stop") {
+    std::string text = fmt::format("stopped at step {}; the same command resumes the job", step);
+    if (!stopped_) {
+      actions_.save();
+      actions_.note("stop", text);
+    }
+    stopped_ = true;
+    return text;
+  }
+  if (command != "pause" && command != "resume")
+    throw InputError("there is no command " + quote(command), true);
+  const bool pauses = command == "pause";
+  const bool news = std::exchange(paused_, pauses) != pauses;
+  supervision_.activity()->enter(pauses ? "paused" : "training");
+  std::string text = fmt::format("{} at step {}",
+                                 pauses ? "paused"
+                                 : news ? "resumed"
+                                        : "running",
+                                 step);
+  if (news) actions_.note(command, text);
+  return text;
+}
+
+}  // namespace tbe

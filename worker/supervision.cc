@@ -1,0 +1,131 @@
+#include "worker/supervision.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "runtime/control/coordinator.h"
+#include "runtime/control/heartbeat.h"
+#include "worker/binding.h"
+#include "worker/program.h"
+#include "worker/run_folder.h"
+
+namespace tbe {
+namespace {
+
+std::atomic<bool> stop_signal = false;
+std::atomic<bool> checkpoint_signal = false;
+
+void catch_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int number) {
+    (number == SIGUSR1 ? checkpoint_signal : stop_signal) = true;
+  };
+  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) {
+    // A second Ctrl-C ends the process.
+    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
+    sigaction(number, &action, nullptr);
+  }
+}
+
+// MPI would tell these, but only once all ranks have joined. The variables are those of Open MPI,
+// then of PMIx and Slurm, then of MPICH.
+int number_from(std::initializer_list<const char*> variables, int otherwise) {
+  for (const char* variable : variables) {
+    if (const char* value = std::getenv(variable)) return std::atoi(value);  // NOLINT(*-conversion)
+  }
+  return otherwise;
+}
+
+int count_ranks() {
+  const int ranks = number_from({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1);
+  const bool by_srun =
+      std::getenv("PMIX_RANK") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+  return by_srun ? number_from({"SLURM_STEP_NUM_TASKS"}, ranks) : ranks;
+}
+
+int count_local_ranks(int ranks) {
+  const int hosts = std::max(1, number_from({"SLURM_STEP_NUM_NODES"}, 1));
+  return number_from({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, (ranks - 1) / hosts + 1);
+}
+
+// The same on the ranks of one mpirun.
+std::string name_of_job() {
+  std::string name;
+  for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}) {
+    if (const char* value = std::getenv(variable)) name += value;
+  }
+  return std::to_string(std::hash<std::string>()(name));
+}
+
+}  // namespace
+
+Supervision::Supervision(const Options& options)
+    : launched_(!options.launch.empty()),
+      rank_(count_ranks() == 1 ? 0
+                               : number_from({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}, 0)),
+      ranks_(count_ranks()),
+      local_rank_(
+          number_from({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID"}, rank_)) {
+  catch_signals();
+  if (options.binds) bind_to_share(local_rank_, count_local_ranks(ranks_));
+  const std::string job = launched_ ? options.launch : name_of_job();
+  if (rank_ == 0 && !launched_) {
+    RunFolder::check(options.run);
+    coordinator_ = std::make_unique<Coordinator>(Coordinator::Options{
+        options.run, options.listen, count_local_ranks(ranks_) < ranks_, options.timeout_seconds});
+    coordinator_->begin(job, std::vector<std::string>(ranks_));
+  }
+  heartbeat_ = std::make_unique<Heartbeat>(
+      Heartbeat::Options{
+          options.run, job, rank_, launched_, options.timeout_seconds,
+          [this](const std::string& reason, bool told) { end_process(reason, told); }},
+      activity_);
+}
+
+Supervision::~Supervision() = default;
+
+void Supervision::check_in(Peers& peers) {
+  peers.agree("start-up", [&] {
+    if (peers.rank() != rank_ || peers.size() != ranks_) {
+      throw ConfigError(fmt::format(
+          "this is rank {} of {}, and its environment says {} of {}: start it with mpirun or srun",
+          peers.rank(), peers.size(), rank_, ranks_));
+    }
+    heartbeat_->expect_contact();
+  });
+}
+
+void Supervision::leave(const std::exception* failure) {
+  if (failure == nullptr) {
+    heartbeat_->leave({});
+    return;
+  }
+  const auto* error = dynamic_cast<const Error*>(failure);
+  const ErrorKind kind = error == nullptr ? ErrorKind::kSystem : error->kind();
+  heartbeat_->leave({.status = exit_status(*failure),
+                     .error = message_of(*failure),
+                     .lasting = exit_status(*failure) == 2 || kind == ErrorKind::kNumeric,
+                     .secondhand = kind == ErrorKind::kCommunication});
+}
+
+const char* Supervision::signalled() {
+  return stop_signal ? "stop" : checkpoint_signal ? "checkpoint" : nullptr;
+}
+
+void Supervision::forget_checkpoint_signal() { checkpoint_signal = false; }
+
+// The main thread may be anywhere, so nothing is unwound. mpirun ends the job when the first rank
+// exits, so those that have nothing to say let the others speak.
+void Supervision::end_process(const std::string& reason, bool told) {
+  const bool speaks = launched_ || (told ? rank_ == 0 : rank_ == 1 || local_rank_ == 0);
+  if (speaks) report(CommunicationError(reason));
+  if (coordinator_) coordinator_->abandon(reason);
+  std::this_thread::sleep_for(std::chrono::milliseconds(speaks ? 50 : 1000));
+  _exit(1);
+}
+
+}  // namespace tbe
