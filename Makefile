@@ -27,7 +27,7 @@ test: configure-python
 
 # The PyTorch modules. Their environment takes 5 GB, and has the peers too.
 test-torch: configure-python
-	cmake --build build -j $(JOBS) --target _native
+	cmake --build build -j $(JOBS) --target _native tbe
 	scripts/venv .venv-peer bench/requirements.txt
 	$(PYTEST) tests/torch
 

@@ -203,6 +203,8 @@ class Launcher {
 int launch(const LaunchOptions& options) {
   const LoadedJob loaded = load_job(options.config, options.overrides);
   RunFolder::check(options.out);
+  find_program(options.mpirun.front());
+  if (!spans_hosts(options.hosts)) find_program(options.worker);
   catch_signals();
   return Launcher(options, loaded.job.embeddings.runtime.timeout_seconds).run();
 }

@@ -49,11 +49,13 @@ std::unique_ptr<Process> Mpirun::start(const std::vector<Host>& hosts,
     for (const char* name : names) variables.push_back(name + ("=" + folder));
   };
   if (program.front() == kProbe) {
-    place(fs::temp_directory_path(), {"OMPI_MCA_orte_local_tmpdir_base", "PRTE_MCA_prte_local_tmpdir_base"});
+    place(fs::temp_directory_path(),
+          {"OMPI_MCA_orte_local_tmpdir_base", "PRTE_MCA_prte_local_tmpdir_base"});
   } else if (!spans_hosts(hosts)) {
     place(fs::temp_directory_path(), {"OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"});
     if (access("/dev/shm", W_OK) == 0)
-      place("/dev/shm", {"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"});
+      place("/dev/shm",
+            {"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"});
   }
   return std::make_unique<Process>(command, variables, std::move(listener));
 }

@@ -25,19 +25,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string find_program(const std::string& name) {
-  const auto runs = [](const std::string& path) {
-    return access(path.c_str(), X_OK) == 0 && !fs::is_directory(path);
-  };
-  if (name.find('/') != std::string::npos && runs(name)) return name;
-  const char* const path = std::getenv("PATH");
-  std::istringstream folders(path == nullptr ? "" : path);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (runs(fs::path(folder) / name)) return fs::path(folder) / name;
-  }
-  throw ConfigError(fmt::format("there is no program {}", quote(name)));
-}
-
 std::vector<char*> pointers_to(const std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(),
@@ -166,6 +153,19 @@ void end_orphans() {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
+}
+
+std::string find_program(const std::string& name) {
+  const auto runs = [](const std::string& path) {
+    return access(path.c_str(), X_OK) == 0 && !fs::is_directory(path);
+  };
+  if (name.find('/') != std::string::npos && runs(name)) return name;
+  const char* const path = std::getenv("PATH");
+  std::istringstream folders(path == nullptr ? "" : path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (runs(fs::path(folder) / name)) return fs::path(folder) / name;
+  }
+  throw ConfigError(fmt::format("there is no program {}", quote(name)));
 }
 
 std::string sibling_program(const std::string& name) {

@@ -46,6 +46,8 @@ void adopt_orphans();
 /// Ends all of its children but those that it had before `adopt_orphans`, gently at first.
 void end_orphans();
 
+/// Its path, from the PATH unless it is one. Throws ConfigError.
+std::string find_program(const std::string& name);
 /// The one beside this program or, if there is none, the name alone.
 std::string sibling_program(const std::string& name);
 

@@ -22,13 +22,15 @@ target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 add_executable(tbe-tests
   config/job_test.cc data/reader_test.cc data/records_test.cc kernels/cpu_test.cc
   kernels/offload_file_test.cc optim/schedule_test.cc
-  runtime/communicator_test.cc runtime/resources_test.cc
+  launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
+  runtime/resources_test.cc runtime/watchdog_test.cc worker/binding_test.cc
   sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
-target_link_libraries(tbe-tests PRIVATE tbe_target_tests ZLIB::ZLIB)
+target_link_libraries(tbe-tests PRIVATE tbe_target_tests tbe_launcher ZLIB::ZLIB)
 
 # It sees only what the shared library exports.
 add_executable(tbe-c-tests runtime/c_api_test.cc)
 target_link_libraries(tbe-c-tests PRIVATE tbe::tbe GTest::gtest_main)
+target_include_directories(tbe-c-tests PRIVATE ${PROJECT_SOURCE_DIR})
 
 add_custom_target(unit-tests DEPENDS tbe-tests tbe-c-tests)
 
@@ -66,8 +68,14 @@ endif()
 set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-tbe_test(programs LABEL programs ${pytest} ${programs} --ignore ${programs}/test_cuda.py
-  --ignore ${programs}/test_install.py)
+set(live checkpoints control hosts launch)
+set(apart ${live} cuda install soak)
+list(TRANSFORM apart REPLACE ".+" "--ignore=${programs}/test_\\0.py")
+tbe_test(programs LABEL programs ${pytest} ${programs} ${apart})
+foreach(topic IN LISTS live)
+  tbe_test(${topic} LABEL programs ${pytest} -rs ${programs}/test_${topic}.py)
+endforeach()
+tbe_test(soak LABEL long ${pytest} -s ${programs}/test_soak.py)
 if(NOT TBE_SANITIZE)
   tbe_test(install LABEL programs ${pytest} ${programs}/test_install.py)
 endif()

@@ -109,9 +109,10 @@ class TrainArguments {
 
 class BenchArguments {
  public:
-  explicit BenchArguments(CLI::App& app) {
+  explicit BenchArguments(CLI::App& app) : app_(app) {
     for (const Shape& shape : named_shapes()) shapes_[shape.name] = shape;
 
+    add_choice(app, "--stage", stage_, "What to time", {"step", "checkpoint"});
     app.add_option("--shape", names_, "Shapes to run: all four, or with sizes given, uniform")
         ->check(CLI::IsMember(shapes_).description(""))
         ->type_name("uniform|skewed|kaggle|mlperf");
@@ -138,9 +139,10 @@ class BenchArguments {
                  "Do not scan for gradients that are not finite");
     app.add_flag("--weights", options_.weights, "Give every id a per-sample weight");
     app.add_flag("--graph", options_.graph, "Replay CUDA graphs");
-    app.add_option("--steps", options_.steps, "Timed steps")
-        ->check(up_to(1 << 20))
-        ->capture_default_str();
+    app.add_option("--steps", steps_, "Timed steps: 30, or 5 of checkpoints")
+        ->check(up_to(1 << 20));
+    app.add_option("--folder", options_.folder, "For the checkpoints; a temporary one by default")
+        ->type_name("FOLDER");
     app.add_option("--warmup", options_.warmup, "Steps before them")
         ->check(CLI::Range(0, 1 << 20).description(""))
         ->capture_default_str();
@@ -157,10 +159,27 @@ class BenchArguments {
     if (names_.empty())
       options.shapes = resized ? std::vector{shapes_.at("uniform")} : named_shapes();
     if (resized) std::ranges::for_each(options.shapes, [this](Shape& shape) { resize(shape); });
+    if (stage_ == Stage::kCheckpoint) {
+      refuse({"--bag", "--batch", "--zipf", "--reuse", "--weights", "--graph", "--warmup",
+              "--record", "--no-check-gradients"});
+      options.steps = steps_.value_or(5);
+      return {[=](const auto& communicator) { bench_checkpoints(options, communicator); }};
+    }
+    refuse({"--folder"});
+    options.steps = steps_.value_or(options.steps);
     return {[=](const auto& communicator) { bench(options, communicator); }};
   }
 
  private:
+  enum class Stage { kStep, kCheckpoint };
+
+  void refuse(std::initializer_list<const char*> flags) const {
+    for (const char* flag : flags) {
+      if (app_.count(flag) > 0)
+        throw ConfigError(fmt::format("{} has no effect on this --stage", flag));
+    }
+  }
+
   // More tables than the shape has repeat its own.
   void resize(Shape& shape) const {
     const Shape base = shape;
@@ -177,6 +196,9 @@ class BenchArguments {
     }
   }
 
+  const CLI::App& app_;
+  Stage stage_ = Stage::kStep;
+  std::optional<int64_t> steps_;
   BenchOptions options_;
   std::map<std::string, Shape> shapes_;
   std::vector<std::string> names_;

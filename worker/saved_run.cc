@@ -20,7 +20,7 @@ Json model_settings(const Job& job) {
   return {{"model.bottom", job.model.bottom},
           {"model.top", job.model.top},
           {"dense_optimizer.type", name_of(job.dense_optimizer.type)},
-          {"the order of the tables, with their numbers of features", order}};
+          {"features_by_table", order}};
 }
 
 Json run_settings(const Job& job, const Dataset& data) {
@@ -28,8 +28,8 @@ Json run_settings(const Job& job, const Dataset& data) {
                    {"train.batch_size", job.train.batch_size},
                    {"data.label", job.data.label},
                    {"data.dense", job.data.dense},
-                   {"the number of samples to train on", data.size()},
-                   {"the fingerprint of the data", fmt::format("{:016x}", data.fingerprint())}};
+                   {"training_samples", data.size()},
+                   {"data_fingerprint", fmt::format("{:016x}", data.fingerprint())}};
   for (const TableConfig& table : job.embeddings.tables) {
     const std::string prefix = "tables." + table.name + ".";
     settings[prefix + "features"] = table.features;

@@ -77,6 +77,10 @@ void File::read(int64_t offset, std::span<char> bytes) const {
   }
 }
 
+void File::read_ahead(int64_t offset, int64_t bytes) const {
+  posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_WILLNEED);
+}
+
 void File::reserve(int64_t bytes) const {
   // Past this limit the kernel would send SIGXFSZ.
   if (rlimit limit{};

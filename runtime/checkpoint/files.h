@@ -26,6 +26,8 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const;
   void read(int64_t offset, std::span<char> bytes) const;
+  /// Has the disk fetch them meanwhile.
+  void read_ahead(int64_t offset, int64_t bytes) const;
 
   /// Claims the disk space now, where the file system can, so that a lack of it shows at once.
   void reserve(int64_t bytes) const;

@@ -46,10 +46,10 @@ class RowMover {
   /// Where to put these rows for `store`, which must be the next call.
   char* room_for(const LiveArray& array, RowRange rows);
   void store(const LiveArray& array, RowRange rows);
-
- private:
+  /// If so, those two may be called on many threads at once.
   bool in_place(const LiveArray& array, RowRange rows) const;
 
+ private:
   Context& context_;
   bool on_gpu_;
   Buffer<char> host_;

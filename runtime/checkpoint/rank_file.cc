@@ -94,6 +94,17 @@ void RankReader::read_rows(size_t array, int64_t first, int64_t count, char* to)
              std::span(to, count * row_bytes));
 }
 
+void RankReader::read_ahead(RankLayout::Chunk first, int64_t chunks) const {
+  const StoredArray& array = manifest_->arrays[first.array];
+  const RankLayout::Place& place = layout_.places[first.array];
+  // The kernel cuts a long request short.
+  for (int64_t index = first.index;
+       index < std::min(first.index + chunks, array.chunks_of(place.shard)); ++index) {
+    file_.read_ahead(header_bytes_ + place.offset + index * array.chunk_rows * array.row_bytes(),
+                     array.rows_in(place.shard, index) * array.row_bytes());
+  }
+}
+
 void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
   const StoredArray& array = manifest_->arrays[chunk.array];
   const RankLayout::Place& place = layout_.places[chunk.array];

@@ -60,6 +60,7 @@ class RankReader {
   const RankLayout& layout() const { return layout_; }
   /// `to` has room for it. It is checked once it is there.
   void read_chunk(RankLayout::Chunk chunk, char* to) const;
+  void read_ahead(RankLayout::Chunk first, int64_t chunks) const;
   /// Any rows of its shard, for a caller who has had all chunks checked.
   void read_rows(size_t array, int64_t first, int64_t count, char* to) const;
   void verify() const;

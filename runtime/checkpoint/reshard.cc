@@ -8,6 +8,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "kernels/cpu/thread_pool.h"
 #include "runtime/checkpoint/rank_file.h"
 
 namespace tbe {
@@ -40,6 +41,7 @@ struct Piece {
             number % each};
   }
 
+  RankLayout::Chunk place() const { return {transfer->index, chunk}; }
   int64_t rows() const { return transfer->stored->rows_in(shard, chunk); }
   int64_t array_row(int64_t i) const {
     return shard + (chunk * transfer->stored->chunk_rows + i) * transfer->stored->plan.shards;
@@ -54,20 +56,26 @@ struct Piece {
 
 class Resharder {
  public:
-  Resharder(Context& context, const Checkpoint& checkpoint, bool stores)
-      : peers_(context.peers()), checkpoint_(checkpoint), stores_(stores), mover_(context) {}
+  /// A team of one reads a *run* of so many chunks at a time, on up to so many threads.
+  static constexpr int64_t kRunChunks = 16;
+  static constexpr int kMostThreads = 8;
 
-  // For teams of one. They go file by file.
-  void read_alone(std::vector<Piece> pieces) {
-    std::ranges::stable_sort(pieces, {}, [this](const Piece& piece) { return file_of(piece); });
-    peers_.work_through("load", pieces.size(), [&](size_t i) {
-      const Piece& piece = pieces[i];
-      if (!stores_) {
-        read(piece, buffer_for(piece));
-        return;
-      }
-      read(piece, mover_.room_for(*piece.transfer->live, piece.destination(0)));
-      mover_.store(*piece.transfer->live, piece.destination(0));
+  Resharder(Context& context, const Checkpoint& checkpoint, bool stores)
+      : peers_(context.peers()),
+        checkpoint_(checkpoint),
+        stores_(stores),
+        mover_(context),
+        threads_(std::min(kMostThreads, context.backend().threads())),
+        buffers_(threads_.threads()) {}
+
+  // Takes the first chunk of each run, and goes file by file.
+  void read_alone(std::vector<Piece> runs) {
+    std::ranges::stable_sort(runs, {}, [this](const Piece& piece) { return file_of(piece); });
+    peers_.work_through("load", runs.size(), [&](size_t i) {
+      open(runs[i]);
+      if (i + 1 < runs.size() && file_of(runs[i + 1]) == file_->rank())
+        file_->read_ahead(runs[i + 1].place(), kRunChunks);
+      read_run(runs[i]);
     });
   }
 
@@ -78,7 +86,8 @@ class Resharder {
       peers_.agree("load", [&] {
         const Piece piece = Piece::of_team(transfer, number);
         if (number >= transfer.chunks() || piece.rows() == 0) return;
-        read(piece, buffer_for(piece));
+        open(piece);
+        file_->read_chunk(piece.place(), buffer_for(piece, 0));
         if (stores_) deal(piece, parts);
       });
       if (!stores_) continue;
@@ -93,16 +102,42 @@ class Resharder {
     return piece.transfer->stored->plan.rank_of(piece.shard, checkpoint_.manifest.ranks());
   }
 
-  char* buffer_for(const Piece& piece) {
-    buffer_.resize(
-        std::max<size_t>(buffer_.size(), piece.rows() * piece.transfer->stored->row_bytes()));
-    return buffer_.data();
+  char* buffer_for(const Piece& piece, int thread) {
+    std::vector<char>& buffer = buffers_[thread];
+    buffer.resize(
+        std::max<size_t>(buffer.size(), piece.rows() * piece.transfer->stored->row_bytes()));
+    return buffer.data();
   }
 
-  void read(const Piece& piece, char* to) {
+  void open(const Piece& piece) {
     if (!file_ || file_->rank() != file_of(piece))
       file_ = std::make_unique<RankReader>(checkpoint_.path, checkpoint_.manifest, file_of(piece));
-    file_->read_chunk({piece.transfer->index, piece.chunk}, to);
+  }
+
+  void read_run(const Piece& first) {
+    const LiveArray& array = *first.transfer->live;
+    const int64_t count =
+        std::min(kRunChunks, first.transfer->stored->chunks_of(first.shard) - first.chunk);
+    std::array<std::exception_ptr, kRunChunks> failures;
+    const auto read = [&](int64_t i, int thread) {
+      const Piece piece{first.transfer, first.shard, first.chunk + i};
+      const RowRange rows = piece.destination(0);
+      try {
+        file_->read_chunk(piece.place(),
+                          stores_ ? mover_.room_for(array, rows) : buffer_for(piece, thread));
+        if (stores_) mover_.store(array, rows);
+      } catch (const std::exception&) {
+        failures[i] = std::current_exception();
+      }
+    };
+    if (!stores_ || mover_.in_place(array, first.destination(0))) {
+      threads_.run(count, read);
+    } else {
+      for (int64_t i = 0; i < count; ++i) read(i, 0);
+    }
+    for (const std::exception_ptr& failure : failures) {
+      if (failure) std::rethrow_exception(failure);
+    }
   }
 
   // A part is a RowRange, and then those rows.
@@ -117,7 +152,7 @@ class Resharder {
       part.reserve(sizeof(rows) + rows.count * width);
       part.append(reinterpret_cast<const char*>(&rows), sizeof(rows));
       for (int64_t i = 0; i < rows.count; ++i)
-        part.append(buffer_.data() + (first + i * members) * width, width);
+        part.append(buffers_[0].data() + (first + i * members) * width, width);
     }
   }
 
@@ -133,7 +168,8 @@ class Resharder {
   bool stores_;
   RowMover mover_;
   std::unique_ptr<RankReader> file_;
-  std::vector<char> buffer_;
+  cpu::ThreadPool threads_;
+  std::vector<std::vector<char>> buffers_;
 };
 
 }  // namespace
@@ -150,16 +186,17 @@ void read_arrays(Context& context, const Checkpoint& checkpoint,
                          std::gcd(stored.plan.shards, plan.shards)});
   }
   std::ranges::sort(transfers, {}, &Transfer::index);
-  std::vector<Piece> pieces;
+  std::vector<Piece> runs;
   for (const Transfer& transfer : transfers) {
     if (transfer.team_size() > 1 || transfer.own < 0) continue;
     for (int64_t number = 0; number < transfer.chunks(); ++number) {
-      if (const Piece piece = Piece::of_team(transfer, number); piece.rows() > 0)
-        pieces.push_back(piece);
+      if (const Piece piece = Piece::of_team(transfer, number);
+          piece.rows() > 0 && piece.chunk % Resharder::kRunChunks == 0)
+        runs.push_back(piece);
     }
   }
   Resharder resharder(context, checkpoint, stores);
-  resharder.read_alone(std::move(pieces));
+  resharder.read_alone(std::move(runs));
   // Only an array that is split by rows has a larger team, and then every rank has a shard of it.
   for (const Transfer& transfer : transfers) {
     if (transfer.team_size() > 1) resharder.read_as_team(transfer);

@@ -72,6 +72,7 @@ void Heartbeat::on_loss() {
 void Heartbeat::on_tick(double seconds) {
   const std::scoped_lock lock(mutex_);
   if (over_) return;
+  if (!last_words_.empty()) options_.on_end(last_words_, false);
   const int64_t pulse = activity_->pulse;
   idle_seconds_ = std::exchange(pulse_, pulse) == pulse ? idle_seconds_ + seconds : 0;
   const int64_t polls = activity_->polls;
@@ -79,14 +80,13 @@ void Heartbeat::on_tick(double seconds) {
   silent_seconds_ += seconds;
   // So a host that is cut off stops by itself, and cannot disturb the job's next start.
   if (silent_seconds_ >= options_.timeout_seconds) {
-    options_.on_end(
-        fmt::format(
-            "{}. The job stood still for {} s; if that is only slow, raise runtime.timeout_seconds",
-            first_rank_                     ? coordinator_was("fell silent")
-            : contact_ || options_.launched ? lack_of_contact()
-                                            : "rank 0 never joined the job",
-            options_.timeout_seconds),
-        false);
+    const std::string cause = first_rank_                     ? coordinator_was("fell silent")
+                              : contact_ || options_.launched ? lack_of_contact()
+                                                              : "rank 0 never joined the job";
+    last_words_ = with_advice(cause, options_.timeout_seconds);
+    // Should the coordinator wake up, it is not to blame this rank.
+    wire_.send(peer_, to_line({{"exit", Outcome{1, last_words_}}, {"beat", beat()}}));
+    return;
   }
   peer_ == 0 ? connect() : wire_.send(peer_, to_line({{"beat", beat()}}));
 }

@@ -63,6 +63,8 @@ class Heartbeat {
   /// Set by the coordinator's first answer.
   std::optional<Beat> first_rank_;
   bool over_ = false;
+  /// Why the next tick is to end the process.
+  std::string last_words_;
   double silent_seconds_ = 0;
   double idle_seconds_ = 0;
   int64_t pulse_ = 0;

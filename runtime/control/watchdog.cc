@@ -64,13 +64,16 @@ std::string tell_of(int rank, const Beat& beat, const std::string& what) {
                      printable(beat.phase));
 }
 
-std::string find_stall(const std::vector<Watched>& ranks, double timeout_seconds) {
-  if (std::ranges::none_of(ranks,
-                           [&](const Watched& each) { return overdue(each, timeout_seconds); }))
-    return "";
+std::string with_advice(const std::string& culprit, double timeout_seconds) {
   return fmt::format(
       "{}. The job stood still for {} s; if that is only slow, raise runtime.timeout_seconds",
-      blame(ranks, timeout_seconds), timeout_seconds);
+      culprit, timeout_seconds);
+}
+
+std::string find_stall(const std::vector<Watched>& ranks, double timeout_seconds) {
+  const auto is_overdue = [&](const Watched& each) { return overdue(each, timeout_seconds); };
+  if (std::ranges::none_of(ranks, is_overdue)) return "";
+  return with_advice(blame(ranks, timeout_seconds), timeout_seconds);
 }
 
 }  // namespace tbe

@@ -35,6 +35,8 @@ struct Watched {
 /// Such as `rank 2 on node7 died at step 12, while reading`.
 std::string tell_of(int rank, const Beat& beat, const std::string& what);
 
+std::string with_advice(const std::string& culprit, double timeout_seconds);
+
 /// Empty while nothing has stood still for the timeout.
 std::string find_stall(const std::vector<Watched>& ranks, double timeout_seconds);
 

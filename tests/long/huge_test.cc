@@ -1,4 +1,4 @@
-// Sizes past 32 bits. The table takes 16 GiB.
+// Sizes past 32 bits. The table takes 16 GiB of memory, and as much of the temporary folder.
 
 #include <algorithm>
 #include <array>
@@ -9,6 +9,7 @@
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
+#include "tests/support/scratch.h"
 
 namespace tbe::test {
 namespace {
@@ -24,6 +25,12 @@ TEST(Huge, RowsWhoseOffsetsPass32BitsStayDistinct) {
   std::vector<double> expected;
   for (const double value : {-1, -2, -3}) expected.insert(expected.end(), 128, value);
   EXPECT_TRUE(close(look_up(embeddings, {{ids[0]}, {ids[1]}, {ids[2]}}), expected, 0));
+  EXPECT_TRUE(close(embeddings.read_rows("t", ids), expected, 0));
+
+  const Scratch scratch;
+  embeddings.save(scratch.path("saved"));
+  take_step(embeddings, {ids}, 1);
+  embeddings.load(scratch.path("saved"));
   EXPECT_TRUE(close(embeddings.read_rows("t", ids), expected, 0));
 }
 

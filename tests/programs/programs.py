@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,13 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
 
 def on_ranks(ranks):
     return [*MPIRUN, "--bind-to", "none", "-n", ranks] if ranks > 1 else []
+
+
+def with_odd_rank(ranks, usual, odd):
+    """The last rank runs another command. Open MPI 5.0.7 crashes on its own syntax for that."""
+    usual, odd = (shlex.join(map(str, command)) for command in (usual, odd))
+    script = f'[ "$OMPI_COMM_WORLD_RANK" = {ranks - 1} ] && exec {odd}; exec {usual}'
+    return [*on_ranks(ranks), "sh", "-c", script]
 
 
 def run(*command, status=0):

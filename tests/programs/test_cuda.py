@@ -81,3 +81,15 @@ def test_a_plan_for_gpus_needs_none(job):
         return json.loads(plan.stdout)["ranks"][0]["buffer_bytes"]
 
     assert buffers("cuda") > buffers("cpu")
+
+
+def test_a_run_moves_between_gpus_and_the_cpu(job, tmp_path, out):
+    settings = [*SHORT, "dense_optimizer.total_steps=12", "tables.item.placement=cached"]
+    train(job, tmp_path / "cpu", *settings)
+    emulated(2, 2, *training(job, out, *settings, "train.max_steps=4")[1:])
+    train(job, out, *settings, "train.max_steps=8", ranks=3)
+    assert (
+        "from the checkpoint of step 8" in emulated(1, 1, *training(job, out, *settings)[1:]).stdout
+    )
+    losses = [[line["loss"] for line in history(each)] for each in (out, tmp_path / "cpu")]
+    assert losses[0] == pytest.approx(losses[1], abs=2e-5)

@@ -1,20 +1,6 @@
-import os
-import shlex
-import signal
-import subprocess
-import time
-from pathlib import Path
-
 import pytest
 
-from programs import WORKER, errors, on_ranks, run, summary, train, training
-
-
-def with_odd_rank(ranks, usual, odd):
-    """The last rank runs another command. Open MPI 5.0.7 crashes on its own syntax for that."""
-    usual, odd = (shlex.join(map(str, command)) for command in (usual, odd))
-    script = f'[ "$OMPI_COMM_WORLD_RANK" = {ranks - 1} ] && exec {odd}; exec {usual}'
-    return [*on_ranks(ranks), "sh", "-c", script]
+from programs import WORKER, errors, on_ranks, run, summary, train, training, with_odd_rank
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -76,35 +62,3 @@ def test_a_model_that_diverges_is_a_failure(job, out):
 def test_bad_usage_points_to_the_help_once(arguments):
     [message] = errors(run(*on_ranks(2), WORKER, *arguments, status=2).stderr)
     assert "--help" in message
-
-
-def test_a_rank_that_never_joins_ends_the_job_at_the_deadline(job, out):
-    worker = training(job, out, "runtime.timeout_seconds=1")
-    done = run(*with_odd_rank(2, worker, ["sleep", 600]), status=1)
-    assert "not all ranks joined" in done.stderr
-
-
-def ranks_of(mpirun):
-    """The process id of each rank that this mpirun started."""
-    pids = {}
-    for pid in Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split():
-        variables = Path(f"/proc/{pid}/environ").read_text()
-        pids[int(variables.split("OMPI_COMM_WORLD_RANK=")[1].split("\0")[0])] = int(pid)
-    return pids
-
-
-def test_a_frozen_rank_is_named_at_the_deadline(job, out):
-    settings = ["runtime.timeout_seconds=4", "train.epochs=1000000"]
-    command = list(map(str, on_ranks(2) + training(job, out, *settings)))
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as mpirun:
-        try:
-            assert "2 ranks" in mpirun.stdout.readline()
-            time.sleep(0.2)
-            os.kill(ranks_of(mpirun)[1], signal.SIGSTOP)
-            _, stderr = mpirun.communicate(timeout=120)
-        finally:
-            mpirun.terminate()
-    assert mpirun.returncode == 1
-    assert "rank 0 waited 4 s for rank 1" in errors(stderr)[0]

@@ -13,12 +13,13 @@ JOBS = Path(os.environ.get("TBE_REAL_JOBS", ROOT.parent / "shared/jobs"))
 @pytest.mark.parametrize(
     ("name", "least_auc", "samples"), [("movietweetings", 0.750, 80_000), ("criteo", 0.725, 15_799)]
 )
-def test_every_sharding_reaches_the_auc_of_a_pytorch_model(out, name, least_auc, samples):
+def test_every_sharding_reaches_the_auc_of_a_pytorch_model(tmp_path, name, least_auc, samples):
     job = JOBS / f"{name}.toml"
     if not job.exists():
         pytest.skip("the data is not on this machine")
     aucs = []
     for ranks, sharding in [(1, "auto"), (2, "table"), (3, "row")]:
+        out = tmp_path / sharding
         train(job, out, f"tables.*.sharding={sharding}", ranks=ranks)
         assert summary(out)["samples"] == samples
         aucs.append(summary(out)["eval"]["auc"])
@@ -30,7 +31,7 @@ def test_narrow_tables_keep_the_auc_of_float32(out, precision, bound):
     job = JOBS / "movietweetings.toml"
     if not job.exists():
         pytest.skip("the data is not on this machine")
-    train(job, out)
-    wide = summary(out)["eval"]["auc"]
+    train(job, out.with_name("wide"))
+    wide = summary(out.with_name("wide"))["eval"]["auc"]
     train(job, out, f"tables.*.precision={precision}")
     assert 0 < abs(summary(out)["eval"]["auc"] - wide) <= bound

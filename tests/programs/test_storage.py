@@ -37,7 +37,7 @@ def test_what_a_refusal_proposes_runs(job, out):
     proposals = re.findall(r'(precision|placement) = "(\w+)" for "(\w+)"[,.]', message)
     assert len(proposals) == 3
     for key, value, table in proposals:
-        train(job, out, budget, "tables.user.rows=1e6", f"tables.{table}.{key}={value}")
+        train(job, out / value, budget, "tables.user.rows=1e6", f"tables.{table}.{key}={value}")
 
 
 def test_cache_settings_without_a_cached_table_get_a_warning(job, out):

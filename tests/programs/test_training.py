@@ -87,7 +87,7 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(job, out, ranks):
     assert "\x1b" not in piped
 
     ours, theirs = pty.openpty()
-    command = list(map(str, on_ranks(ranks) + training(job, out)))
+    command = list(map(str, on_ranks(ranks) + training(job, out.with_name("shown"))))
     subprocess.run(command, stdout=theirs, env=os.environ | {"TERM": "xterm"}, timeout=300)
     os.close(theirs)
     shown = os.read(ours, 1 << 16).decode()

@@ -7,6 +7,7 @@
 
 #include "tbe/embeddings.h"
 #include "tbe/tbe.h"
+#include "tests/support/scratch.h"
 
 namespace {
 
@@ -44,6 +45,23 @@ void with_tables(const Body& body) {
     ASSERT_EQ(tbe_embeddings_from_toml(kSettings, communicator, &embeddings), TBE_OK);
     body(embeddings, rank);
     tbe_embeddings_free(embeddings);
+  });
+}
+
+TEST(CApi, SavesAndLoads) {
+  const tbe::test::Scratch scratch;
+  with_tables([&](tbe_embeddings* e, int /*rank*/) {
+    const std::string folder = scratch.path("saved");
+    EXPECT_NE(tbe_load(e, folder.c_str()), TBE_OK);
+    EXPECT_NE(tbe_save(e, nullptr, 1), TBE_OK);
+    const Floats saved = {1, 2, 3, 4};
+    Floats rows(4);
+    EXPECT_EQ(tbe_write_table(e, "t", TBE_WEIGHTS, saved.data(), 4), TBE_OK);
+    EXPECT_EQ(tbe_save(e, folder.c_str(), 1), TBE_OK);
+    EXPECT_EQ(tbe_write_table(e, "t", TBE_WEIGHTS, rows.data(), 4), TBE_OK);
+    EXPECT_EQ(tbe_load(e, folder.c_str()), TBE_OK);
+    EXPECT_EQ(tbe_read_table(e, "t", TBE_WEIGHTS, rows.data(), 4), TBE_OK);
+    EXPECT_EQ(rows, saved);
   });
 }
 

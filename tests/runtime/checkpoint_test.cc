@@ -118,7 +118,8 @@ TEST_P(Checkpoints, OtherRanksPlansAndPlacementsGoOnAsTheUnbrokenRun) {
 TEST_P(Checkpoints, EveryRowFindsItsOwnerWhateverTheRanksAndChunks) {
   Floats rows(101 * 3);
   std::iota(rows.begin(), rows.end(), 1);
-  const Config config = one_table(101, 3);
+  Config config = one_table(101, 3);
+  config.runtime.threads = GetParam().backend == BackendType::kCpu ? 2 : 1;
   for (const int from : {1, 2, 4, 6}) {
     const Scratch scratch;
     on_threads(from, [&](const Comm& comm) {

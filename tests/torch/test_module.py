@@ -2,10 +2,13 @@
 
 import copy
 import gc
+import subprocess
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -288,3 +291,15 @@ def test_changed_hyperparameters_are_saved(tmp_path, way):
     for module in (first, second):
         module(IDS, OFFSETS).sum().backward()
     torch.testing.assert_close(weights_of(second), weights_of(first), rtol=0, atol=0)
+
+
+def test_pytorch_loads_what_tbe_exports(tmp_path):
+    saved, loaded = make([TABLES[0] | {"precision": "bf16"}, TABLES[1]]), make()
+    saved(IDS, OFFSETS).sum().backward()
+    saved.save(tmp_path)
+    tool = Path(__file__).parents[2] / "build/bin/tbe"
+    subprocess.run([tool, "export", tmp_path, tmp_path / "tables"], check=True, timeout=100)
+    loaded.load_state_dict(load_file(tmp_path / "tables"))
+    torch.testing.assert_close(weights_of(loaded), weights_of(saved), rtol=0, atol=0)
+    shard = load_file(tmp_path / "000001-step-1/rank-00000.safetensors")
+    assert torch.equal(shard["tables.a.weights"], weights_of(saved)[0].bfloat16())

@@ -16,28 +16,13 @@
 #include "runtime/step.h"
 #include "sharding/cost.h"
 #include "sharding/planner.h"
+#include "worker/bench/measure.h"
 #include "worker/bench/report.h"
 #include "worker/program.h"
 #include "worker/stopwatch.h"
 
 namespace tbe {
 namespace {
-
-Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options) {
-  Config config{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
-  config.runtime.plan_batch_size = shape.batch;
-  if (options.graph) config.runtime.graph_ids = shape.ids_per_step();
-  for (size_t t = 0; t < shape.rows.size(); ++t) {
-    TableConfig& table = config.tables.emplace_back(options.table);
-    table.name = fmt::format("t{}", t);
-    table.rows = shape.rows[t];
-    table.dim = shape.dim(t);
-    table.bag_size = static_cast<double>(shape.bags[t]);
-    table.placement = parse_name<Placement>(placement).value_or(t % 2 == 0 ? Placement::kOffloaded
-                                                                           : Placement::kResident);
-  }
-  return config;
-}
 
 // Those that have no effect in any of the runs.
 std::vector<std::string> idle_flags(const BenchOptions& options) {
@@ -49,20 +34,7 @@ std::vector<std::string> idle_flags(const BenchOptions& options) {
   return idle_settings(all);
 }
 
-// This process's memory that no file backs.
-double anonymous_bytes() {
-  std::ifstream status("/proc/self/status");
-  double kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "RssAnon:") status >> kibibytes;
-  }
-  return 1024 * kibibytes;
-}
-
-double median_ms(std::vector<double> seconds) {
-  std::ranges::sort(seconds);
-  return 1e3 * (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
-}
+double median_ms(const std::vector<double>& seconds) { return 1e3 * median(seconds); }
 
 class Benchmark {
  public:
@@ -93,7 +65,7 @@ class Benchmark {
     }
     const auto [hits, misses] = cache_counts();
     const double rows_used = hits + misses - hits_before - misses_before;
-    const double anonymous = most_of_ranks(anonymous_bytes());
+    const double anonymous = most_of_ranks(context_.peers(), memory_figure("RssAnon:"));
     record_output("after");
 
     const double ms = median_ms(seconds[kPhases]);
@@ -235,13 +207,6 @@ class Benchmark {
     return sums;
   }
 
-  double most_of_ranks(double value) {
-    std::vector<double> values(context_.ranks());
-    values[context_.rank()] = value;
-    context_.peers().sum(values);
-    return std::ranges::max(values);
-  }
-
   // Each id's row is read, each distinct row is read and written with its state, and each bag has
   // an output and a gradient. Rows that are in a cache count too.
   double bytes_per_step() const {
@@ -289,6 +254,22 @@ class Benchmark {
 };
 
 }  // namespace
+
+Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options) {
+  Config config{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
+  config.runtime.plan_batch_size = shape.batch;
+  if (options.graph) config.runtime.graph_ids = shape.ids_per_step();
+  for (size_t t = 0; t < shape.rows.size(); ++t) {
+    TableConfig& table = config.tables.emplace_back(options.table);
+    table.name = fmt::format("t{}", t);
+    table.rows = shape.rows[t];
+    table.dim = shape.dim(t);
+    table.bag_size = static_cast<double>(shape.bags[t]);
+    table.placement = parse_name<Placement>(placement).value_or(t % 2 == 0 ? Placement::kOffloaded
+                                                                           : Placement::kResident);
+  }
+  return config;
+}
 
 void bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator) {
   bool first = true;

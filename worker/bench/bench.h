@@ -1,4 +1,4 @@
-// Times the embedding step alone, on synthetic batches.
+// Times the embedding step alone on synthetic batches, or the checkpoints of such tables.
 #pragma once
 
 #include <memory>
@@ -33,9 +33,15 @@ struct BenchOptions {
   /// same steps: NAME.indices and NAME.offsets of all batches (int64), NAME.gradient, and the first
   /// batch's output in NAME.before and NAME.after the steps (float32). For one rank only.
   std::string record{};
+  /// Where checkpoints are timed. Empty takes a temporary folder.
+  std::string folder{};
 };
 
 /// Collective. Rank 0 prints the results.
 void bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator);
+/// The same for saving and loading, beside plain writes and reads of as many bytes. Each of its
+/// `steps` is one of each.
+void bench_checkpoints(const BenchOptions& options,
+                       const std::shared_ptr<Communicator>& communicator);
 
 }  // namespace tbe

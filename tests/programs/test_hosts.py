@@ -1,0 +1,113 @@
+"""Jobs on two hosts, which are network namespaces with a cable between them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from live import ENDLESS, LONG, events, launching, processes_with, running, wait_for
+from programs import MPIRUN, errors, history, run, summary, training
+
+FIRST, SECOND = "10.77.0.1", "10.77.0.2"
+
+
+class Hosts:
+    def __init__(self, folder):
+        self.names = [f"tbe-{os.getpid()}-{letter}" for letter in "ab"]
+        # Open MPI needs each host to have a name of its own.
+        self.inside = ["ip", "netns", "exec", self.names[0], "unshare", "--uts"]
+        self.inside += ["sh", "-c", 'hostname first; exec "$@"', "sh"]
+        agent = folder / "agent"
+        agent.write_text(
+            f'#!/bin/sh\nshift\nexec ip netns exec {self.names[1]} unshare --uts sh -c "hostname second; $*"\n'
+        )
+        agent.chmod(0o755)
+        self.flags = ["--mca", "plm_rsh_agent", agent]
+
+    def connect(self):
+        first, second = self.names
+        run("ip", "netns", "add", second)
+        run(
+            "ip",
+            "link",
+            "add",
+            "cable",
+            "netns",
+            first,
+            "type",
+            "veth",
+            "peer",
+            "cable",
+            "netns",
+            second,
+        )
+        for name, address in zip(self.names, (FIRST, SECOND), strict=True):
+            run("ip", "-n", name, "address", "add", f"{address}/24", "dev", "cable")
+            run("ip", "-n", name, "link", "set", "lo", "up")
+            run("ip", "-n", name, "link", "set", "cable", "up")
+
+    def cut(self):
+        run("ip", "-n", self.names[1], "address", "flush", "dev", "cable")
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    hosts = Hosts(tmp_path)
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["ip", "netns", "add", hosts.names[0]], capture_output=True).returncode
+    ):
+        pytest.skip("network namespaces need iproute2 and the right to make them")
+    try:
+        hosts.connect()
+        yield hosts
+    finally:
+        for name in hosts.names:
+            subprocess.run(["ip", "netns", "delete", name])
+
+
+def on_both(hosts, job, out, *flags):
+    flags = ["--hosts", f"{FIRST}:2,{SECOND}:2", *flags, "--", *hosts.flags]
+    settings = [*LONG, "train.epochs=8", "runtime.timeout_seconds=5"]
+    return running(launching(job, out, *settings, ranks=4, flags=flags), out, hosts.inside)
+
+
+def test_a_host_that_is_cut_off_is_named_and_the_job_finishes_on_the_other(hosts, job, out):
+    with on_both(hosts, job, out, "--min-ranks", 2) as live:
+        status = live.hold_past_a_checkpoint()
+        assert [each["host"] for each in status["ranks"]] == ["first"] * 2 + ["second"] * 2
+        live.tbe("resume")
+        hosts.cut()
+        printed = live.ends()
+        assert re.search(
+            "rank 2 on second fell silent .*; rank 3 on second fell silent", errors(printed)[0]
+        )
+        assert f"host {SECOND} is lost" in printed
+        assert not live.leftovers()
+    assert (summary(out)["world_size"], summary(out)["samples"]) == (2, 32000)
+    assert [line["step"] for line in history(out)] == list(range(20, 2001, 20))
+    assert len(events(out, "load")) == 1
+
+
+def test_without_min_ranks_the_job_waits_for_all_hosts_and_then_gives_up(hosts, job, out):
+    with on_both(hosts, job, out, "--max-restarts", 1) as live:
+        live.hold()
+        hosts.cut()
+        assert "have 2 slots, and the job needs 4; --min-ranks" in errors(live.ends(status=1))[-1]
+        assert not live.leftovers()
+
+
+def test_plain_mpirun_takes_commands_and_a_host_that_is_cut_off_stops_by_itself(hosts, job, out):
+    mpirun = [*MPIRUN, "--bind-to", "none", "--host", f"{FIRST}:1,{SECOND}:1", *hosts.flags]
+    with running(
+        mpirun + training(job, out, *ENDLESS, "runtime.timeout_seconds=4"), out, hosts.inside
+    ) as live:
+        far = live.hold()["ranks"][1]["pid"]
+        assert json.loads((out / "control.json").read_text())["addresses"] == [FIRST]
+        live.tbe("checkpoint")
+        hosts.cut()
+        wait_for(lambda: "rank 1 on second fell silent" in live.log.read_text())
+        wait_for(lambda: far not in processes_with(live.scratch))

@@ -1,0 +1,129 @@
+"""Checkpoints from Python, and their format as docs/checkpoints.md gives it."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+import tbe_runtime as tbe
+
+TESTS = Path(__file__).parents[1]
+PROGRAMS = Path(os.environ.get("TBE_BUILD", TESTS.parent / "build")) / "bin"
+FIXTURE = TESTS / "fixtures/run-v1"
+
+
+def run(program, *arguments):
+    command = [PROGRAMS / program, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=100).stdout
+
+
+def read_by_the_docs(folder):
+    """The manifest and the whole arrays, with every checksum checked."""
+    text = (folder / "manifest.json").read_bytes()
+    manifest = json.loads(text)
+    own = manifest["checksum"]
+    assert xxh3_64_hexdigest(text.replace(own.encode(), b"0" * 16, 1)) == own
+    shards = []
+    for rank, stated in enumerate(manifest["files"]):
+        content = (path := folder / f"rank-{rank:05}.safetensors").read_bytes()
+        tensors = load_file(path)
+        start = content[: 8 + int.from_bytes(content[:8], "little") + tensors["checksums"].nbytes]
+        assert stated == {"bytes": len(content), "checksum": xxh3_64_hexdigest(start)}
+        sums = [
+            xxh3_64_intdigest(rows[first : first + array["chunk_rows"]].tobytes())
+            for array in manifest["arrays"]
+            for rows in [tensors.get(array["name"], [])]
+            for first in range(0, len(rows), array["chunk_rows"])
+        ]
+        assert tensors["checksums"].view(np.uint64).tolist() == sums
+        shards.append(tensors)
+    arrays = {}
+    for array in manifest["arrays"]:
+        name, count = array["name"], array["shards"]
+        parts = [shards[(array["first_rank"] + s) % len(shards)][name] for s in range(count)]
+        arrays[name] = np.empty((array["rows"], array["columns"]), parts[0].dtype)
+        for s, part in enumerate(parts):
+            arrays[name][s::count] = part
+    return manifest, arrays
+
+
+def settled(table, arrays):
+    prefix = f"tables.{table['name']}."
+    weights = arrays[prefix + "weights"].astype(np.float64)
+    if table["precision"] == "int8":
+        scale, bias = np.hsplit(arrays[prefix + "levels"], 2)
+        weights = weights * scale + bias
+    return weights * np.exp(table["decay_clock"] - arrays[prefix + "stamps"])
+
+
+def check_all_readers(emb, folder, tmp_path):
+    manifest, arrays = read_by_the_docs(folder)
+    run("tbe", "export", folder, tmp_path / "tables.safetensors")
+    exported = load_file(tmp_path / "tables.safetensors")
+    assert len(exported) == len(emb.tables)
+    for table in manifest["tables"]:
+        name = table["name"]
+        np.testing.assert_allclose(emb.read_table(name), settled(table, arrays), atol=1e-7)
+        np.testing.assert_array_equal(
+            exported[f"embedding_bags.{name}.weight"], emb.read_table(name)
+        )
+        np.testing.assert_array_equal(arrays[f"tables.{name}.state"], emb.read_table_state(name))
+
+
+def test_the_library_and_the_tools_open_version_1(tmp_path):
+    with pytest.warns(UserWarning, match="for tbe-worker"):
+        emb = tbe.Embeddings(FIXTURE / "job.toml")
+    emb.load(FIXTURE / "run")
+    assert (emb.steps, emb.hyperparameters()["learning_rate"]) == (3, 0.05)
+    check_all_readers(emb, FIXTURE / "run/checkpoints/000001-step-3", tmp_path)
+    assert "sound" in run("tbe", "inspect", FIXTURE / "run")
+
+
+def test_the_worker_resumes_version_1(tmp_path):
+    resumed, whole = shutil.copytree(FIXTURE / "run", tmp_path / "resumed"), tmp_path / "whole"
+    job = ["--config", FIXTURE / "job.toml", "--out"]
+    assert "from the checkpoint of step 3" in run("tbe-worker", *job, resumed)
+    run("tbe-worker", *job, whole, "--set=optimizer.learning_rate=0.05")
+    first, second = (
+        [json.loads(line)["loss"] for line in (each / "history.jsonl").read_text().splitlines()]
+        for each in (resumed, whole)
+    )
+    assert first == pytest.approx(second, abs=1e-4)
+
+
+def test_tables_of_many_chunks_are_saved_as_documented(tmp_path):
+    tables = [
+        {"name": "wide", "rows": 70_001, "dim": 65},
+        {"name": 'odd "name"/..', "rows": 3, "dim": 5, "precision": "int8", "placement": "cached"},
+    ]
+    optimizer = {
+        "type": "rowwise_adagrad",
+        "weight_decay": 1,
+        "weight_decay_mode": "decouple_global",
+    }
+    emb = tbe.Embeddings({"tables": tables, "optimizer": optimizer})
+    for row in (0, 70_000):
+        out, ticket = emb.forward([row, row % 3], [0, 1, 2])
+        emb.backward(ticket, np.ones_like(out))
+    emb.save(tmp_path / "saved")
+    check_all_readers(emb, tmp_path / "saved/000001-step-2", tmp_path)
+
+
+def test_a_damaged_checkpoint_is_passed_over_with_a_warning(tmp_path):
+    emb = tbe.Embeddings({"tables": [{"name": "t", "rows": 1, "dim": 1}]})
+    for value in (1, 2):
+        emb.write_table("t", [[value]])
+        emb.save(str(tmp_path), keep=2)
+    (tmp_path / "000002-step-0/manifest.json").write_text("{}")
+    with pytest.warns(UserWarning, match="is damaged"):
+        emb.load(tmp_path)
+    assert emb.read_table("t").item() == 1
+    for call in (lambda: emb.save(None), lambda: emb.save(""), lambda: emb.save(tmp_path, keep=0)):
+        with pytest.raises(tbe.InputError):
+            call()
