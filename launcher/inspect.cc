@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "config/names.h"
@@ -54,6 +55,13 @@ std::string contents(const Json& checkpoint) {
   return text + "\n";
 }
 
+bool may_be_replaced(const fs::path& file) {
+  if (!fs::is_regular_file(file)) return false;
+  std::array<char, 9> start{};
+  std::ifstream(file).read(start.data(), start.size());
+  return fs::is_empty(file) || (start[7] == 0 && start[8] == '{');
+}
+
 }  // namespace
 
 int inspect(const fs::path& path, bool json) {
@@ -87,8 +95,8 @@ int inspect(const fs::path& path, bool json) {
 
 void export_latest(const fs::path& path, const fs::path& file) {
   const std::vector<fs::path> folders = find_checkpoints(path);
-  if (fs::exists(file) && !fs::is_regular_file(file))
-    throw InputError(quote(file.string()) + " is not a plain file");
+  if (fs::exists(file) && !may_be_replaced(file))
+    throw InputError(quote(file.string()) + " exists, and is not a safetensors file");
   for (const fs::path& folder : folders) {
     if (fs::exists(file) && fs::equivalent(fs::absolute(file).parent_path(), folder))
       throw InputError(quote(file.string()) + " is part of a checkpoint");

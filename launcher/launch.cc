@@ -13,7 +13,7 @@
 #include "runtime/checkpoint/files.h"
 #include "runtime/comm/poll.h"
 #include "runtime/control/coordinator.h"
-#include "worker/program.h"
+#include "tbe/error.h"
 #include "worker/run_folder.h"
 
 namespace tbe {
@@ -28,6 +28,7 @@ constexpr double kWindDownSeconds = 3;
 constexpr double kTerminateSeconds = 5;
 
 std::atomic<int> interrupts = 0;
+std::atomic<bool> terminating = false;
 std::atomic<bool> stop_signal = false;
 std::atomic<bool> checkpoint_signal = false;
 
@@ -36,6 +37,7 @@ void catch_signals() {
   action.sa_flags = SA_RESTART;
   action.sa_handler = [](int number) {
     if (number == SIGINT) ++interrupts;
+    if (number == SIGTERM) terminating = true;
     (number == SIGUSR1 ? checkpoint_signal : stop_signal) = true;
   };
   for (const int number : {SIGINT, SIGTERM, SIGUSR1}) sigaction(number, &action, nullptr);
@@ -62,7 +64,7 @@ class Launcher {
       if (outcome.status == 0) return 0;
       const Coordinator::View view = coordinator_.view();
       log_event(options_.out, "failure", view.step, outcome.error);
-      report(std::runtime_error(outcome.error));
+      echo(1, "error: " + outcome.error);
       if (outcome.lasting || view.stop_wanted) return outcome.status;
       if (std::exchange(saved_step, view.saved_step) < view.saved_step) restarts = 0;
       if (restarts >= options_.max_restarts) {
@@ -83,16 +85,16 @@ class Launcher {
 
   void note(const std::string& kind, const std::string& text) {
     log_event(options_.out, kind, coordinator_.view().step, text);
-    say(text + "\n");
+    echo(0, text);
   }
 
   // Passes on any signals.
   bool stop_wanted() {
-    if (checkpoint_signal.exchange(false)) coordinator_.order("checkpoint");
+    if (checkpoint_signal.exchange(false)) coordinator_.order({.command = "checkpoint"});
     if (stop_signal.exchange(false) && !coordinator_.view().stop_wanted) {
       if (interrupts > 0)
-        say("stopping at a checkpoint; another Ctrl-C ends the job without one\n");
-      coordinator_.order("stop");
+        echo(0, "stopping at a checkpoint; another Ctrl-C ends the job without one");
+      coordinator_.order({0, "stop", std::vector<std::string>(terminating ? 1 : 0, "signal")});
     }
     return coordinator_.view().stop_wanted;
   }
@@ -116,7 +118,17 @@ class Launcher {
     return command;
   }
 
+  // The disk may have room again by the next one.
   Outcome attempt(const std::vector<Host>& hosts) {
+    try {
+      return start_and_watch(hosts);
+    } catch (const SystemError& error) {
+      coordinator_.end(error.what());
+      return {1, error.what()};
+    }
+  }
+
+  Outcome start_and_watch(const std::vector<Host>& hosts) {
     std::vector<std::string> by_rank;
     for (const Host& host : hosts) by_rank.insert(by_rank.end(), host.slots, host.name);
     const std::string job = random_hex(8);
@@ -143,8 +155,9 @@ class Launcher {
     if (status == 2 && !(view.failure && view.failure->lasting))
       return {2, output.complaint(), true};
     if (view.failure) return *view.failure;
-    if (status.value_or(0) == 0) return {};
-    return {1, fmt::format("mpirun ended with status {}: {}", *status, output.complaint())};
+    if (!status || *status == 0 || view.ended_ranks == count_slots(hosts)) return {};
+    return {1, fmt::format("mpirun ended with status {}{}{}", *status,
+                           output.complaint().empty() ? "" : ": ", output.complaint())};
   }
 
   // Until mpirun has exited, or has had its time to. Returns an outcome if the user will not wait.

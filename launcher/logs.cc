@@ -1,8 +1,11 @@
 #include "launcher/logs.h"
 
 #include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <charconv>
+#include <climits>
 #include <fstream>
 #include <optional>
 #include <utility>
@@ -36,6 +39,17 @@ std::optional<Tag> find_tag(std::string_view line, int stream) {
 }
 
 }  // namespace
+
+void echo(int stream, const std::string& line) {
+  const std::string text = line + "\n";
+  pollfd out{stream == 0 ? STDOUT_FILENO : STDERR_FILENO, POLLOUT, 0};
+  for (size_t done = 0; done < text.size() && poll(&out, 1, 0) > 0;) {
+    const ssize_t more =
+        ::write(out.fd, text.data() + done, std::min<size_t>(text.size() - done, PIPE_BUF));
+    if (more <= 0) return;
+    done += more;
+  }
+}
 
 Logs::Logs(std::filesystem::path folder) : folder_(std::move(folder)) { make_folders(folder_); }
 
@@ -73,10 +87,7 @@ void Logs::write(int stream, int rank, const std::string& line) {
     if (error_.empty()) error_ = line.substr(kError.size());
     return;
   }
-  if (rank == 0) {
-    std::fputs((printable(line) + "\n").c_str(), stream == 0 ? stdout : stderr);
-    std::fflush(stdout);
-  }
+  if (rank == 0) echo(stream, printable(line));
   if (stream == 1 && !line.starts_with("-----") && !line.starts_with("warning: ") &&
       remarks_.size() < kMostRemarks)
     remarks_ += (remarks_.empty() ? "" : " ") + printable(line.substr(0, kMostRemarks));

@@ -8,6 +8,10 @@
 
 namespace tbe {
 
+/// To standard output (0) or standard error (1). The line is dropped if they take no more, since a
+/// pager must not keep the launcher from its job.
+void echo(int stream, const std::string& line);
+
 class Logs {
  public:
   explicit Logs(std::filesystem::path folder);

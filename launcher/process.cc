@@ -67,7 +67,8 @@ Process::Process(const std::vector<std::string>& command, const std::vector<std:
 
   std::array<std::array<int, 2>, 2> ends{};
   const bool piped = pipe2(ends[0].data(), O_CLOEXEC) == 0 && pipe2(ends[1].data(), O_CLOEXEC) == 0;
-  if (!piped || (pid_ = fork()) < 0)
+  if (piped) pid_ = fork();
+  if (pid_ < 0)
     throw SystemError(
         fmt::format("cannot start {}: {}", quote(program), std::generic_category().message(errno)));
   if (pid_ == 0) {

@@ -96,7 +96,8 @@ class Call {
   }
 
   /// Lists the rows to work on, or without any, all. Each is a piece of its own.
-  void name_rows(std::optional<std::span<const int64_t>> named) {
+  void name_rows(const std::optional<std::span<const int64_t>>& named) {
+    const int64_t* listed = named ? named->data() : nullptr;
     const int64_t count = named ? std::ssize(*named) : rows();
     if (dim_ > kMaxDim)
       throw InputError(fmt::format(
@@ -104,13 +105,15 @@ class Call {
     if (rows() > kMaxGpuRows || count > INT32_MAX)
       throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
-    if (named && count > 0 && space_.backend->gpu() >= 0 && space_.backend->holds(named->data()))
-      downloaded = space_.context->download(named->data(), count);
-    if (!downloaded.empty()) named.emplace(downloaded);
+    if (listed != nullptr && count > 0 && space_.backend->gpu() >= 0 &&
+        space_.backend->holds(listed)) {
+      downloaded = space_.context->download(listed, count);
+      listed = downloaded.data();
+    }
     std::vector<uint32_t> words(2 * count + 1);
     std::iota(words.begin(), words.begin() + count + 1, 0);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t row = named ? (*named)[i] : i;
+      const int64_t row = listed != nullptr ? listed[i] : i;
       if (row < 0 || row >= rows())
         throw InputError(fmt::format("row {} is out of range: there are {}", row, rows()));
       words[count + 1 + i] = static_cast<uint32_t>(row);

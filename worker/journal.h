@@ -26,6 +26,7 @@ class Journal {
   explicit Journal(const std::string& text);
   std::string json() const;
 
+  const std::vector<Entry>& entries() const { return entries_; }
   bool changes_at(int64_t step) const;
   Changes in_force(int64_t step) const;
 

@@ -77,6 +77,14 @@ void Run::count_data() {
   steps_ = job_.train.epochs * batches_per_epoch(job_, data_.train);
   if (job_.train.max_steps > 0) steps_ = std::min(steps_, job_.train.max_steps);
   job_ = with_total_steps(job_, steps_);
+  for (const auto& [section, optimizer] : {std::pair("optimizer", job_.embeddings.optimizer),
+                                           {"dense_optimizer", job_.dense_optimizer}}) {
+    if (peers_.rank() > 0 || optimizer.schedule == Schedule::kConstant ||
+        optimizer.total_steps >= steps_ || optimizer.end_factor > 0)
+      continue;
+    warn({fmt::format("{}.total_steps is {}, so its rate is 0 for the last {} of this job", section,
+                      optimizer.total_steps, counted(steps_ - optimizer.total_steps, "step"))});
+  }
 }
 
 // Returns where the model comes from, unless it is new.
@@ -90,7 +98,7 @@ std::string Run::restore() {
       resumes = "yes";
     } else if (!set_aside_in(folder_.shelf()).empty()) {
       throw InputError(quote(folder_.shelf().string()) +
-                       " has only damaged checkpoints: delete them to start afresh");
+                       " has only damaged checkpoints: delete the run to start afresh");
     } else if (folder_.holds_a_run()) {
       warn({fmt::format("the earlier run in {} has no checkpoint, so this one starts at step 0",
                         printable(options_.out.string()))});
@@ -106,7 +114,10 @@ std::string Run::restore() {
         model_->load(options_.init_from,
                      {.check = [this](const Manifest& saved) { check_same_model(saved, job_); },
                       .as_new_job = true});
-    if (peers_.rank() == 0) warn(loaded.warnings);
+    peers_.on_first_rank("output", [&] {
+      warn(loaded.warnings);
+      warn(other_inputs(loaded.checkpoint.manifest, job_));
+    });
     origin = "took the model of " + printable(loaded.checkpoint.path.string());
   }
   journal = peers_.broadcast(journal);
@@ -126,7 +137,7 @@ void Run::resume() {
                                        check_same_run(saved, job_, data_.train, steps_);
                                      }});
   peers_.agree("loading", [&] {
-    SavedRun saved = SavedRun::of(loaded.checkpoint.manifest);
+    SavedRun saved = SavedRun::of(loaded.checkpoint.manifest, data_);
     status_ = saved.status;
     journal_ = std::move(saved.journal);
     activity_.step = saved_step_ = status_.step;
@@ -154,6 +165,11 @@ void Run::announce(const Plan& plan, const std::string& origin) {
         counted(steps_, "step"), data_.eval.size()));
   });
   if (!origin.empty()) note("load", origin);
+  for (const Journal::Entry& entry : journal_.entries()) {
+    if (peers_.rank() == 0)
+      progress_->tell(fmt::format("changes.json sets {} = {} after step {}", printable(entry.key),
+                                  entry.value, entry.step));
+  }
   report();
   rest();
 }
@@ -253,11 +269,11 @@ std::string Run::save() {
   activity_.enter("saving");
   Stopwatch watch;
   try {
-    const Checkpoint saved = model_->save(
-        folder_.shelf(), {.keep = job_.checkpoint.keep,
-                          .changes = journal_.in_force(step()),
-                          .step = step(),
-                          .trainer = SavedRun{status_, journal_}.json(job_, data_.train)});
+    const Checkpoint saved =
+        model_->save(folder_.shelf(), {.keep = job_.checkpoint.keep,
+                                       .changes = journal_.in_force(step()),
+                                       .step = step(),
+                                       .trainer = SavedRun{status_, journal_}.json(job_, data_)});
     saved_step_ = step();
     std::string text =
         fmt::format("saved step {} to {}: {} in {:.1f} s", step(), printable(saved.path.string()),

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
@@ -10,6 +11,7 @@
 #include "runtime/checkpoint/files.h"
 #include "sharding/describe.h"
 #include "tbe/error.h"
+#include "worker/program.h"
 
 namespace tbe {
 namespace {
@@ -24,10 +26,6 @@ Json to_json(const std::optional<Evaluation>& result) {
   return {{"auc", result->auc ? Json(*result->auc) : Json()},
           {"logloss", result->logloss},
           {"samples", result->samples}};
-}
-
-void check_written(const std::ostream& stream, const std::filesystem::path& file) {
-  if (!stream) refuse_path("write", file, errno);
 }
 
 // A line that a crash has cut short ends them too.
@@ -72,8 +70,7 @@ void RunFolder::begin(const Job& job, const Plan& plan, int64_t step) {
                fmt::format("{}, format {}.\n{}", kJobHeading, kFormatVersion, to_toml(job)));
   replace_text(folder_ / "plan.json", plan_json(job.embeddings, plan));
   const std::filesystem::path history = folder_ / "history.jsonl";
-  history_.open(history, std::ios::app);
-  check_written(history_, history);
+  if (!std::ofstream(history, std::ios::app)) refuse_path("write", history, errno);
   std::filesystem::resize_file(history, bytes_up_to(history, step));
 }
 
@@ -86,7 +83,19 @@ void RunFolder::log(const Status& status) {
                {"seconds", status.seconds},
                {"samples_per_second", status.samples_per_second()}};
   if (status.evaluation) line["eval"] = to_json(status.evaluation);
-  check_written(history_ << line << '\n' << std::flush, folder_ / "history.jsonl");
+  // Ending the job for a full disk would lose more than a line.
+  const std::filesystem::path file = folder_ / "history.jsonl";
+  std::ofstream history(file, std::ios::app | std::ios::ate);
+  const std::streamoff before = history.tellp();
+  history << line << '\n';
+  history.close();
+  if (history) return;
+  if (!std::exchange(lost_a_line_, true)) {
+    warn({fmt::format("{} lacks step {}, and maybe later ones: {}", printable(file.string()),
+                      status.step, std::generic_category().message(errno))});
+  }
+  std::error_code ignored;
+  if (before >= 0) std::filesystem::resize_file(file, before, ignored);
 }
 
 void RunFolder::finish(const Status& status, const Context& context) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <string>
 
 #include "config/job.h"
@@ -26,7 +25,8 @@ class RunFolder {
   std::string read_plan() const;
   std::string read_journal() const;
 
-  /// These throw SystemError. `begin` keeps the history up to this step, and replaces the rest.
+  /// All but `log` throw SystemError. `begin` keeps the history up to this step, and replaces the
+  /// rest.
   void begin(const Job& job, const Plan& plan, int64_t step);
   void log(const Status& status);
   void write_journal(const std::string& text) const;
@@ -34,7 +34,7 @@ class RunFolder {
 
  private:
   std::filesystem::path folder_;
-  std::ofstream history_;
+  bool lost_a_line_ = false;
 };
 
 }  // namespace tbe

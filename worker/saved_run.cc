@@ -23,39 +23,57 @@ Json model_settings(const Job& job) {
           {"features_by_table", order}};
 }
 
-Json run_settings(const Job& job, const Dataset& data) {
-  Json settings = {{"seed", job.embeddings.seed},
-                   {"train.batch_size", job.train.batch_size},
-                   {"data.label", job.data.label},
-                   {"data.dense", job.data.dense},
-                   {"training_samples", data.size()},
-                   {"data_fingerprint", fmt::format("{:016x}", data.fingerprint())}};
+Json input_settings(const Job& job) {
+  Json settings = {{"data.dense", job.data.dense}};
   for (const TableConfig& table : job.embeddings.tables) {
     const std::string prefix = "tables." + table.name + ".";
     settings[prefix + "features"] = table.features;
     settings[prefix + "ids"] = name_of(table.ids);
     settings[prefix + "pooling"] = name_of(table.pooling);
-    settings[prefix + "init_range"] = table.init_range;
   }
   return settings;
 }
 
-void compare(const Json& there, const Json& here, const char* advice) {
+Json run_settings(const Job& job, const Dataset& data) {
+  Json settings = {{"seed", job.embeddings.seed},
+                   {"train.batch_size", job.train.batch_size},
+                   {"data.label", job.data.label},
+                   {"training_samples", data.size()},
+                   {"data_fingerprint", fmt::format("{:016x}", data.fingerprint())}};
+  settings.update(input_settings(job));
+  for (const TableConfig& table : job.embeddings.tables)
+    settings["tables." + table.name + ".init_range"] = table.init_range;
+  return settings;
+}
+
+std::string identity_of(const Dataset& data) {
+  return data.size() == 0 ? "" : fmt::format("{} {:016x}", data.size(), data.fingerprint());
+}
+
+std::vector<std::string> differences(const Json& there, const Json& here) {
+  std::vector<std::string> all;
   for (const auto& [key, value] : here.items()) {
     if (!there.contains(key) || there[key] == value) continue;
-    throw ConfigError(printable(fmt::format("{} is {} there, and {} here{}", key, there[key].dump(),
-                                            value.dump(), advice)));
+    all.push_back(printable(
+        fmt::format("{} is {} there, and {} here", key, there[key].dump(), value.dump())));
   }
+  return all;
+}
+
+void compare(const Json& there, const Json& here, const char* advice) {
+  if (const std::vector all = differences(there, here); !all.empty())
+    throw ConfigError(all.front() + advice);
 }
 
 }  // namespace
 
-std::string SavedRun::json(const Job& job, const Dataset& data) const {
+std::string SavedRun::json(const Job& job, const JobData& data) const {
   Json eval;
   if (const std::optional<Evaluation>& result = status.evaluation) {
     eval = {{"auc", result->auc ? Json(*result->auc) : Json()},
             {"logloss", result->logloss},
-            {"samples", result->samples}};
+            {"samples", result->samples},
+            {"data", identity_of(data.eval)}};
   }
   return Json{{"epoch", status.epoch},
               {"samples", status.samples},
@@ -68,11 +86,11 @@ std::string SavedRun::json(const Job& job, const Dataset& data) const {
               {"eval", eval},
               {"journal", Json::parse(journal.json())},
               {"model", model_settings(job)},
-              {"run", run_settings(job, data)}}
+              {"run", run_settings(job, data.train)}}
       .dump();
 }
 
-SavedRun SavedRun::of(const Manifest& manifest) {
+SavedRun SavedRun::of(const Manifest& manifest, const JobData& data) {
   const Json json = Json::parse(manifest.trainer);
   Status status{.step = manifest.step,
                 .epoch = json.at("epoch"),
@@ -85,7 +103,8 @@ SavedRun SavedRun::of(const Manifest& manifest) {
                 .unlogged_samples = json.at("unlogged_samples"),
                 .seconds = json.at("seconds"),
                 .evaluation = {}};
-  if (const Json& eval = json.at("eval"); !eval.is_null()) {
+  if (const Json& eval = json.at("eval");
+      !eval.is_null() && eval.at("data") == identity_of(data.eval)) {
     status.evaluation = {
         eval.at("auc").is_null() ? std::nullopt : std::optional(eval["auc"].get<double>()),
         eval.at("logloss"), eval.at("samples")};
@@ -97,6 +116,12 @@ void check_same_model(const Manifest& manifest, const Job& job) {
   const Json json = Json::parse(manifest.trainer);
   if (!json.is_object()) throw ConfigError("the library saved it, so it has no dense model");
   compare(json.at("model"), model_settings(job), "");
+}
+
+std::vector<std::string> other_inputs(const Manifest& manifest, const Job& job) {
+  std::vector all = differences(Json::parse(manifest.trainer).at("run"), input_settings(job));
+  for (std::string& each : all) each.insert(0, "--init-from: ");
+  return all;
 }
 
 void check_same_run(const Manifest& manifest, const Job& job, const Dataset& data, int64_t steps) {

@@ -40,7 +40,7 @@ std::vector<Order> Steering::gather_orders() {
   const std::vector<std::string> signals = peers_.gather(own == nullptr ? "" : own);
   for (const char* command : {"stop", "checkpoint"}) {
     if (std::ranges::count(signals, command) == 0) continue;
-    orders.push_back({.command = command});
+    orders.push_back({0, command, {"signal"}});
     break;
   }
   return orders;
@@ -51,12 +51,14 @@ void Steering::carry_out(const Order& order) {
   try {
     answer.text = perform(order);
   } catch (const Error& error) {
-    // A job that has been told to stop goes on if it cannot save. One that got a signal is about to
-    // be killed.
-    const bool must_end = order.command == "stop" && order.id == 0;
+    // A job that has been told to stop goes on if it cannot save, unless it is about to be killed.
+    const bool must_end = order.command == "stop" && !order.arguments.empty();
     if (!error.on_every_rank() || error.kind() == ErrorKind::kNumeric || must_end) throw;
     answer = {order.id, exit_status(error), error.what()};
-    if (order.command == "stop") answer.text += "; the job goes on";
+    if (order.command == "stop") {
+      actions_.note("stop_failure", "the job goes on, since it could not save");
+      answer.text += "; the job goes on";
+    }
   }
   // mpirun's signal reaches some ranks later than others, and one checkpoint answers them all.
   if (order.command == "checkpoint" && order.id == 0) Supervision::forget_checkpoint_signal();

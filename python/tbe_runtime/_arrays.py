@@ -184,9 +184,10 @@ def _wrong_dtype(what: str, dtypes: tuple[str, ...], dtype: object) -> InputErro
 
 
 def _not_writable(what: str, dtypes: tuple[str, ...], dtype: object) -> InputError:
+    flaw = "strided or read-only" if dtype in dtypes else f"of {dtype}"
     return InputError(
         f"{what} is written in place, so it must be a contiguous, writable array of "
-        f"{' or '.join(dtypes)}; this one is {'strided or read-only' if dtype in dtypes else f'of {dtype}'}"
+        f"{' or '.join(dtypes)}; this one is {flaw}"
     )
 
 

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include "runtime/checkpoint/files.h"
+#include "tbe/error.h"
 
 namespace tbe {
 namespace {
 
 using State = Watched::State;
 
+constexpr const char* kHomeless =
+    "the run's folder, or its lock, was moved or deleted under the job";
 constexpr size_t kMostPending = 64;
 // Within this time of a secondhand failure, another one is its cause. Later, it is mpirun's doing.
 constexpr double kCauseSeconds = 0.75;
@@ -40,12 +43,12 @@ Coordinator::Coordinator(const Options& options)
   wire_.start();
 }
 
-Coordinator::~Coordinator() {
+Coordinator::~Coordinator() {  // NOLINT(bugprone-exception-escape): only for lack of memory
   const std::scoped_lock lock(mutex_);
   dismiss({{"bye", true}});
   for (const auto& [id, pending] : pending_) {
     answer(pending.client,
-           {id, pending.order.command == "stop" ? 0 : 1,
+           {id, pending.order.command == "stop" && !view_.failure ? 0 : 1,
             view_.failure ? "the job has ended, after a failure: " + view_.failure->error
                           : "the job has ended"});
   }
@@ -53,6 +56,7 @@ Coordinator::~Coordinator() {
 
 void Coordinator::begin(const std::string& job, const std::vector<std::string>& hosts) {
   const std::scoped_lock lock(mutex_);
+  if (!lock_.intact()) throw InputError(kHomeless);
   ranks_.clear();
   for (const std::string& host : hosts) ranks_.push_back({.beat = {.host = host}});
   view_ = {.stop_wanted = view_.stop_wanted, .step = view_.step, .saved_step = view_.saved_step};
@@ -68,9 +72,9 @@ void Coordinator::end(const std::string& reason) {
   dismiss({{"end", reason}});
 }
 
-void Coordinator::order(const std::string& command) {
+void Coordinator::order(const Order& order) {
   const std::scoped_lock lock(mutex_);
-  take({.command = command}, 0);
+  take(order, 0);
 }
 
 void Coordinator::abandon(const std::string& reason) {
@@ -186,9 +190,10 @@ void Coordinator::on_tick(double seconds) {
   if (view_.failure) failed_seconds_ += seconds;
   if (!watching_) return;
   for (Watched& rank : ranks_) rank.silent_seconds += seconds;
-  const std::string cause = find_stall(ranks_, options_.timeout_seconds);
+  const bool homeless = !lock_.intact();
+  const std::string cause = homeless ? kHomeless : find_stall(ranks_, options_.timeout_seconds);
   if (cause.empty()) return;
-  fail({1, cause});
+  fail({1, cause, homeless});
   dismiss({{"end", cause}});
 }
 

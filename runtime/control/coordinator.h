@@ -31,7 +31,7 @@ class Coordinator {
   /// Tells its ranks to exit at once. Orders without an answer wait for the next start.
   void end(const std::string& reason);
   /// For the launcher's own signals.
-  void order(const std::string& command);
+  void order(const Order& order);
   /// For a process that is about to exit without its destructors.
   void abandon(const std::string& reason);
 

@@ -33,6 +33,7 @@ struct Order {
   int64_t id = 0;
   /// status, checkpoint, pause, resume, stop or set.
   std::string command;
+  /// Of `set`. A `stop` with any ends the job even if it cannot save.
   std::vector<std::string> arguments{};
 };
 

@@ -41,8 +41,9 @@ constexpr const char* kEverywhere = "0.0.0.0";
 bool still_named(int descriptor, const fs::path& path) {
   struct stat opened{};
   struct stat named{};
-  return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
-         opened.st_ino == named.st_ino;
+  // Other errors may pass.
+  if (stat(path.c_str(), &named) != 0) return errno != ENOENT && errno != ENOTDIR;
+  return fstat(descriptor, &opened) == 0 && opened.st_ino == named.st_ino;
 }
 
 std::vector<std::string> outward_addresses() {
@@ -96,10 +97,14 @@ RunLock::RunLock(const fs::path& run) : run_(run) {
 
 void RunLock::release() {
   if (descriptor_ < 0) return;
-  unlink((run_ / kContactName).c_str());
-  unlink((run_ / kLockName).c_str());
+  if (intact()) {
+    unlink((run_ / kContactName).c_str());
+    unlink((run_ / kLockName).c_str());
+  }
   close(std::exchange(descriptor_, -1));
 }
+
+bool RunLock::intact() const { return still_named(descriptor_, run_ / kLockName); }
 
 bool RunLock::is_held(const fs::path& run) {
   const int descriptor = open((run / kLockName).c_str(), O_RDONLY | O_CLOEXEC);

@@ -21,6 +21,8 @@ class RunLock {
 
   /// Also deletes the contact.
   void release();
+  /// False once the folder has been moved or deleted, so that its name may be another job's.
+  bool intact() const;
 
   static bool is_held(const std::filesystem::path& run);
 

@@ -30,9 +30,9 @@ std::string list(const std::vector<Watched>& ranks,
 
 bool overdue(const Watched& rank, double timeout) {
   // Filling large tables gives no sign of progress.
-  const bool busy = rank.beat.phase == "allocating" && !rank.beat.waiting;
+  const double patience = rank.beat.phase == "allocating" && !rank.beat.waiting ? 20 : 1;
   return rank.state != State::kEnded &&
-         (rank.silent_seconds >= timeout || (rank.beat.idle_seconds >= timeout && !busy));
+         (rank.silent_seconds >= timeout || rank.beat.idle_seconds >= patience * timeout);
 }
 
 // A rank that waits is never to blame while there is one that is silent, or does not wait.

@@ -1,5 +1,8 @@
 #include "runtime/control/wire.h"
 
+// Then a call that fills an error code does not return it too.
+#define BOOST_ASIO_NO_DEPRECATED
+
 // Boost 1.74 uses std::exchange without its header.
 #include <utility>
 // clang-format off
@@ -122,7 +125,7 @@ class Wire::Impl {
 
  private:
   template <class Action>
-  void with_link(Peer peer, Action action) {
+  void with_link(Peer peer, const Action& action) {
     asio::post(io_, [=, this] {
       if (const auto found = links_.find(peer); found != links_.end())
         action(LinkPtr(found->second));

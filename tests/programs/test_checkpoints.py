@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from live import checkpoints, events, exported, saved_steps
+from live import LONG, checkpoints, events, exported, running, saved_steps
 from programs import TBE, WORKER, errors, history, on_ranks, run, summary, train, training
 
 #: 24 steps, with rates that do not depend on how many a job is to take.
@@ -162,10 +162,12 @@ def test_damage_is_told_and_the_job_goes_on_from_the_checkpoint_before(job, out,
     harm(checkpoints(out)[-1])
     assert says in run(TBE, "inspect", out, status=1).stdout
     done = run(TBE, "export", out, out / "earlier.safetensors")
-    assert says in done.stderr and "of step 20" in done.stdout
+    assert says in done.stderr
+    assert "of step 20" in done.stdout
 
     done = train(job, out, *settings, ranks=2)
-    assert says in done.stderr and "from the checkpoint of step 20" in done.stdout
+    assert says in done.stderr
+    assert "from the checkpoint of step 20" in done.stdout
     assert exported(out) == tables
     assert saved_steps(out) == [20, 24]
     assert len(list(out.glob("checkpoints/damaged-*"))) == 1
@@ -203,7 +205,8 @@ def test_a_disk_that_fills_up_loses_no_checkpoint(job, tmp_path):
             job, out, *STEADY, "checkpoint.every_steps=4", "checkpoint.keep=9", ranks=2, status=1
         )
         [message] = errors(done.stderr)
-        assert "step 24 was not saved" in message and "No space left" in message
+        assert "step 24 was not saved" in message
+        assert "No space left" in message
         assert "warning: step 20 was not saved" in done.stderr
         assert events(out, "checkpoint_failure")
         assert saved_steps(out)[0] == 4
@@ -251,3 +254,32 @@ def test_the_benchmark_times_both_ways_and_leaves_nothing(tmp_path):
     )
     assert not list(tmp_path.iterdir())
     assert "no effect" in run(WORKER, "bench", "--folder", tmp_path, status=2).stderr
+
+
+def test_other_evaluation_data_is_evaluated_anew(job, out):
+    data = job.parent / "clicks.csv"
+    (job.parent / "few.csv").write_text("".join(data.read_text().splitlines(keepends=True)[:101]))
+    for name, samples in [("clicks.csv", 5000), ("few.csv", 100)]:
+        train(job, out, *STEADY, "data.holdout=0", f"data.eval={job.parent / name}")
+        assert summary(out)["eval"]["samples"] == samples
+
+
+def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
+    train(job, out, "tables.*.rows=999")
+    again = train(out / "job.toml", out, "train.epochs=2")
+    assert "dense_optimizer.total_steps is 8, so its rate is 0 for the last 8 steps" in again.stderr
+    swapped = training(job, tmp_path / "new", "tables.*.rows=999", "tables.user.features=item")
+    assert (
+        'features is ["user"] there, and ["item"] here' in run(*swapped, "--init-from", out).stderr
+    )
+    assert "not a safetensors file" in run(TBE, "export", out, out / "job.toml", status=2).stderr
+
+
+def test_a_history_that_the_disk_does_not_take_leaves_the_job_running(job, out):
+    with running(training(job, out, *LONG), out) as live:
+        live.hold()
+        (out / "history.jsonl").unlink()
+        (out / "history.jsonl").symlink_to("/dev/full")
+        live.tbe("resume")
+        assert live.ends().count("No space left") == 1
+    assert summary(out)["steps"] == 4000

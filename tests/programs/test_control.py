@@ -91,7 +91,7 @@ def test_a_change_is_validated_and_is_made_again_at_its_step_after_a_restart(job
     for checkpoint, saved in zip(checkpoints(out), saved_steps(out), strict=True):
         if saved > step:
             shutil.rmtree(checkpoint)
-    train(job, out, *LONG, ranks=2)
+    assert f"learning_rate = 0.2 after step {step}" in train(job, out, *LONG, ranks=2).stdout
     assert (exported(out), summary(out)["eval"]) == (tables, scores)
 
     done = train(

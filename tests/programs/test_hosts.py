@@ -21,9 +21,8 @@ class Hosts:
         self.inside = ["ip", "netns", "exec", self.names[0], "unshare", "--uts"]
         self.inside += ["sh", "-c", 'hostname first; exec "$@"', "sh"]
         agent = folder / "agent"
-        agent.write_text(
-            f'#!/bin/sh\nshift\nexec ip netns exec {self.names[1]} unshare --uts sh -c "hostname second; $*"\n'
-        )
+        enter = f"ip netns exec {self.names[1]} unshare --uts"
+        agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname second; $*"\n')
         agent.chmod(0o755)
         self.flags = ["--mca", "plm_rsh_agent", agent]
 

@@ -116,7 +116,7 @@ def test_a_stop_during_the_wait_for_a_restart_ends_the_job(job, out):
         os.kill(live.hold()["ranks"][1]["pid"], signal.SIGKILL)
         wait_for(lambda: events(out, "restart"))
         assert live.status()["state"] == "restarting"
-        live.tbe("stop")
+        assert "after a failure: rank 1" in live.tbe("stop", status=1).stderr
         live.ends()
         assert not live.leftovers()
 
@@ -135,3 +135,34 @@ def test_a_stop_during_the_wait_for_a_restart_ends_the_job(job, out):
 )
 def test_bad_flags_are_refused(job, out, flags, cause):
     assert cause in run(*launching(job, out, flags=flags), status=2).stderr
+
+
+def test_a_job_whose_folder_is_moved_ends_and_leaves_its_successor_alone(job, out):
+    with running(launching(job, out, *ENDLESS), out) as live:
+        live.hold()
+        out.rename(out.with_name("moved"))
+        out.mkdir()
+        (out / "lock").touch()
+        assert "was moved or deleted" in live.ends(status=1)
+    assert (out / "lock").exists()
+    assert not saved_steps(out)
+
+
+def test_a_job_that_cannot_save_goes_on_after_a_stop_but_not_after_sigterm(job, out):
+    with running(launching(job, out, *ENDLESS), out) as live:
+        live.hold()
+        (out / "checkpoints").touch()
+        assert "the job goes on" in live.tbe("stop", status=1).stderr
+        live.process.terminate()
+        assert "was not saved" in errors(live.ends(status=1))[0]
+    assert not events(out, "restart")
+
+
+def test_a_reader_that_takes_no_output_does_not_hold_the_launcher_up(job, out):
+    os.mkfifo(pipe := job.parent / "pipe")
+    unread = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    command = launching(job, out, *LONG, "train.log_every_steps=1")
+    with running(["sh", "-c", 'exec "$@" > "$0"', pipe, *command], out) as live:
+        live.ends()
+    os.close(unread)
+    assert "step 4000/4000" in (out / "logs/rank-0.log").read_text()

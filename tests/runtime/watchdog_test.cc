@@ -35,14 +35,16 @@ TEST(Watchdog, ALostRackIsToldInAFewWords) {
       culprit(ranks).ends_with("rank 39 on h fell silent at step 7, while training; and 60 more"));
 }
 
-TEST(Watchdog, AllocatingMayTakeAnyTimeUnlessAPeerWaitsForIt) {
+TEST(Watchdog, AllocatingMayTakeLongerUnlessAPeerWaitsForIt) {
   std::vector ranks = waiting(2);
-  for (Watched& rank : ranks) rank.beat = {.phase = "allocating", .idle_seconds = 1000};
+  for (Watched& rank : ranks) rank.beat = {.phase = "allocating", .idle_seconds = 100};
   EXPECT_EQ(culprit(ranks), "");
   ranks[0].beat.waiting = true;
   EXPECT_EQ(culprit(ranks), "rank 1 is late at step 0, while allocating");
   ranks[0].state = Watched::State::kEnded;
   EXPECT_EQ(culprit(ranks), "");
+  ranks[1].beat.idle_seconds = 200;
+  EXPECT_EQ(culprit(ranks), "rank 1 is late at step 0, while allocating");
 }
 
 }  // namespace
