@@ -105,7 +105,7 @@ class Call {
     if (rows() > kMaxGpuRows || count > INT32_MAX)
       throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
-    if (listed != nullptr && count > 0 && space_.backend->gpu() >= 0 &&
+    if (listed != nullptr && count > 0 && space_.context && space_.backend->gpu() >= 0 &&
         space_.backend->holds(listed)) {
       downloaded = space_.context->download(listed, count);
       listed = downloaded.data();
