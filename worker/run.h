@@ -46,6 +46,8 @@ class Run {
   void rest() { watch_.lap(); }
 
  private:
+  /// With the deadline of last resort as its timeout.
+  static Job patient(Job job);
   void count_data();
   std::string restore();
   void resume();

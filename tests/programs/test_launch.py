@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -74,8 +75,8 @@ def test_ranks_get_cores_of_their_own_and_end_with_their_launcher(job, out):
         live.process.kill()
         wait_for(lambda: not processes_with(live.scratch))
         assert live.status()["state"] == "stopped"
-        for folder in {os.path.dirname(path) for path in live.memory}:
-            os.rmdir(folder)
+        for folder in {os.path.dirname(path) for path in live.memory if "/shm/tbe-" in path}:
+            shutil.rmtree(folder)
     run(*launching(job, out, *LONG, "train.max_steps=2"))
 
 

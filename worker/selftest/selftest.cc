@@ -10,6 +10,7 @@
 #include "tbe/error.h"
 #include "worker/bench/bench.h"
 #include "worker/program.h"
+#include "worker/selftest/checkpoint_check.h"
 #include "worker/selftest/model_check.h"
 #include "worker/selftest/scenario.h"
 #include "worker/selftest/transfers.h"
@@ -43,6 +44,7 @@ class Selftest {
     if (context_.ranks() == 1) {
       report("3 ranks in this process agree with the reference", on_threads(3));
       if (on_gpu) report("graphs replay under a changing rate", through_graphs());
+      if (on_gpu) report("checkpoints pass to and from the CPU", check_checkpoints(runtime));
       if (on_gpu) nccl_alone();
     }
     measure();
