@@ -1,5 +1,7 @@
 #include "worker/run_metrics.h"
 
+#include <cmath>
+
 #include "monitoring/families.h"
 #include "runtime/control/messages.h"
 #include "runtime/control/run_files.h"
@@ -18,7 +20,9 @@ Message totals_of(const Registry& metrics, double peer_wait) {
   const std::string phase_sums = std::string(families::kPhases.name) + "_sum";
   for (const auto& [name, labels, value] : metrics.read()) {
     if (name == phase_sums) totals["seconds"][labels.at("phase")] = value;
-    if (name == families::kLookups.name) totals["lookups"][labels.at("table")] = value;
+    // A table may have the name of a key under which `parse_line` takes only integers.
+    if (name == families::kLookups.name)
+      totals["lookups"][labels.at("table")] = std::llround(value);
     if (name == families::kSteps.name) totals["steps"] = value;
     if (name == families::kMemory.name && labels.at("tier") == "main")
       totals["memory_bytes"] = value;
