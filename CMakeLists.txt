@@ -40,6 +40,7 @@ if(TBE_PYTHON)
 endif()
 if(NOT SKBUILD)
   add_subdirectory(examples)
+  add_subdirectory(bench)
 endif()
 include(cmake/install.cmake)
 

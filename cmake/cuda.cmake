@@ -49,7 +49,7 @@ function(tbe_cuda_kernels name)
   list(REMOVE_ITEM ours cuda/primitives.cu)
   set_source_files_properties(${ours} PROPERTIES COMPILE_OPTIONS -Xptxas=-Werror)
   # The emulator's way of compiling them is the one that clang-tidy can follow.
-  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   set_property(GLOBAL APPEND PROPERTY TBE_CUDA_SOURCES ${ARGN})
 endfunction()

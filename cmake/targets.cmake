@@ -3,6 +3,9 @@ set(tbe_flags -Wall -Wextra -Wshadow -fno-math-errno -fno-semantic-interposition
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND tbe_flags -Wno-restrict)  # it fires inside std::string
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND tbe_flags -Wno-subobject-linkage)  # it takes the files of a batch for headers
+endif()
 if(TBE_WERROR)
   list(APPEND tbe_flags -Werror)
 endif()
@@ -12,6 +15,16 @@ if(TBE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${tbe_flags}>")
+
+# Most of a file's time goes into the templates of libraries, so a target's files are compiled in
+# batches. Their private names must differ.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 18)
+
+# Files that Highway includes again for each instruction set, or that two targets compile.
+function(tbe_compile_apart)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
 
 # tbe_library(name SOURCES ... USES ... HIDES ...): its headers need USES, its sources also HIDES.
 function(tbe_library name)

@@ -34,7 +34,7 @@ void each_of(Job& job, const auto& visit) {
 }
 
 template <class Settings>
-Changes list(Settings settings) {
+Changes listed(Settings settings) {
   Changes all;
   each_of(settings, [&](const std::string& key, std::optional<double> value) {
     if (value) all[key] = *value;
@@ -89,8 +89,8 @@ std::vector<std::string> keys_for(const Job& job, const std::string& key) {
 
 }  // namespace
 
-Changes hyperparameters_of(const Config& config) { return list(config); }
-Changes hyperparameters_of(const Job& job) { return list(job); }
+Changes hyperparameters_of(const Config& config) { return listed(config); }
+Changes hyperparameters_of(const Job& job) { return listed(job); }
 Config changed(Config config, const Changes& changes) { return with(std::move(config), changes); }
 Job changed(Job job, const Changes& changes) { return with(std::move(job), changes); }
 

@@ -40,6 +40,7 @@ struct TrainConfig {
   int64_t eval_every_steps = 0;
   int64_t log_every_steps = 0;
   bool shuffle = false;
+  bool pipeline = true;
 };
 
 struct CheckpointConfig {

@@ -31,6 +31,7 @@ constexpr auto spellings(Grafting) { return std::array{"sgd", "adagrad", "rmspro
 constexpr auto spellings(BackendType) { return std::array{"auto", "cpu", "cuda"}; }
 constexpr auto spellings(Simd) { return std::array{"auto", "avx512", "avx2", "neon", "portable"}; }
 constexpr auto spellings(BadIds) { return std::array{"error", "skip", "row0"}; }
+constexpr auto spellings(HardwarePreset) { return std::array{"auto", "cpu", "h100"}; }
 constexpr auto spellings(DataFormat) { return std::array{"auto", "criteo"}; }
 constexpr auto spellings(Decimal) { return std::array{"auto", "point", "comma"}; }
 constexpr auto spellings(BadRows) { return std::array{"error", "skip"}; }

@@ -58,6 +58,7 @@ void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
           {.unused = c.precision == Precision::kFp32 ? R"(the precision is "fp32")" : nullptr});
   v.field("placement", c.placement, {});
   v.field("bag_size", c.bag_size, {.max = 1e9});
+  v.field("id_skew", c.id_skew, {.max = 10});
   v.field("init_range", c.init_range, {});
   for (const Hyperparameter& each : kHyperparameters) {
     v.field(each.key, c.optimizer.*each.change,
@@ -109,6 +110,7 @@ void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tabl
   v.field("threads", c.threads, {.max = 1024, .per_rank = true});
   v.field("timeout_seconds", c.timeout_seconds, {.min = 0.001, .max = 1e8, .per_rank = true});
   v.field("bad_ids", c.bad_ids, {});
+  v.field("exchange_precision", c.exchange_precision, {});
   v.field("check_gradients", c.check_gradients, {});
   v.field("max_skipped_updates", c.max_skipped_updates,
           {.min = 1, .unused = c.check_gradients ? nullptr : "check_gradients is false"});
@@ -137,6 +139,17 @@ void describe(Visitor& v, MonitoringConfig& c) {
 }
 
 template <class Visitor>
+void describe(Visitor& v, HardwareConfig& c) {
+  v.field("preset", c.preset, {});
+  v.field("ranks_per_host", c.ranks_per_host, {.max = 1 << 16});
+  v.field("memory_bandwidth", c.memory_bandwidth, {.bytes = true});
+  v.field("link_bandwidth", c.link_bandwidth, {.bytes = true});
+  v.field("network_bandwidth", c.network_bandwidth, {.bytes = true});
+  v.field("latency_seconds", c.latency_seconds, {});
+  v.field("flops", c.flops, {});
+}
+
+template <class Visitor>
 void describe(Visitor& v, Config& c) {
   v.field("seed", c.seed, {});
   v.section("optimizer", c.optimizer);
@@ -144,6 +157,7 @@ void describe(Visitor& v, Config& c) {
   v.section("runtime", c.runtime, c.tables);
   v.section("cache", c.cache, c.tables);
   v.section("monitoring", c.monitoring);
+  v.section("hardware", c.hardware);
 }
 
 template <class Visitor>
@@ -175,6 +189,7 @@ void describe(Visitor& v, TrainConfig& c) {
   v.field("eval_every_steps", c.eval_every_steps, {});
   v.field("log_every_steps", c.log_every_steps, {});
   v.field("shuffle", c.shuffle, {});
+  v.field("pipeline", c.pipeline, {});
 }
 
 template <class Visitor>

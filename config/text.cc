@@ -32,10 +32,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 constexpr size_t kLongestQuote = 80;
 
-// The bytes of the first character, or 0 if it is a control character of ASCII or not UTF-8.
-size_t printable_length(std::string_view text) {
+// The bytes of the first character, or 0 if they are not UTF-8.
+size_t character_length(std::string_view text) {
   const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return first < 0x20 || first == 0x7f ? 0 : 1;
+  if (first < 0x80) return 1;
   const auto length = static_cast<size_t>(std::countl_one(first));
   if (length < 2 || length > 4 || length > text.size()) return 0;
   uint32_t code = first & (0x7fU >> length);
@@ -50,10 +50,16 @@ size_t printable_length(std::string_view text) {
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
+  return text.empty();
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const size_t length = printable_length(text);
+    const bool control = static_cast<unsigned char>(text[0]) < 0x20 || text[0] == 0x7f;
+    const size_t length = control ? 0 : character_length(text);
     result += length > 0 ? std::string(text.substr(0, length))
                          : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     text.remove_prefix(std::max<size_t>(length, 1));

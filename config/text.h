@@ -9,6 +9,8 @@
 
 namespace tbe {
 
+bool is_utf8(std::string_view text);
+
 /// Users' text with control characters escaped, so that it cannot steer a terminal.
 std::string printable(std::string_view text);
 

@@ -143,6 +143,13 @@ void check_dense_optimizer(const std::string& section, const OptimizerConfig& c)
   }
 }
 
+void check_library(const Config& config) {
+  check_tables(config.tables);
+  check_optimizers(config);
+  if (config.runtime.exchange_precision == Precision::kInt8)
+    throw KeyError("runtime.exchange_precision", R"(must be "fp32", "fp16" or "bf16")");
+}
+
 void check_data(const Job& job) {
   const DataConfig& data = job.data;
   check_names("data.dense", data.dense);
@@ -173,8 +180,7 @@ KeyError::KeyError(std::string key, const std::string& problem)
 
 void validate(const Config& config) {
   check_ranges(config);
-  check_tables(config.tables);
-  check_optimizers(config);
+  check_library(config);
   check_schedule(config.optimizer);
   if (config.runtime.graph_ids > 0 && config.tables[0].pooling == Pooling::kNone)
     throw KeyError("runtime.graph_ids", "needs pooled tables");
@@ -204,8 +210,7 @@ void check_has_rule(OptimizerType type) {
 
 void validate(const Job& job) {
   check_ranges(job);
-  check_tables(job.embeddings.tables);
-  check_optimizers(job.embeddings);
+  check_library(job.embeddings);
   check_dense_optimizer("dense_optimizer", job.dense_optimizer);
   if (const TableConfig& table = job.embeddings.tables[0]; table.pooling == Pooling::kNone) {
     throw KeyError("tables." + table.name + ".pooling",

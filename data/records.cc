@@ -12,7 +12,7 @@
 namespace tbe {
 namespace {
 
-constexpr size_t kBlock = size_t{256} << 10;
+constexpr size_t kBufferBytes = size_t{256} << 10;
 // So a record can be read in whole words.
 constexpr size_t kSlack = sizeof(uint64_t);
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -42,7 +42,7 @@ Records::Records(const std::string& path, Dialect dialect, std::function<void()>
       on_read_(std::move(on_read)),
       separator_(dialect.separator),
       quotes_(dialect.quotes),
-      buffer_(kBlock + kSlack) {
+      buffer_(kBufferBytes + kSlack) {
   read_more();
   const std::string_view text(buffer_.data(), end_);
   if (text.starts_with(kByteOrderMark)) {

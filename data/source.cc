@@ -84,15 +84,6 @@ bool Decoder::decode(std::string_view& from, std::string& to) {
   return sound;
 }
 
-bool is_utf8(std::string_view text) {
-  // From UTF-8 to itself, iconv lets codes beyond U+10FFFF pass.
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i, 2) >= "\xf4\x90") return false;
-  }
-  std::string same;
-  return Decoder("UTF-8").decode(text, same) && text.empty();
-}
-
 Source::Source(const std::string& path)
     : name_(printable(path)), file_(path), ready_(kBlock, '\0') {
   ready_.resize(file_.read(ready_));

@@ -28,8 +28,6 @@ class Decoder {
   std::unique_ptr<void, Close> handle_;
 };
 
-bool is_utf8(std::string_view text);
-
 /// Everything that is wrong with the file throws InputError, such as being of another format.
 class Source {
  public:

@@ -4,6 +4,8 @@ tbe_library(tbe_dense
   USES tbe_runtime
   HIDES tbe_highway PkgConfig::OpenBLAS)
 
+tbe_compile_apart(cpu/interactions.cc shampoo/api.cc)
+
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_dense_cuda cuda/kernels.cu cuda/shampoo_kernels.cu)
   target_sources(tbe_dense PRIVATE cuda/ops.cc cuda/shampoo.cc)

@@ -6,7 +6,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "dense/shampoo/blocks.h"
 #include "kernels/random.h"
+#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -32,6 +34,36 @@ double Dlrm::bytes(const Job& job, int64_t capacity, const Cluster& cluster) {
   return sizeof(float) * (3 * static_cast<double>(architecture.parameters) +
                           static_cast<double>(activation_floats(architecture, capacity))) +
          DenseOptimizer::bytes(job.dense_optimizer, architecture.shapes(), cluster);
+}
+
+DenseCost Dlrm::cost(const Job& job, int64_t samples, int ranks) {
+  const Architecture architecture(job);
+  const auto parameters = static_cast<double>(architecture.parameters);
+  double products = parameters;
+  // Dots are too short to reach a quarter of a matrix product's speed.
+  for (const DotGroup& group : architecture.groups)
+    products += 2 * static_cast<double>(group.members * (group.members - 1) * group.dim);
+  // Backward has two products for each one of forward.
+  DenseCost cost{.flops = 6 * products * static_cast<double>(samples),
+                 .traffic = 3.0 * sizeof(float) *
+                            static_cast<double>(activation_floats(architecture, samples)),
+                 .sent = 2 * sizeof(float) * parameters * (ranks - 1) / ranks,
+                 .exchanges = 3};
+  const OptimizerConfig& optimizer = job.dense_optimizer;
+  if (optimizer.type != OptimizerType::kShampoo) {
+    cost.traffic += sizeof(float) *
+                    (3 * parameters +
+                     2 * static_cast<double>(state_width(optimizer.type, architecture.parameters)));
+    return cost;
+  }
+  std::vector<double> flops(ranks);
+  for (const shampoo::Block& block : shampoo::plan_blocks(optimizer, architecture.shapes(), ranks))
+    flops[block.rank] += shampoo::cost_of(block.shape, optimizer);
+  cost.flops += std::ranges::max(flops);
+  // The directions are gathered, which is half of an all-reduce.
+  cost.sent *= 1.5;
+  ++cost.exchanges;
+  return cost;
 }
 
 Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
@@ -76,25 +108,37 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
   connect(architecture_.top, interaction_.joined, top_);
 }
 
-const float* Dlrm::forward(int64_t samples, const float* dense) {
+void Dlrm::forward(std::vector<LayerArgs>& layers) {
+  for (LayerArgs& args : layers) {
+    args.samples = interaction_.samples;
+    ops_->layer_forward(args);
+  }
+}
+
+void Dlrm::backward(std::vector<LayerArgs>& layers, bool accumulates) {
+  for (LayerArgs& args : std::views::reverse(layers)) {
+    args.accumulates = accumulates;
+    ops_->layer_backward(args);
+  }
+}
+
+void Dlrm::forward_bottom(int64_t samples, const float* dense) {
   interaction_.samples = samples;
-  const auto run = [&](std::vector<LayerArgs>& layers) {
-    for (LayerArgs& args : layers) {
-      args.samples = samples;
-      ops_->layer_forward(args);
-    }
-  };
-  if (samples > 0) {
-    // No layer writes to its input's values.
-    if (!bottom_.empty()) bottom_.front().input.values = const_cast<float*>(dense);
-    run(bottom_);
+  if (samples == 0 || bottom_.empty()) return;
+  // No layer writes to its input's values.
+  bottom_.front().input.values = const_cast<float*>(dense);
+  forward(bottom_);
+}
+
+const float* Dlrm::forward_top() {
+  if (interaction_.samples > 0) {
     ops_->interact_forward(interaction_);
-    run(top_);
+    forward(top_);
   }
   return top_.back().output.values;
 }
 
-void Dlrm::backward(const float* labels, int64_t global_samples, bool accumulates) {
+void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumulates) {
   if (interaction_.samples == 0) {
     if (!accumulates) context_.backend().zero(gradient_.data(), gradient_.size() * sizeof(float));
     return;
@@ -104,21 +148,23 @@ void Dlrm::backward(const float* labels, int64_t global_samples, bool accumulate
                        .labels = labels,
                        .scale = 1 / static_cast<float>(global_samples),
                        .sums = loss_.data()});
-  const auto run = [&](std::vector<LayerArgs>& layers) {
-    for (LayerArgs& args : std::views::reverse(layers)) {
-      args.accumulates = accumulates;
-      ops_->layer_backward(args);
-    }
-  };
-  run(top_);
+  backward(top_, accumulates);
   ops_->interact_backward(interaction_);
-  run(bottom_);
+}
+
+void Dlrm::backward_bottom(bool accumulates) {
+  if (interaction_.samples > 0) backward(bottom_, accumulates);
+}
+
+void Dlrm::send_gradients(Pace pace) {
+  context_.timer().time(Phase::kGradientExchange, Stream::kCompute, [&] {
+    all_reduce(context_.exchange(), pace, {gradient_.data(), gradient_.size()});
+  });
 }
 
 void Dlrm::update(const Gate* gate) {
-  context_.timer().time(Phase::kGradientExchange, Stream::kCompute, [&] {
-    context_.exchange().all_reduce({gradient_.data(), gradient_.size()}, Stream::kCompute);
-  });
+  context_.timer().time(Phase::kGradientExchange, Stream::kCompute,
+                        [&] { context_.exchange().finish(Stream::kCompute); });
   context_.timer().time(Phase::kDenseModel, Stream::kCompute, [&] { optimizer_.step(gate); });
 }
 

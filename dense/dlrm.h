@@ -12,6 +12,7 @@
 #include "dense/optimizer.h"
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/live_arrays.h"
+#include "runtime/comm/pace.h"
 #include "runtime/context.h"
 
 namespace tbe {
@@ -23,19 +24,27 @@ class Dlrm {
 
   /// About what the constructor and the all-reduce allocate.
   static double bytes(const Job& job, int64_t capacity, const Cluster& cluster);
+  /// Of a step in which a rank has so many samples.
+  static DenseCost cost(const Job& job, int64_t samples, int ranks);
 
   /// The embeddings' output goes into its values, and `backward` fills its gradient.
   Tensor pooled() const { return interaction_.pooled; }
   Tensor parameters() const { return {weights_.data(), gradient_.data()}; }
   const Architecture& architecture() const { return architecture_; }
 
-  /// Returns a logit for each sample. `dense` must last until `backward`.
-  const float* forward(int64_t samples, const float* dense);
+  // A step makes these calls in order. Only those of the top need the embeddings.
+
+  /// `dense` must last until `backward_bottom`.
+  void forward_bottom(int64_t samples, const float* dense);
+  /// Returns a logit for each sample.
+  const float* forward_top();
   /// The gradients of this rank's share of the mean loss of `global_samples`. Those of the
   /// parameters may be added to an earlier micro-batch's.
-  void backward(const float* labels, int64_t global_samples, bool accumulates = false);
-  /// Collective. Adds up the ranks' gradients and takes the optimizer's step, unless a gate is
-  /// shut.
+  void backward_top(const float* labels, int64_t global_samples, bool accumulates = false);
+  void backward_bottom(bool accumulates = false);
+  /// These two are collective. They add up the ranks' gradients, and take the optimizer's step
+  /// unless a gate is shut.
+  void send_gradients(Pace pace);
   void update(const Gate* gate = nullptr);
 
   /// The sum of this rank's losses since the last call. It waits for the backend.
@@ -46,6 +55,9 @@ class Dlrm {
   DenseOptimizer& optimizer() { return optimizer_; }
 
  private:
+  void forward(std::vector<LayerArgs>& layers);
+  void backward(std::vector<LayerArgs>& layers, bool accumulates);
+
   Context& context_;
   Architecture architecture_;
   std::unique_ptr<DenseOps> ops_;

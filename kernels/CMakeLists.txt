@@ -10,6 +10,8 @@ tbe_library(tbe_kernels
   USES tbe_optim Threads::Threads
   HIDES tbe_highway)
 
+set_target_properties(tbe_kernels PROPERTIES UNITY_BUILD OFF)
+
 # The update has a copy for plain rows. Were the compiler to fuse products, it might do so in another
 # way there, and a cache would change the last bit.
 set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

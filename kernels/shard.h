@@ -22,6 +22,10 @@ struct RowLayout {
   /// For resident rows: all weights, then all state, then all stamps. Lookups then read no state.
   static RowLayout apart(int32_t weight_bytes, int32_t state_width, bool stamped, int64_t rows) {
     const int64_t state = round_up(rows * weight_bytes, 256);
+    // An update finds a single state in its stamp's cache line, for a gap of 4 bytes that only wide
+    // rows can afford.
+    if (stamped && state_width == 1 && weight_bytes >= 128)
+      return {state, state + 8, weight_bytes, 16, 16, state + rows * 16};
     const int64_t stamps = state + round_up(rows * state_width * 4, 256);
     return {state,           stamps,          weight_bytes,
             state_width * 4, stamped ? 8 : 0, stamps + (stamped ? rows * 8 : 0)};

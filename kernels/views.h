@@ -209,8 +209,11 @@ struct ScreenArgs {
   const int32_t* weights_flag = nullptr;
   /// Gets the gradient scaled and clipped. May be null if no table asks for either.
   float* conditioned = nullptr;
-  /// Rises to 1 + the last feature with a scaled value that is not finite. May be null.
+  /// Rises to 1 + the last feature with a scaled value that is not finite, or that is no longer
+  /// once it is clipped and multiplied by `stretch`. May be null.
   int32_t* flag = nullptr;
+  /// Takes the largest value of a narrower exchange to the largest float.
+  float stretch = 1;
 
   TBE_INLINE int64_t first_row(int32_t feature) const {
     return feature_starts == nullptr ? 0 : feature_starts[feature];

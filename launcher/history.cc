@@ -5,8 +5,6 @@
 namespace tbe {
 namespace {
 
-using Json = nlohmann::json;
-
 size_t stride_for(size_t count) { return count / History::kMostPoints + 1; }
 
 }  // namespace
@@ -24,13 +22,13 @@ void History::catch_up() {
     read_ += std::ssize(line) + 1;
     last_line_ = line;
     try {
-      add(Json::parse(line));
-    } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the others are of use
+      add(nlohmann::json::parse(line));
+    } catch (const nlohmann::json::exception&) {  // NOLINT(*-empty-catch): the others are of use
     }
   }
 }
 
-void History::add(const Json& line) {
+void History::add(const nlohmann::json& line) {
   const Point point{line.at("step"), line.at("samples"), line.at("seconds"), line.at("loss")};
   // A step may be logged again, with its evaluation.
   if (points_.empty() || point.samples > points_.back().samples) points_.push_back(point);
@@ -38,10 +36,10 @@ void History::add(const Json& line) {
     evaluations_.push_back({point.step, line["eval"].at("auc"), line["eval"].at("logloss")});
 }
 
-Json History::curves() {
+nlohmann::json History::curves() {
   catch_up();
-  Json loss = Json::array();
-  Json speed = Json::array();
+  nlohmann::json loss = nlohmann::json::array();
+  nlohmann::json speed = nlohmann::json::array();
   Point start;
   Point before;
   double loss_sum = 0;
@@ -54,19 +52,19 @@ Json History::curves() {
     speed.push_back({point.step, samples / (point.seconds - start.seconds)});
     start = point;
   }
-  Json auc = Json::array();
-  Json logloss = Json::array();
+  nlohmann::json auc = nlohmann::json::array();
+  nlohmann::json logloss = nlohmann::json::array();
   for (size_t i = 0; i < evaluations_.size(); ++i) {
     if ((evaluations_.size() - 1 - i) % stride_for(evaluations_.size()) != 0) continue;
     auc.push_back({evaluations_[i][0], evaluations_[i][1]});
     logloss.push_back({evaluations_[i][0], evaluations_[i][2]});
   }
-  const Json latest = Json::parse(last_line_, nullptr, false);
+  const nlohmann::json latest = nlohmann::json::parse(last_line_, nullptr, false);
   return {{"loss", loss},
           {"samples_per_second", speed},
           {"eval_auc", auc},
           {"eval_logloss", logloss},
-          {"latest", latest.is_object() ? latest : Json()}};
+          {"latest", latest.is_object() ? latest : nlohmann::json()}};
 }
 
 }  // namespace tbe

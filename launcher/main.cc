@@ -29,7 +29,7 @@ CLI::Option* add_ranks(CLI::App& app, const std::string& flag, int& ranks,
 Action add_plan(CLI::App& app) {
   app.footer(
       "Unless runtime.memory_budget is set, the ranks share this host's free memory, or its "
-      "GPUs'.");
+      "GPUs'; --set hardware.preset=h100 plans for a cluster of those.");
   struct Given {
     JobArguments job;
     int ranks = 1;
@@ -219,7 +219,7 @@ int run(int argc, char** argv) {
   add("convert", add_convert,
       "Turn a job's text into shards, which read faster and can be shuffled");
   add("launch", add_launch, "Train on several ranks, and restart them after a failure");
-  add("plan", add_plan, "Show where each table would go, and what it costs");
+  add("plan", add_plan, "Show where each table would go, what it costs, and how long a step takes");
   add("status", add_command, "Show what each rank of a job is doing");
   add("checkpoint", add_command, "Make a job save a checkpoint");
   add("pause", add_command, "Hold a job between two steps");

@@ -72,14 +72,23 @@ struct Conditioning {
   }
 };
 
-/// exp(x) for x <= 0.
+/// exp(x) for x <= 0, good to 1e-12. It makes no call, which would
+/// push a kernel's sums out of their registers.
 TBE_INLINE double decay_factor(double x) {
-  if (x < -1.0 / 16) return exp(x);
-  // Most rows that are read were written recently. For them the series is good to 1e-12, and
-  // needs no call.
-  const double x2 = x * x;
-  const double tail = (1.0 / 24 + x * (1.0 / 120)) + x2 * (1.0 / 720);
-  return (1 + x) + x2 * ((0.5 + x * (1.0 / 6)) + x2 * tail);
+  // Most rows that are read were written recently.
+  if (x >= -1.0 / 16) {
+    const double x2 = x * x;
+    const double tail = (1.0 / 24 + x * (1.0 / 120)) + x2 * (1.0 / 720);
+    return (1 + x) + x2 * ((0.5 + x * (1.0 / 6)) + x2 * tail);
+  }
+  if (x < -750) return 0;
+  // The series of exp(x / 1024), and then ten squarings.
+  const double y = x * (1.0 / 1024);
+  double factor = 1;
+
+  for (int term = 16; term > 0; --term) factor = 1 + y * (1.0 / term) * factor;
+  for (int squaring = 0; squaring < 10; ++squaring) factor *= factor;
+  return factor;
 }
 
 /// Under `decouple_global` each row is stamped with `now` when written, and the difference since

@@ -1,7 +1,7 @@
 tbe_library(tbe_runtime
   SOURCES accumulator.cc context.cc diagnose.cc embeddings.cc functional.cc gpu_choice.cc
           gradient_screen.cc layout.cc resources.cc routing.cc row_access.cc step.cc
-          table_store.cc comm/host_communicator.cc comm/in_process.cc
+          table_store.cc vector_exchange.cc comm/host_communicator.cc comm/in_process.cc comm/overlapping.cc
           comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
           comm/transport_communicator.cc checkpoint/export.cc checkpoint/files.cc
           checkpoint/live_arrays.cc checkpoint/load.cc checkpoint/manifest.cc checkpoint/rank_file.cc
@@ -10,6 +10,8 @@ tbe_library(tbe_runtime
           metering/step_metrics.cc
   USES tbe_kernels tbe_monitoring tbe_sharding
   HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
+
+tbe_compile_apart(functional.cc comm/in_process.cc comm/overlapping.cc comm/transport_communicator.cc)
 
 # For the programs alone.
 tbe_library(tbe_control

@@ -34,37 +34,46 @@ class CallerArrays {
             take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad};
   }
 
-  /// `use` queues work on Stream::kCompute that reads or fills the floats that it is given. A
-  /// `read` may run inside a `fill` of floats.
-  template <class Use>
-  void read(ConstValues array, const Use& use) {
+  /// Between `open` and `close`, work on Stream::kCompute may read the floats of an input, and fill
+  /// those of an output. One of each may be open, if the output is of floats.
+  const float* open_input(ConstValues array) {
     const void* placed =
         take({static_cast<const char*>(array.data), array.bytes()}, input_, Stream::kCompute)
             .data();
-    if (array.type != Precision::kFp32) {
-      float* floats = widened_.reserve(array.size);
-      context_.backend().convert(
-          {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
-      placed = floats;
-    }
-    use(static_cast<const float*>(placed));
+    if (array.type == Precision::kFp32) return static_cast<const float*>(placed);
+    float* floats = widened_.reserve(array.size);
+    context_.backend().convert(
+        {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
+    return floats;
+  }
+
+  void close_input(ConstValues array) {
     if (in_place(array.data, array.size)) order(Stream::kCompute, Stream::kCaller);
   }
 
-  template <class Use>
-  void fill(Values array, const Use& use) {
+  struct Output {
+    Values array;
+    void* placed = nullptr;
+    float* floats = nullptr;
+  };
+
+  Output open_output(Values array) {
     const bool direct = in_place(array.data, array.size);
     if (direct) order(Stream::kCaller, Stream::kCompute);
     void* placed = direct ? array.data : output_.reserve(array.bytes());
-    if (array.type == Precision::kFp32) {
-      use(static_cast<float*>(placed));
-    } else {
-      use(widened_.reserve(array.size));
+    return {array, placed,
+            array.type == Precision::kFp32 ? static_cast<float*>(placed)
+                                           : widened_.reserve(array.size)};
+  }
+
+  void close_output(const Output& output) {
+    const Values& array = output.array;
+    if (array.type != Precision::kFp32) {
       context_.backend().convert(
-          {array.type, true, widened_.data(), placed, static_cast<int64_t>(array.size)});
+          {array.type, true, output.floats, output.placed, static_cast<int64_t>(array.size)});
     }
-    direct ? order(Stream::kCompute, Stream::kCaller)
-           : context_.download(array.data, placed, array.bytes());
+    output.placed == array.data ? order(Stream::kCompute, Stream::kCaller)
+                                : context_.download(array.data, output.placed, array.bytes());
   }
 
  private:

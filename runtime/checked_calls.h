@@ -53,9 +53,20 @@ struct Embeddings::Impl {
   CallerArrays arrays;
   std::unique_ptr<Step> step;
   std::vector<std::string> warnings;
-  std::vector<std::string> file_warnings;
+  /// Of the job file and of loaded checkpoints.
+  std::vector<std::string> lasting_warnings;
   /// As the constructor got it.
   Config given;
+
+  /// A call whose second half is left to `wait`.
+  struct Started {
+    enum class Call { kPrepare, kForward, kBackward, kAccumulate };
+    Call call;
+    Ticket ticket;
+    CallerArrays::Output output{};
+    ConstValues gradient{};
+  };
+  std::optional<Started> started;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator)
       : context(config, std::move(communicator)), arrays(context), given(config) {
@@ -64,6 +75,9 @@ struct Embeddings::Impl {
     });
     list_warnings();
   }
+
+  Impl(const Impl&) = delete;
+  ~Impl() { context.quiesce(); }
 
   // Settings that do not load fail all ranks, which meet for the first time in the constructor.
   template <class Load>
@@ -81,21 +95,29 @@ struct Embeddings::Impl {
   }
 
   void add_warnings(const std::vector<std::string>& more) {
-    file_warnings.insert(file_warnings.end(), more.begin(), more.end());
+    lasting_warnings.insert(lasting_warnings.end(), more.begin(), more.end());
     list_warnings();
   }
 
   void list_warnings() {
     warnings = idle_settings(step->config());
     warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
-    warnings.insert(warnings.end(), file_warnings.begin(), file_warnings.end());
+    warnings.insert(warnings.end(), lasting_warnings.begin(), lasting_warnings.end());
   }
 
   // Runs `check` on all ranks, then `work`.
   template <class Check, class Work>
   auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
-    context.peers().agree(name, check, subject);
+    const auto check_all = [&] {
+      check_none_started();
+      check();
+    };
+    context.peers().agree(name, check_all, subject);
     return context.telling_peers(work);
+  }
+
+  void check_none_started() const {
+    if (started) throw InputError("a call has been started: wait for it first");
   }
 
   // Returns the rows of its output.
@@ -164,7 +186,14 @@ struct Embeddings::Impl {
   }
 
   void pool(const Ticket& ticket, Values output) {
-    arrays.fill(output, [&](float* placed) { step->forward(ticket, placed); });
+    const CallerArrays::Output open = arrays.open_output(output);
+    step->forward(ticket, open.floats);
+    arrays.close_output(open);
+  }
+
+  void check_backward(const Ticket& ticket, ConstValues gradient) const {
+    check_ticket(ticket, "the gradient", gradient);
+    step->waiting().check_room_for(ticket.routing()->work);
   }
 
   void backward(Ticket& ticket, ConstValues gradient, std::optional<std::span<float>> of_weights,
@@ -172,20 +201,30 @@ struct Embeddings::Impl {
     constexpr std::array kNames = {"backward(no update)", "backward", "backward(w, no update)",
                                    "backward(w)"};
     const auto check = [&] {
-      check_ticket(ticket, "the gradient", gradient);
-      step->waiting().check_room_for(ticket.routing()->work);
+      check_backward(ticket, gradient);
       if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
     };
-    const auto run = [&](std::optional<float*> results) {
+    call(kNames[(of_weights ? 2 : 0) + (update ? 1 : 0)], serial_of(ticket), check, [&] {
       Ticket spent = std::move(ticket);
-      arrays.read(gradient, [&](const float* placed) {
-        update ? step->backward(spent, {placed, results})
-               : step->accumulate(std::move(spent), {placed, results});
-      });
-    };
-    call(kNames[(of_weights ? 2 : 0) + (update ? 1 : 0)], serial_of(ticket), check,
-         [&] { of_weights ? arrays.fill(*of_weights, run) : run(std::nullopt); });
+      CallerArrays::Output results;
+      if (of_weights) results = arrays.open_output(*of_weights);
+      const Gradients placed{arrays.open_input(gradient),
+                             of_weights ? std::optional(results.floats) : std::nullopt};
+      update ? step->backward(spent, placed) : step->accumulate(std::move(spent), placed);
+      arrays.close_input(gradient);
+      if (of_weights) arrays.close_output(results);
+    });
     if (update) context.timer().end_round();
+  }
+
+  template <class Id>
+  void start_prepare(const BatchOf<Id>& batch) {
+    call(
+        "start_prepare", 0, [&] { check_batch(batch); },
+        [&] {
+          started = {Started::Call::kPrepare,
+                     step->send_ids(arrays.take(batch), Pace::kOverlapped)};
+        });
   }
 
   size_t index_of(const std::string& table) const {
@@ -243,7 +282,10 @@ struct Embeddings::Impl {
   // Throws on all ranks or on none.
   // A scheduler calls this at every step, so the long comparison is only for naming a difference.
   void reconfigure(const Config& config, const Hyperparameters& change) {
-    context.peers().agree("set_hyperparameters", [&] { validate(config); });
+    context.peers().agree("set_hyperparameters", [&] {
+      check_none_started();
+      validate(config);
+    });
     uint64_t digest = 0;
     bool idle = false;
     for (const Hyperparameter& each : kHyperparameters) {

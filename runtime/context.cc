@@ -67,6 +67,10 @@ Context::Context(const Config& config, std::shared_ptr<Communicator> communicato
     start_on_gpu(runtime, choice);
   }
   host_threads_ = cluster_.on_gpus ? share_of(hosts, rank()).threads : backend_->threads();
+  cluster_.ranks_per_host =
+      static_cast<int>(std::ranges::count(hosts, hosts[0].name, &HostView::name));
+  if (runtime.exchange_precision != Precision::kFp32 && ranks() == 1)
+    warnings_.emplace_back("runtime.exchange_precision has no effect on one rank");
   agree_on_offloading(config, share_of(hosts, rank()));
   staging_ = std::make_unique<Buffer<char>>(*backend_, 0, Memory::kStaging);
   backend_->set_drain([this] { drain(); });
@@ -82,10 +86,7 @@ Context::Context(const Config& config, std::shared_ptr<Communicator> communicato
 
 // Tickets may keep the backend for longer. By then nothing on it waits for a peer.
 Context::~Context() {
-  try {
-    drain();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
-  }
+  quiesce();
   backend_->set_drain({});
 }
 
@@ -194,8 +195,17 @@ void Context::wait(Stream stream) {
 }
 
 void Context::drain() {
-  wait(Stream::kPrepare);
-  wait(Stream::kCompute);
+  for (const Stream stream : {Stream::kPrepare, Stream::kCompute}) {
+    exchange_->finish(stream);
+    wait(stream);
+  }
+}
+
+void Context::quiesce() noexcept {
+  try {
+    drain();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
+  }
 }
 
 void Context::upload(void* to, const void* from, size_t bytes, Stream stream) {

@@ -49,8 +49,11 @@ class Context {
   /// Blocks the host until the work queued on `stream` is done. A failed peer or the deadline
   /// aborts the exchange, and throws.
   void wait(Stream stream);
-  /// The same for both streams.
+  /// The same for all streams, and for the exchanges that were started.
   void drain();
+  /// For destructors, before they free what such work may use. The next collective tells of a
+  /// failure.
+  void quiesce() noexcept;
 
   /// Runs collective `work`. If it fails on this rank alone, the others are told at once: before
   /// this rank's clean-up, which may wait for them, and long before their deadline.

@@ -6,6 +6,7 @@
 namespace tbe {
 
 int64_t Ticket::output_rows() const { return routing_ ? routing_->output_rows : 0; }
+int64_t Ticket::id_count() const { return routing_ ? routing_->own_ids : 0; }
 
 Embeddings::Embeddings(const Config& config, std::shared_ptr<Communicator> communicator)
     : impl_(std::make_unique<Impl>(config, or_world(std::move(communicator), config))) {}
@@ -87,6 +88,54 @@ void Embeddings::backward(Ticket&& ticket, ConstValues gradient, bool update) {
 void Embeddings::backward(Ticket&& ticket, ConstValues gradient, std::span<float> weight_gradient,
                           bool update) {
   impl_->backward(ticket, gradient, weight_gradient, update);
+}
+
+void Embeddings::start_prepare(const Batch& batch) { impl_->start_prepare(batch); }
+void Embeddings::start_prepare(const Batch32& batch) { impl_->start_prepare(batch); }
+
+void Embeddings::start_forward(Ticket&& ticket, Values output) {
+  impl_->call(
+      "start_forward", serial_of(ticket),
+      [&] { impl_->check_ticket(ticket, "the output", output); },
+      [&] {
+        const CallerArrays::Output open = impl_->arrays.open_output(output);
+        impl_->step->send_outputs(ticket, open.floats, Pace::kOverlapped);
+        impl_->started = {Impl::Started::Call::kForward, std::move(ticket), open};
+      });
+}
+
+void Embeddings::start_backward(Ticket&& ticket, ConstValues gradient, bool update) {
+  using Call = Impl::Started::Call;
+  impl_->call(
+      update ? "start_backward" : "start_backward(no update)", serial_of(ticket),
+      [&] { impl_->check_backward(ticket, gradient); },
+      [&] {
+        impl_->step->send_gradients(ticket, impl_->arrays.open_input(gradient), update,
+                                    Pace::kOverlapped);
+        impl_->started = {
+            update ? Call::kBackward : Call::kAccumulate, std::move(ticket), {}, gradient};
+      });
+}
+
+Ticket Embeddings::wait() {
+  using Call = Impl::Started::Call;
+  std::optional<Impl::Started> started = std::exchange(impl_->started, std::nullopt);
+  if (!started) throw InputError("no call has been started, so there is none to wait for");
+  Ticket& ticket = started->ticket;
+  Step& step = *impl_->step;
+  impl_->context.telling_peers([&] {
+    if (started->call == Call::kPrepare) return step.receive_ids(ticket);
+    if (started->call == Call::kForward) {
+      step.receive_outputs(ticket, started->output.floats);
+      return impl_->arrays.close_output(started->output);
+    }
+    Ticket spent = std::move(ticket);
+    step.receive_gradients(spent);
+    started->call == Call::kBackward ? step.update(spent) : step.keep(std::move(spent));
+    impl_->arrays.close_input(started->gradient);
+    if (started->call == Call::kBackward) impl_->context.timer().end_round();
+  });
+  return std::move(ticket);
 }
 
 void Embeddings::lookup(const Batch& batch, Values output) { forward(batch, output); }

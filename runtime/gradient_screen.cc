@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "config/hyperparameters.h"
+#include "config/names.h"
 #include "config/text.h"
 #include "config/validate.h"
 
@@ -26,15 +27,24 @@ const float* GradientScreen::pass(ScreenArgs args) {
   const bool conditions = conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
   args.flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank();
+  args.stretch = largest_weight(Precision::kFp32) / largest_weight(narrowest());
   if (conditions || args.flag != nullptr) context_.backend().screen(args);
   return conditions ? args.conditioned : args.gradient;
+}
+
+Precision GradientScreen::narrowest() const {
+  return context_.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32;
+}
+
+void GradientScreen::send_flag(Pace pace) {
+  if (gate() == nullptr) return;
+  all_to_all(context_.exchange(), pace, flags_.data(), own_flag_, flags_.data(), their_flags_,
+             Stream::kCompute);
 }
 
 void GradientScreen::decide() {
   ++attempts_;
   if (gate() == nullptr) return;
-  context_.exchange().all_to_all(flags_.data(), own_flag_, flags_.data(), their_flags_,
-                                 Stream::kCompute);
   context_.backend().decide({gate_.device(), flags_.data(), context_.ranks(), attempts_});
   decided_->record(Stream::kCompute);
 }
@@ -79,8 +89,9 @@ std::string GradientScreen::explain(const Gate& gate) const {
   auto table = config_.tables.begin();
   for (size_t left = gate.feature; left >= features_of(*table).size(); ++table)
     left -= features_of(*table).size();
-  return fmt::format("the gradient of table {} on rank {} was not finite at step {}",
-                     quote(table->name), gate.rank, gate.step);
+  return fmt::format(
+      "the gradient of table {} on rank {} was not finite{} at step {}", quote(table->name),
+      gate.rank, narrowest() == Precision::kFp32 ? "" : " in " + name_of(narrowest()), gate.step);
 }
 
 }  // namespace tbe

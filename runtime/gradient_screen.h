@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/buffer.h"
+#include "runtime/comm/pace.h"
 #include "runtime/context.h"
 #include "tbe/embeddings.h"
 
@@ -16,12 +17,13 @@ class GradientScreen {
   /// `config` must outlive it, and may change.
   GradientScreen(Context& context, const Config& config);
 
-  /// Sets the last two arguments. Returns the gradient to go on with, which lasts until the next
+  /// Sets the last three arguments. Returns the gradient to go on with, which lasts until the next
   /// call.
   const float* pass(ScreenArgs args);
 
-  /// Collective. Sets the gate for the next update, from all that any rank has passed since the
-  /// last.
+  /// Collective. Tells the peers of all that this rank has passed since the last update.
+  void send_flag(Pace pace);
+  /// Once that exchange has finished, sets the gate for the next update.
   void decide();
   /// Null without `check_gradients`.
   const Gate* gate() const { return config_.runtime.check_gradients ? gate_.device() : nullptr; }
@@ -41,6 +43,7 @@ class GradientScreen {
 
  private:
   std::string explain(const Gate& gate) const;
+  Precision narrowest() const;
 
   Context& context_;
   const Config& config_;

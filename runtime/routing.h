@@ -33,6 +33,7 @@ struct Routing {
   int64_t own_ids = 0;
   int64_t output_rows = 0;
   bool weighted = false;
+  bool prefetched = false;
   Bags bags;
   Work work;
 

@@ -14,7 +14,8 @@ Step::Step(Context& context, Config config, Plan plan)
       tables_(context, config_, plan_),
       layout_(context, config_, plan_),
       counts_(context.backend(), layout_.count_slots()),
-      exchange_(context.backend()),
+      exchange_(context,
+                context.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32),
       weight_gradients_(context.backend()),
       routings_(std::make_shared<RoutingPool>(context.shared_backend())),
       screen_(context, config_),
@@ -22,20 +23,36 @@ Step::Step(Context& context, Config config, Plan plan)
       metrics_(context, config_, plan_, tables_, screen_) {}
 
 Ticket Step::prepare(const Batch& batch) {
-  Ticket ticket = send_ids(batch);
-  prefetch(ticket);
-  metrics_.poll();
+  Ticket ticket = send_ids(batch, Pace::kInTurn);
+  receive_ids(ticket);
   return ticket;
 }
 
-void Step::prefetch(const Ticket& ticket) {
-  if (tables_.caches()) tables_.prefetch(ticket.routing()->work, routings_->pin(*ticket.routing()));
+void Step::forward(const Ticket& ticket, float* output) {
+  send_outputs(ticket, output, Pace::kInTurn);
+  receive_outputs(ticket, output);
 }
 
-Ticket Step::send_ids(const Batch& batch) {
+void Step::backward(const Ticket& ticket, const Gradients& gradients) {
+  send_gradients(ticket, gradients.of_output, true, Pace::kInTurn);
+  receive_gradients(ticket);
+  if (gradients.of_weights) return_weight_gradients(ticket, *gradients.of_weights);
+  update(ticket);
+}
+
+void Step::accumulate(Ticket ticket, const Gradients& gradients) {
+  send_gradients(ticket, gradients.of_output, false, Pace::kInTurn);
+  receive_gradients(ticket);
+  if (gradients.of_weights) return_weight_gradients(ticket, *gradients.of_weights);
+  keep(std::move(ticket));
+}
+
+Ticket Step::send_ids(const Batch& batch, Pace pace) {
+  await_ids();
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
   routing.serial = ++prepared_;
+  routing.prefetched = false;
   routing.seen_changes = changes();
   routing.idle->hold(Stream::kPrepare);
   context_.timer().begin_batch();
@@ -57,62 +74,98 @@ Ticket Step::send_ids(const Batch& batch) {
     if (routing.most_ordered > 0) routing.lane_orders.upload(Stream::kPrepare);
     routing.blocks.upload(Stream::kPrepare);
     routing.lane_vectors.upload(Stream::kPrepare);
-    exchange.all_to_all(routing.outbox.data(), routing.ids_to, routing.inbox.data(),
-                        routing.ids_from, Stream::kPrepare);
+    all_to_all(exchange, pace, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
+               routing.ids_from, Stream::kPrepare);
   });
+  if (pace == Pace::kOverlapped) travelling_ = routing.serial;
   routing.ready->record(Stream::kPrepare);
   return ticket;
 }
 
-void Step::forward(const Ticket& ticket, float* output) {
+void Step::await_ids() {
+  if (std::exchange(travelling_, 0) != 0) context_.exchange().finish(Stream::kPrepare);
+}
+
+void Step::receive_ids(const Ticket& ticket) {
   Routing& routing = *ticket.routing();
-  float* vectors = exchange_.reserve(routing.exchange_floats);
+  if (std::exchange(routing.prefetched, true)) return;
+  if (routing.serial == travelling_) await_ids();
+  if (tables_.caches()) tables_.prefetch(routing.work, routings_->pin(routing));
+  metrics_.poll();
+}
+
+void Step::send_outputs(const Ticket& ticket, float* output, Pace pace) {
+  Routing& routing = *ticket.routing();
+  float* vectors = exchange_.reserve(routing);
   routing.ready->hold(Stream::kCompute);
   routing.seen_changes = changes();
   tables_.use_rows([&] {
     timed(Phase::kLookup, [&] { context_.backend().pool(routing.work, output, vectors); });
   });
-  timed(Phase::kOutputExchange, [&] { return_outputs(routing, output); });
+  timed(Phase::kOutputExchange, [&] { exchange_.send(routing, Way::kOutputs, pace); });
+}
+
+void Step::receive_outputs(const Ticket& ticket, float* output) {
+  Routing& routing = *ticket.routing();
+  Backend& backend = context_.backend();
+  timed(Phase::kOutputExchange, [&] {
+    exchange_.receive(routing, Way::kOutputs);
+    if (unpooled()) {
+      if (config_.runtime.bad_ids == BadIds::kSkip)
+        backend.zero(output, routing.output_rows * output_dim() * sizeof(float));
+      backend.reorder(reordering(routing, true, exchange_.data(), output));
+    } else if (!layout_.all_direct()) {
+      backend.combine(assembly(routing), exchange_.data(), output);
+    }
+  });
   routing.idle->record(Stream::kCompute);
   metrics_.count_lookups(routing);
 }
 
-void Step::return_outputs(const Routing& routing, float* output) {
+void Step::send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace) {
+  const Routing& routing = *ticket.routing();
   Backend& backend = context_.backend();
-  float* vectors = exchange_.data();
-  context_.exchange().all_to_all(vectors, routing.served_vectors, vectors, routing.own_vectors,
-                                 Stream::kCompute);
-  if (unpooled()) {
-    if (config_.runtime.bad_ids == BadIds::kSkip)
-      backend.zero(output, routing.output_rows * output_dim() * sizeof(float));
-    backend.reorder(reordering(routing, true, vectors, output));
-  } else if (!layout_.all_direct()) {
-    backend.combine(assembly(routing), vectors, output);
-  }
-}
-
-void Step::backward(const Ticket& ticket, const Gradients& gradients) {
-  Routing& routing = *ticket.routing();
-  std::span<const float> screened;
+  float* vectors = exchange_.reserve(routing);
   routing.ready->hold(Stream::kCompute);
   timed(Phase::kGradientExchange, [&] {
-    screened = send_gradient(routing, gradients);
-    screen_.decide();
+    const float* screened = screen_.pass({.lanes = layout_.lanes(),
+                                          .configs = tables_.clocks().configs(),
+                                          .rows = routing.output_rows,
+                                          .feature_starts = routing.bags.feature_starts,
+                                          .gradient = gradient,
+                                          .weights_flag = routing.bags.weights_flag});
+    screened_ = {screened, static_cast<size_t>(routing.output_rows * output_dim())};
+    if (unpooled()) {
+      backend.reorder(reordering(routing, false, screened, vectors));
+    } else if (!layout_.all_direct()) {
+      backend.spread(assembly(routing), screened, vectors);
+    }
+    exchange_.send(routing, Way::kGradients, pace);
+    if (updates) screen_.send_flag(pace);
   });
+}
+
+void Step::receive_gradients(const Ticket& ticket) {
+  timed(Phase::kGradientExchange, [&] { exchange_.receive(*ticket.routing(), Way::kGradients); });
+}
+
+void Step::update(const Ticket& ticket) {
+  Routing& routing = *ticket.routing();
+  screen_.decide();
   ++changes_;
   const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
-  const auto update = [&](const Work& work, const float* gradient, const float* vectors) {
+  const auto apply = [&](const Work& work, const float* gradient, const float* vectors) {
     tables_.use_rows([&] {
       timed(Phase::kUpdate,
             [&] { context_.backend().update(optimizers, work, gradient, vectors); });
     });
   };
   if (waiting_.empty()) {
-    update(routing.work, screened.data(), exchange_.data());
+    apply(routing.work, screened_.data(), exchange_.data());
   } else {
-    waiting_.add(routing, screened, exchange_.data());
+    waiting_.add(routing, screened_, exchange_.data());
     const Work joined = waiting_.join(tables_.no_work());
-    update(joined, nullptr, waiting_.vectors());
+    apply(joined, nullptr, waiting_.vectors());
     waiting_.clear();
   }
   routing.idle->record(Stream::kCompute);
@@ -121,50 +174,29 @@ void Step::backward(const Ticket& ticket, const Gradients& gradients) {
   metrics_.count_step();
 }
 
-void Step::accumulate(Ticket ticket, const Gradients& gradients) {
-  Routing& routing = *ticket.routing();
-  routing.ready->hold(Stream::kCompute);
-  timed(Phase::kGradientExchange, [&] {
-    const std::span<const float> screened = send_gradient(routing, gradients);
-    waiting_.add(routing, screened, exchange_.data());
-  });
+void Step::keep(Ticket ticket) {
+  const Routing& routing = *ticket.routing();
+  timed(Phase::kGradientExchange, [&] { waiting_.add(routing, screened_, exchange_.data()); });
   metrics_.count_samples(routing);
   context_.timer().await_update();
   waiting_.keep(std::move(ticket));
   routings_->expect_waiting(waiting_.size());
 }
 
-// Fills the exchange buffer, and returns what the direct blocks are to read.
-std::span<const float> Step::send_gradient(Routing& routing, const Gradients& gradients) {
-  Backend& backend = context_.backend();
-  float* vectors = exchange_.reserve(routing.exchange_floats);
-  const float* gradient = screen_.pass({.lanes = layout_.lanes(),
-                                        .configs = tables_.clocks().configs(),
-                                        .rows = routing.output_rows,
-                                        .feature_starts = routing.bags.feature_starts,
-                                        .gradient = gradients.of_output,
-                                        .weights_flag = routing.bags.weights_flag});
-  if (unpooled()) {
-    backend.reorder(reordering(routing, false, gradient, vectors));
-  } else if (!layout_.all_direct()) {
-    backend.spread(assembly(routing), gradient, vectors);
-  }
-  context_.exchange().all_to_all(vectors, routing.own_vectors, vectors, routing.served_vectors,
-                                 Stream::kCompute);
-  if (gradients.of_weights) return_weight_gradients(routing, gradient, *gradients.of_weights);
-  return {gradient, static_cast<size_t>(routing.output_rows * output_dim())};
-}
-
 // They travel back the way that the ids came, in a buffer laid out like the outbox and the inbox.
-void Step::return_weight_gradients(Routing& routing, const float* gradient, float* results) {
+void Step::return_weight_gradients(const Ticket& ticket, float* results) {
+  const Routing& routing = *ticket.routing();
   Backend& backend = context_.backend();
   float* by_lane = weight_gradients_.reserve(routing.outbox_words + routing.inbox_words);
-  tables_.use_rows(
-      [&] { backend.weight_gradients(routing.work, gradient, exchange_.data(), by_lane); });
-  context_.exchange().all_to_all(by_lane + routing.outbox_words, routing.ids_from, by_lane,
-                                 routing.ids_to, Stream::kCompute);
-  backend.zero(results, routing.own_ids * sizeof(float));
-  backend.reorder(reordering(routing, true, by_lane, results));
+  timed(Phase::kGradientExchange, [&] {
+    tables_.use_rows([&] {
+      backend.weight_gradients(routing.work, screened_.data(), exchange_.data(), by_lane);
+    });
+    context_.exchange().all_to_all(by_lane + routing.outbox_words, routing.ids_from, by_lane,
+                                   routing.ids_to, Stream::kCompute);
+    backend.zero(results, routing.own_ids * sizeof(float));
+    backend.reorder(reordering(routing, true, by_lane, results));
+  });
 }
 
 Reorder Step::reordering(const Routing& routing, bool to_batch, const float* from,

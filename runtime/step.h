@@ -11,6 +11,7 @@
 #include "runtime/metering/step_metrics.h"
 #include "runtime/routing.h"
 #include "runtime/table_store.h"
+#include "runtime/vector_exchange.h"
 #include "tbe/embeddings.h"
 
 namespace tbe {
@@ -28,16 +29,28 @@ class Step {
   /// Not collective, so that a caller can agree on its outcome.
   Step(Context& context, Config config, Plan plan);
   Step(const Step&) = delete;
+  ~Step() { context_.quiesce(); }
 
-  /// The only phase that makes the host wait: once, for the counts and the verdicts.
+  /// The only phase that makes the host wait for a GPU: once, for the counts and the verdicts.
   Ticket prepare(const Batch& batch);
-  /// Its two halves, for a benchmark to time apart.
-  Ticket send_ids(const Batch& batch);
-  void prefetch(const Ticket& ticket);
   void forward(const Ticket& ticket, float* output);
   void backward(const Ticket& ticket, const Gradients& gradients);
   /// A backward whose update is left to the next one.
   void accumulate(Ticket ticket, const Gradients& gradients);
+
+  // The same in parts, for a caller that has work to do while an exchange goes on. Another batch
+  // may be prepared at any time, but only one forward or backward can be under way.
+
+  Ticket send_ids(const Batch& batch, Pace pace);
+  /// Fills the caches, unless it has done so for this ticket.
+  void receive_ids(const Ticket& ticket);
+  void send_outputs(const Ticket& ticket, float* output, Pace pace);
+  void receive_outputs(const Ticket& ticket, float* output);
+  /// The gradient must last until `update` or, if not `updates`, until `keep`.
+  void send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace);
+  void receive_gradients(const Ticket& ticket);
+  void update(const Ticket& ticket);
+  void keep(Ticket ticket);
 
   /// It may differ from the present one in hyperparameters only.
   void reconfigure(const Config& config);
@@ -62,6 +75,8 @@ class Step {
   StepMetrics& metrics() { return metrics_; }
 
  private:
+  using Way = VectorExchange::Way;
+
   template <class Work>
   void timed(Phase phase, const Work& work) {
     context_.timer().time(phase, phase == Phase::kIdExchange ? Stream::kPrepare : Stream::kCompute,
@@ -70,9 +85,8 @@ class Step {
 
   void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, int64_t samples);
-  void return_outputs(const Routing& routing, float* output);
-  std::span<const float> send_gradient(Routing& routing, const Gradients& gradients);
-  void return_weight_gradients(Routing& routing, const float* gradient, float* results);
+  void await_ids();
+  void return_weight_gradients(const Ticket& ticket, float* results);
   Reorder reordering(const Routing& routing, bool to_batch, const float* from, float* to) const;
   Assembly assembly(const Routing& routing) const;
 
@@ -82,14 +96,17 @@ class Step {
   TableStore tables_;
   Layout layout_;
   Mirror<Count> counts_;
-  /// Vectors on their way between ranks. It holds nothing from one call to the next.
-  Buffer<float> exchange_;
+  VectorExchange exchange_;
+  /// Of the backward under way: what its direct blocks read.
+  std::span<const float> screened_;
   Buffer<float> weight_gradients_;
   std::shared_ptr<RoutingPool> routings_;
   GradientScreen screen_;
   Accumulator waiting_;
   StepMetrics metrics_;
   int64_t prepared_ = 0;
+  /// The ticket whose ids may still be on their way, or 0.
+  int64_t travelling_ = 0;
   int64_t changes_ = 0;
   int64_t bad_ids_ = 0;
 };

@@ -12,14 +12,24 @@
 namespace tbe {
 namespace {
 
-// Buffers are counted for one batch in its step and another that is being prepared.
-constexpr double kTickets = 2;
-// Routing and sorting an id takes about as long as moving this many bytes.
-constexpr double kIdWork = 128;
-// A byte that goes to another rank is packed, sent and unpacked.
-constexpr double kSentWork = 3;
-// A GPU's memory is about this much faster than its link to the host.
-constexpr double kGpuOffloadWork = 50;
+// Buffers are counted for a batch that a GPU may still work on, one in its step, and the next.
+constexpr double kTickets = 3;
+// What a step's parts take, as bytes of a copy. The figures are fitted to the shapes of `tbe-worker
+// bench` on a Xeon and on an H200.
+struct Traffic {
+  // To route and sort an id.
+  double id;
+  // For each byte of a row or a gradient at each use, even if a hardware cache has it.
+  double use;
+  // For each byte of a distinct row, and of a bag's vector.
+  double scattered;
+  // To find the shard of an id, if the table is split.
+  double split;
+};
+constexpr Traffic kCpuTraffic = {270, 0.35, 1.4, 250};
+constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32};
+// A vector that goes to another rank is read and written once more, each way.
+constexpr double kSentTraffic = 4;
 constexpr double kWord = 4;
 // Backward's scratch for an id and for a piece.
 constexpr double kSortBytes = 16;
@@ -38,6 +48,24 @@ double piece_chance(double bag_size, int shards) {
 }
 
 }  // namespace
+
+// Ranks whose chances are within a few percent of each other count as one group.
+double expected_distinct(double ids, int64_t rows, double skew) {
+  const auto for_groups = [&](const auto& add) {
+    for (int64_t first = 1, size = 1; first <= rows; first += size) {
+      size = std::min(skew > 0 ? 1 + first / 8 : rows, rows - first + 1);
+      const auto count = static_cast<double>(size);
+      add(count, std::pow(static_cast<double>(first) + (count - 1) / 2, -skew));
+    }
+  };
+  double total = 0;
+  for_groups([&](double count, double weight) { total += count * weight; });
+  double distinct = 0;
+  for_groups([&](double count, double weight) {
+    distinct -= count * std::expm1(ids * std::log1p(-std::min(weight / total, 1 - 1e-15)));
+  });
+  return std::min(ids, distinct);
+}
 
 Load row_load(const Config& config, const TableConfig& table) {
   return {.weights = static_cast<double>(weight_bytes(table.precision, table.dim)),
@@ -58,7 +86,7 @@ Costs::Costs(const Config& config, const Cluster& cluster)
     return table.precision == Precision::kFp32 && table.placement != Placement::kCached;
   });
   // CUB's scratch, or the CPU's list of the rows to pool.
-  id_bytes_ += cluster.on_gpus ? kWord : !plain || has_stamps(config.optimizer) ? kPieceBytes : 0;
+  id_bytes_ += cluster.on_gpus ? kWord : !plain ? kPieceBytes : 0;
 }
 
 TableCost Costs::of_table(const TableConfig& table, int shards) const {
@@ -73,57 +101,74 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   const int used = static_cast<int>(std::min<int64_t>(shards, table.rows));
   const double bags = static_cast<double>(config_.runtime.plan_batch_size) * feature_count(table);
   const double ids = bags * table.bag_size / used;
-  const double pieces = unpooled ? ids : bags * piece_chance(table.bag_size, used);
-  const double words = kWord * (ids + pieces);
+  const double different = table.bag_size > 1 && table.id_skew > 0
+                               ? expected_distinct(table.bag_size, table.rows, table.id_skew)
+                               : table.bag_size;
+  const double pieces = unpooled ? ids : bags * piece_chance(different, used);
+  const double words = kWord * (ids + (unpooled ? bags * piece_chance(different, used) : pieces));
   const double remote = 1 - 1.0 / ranks;
 
+  const bool halves = ranks > 1 && config_.runtime.exchange_precision != Precision::kFp32;
+  const double wire = halves ? 0.5 : 1;
+  // The exchange buffer has a twin for the halves.
+  const double copies = halves ? 1.5 : 1;
+  const double served = remote * pieces * vector;
+
   cost.owner.lookups = ids;
-  cost.owner.sent = remote * pieces * vector;
-  const double distinct = std::min(ids, std::ceil(static_cast<double>(table.rows) / shards));
-  cost.owner.work = ids * (row.weights + vector + kIdWork) + distinct * 2 * row.memory() +
-                    2 * pieces * vector + kSentWork * 2 * cost.owner.sent;
-  if (table.placement != Placement::kResident) {
+  cost.owner.sent = cost.owner.served = wire * served;
+  const double distinct = expected_distinct(ids * used, table.rows, table.id_skew) / used;
+  const double rows_moved = distinct * (row.weights + 2 * row.memory());
+  const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
+  // A vector is written, and its gradient is scanned and then read.
+  cost.owner.traffic = ids * (each.id + each.use * (row.weights + vector)) +
+                       each.scattered * (rows_moved + 3 * pieces * vector);
+  if (table.placement == Placement::kOffloaded) {
+    cost.owner.offload_traffic =
+        rows_moved + (ids - distinct) * row.weights * (cluster_.on_gpus ? 1 : 0);
+  } else if (table.placement == Placement::kCached) {
     // A cache is taken to miss the share of the rows that it has no room for.
-    const bool cached = table.placement == Placement::kCached;
-    const double slow = distinct * 2 * row.memory() * (cached ? 1 - config_.cache.fraction : 1) +
-                        (cached ? 0 : ids * row.weights);
-    cost.owner.work += slow * (cluster_.on_gpus ? kGpuOffloadWork : 1);
+    cost.owner.offload_traffic = distinct * 2 * row.memory() * (1 - config_.cache.fraction);
   }
   const double gpu_sums = cluster_.on_gpus ? ids * window_bytes_ + pieces * kPieceBytes : 0;
   cost.owner.buffers = kBufferHeadroom * (ids * (kSortBytes + id_bytes_) + gpu_sums +
-                                          kTickets * words + cost.owner.sent);
+                                          kTickets * words + copies * served);
 
   const double share = static_cast<double>(used) / ranks;
   const double piece_map = kWord * bags / ranks * (shards + 1);
   const bool indirect = ranks > 1 || (unpooled && config_.runtime.bad_ids == BadIds::kSkip);
   const double vectors = indirect ? share * pieces * vector : 0;
-  cost.source.sent = remote * share * (words + pieces * vector);
-  cost.source.work = kSentWork * 2 * cost.source.sent;
+  // Each lane has its counts and a last offset, however few its ids.
+  const double lanes = feature_count(table) * shards * (sizeof(Count) + kWord);
+  cost.source.sent = remote * (share * (words + wire * pieces * vector) + lanes);
+  cost.source.traffic = ranks > 1 ? kSentTraffic * (copies * vectors + piece_map) : 0;
+  if (shards > 1) cost.source.traffic += each.split * share * ids;
   const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
   const double gradient = bags * (unpooled ? table.bag_size : 1) / ranks * vector;
   const double conditioned = conditions_ ? gradient : 0;
   // Without pooling, a ticket also holds the place of each id and a count for each.
   const double places = unpooled ? 2 * kTickets * share * words : 0;
-  cost.source.buffers = kBufferHeadroom * (conditioned + places + gpu_cells +
-                                           kTickets * (share * words + piece_map) + vectors);
+  cost.source.buffers =
+      kBufferHeadroom * (conditioned + places + gpu_cells + kTickets * (share * words + piece_map) +
+                         copies * vectors);
   if (config_.runtime.plan_accumulation) {
     // While the copies grow, the old buffer and the new one both exist.
     cost.source.buffers += (1 + kBufferHeadroom) * (gradient + vectors);
-    cost.owner.buffers += (1 + kBufferHeadroom) * cost.owner.sent;
+    cost.owner.buffers += (1 + kBufferHeadroom) * served;
   }
   return cost;
 }
 
 Load Costs::base() const {
-  // Each thread lists the gradients of one shard's pieces, and has room for a few rows.
+  // Each thread lists the gradients of one shard's pieces, and has room for a few rows and
+  // for a packed copy of those gradients.
   double per_thread = 0;
   double lanes = 0;
   for (const TableConfig& table : config_.tables) {
     const double bags = static_cast<double>(config_.runtime.plan_batch_size) * feature_count(table);
     const double vector = kWord * static_cast<double>(table.dim);
     per_thread = std::max(
-        per_thread,
-        bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes + 8 * vector);
+        per_thread, bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes +
+                        8 * vector + (cluster_.on_gpus ? 0 : std::min(2 * bags * vector, 0x1p20)));
     lanes += feature_count(table) * cluster_.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.
@@ -131,7 +176,10 @@ Load Costs::base() const {
   const double graph =
       static_cast<double>(config_.runtime.graph_ids) * (kSortBytes + kWord + window_bytes_);
   return {.buffers = cluster_.reserved + kBufferHeadroom * (per_thread * cluster_.threads + graph) +
-                     bookkeeping};
+                     bookkeeping,
+          // A verdict and a flag for each peer.
+          .sent = (cluster_.ranks - 1.0) *
+                  (sizeof(Count) + (config_.runtime.check_gradients ? kWord : 0))};
 }
 
 }  // namespace tbe

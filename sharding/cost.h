@@ -32,6 +32,9 @@ class Costs {
   double id_bytes_;
 };
 
+/// How many different rows so many ids are expected to name, if they follow a Zipf law.
+double expected_distinct(double ids, int64_t rows, double skew);
+
 /// The weights, state and stamp of one row of a table, wherever it lies.
 Load row_load(const Config& config, const TableConfig& table);
 

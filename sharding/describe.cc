@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "config/names.h"
 #include "config/text.h"
 #include "sharding/cost.h"
+#include "sharding/speeds.h"
 
 namespace tbe {
 namespace {
@@ -21,10 +23,45 @@ double stored_bytes(const Config& config, const TableConfig& table) {
   return row_load(config, table).memory() * static_cast<double>(table.rows);
 }
 
-double exchanged_bytes(const Plan& plan) {
-  double sum = 0;
-  for (const Load& load : plan.loads) sum += load.sent;
-  return sum;
+struct Part {
+  const char* name;
+  double seconds;
+};
+
+std::array<Part, 6> parts_of(const StepTime& time) {
+  return {{{"memory", time.memory},
+           {"slower_tier", time.slower_tier},
+           {"exchange", time.exchange},
+           {"latency", time.latency},
+           {"dense_model", time.dense_model},
+           {"dense_exchange", time.dense_exchange}}};
+}
+
+const char* bottleneck_of(const StepTime& time) {
+  return std::ranges::max(parts_of(time), {}, &Part::seconds).name;
+}
+
+std::string prediction_text(const Config& config, const Plan& plan) {
+  std::string text =
+      fmt::format("\npredicted: {:.3f} ms a step, {:.0f} samples a second; the bottleneck is {}\n",
+                  1e3 * plan.time.total(),
+                  static_cast<double>(config.runtime.plan_batch_size) / plan.time.total(),
+                  bottleneck_of(plan.time));
+  for (const Part& part : parts_of(plan.time)) {
+    if (part.seconds > 0)
+      text += fmt::format("  {:<15}{:>10.3f} ms\n", part.name, 1e3 * part.seconds);
+  }
+  const HardwareConfig hardware = Speeds(config, plan.cluster).hardware();
+  const auto giga = [](auto value) { return static_cast<double>(value) * 1e-9; };
+  return text +
+         fmt::format(
+             "assuming, from [hardware] and its preset \"{}\": {} a host, each with {:g} GB/s "
+             "to memory,\n{:g} within the host and {:g} between hosts, {:g} GFLOP/s, and "
+             "{:g} us an exchange\n",
+             name_of(hardware.preset), counted(hardware.ranks_per_host, "rank"),
+             giga(hardware.memory_bandwidth), giga(hardware.link_bandwidth),
+             giga(hardware.network_bandwidth), giga(hardware.flops),
+             1e6 * hardware.latency_seconds);
 }
 
 }  // namespace
@@ -58,11 +95,12 @@ std::string plan_text(const Config& config, const Plan& plan) {
                     format_bytes(load.memory()), format_bytes(load.offloaded),
                     std::llround(load.lookups), format_bytes(load.sent));
   }
-  return text + fmt::format(
-                    "\nbudget: {} a rank\nexchanged: {} a step of {} samples (ids, pooled "
-                    "vectors and their gradients)\n",
-                    format_bytes(plan.cluster.budget), format_bytes(exchanged_bytes(plan)),
-                    config.runtime.plan_batch_size);
+  text += fmt::format(
+      "\nbudget: {} a rank\nexchanged: {} a step of {} samples for the tables, and {} for the "
+      "dense model\n",
+      format_bytes(plan.cluster.budget), format_bytes(plan.exchanged_bytes()),
+      config.runtime.plan_batch_size, format_bytes(plan.cluster.dense.sent * plan.cluster.ranks));
+  return text + prediction_text(config, plan);
 }
 
 std::vector<TablePlan> parse_plan(const std::string& text, const Config& config, int ranks) {
@@ -110,13 +148,19 @@ std::string plan_json(const Config& config, const Plan& plan) {
                      {"ids_per_step", std::llround(load.lookups)},
                      {"sent_bytes_per_step", std::llround(load.sent)}});
   }
-  const Json json = {{"version", kPlanFormatVersion},
-                     {"world_size", plan.cluster.ranks},
-                     {"batch_size", config.runtime.plan_batch_size},
-                     {"budget_bytes", std::llround(plan.cluster.budget)},
-                     {"exchanged_bytes_per_step", std::llround(exchanged_bytes(plan))},
-                     {"tables", tables},
-                     {"ranks", ranks}};
+  Json seconds = {{"total", plan.time.total()}};
+  for (const Part& part : parts_of(plan.time)) seconds[part.name] = part.seconds;
+  const Json json = {
+      {"version", kPlanFormatVersion},
+      {"world_size", plan.cluster.ranks},
+      {"batch_size", config.runtime.plan_batch_size},
+      {"budget_bytes", std::llround(plan.cluster.budget)},
+      {"exchanged_bytes_per_step", std::llround(plan.exchanged_bytes())},
+      {"dense_bytes_per_step", std::llround(plan.cluster.dense.sent * plan.cluster.ranks)},
+      {"predicted_seconds", seconds},
+      {"bottleneck", bottleneck_of(plan.time)},
+      {"tables", tables},
+      {"ranks", ranks}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

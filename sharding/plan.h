@@ -42,10 +42,13 @@ struct Load {
   double offloaded = 0;
   /// Ids looked up in a step.
   double lookups = 0;
-  /// Sent to other ranks in a step: ids, pooled vectors and their gradients.
+  /// Sent to other ranks in a step: counts, ids, pooled vectors and their gradients. And of those,
+  /// the pooled vectors.
   double sent = 0;
-  /// The time of a step, as the bytes of memory traffic that take as long.
-  double work = 0;
+  double served = 0;
+  /// What a step does, as the bytes to and from memory that take as long, in either tier.
+  double traffic = 0;
+  double offload_traffic = 0;
 
   double memory() const { return weights + state + stamps + cache + buffers; }
 
@@ -58,9 +61,32 @@ struct Load {
     offloaded += other.offloaded;
     lookups += other.lookups;
     sent += other.sent;
-    work += other.work;
+    served += other.served;
+    traffic += other.traffic;
+    offload_traffic += other.offload_traffic;
     return *this;
   }
+};
+
+/// What a trainer's dense model adds to each rank's step.
+struct DenseCost {
+  double flops = 0;
+  double traffic = 0;
+  double sent = 0;
+  int exchanges = 0;
+};
+
+/// Seconds.
+struct StepTime {
+  double memory = 0;
+  double slower_tier = 0;
+  double exchange = 0;
+  double latency = 0;
+  double dense_model = 0;
+  double dense_exchange = 0;
+
+  double of_tables() const { return memory + slower_tier + exchange; }
+  double total() const { return of_tables() + latency + dense_model + dense_exchange; }
 };
 
 /// The ranks to plan for.
@@ -73,6 +99,9 @@ struct Cluster {
   bool on_gpus = false;
   /// Bytes that each rank may use of the slower tier.
   double offload_budget = INFINITY;
+  /// 0 if they are not yet started.
+  int ranks_per_host = 0;
+  DenseCost dense{};
 };
 
 struct Plan {
@@ -80,6 +109,14 @@ struct Plan {
   std::vector<TablePlan> tables;
   /// By rank. `buffers` includes the cluster's reserved bytes.
   std::vector<Load> loads;
+  StepTime time{};
+
+  /// Of all ranks in a step, without the dense model.
+  double exchanged_bytes() const {
+    double sum = 0;
+    for (const Load& load : loads) sum += load.sent;
+    return sum;
+  }
 };
 
 }  // namespace tbe

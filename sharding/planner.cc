@@ -9,6 +9,7 @@
 #include "config/text.h"
 #include "sharding/cost.h"
 #include "sharding/refusal.h"
+#include "sharding/speeds.h"
 #include "sharding/storage.h"
 #include "tbe/error.h"
 
@@ -25,20 +26,36 @@ double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
 }
 double memory_of(const Load& load) { return load.memory(); }
 double offloaded_of(const Load& load) { return load.offloaded; }
-double work_of(const Load& load) { return load.work; }
+
+// What a table costs if it has so many shards. Shards differ by at most one row.
+struct Choice {
+  Load source;
+  Load larger_shard;
+  Load smaller_shard;
+  int64_t larger_shards = 0;
+
+  const Load& shard(int index) const {
+    return index < larger_shards ? larger_shard : smaller_shard;
+  }
+};
 
 class Planner {
  public:
   Planner(const Config& config, const Cluster& cluster)
-      : config_(config), cluster_(cluster), costs_(config, cluster) {
+      : config_(config),
+        cluster_(cluster),
+        costs_(config, cluster),
+        speeds_(config, cluster),
+        base_(costs_.base()) {
     for (const TableConfig& table : config.tables) {
-      whole_.push_back(costs_.of_table(table, 1));
-      split_.push_back(costs_.of_table(table, cluster.ranks));
-      alone_.push_back(shard_load(alone_.size(), {}, 0));
-      mean_work_ += alone_.back().work / cluster.ranks;
-      mean_memory_ += alone_.back().memory() / cluster.ranks;
-      mean_offloaded_ += alone_.back().offloaded / cluster.ranks;
+      whole_.push_back(choice(table, 1));
+      split_.push_back(choice(table, cluster.ranks));
+      const Load& alone = whole_.back().shard(0);
+      mean_seconds_ += speeds_.seconds(alone) / cluster.ranks;
+      mean_memory_ += alone.memory() / cluster.ranks;
+      mean_offloaded_ += alone.offloaded / cluster.ranks;
     }
+    mean_seconds_ = std::max(mean_seconds_, 1e-12);
     mean_memory_ = std::max(mean_memory_, kSmallMemory);
     mean_offloaded_ = std::max(mean_offloaded_, kSmallMemory);
   }
@@ -74,29 +91,41 @@ class Planner {
   }
 
   Plan with_loads(const std::vector<TablePlan>& tables) const {
-    Plan plan{cluster_, tables, std::vector<Load>(cluster_.ranks, costs_.base())};
+    Plan plan = begin(tables);
     for (size_t t = 0; t < tables.size(); ++t) {
-      for (Load& load : plan.loads) load += (tables[t].shards > 1 ? split_[t] : whole_[t]).source;
-      for (int shard = 0; shard < tables[t].shards; ++shard)
-        plan.loads[tables[t].rank_of(shard, cluster_.ranks)] += shard_load(t, tables[t], shard);
+      if (tables[t].shards == 1) plan.loads[tables[t].first_rank] += alone(t);
     }
+    plan.time = speeds_.predict(plan.loads);
     return plan;
   }
 
   bool fits(const Plan& plan) const { return excess(plan) == 0; }
 
  private:
+  Choice choice(const TableConfig& table, int shards) const {
+    const TableCost cost = costs_.of_table(table, shards);
+    const auto holding = [&](int64_t rows) {
+      Load load = Storage(config_, table, rows).load;
+      return rows == 0 ? load : load += cost.owner;
+    };
+    return {cost.source, holding(table.rows / shards + 1), holding(table.rows / shards),
+            table.rows % shards};
+  }
+
+  const Load& alone(size_t t) const { return whole_[t].shard(0); }
+
+  double weight(double memory, double offloaded, double seconds) const {
+    return memory / mean_memory_ + offloaded / mean_offloaded_ + 2 * seconds / mean_seconds_;
+  }
+
   double weight(const Load& load, bool memory_only) const {
-    return load.memory() / mean_memory_ + load.offloaded / mean_offloaded_ +
-           (memory_only ? 0 : 2 * load.work / mean_work_);
+    return weight(load.memory(), load.offloaded, memory_only ? 0 : speeds_.seconds(load));
   }
 
   // The slowest rank sets the pace, and the fullest one the size of the machines.
   double score(const Plan& plan) const {
-    return weight({.weights = largest(plan.loads, memory_of),
-                   .offloaded = largest(plan.loads, offloaded_of),
-                   .work = largest(plan.loads, work_of)},
-                  false);
+    return weight(largest(plan.loads, memory_of), largest(plan.loads, offloaded_of),
+                  plan.time.of_tables());
   }
 
   double excess(const Plan& plan) const {
@@ -105,56 +134,58 @@ class Planner {
   }
 
   std::vector<size_t> heaviest_first(bool memory_only) const {
-    std::vector<size_t> order(alone_.size());
+    std::vector<size_t> order(whole_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(),
-                             [&](size_t t) { return weight(alone_[t], memory_only); });
+                             [&](size_t t) { return weight(alone(t), memory_only); });
     return order;
   }
 
-  Load shard_load(size_t t, const TablePlan& table, int shard) const {
-    const int64_t rows = table.shard_rows(shard, config_.tables[t].rows);
-    Load load = Storage(config_, config_.tables[t], rows).load;
-    return rows == 0 ? load : load += (table.shards > 1 ? split_[t] : whole_[t]).owner;
+  // With all loads but those of the owners of whole tables.
+  Plan begin(const std::vector<TablePlan>& tables) const {
+    Load common = base_;
+    for (size_t t = 0; t < tables.size(); ++t)
+      common += (tables[t].shards > 1 ? split_ : whole_)[t].source;
+    Plan plan{cluster_, tables, std::vector<Load>(cluster_.ranks, common)};
+    for (size_t t = 0; t < tables.size(); ++t) {
+      for (int shard = 0; tables[t].shards > 1 && shard < tables[t].shards; ++shard)
+        plan.loads[tables[t].rank_of(shard, cluster_.ranks)] += split_[t].shard(shard);
+    }
+    return plan;
   }
 
   Plan place(const std::vector<bool>& split, bool memory_only) const {
-    const int ranks = cluster_.ranks;
-    Load common = costs_.base();
-    for (size_t t = 0; t < split.size(); ++t) common += (split[t] ? split_[t] : whole_[t]).source;
-    Plan plan{cluster_, std::vector<TablePlan>(split.size()), std::vector<Load>(ranks, common)};
-
+    std::vector<TablePlan> tables(split.size());
     // Row 0 is often a table's most used, so each table starts on another rank.
     int first_rank = 0;
     for (size_t t = 0; t < split.size(); ++t) {
-      if (!split[t]) continue;
-      const TablePlan table =
-          plan.tables[t] = {.shards = ranks, .first_rank = first_rank++ % ranks};
-      for (int shard = 0; shard < ranks; ++shard) {
-        plan.loads[table.rank_of(shard, ranks)] += shard_load(t, table, shard);
-      }
+      if (split[t])
+        tables[t] = {.shards = cluster_.ranks, .first_rank = first_rank++ % cluster_.ranks};
     }
+    Plan plan = begin(tables);
     for (const size_t t : heaviest_first(memory_only)) {
-      if (split[t]) continue;
+      if (tables[t].shards > 1) continue;
       const auto lightest = std::ranges::min_element(plan.loads, {}, [&](const Load& load) {
-        const bool overflows = load.memory() + alone_[t].memory() > cluster_.budget ||
-                               load.offloaded + alone_[t].offloaded > cluster_.offload_budget;
+        const bool overflows = load.memory() + alone(t).memory() > cluster_.budget ||
+                               load.offloaded + alone(t).offloaded > cluster_.offload_budget;
         return std::pair(overflows, weight(load, memory_only));
       });
       plan.tables[t].first_rank = static_cast<int>(lightest - plan.loads.begin());
-      *lightest += alone_[t];
+      *lightest += alone(t);
     }
+    plan.time = speeds_.predict(plan.loads);
     return plan;
   }
 
   const Config& config_;
   Cluster cluster_;
   Costs costs_;
-  // By table: its costs if kept whole and if split, and its owner's load if whole.
-  std::vector<TableCost> whole_;
-  std::vector<TableCost> split_;
-  std::vector<Load> alone_;
-  double mean_work_ = 0;
+  Speeds speeds_;
+  Load base_;
+  // By table.
+  std::vector<Choice> whole_;
+  std::vector<Choice> split_;
+  double mean_seconds_ = 0;
   double mean_memory_ = 0;
   double mean_offloaded_ = 0;
 };

@@ -17,9 +17,11 @@ Storage::Storage(const Config& config, const TableConfig& table, int64_t rows)
           rows)) {
   const auto count = static_cast<double>(rows);
   if (resident) {
+    const double stamp = layout.stamp_stride > 0 ? sizeof(double) : 0;
+    const bool shared = layout.stamp_stride > stamp;
     load = {.weights = count * layout.weights_stride,
-            .state = count * layout.state_stride,
-            .stamps = count * layout.stamp_stride};
+            .state = count * (layout.state_stride - (shared ? stamp : 0)),
+            .stamps = count * stamp};
     return;
   }
   load.offloaded = static_cast<double>(layout.bytes);

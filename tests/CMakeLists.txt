@@ -16,7 +16,8 @@ add_library(tbe_target_tests OBJECT
   dense/dlrm_test.cc dense/shampoo_test.cc runtime/bad_input_test.cc runtime/checkpoint_test.cc
   runtime/functional_test.cc runtime/lookup_test.cc runtime/metrics_test.cc
   runtime/numbers_test.cc runtime/placement_test.cc runtime/precision_test.cc
-  runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc)
+  runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc
+  runtime/exchange_test.cc worker/pipeline_test.cc)
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
@@ -25,7 +26,8 @@ add_executable(tbe-tests
   kernels/offload_file_test.cc optim/schedule_test.cc
   launcher/history_test.cc launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
   runtime/messages_test.cc runtime/resources_test.cc runtime/watchdog_test.cc worker/binding_test.cc
-  sharding/planner_test.cc support/cpu_targets.cc worker/scores_test.cc worker/workload_test.cc)
+  sharding/planner_test.cc sharding/prediction_test.cc support/cpu_targets.cc
+  worker/scores_test.cc worker/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests tbe_launcher ZLIB::ZLIB)
 
 # It sees only what the shared library exports.
@@ -90,9 +92,11 @@ endif()
 set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ../kernels/cpu/*.cc)
-add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/functional_test.cc runtime/placement_test.cc
+add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/communicator_test.cc runtime/exchange_test.cc
+  ../runtime/comm/overlapping.cc ../runtime/comm/in_process.cc runtime/functional_test.cc runtime/placement_test.cc
   runtime/precision_test.cc support/cpu_targets.cc ../config/validate.cc ../runtime/functional.cc ${cpu_kernels})
 target_link_libraries(tbe-thread-tests PRIVATE tbe_test_support tbe_highway)
+tbe_compile_apart(../kernels/cpu/simd.cc)
 target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
 target_link_options(tbe-thread-tests PRIVATE -fsanitize=thread)
 # ThreadSanitizer cannot cope with the random addresses of recent kernels.

@@ -2,7 +2,7 @@ tbe_library(tbe_worker
   SOURCES binding.cc feed.cc journal.cc model.cc predict.cc program.cc progress.cc run.cc run_folder.cc
           run_metrics.cc saved_run.cc scores.cc start_up.cc steering.cc supervision.cc tracer.cc
           train.cc bench/baseline.cc bench/bench.cc bench/checkpoints.cc bench/metrics_cost.cc
-          bench/optimizers.cc bench/reading.cc
+          bench/measure.cc bench/model.cc bench/optimizers.cc bench/reading.cc
           bench/report.cc bench/workload.cc selftest/checkpoint_check.cc selftest/draws.cc
           selftest/model_check.cc selftest/reference.cc selftest/scenario.cc
           selftest/selftest.cc selftest/transfers.cc

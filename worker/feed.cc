@@ -4,21 +4,19 @@
 
 namespace tbe {
 
-Feed::Feed(Backend& backend)
-    : backend_(backend),
-      staging_(backend, 0, Memory::kStaging),
-      slots_{Slot{Buffer<char>(backend), backend.make_event()},
-             Slot{Buffer<char>(backend), backend.make_event()}} {}
+Feed::Feed(Backend& backend, size_t slots)
+    : backend_(backend), staging_(backend, 0, Memory::kStaging) {
+  slots_.reserve(slots);
+  while (slots_.size() < slots) slots_.push_back({Buffer<char>(backend), backend.make_event()});
+}
 
-Feed::Inputs Feed::upload(const Samples& samples) {
-  slots_[0].idle->record(Stream::kCompute);
-  std::swap(slots_[0], slots_[1]);
-  slots_[0].idle->hold(Stream::kPrepare);
+Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
+  slots_[slot].idle->hold(Stream::kPrepare);
 
   const size_t bytes = (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
                        (samples.dense.size() + samples.labels.size()) * sizeof(float);
   char* staging = staging_.reserve(bytes);
-  char* memory = slots_[0].memory.reserve(bytes);
+  char* memory = slots_[slot].memory.reserve(bytes);
   size_t used = 0;
   const auto pack = [&]<class T>(const std::vector<T>& values) {
     std::ranges::copy(values, reinterpret_cast<T*>(staging + used));

@@ -1,8 +1,8 @@
 // Puts the reader's batches into backend memory.
 #pragma once
 
-#include <array>
 #include <memory>
+#include <vector>
 
 #include "data/samples.h"
 #include "kernels/buffer.h"
@@ -10,9 +10,10 @@
 
 namespace tbe {
 
+/// It has several slots, so that one can fill while the steps of others still run.
 class Feed {
  public:
-  explicit Feed(Backend& backend);
+  Feed(Backend& backend, size_t slots);
 
   struct Inputs {
     Batch batch;
@@ -21,11 +22,12 @@ class Feed {
   };
 
   /// Queues the copy on Stream::kPrepare. The host must wait for that stream, as `prepare` does,
-  /// before the next call. The inputs last for the work that is queued until then.
-  Inputs upload(const Samples& samples);
+  /// before the next call.
+  Inputs upload(const Samples& samples, size_t slot);
+  /// The slot may be filled again once the work that is on Stream::kCompute now is done.
+  void release(size_t slot) { slots_[slot].idle->record(Stream::kCompute); }
 
  private:
-  /// There are two, so that one can fill while the other's step still runs.
   struct Slot {
     Buffer<char> memory;
     std::unique_ptr<Event> idle;
@@ -33,7 +35,7 @@ class Feed {
 
   Backend& backend_;
   Buffer<char> staging_;
-  std::array<Slot, 2> slots_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace tbe

@@ -9,6 +9,9 @@
 namespace tbe {
 namespace {
 
+// One that a GPU may still be working on, and two that are staged.
+constexpr int64_t kStepsInMemory = 3;
+
 int64_t most_samples(const Job& job, int ranks) {
   return (job.train.batch_size + ranks - 1) / ranks;
 }
@@ -24,7 +27,7 @@ double input_bytes(const Job& job, int64_t samples) {
     sample +=
         sizeof(int64_t) * static_cast<double>(features_of(table).size()) * (1 + table.bag_size);
   }
-  constexpr double kCopies = 2 * (Reader::kSlots + 1) + 3;
+  constexpr double kCopies = 2 * (Reader::kSlots + 1) + kStepsInMemory + 2;
   constexpr double kFileBuffers = 1 << 20;
   return kBufferHeadroom * kCopies * sample * static_cast<double>(samples) + kFileBuffers;
 }
@@ -35,6 +38,7 @@ Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier) {
   const int64_t samples = most_samples(job, cluster.ranks);
   cluster.reserved = Dlrm::bytes(job, most_at_once(job, cluster.ranks), cluster) +
                      input_bytes(job, samples) + Scores::kBytes;
+  cluster.dense = Dlrm::cost(job, samples, cluster.ranks);
   const std::optional<Plan> reused =
       reuse_plan(job.embeddings, cluster, parse_plan(earlier, job.embeddings, cluster.ranks));
   return reused ? *reused : make_plan(job.embeddings, cluster);
@@ -42,41 +46,86 @@ Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier) {
 
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
+      pace_(job.train.pipeline ? Pace::kOverlapped : Pace::kInTurn),
       step_(context, job.embeddings, plan),
       dlrm_(context, job, most_at_once(job, context.ranks())),
-      feed_(context.backend()) {}
+      slots_(kStepsInMemory * micro_batches_),
+      feed_(context.backend(), slots_.size() + 1) {}
+
+size_t Model::slot_of(int64_t step, int64_t index) const {
+  return step % kStepsInMemory * micro_batches_ + index;
+}
+
+void Model::stage(const Samples& samples) {
+  for (int64_t i = 0; i < micro_batches_; ++i) {
+    if (i > 0) step_.context().timer().await_update();
+    const Samples& part = micro_batch(samples, i);
+    const int64_t bad_before = step_.bad_ids();
+    MicroBatch& slot = slots_[slot_of(staged_, i)];
+    slot.inputs = feed_.upload(part, slot_of(staged_, i));
+    slot.ticket = step_.send_ids(slot.inputs.batch, pace_);
+    slot.counts = {part.count(), step_.bad_ids() - bad_before};
+    slot.global_samples = samples.global_count;
+  }
+  ++staged_;
+}
 
 void Model::learn(const Samples& samples) {
-  PhaseTimer& timer = step_.context().timer();
-  for (int64_t i = 0; i < micro_batches_; ++i) {
-    const Samples& part = micro_batch(samples, i);
-    const Feed::Inputs inputs = feed_.upload(part);
-    Ticket ticket = step_.prepare(inputs.batch);
-    step_.forward(ticket, dlrm_.pooled().values);
-    timer.time(Phase::kDenseModel, Stream::kCompute, [&] {
-      dlrm_.forward(part.count(), inputs.dense);
-      dlrm_.backward(inputs.labels, samples.global_count, i > 0);
-    });
-    if (i + 1 < micro_batches_) {
-      step_.accumulate(std::move(ticket), {dlrm_.pooled().gradient});
-    } else {
-      step_.backward(ticket, {dlrm_.pooled().gradient});
-      ticket_ = std::move(ticket);
-    }
-  }
+  stage(samples);
+  learn();
+}
+
+void Model::learn() {
+  spent_ = {};
+  for (int64_t i = 0; i < micro_batches_; ++i) learn_from(i);
   dlrm_.update(step_.screen().gate());
-  timer.end_round();
+  step_.context().timer().end_round();
+  ++learned_;
+}
+
+// Each exchange has work beside it: the next step's ids the lookup, the outputs and the gradients
+// the bottom MLP, and the dense gradients the update of the tables.
+void Model::learn_from(int64_t index) {
+  const auto dense = [this](const auto& work) {
+    step_.context().timer().time(Phase::kDenseModel, Stream::kCompute, work);
+  };
+  MicroBatch& part = slots_[slot_of(learned_, index)];
+  const bool last = index + 1 == micro_batches_;
+  const Tensor pooled = dlrm_.pooled();
+  step_.receive_ids(part.ticket);
+  step_.send_outputs(part.ticket, pooled.values, pace_);
+  dense([&] { dlrm_.forward_bottom(part.counts.samples, part.inputs.dense); });
+  step_.receive_outputs(part.ticket, pooled.values);
+  // A GPU fills its caches beside the dense model.
+  if (last && staged() > 1) step_.receive_ids(slots_[slot_of(learned_ + 1, 0)].ticket);
+  dense([&] {
+    dlrm_.forward_top();
+    dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0);
+  });
+  step_.send_gradients(part.ticket, pooled.gradient, last, pace_);
+  dense([&] { dlrm_.backward_bottom(index > 0); });
+  feed_.release(slot_of(learned_, index));
+  step_.receive_gradients(part.ticket);
+  counts_.samples += part.counts.samples;
+  counts_.bad_ids += part.counts.bad_ids;
+  if (!last) return step_.keep(std::move(part.ticket));
+  dlrm_.send_gradients(pace_);
+  step_.update(part.ticket);
+  spent_ = std::move(part.ticket);
 }
 
 std::vector<float> Model::predict(const Samples& samples) {
   std::vector<float> logits;
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const Samples& part = micro_batch(samples, i);
-    const Feed::Inputs inputs = feed_.upload(part);
-    step_.forward(step_.prepare(inputs.batch), dlrm_.pooled().values);
-    const std::vector more =
-        step_.context().download(dlrm_.forward(part.count(), inputs.dense), part.count());
-    logits.insert(logits.end(), more.begin(), more.end());
+    const Feed::Inputs inputs = feed_.upload(part, slots_.size());
+    const Ticket ticket = step_.prepare(inputs.batch);
+    step_.send_outputs(ticket, dlrm_.pooled().values, pace_);
+    dlrm_.forward_bottom(part.count(), inputs.dense);
+    step_.receive_outputs(ticket, dlrm_.pooled().values);
+    const float* more = dlrm_.forward_top();
+    feed_.release(slots_.size());
+    std::ranges::copy(step_.context().download(more, part.count()), std::back_inserter(logits));
   }
   return logits;
 }

@@ -21,9 +21,17 @@ class Model {
   /// Not collective.
   Model(Context& context, const Job& job, const Plan& plan);
 
-  /// These two are collective. `predict` gives a logit for each sample and changes nothing.
+  Model(const Model&) = delete;
+  ~Model() { step_.context().quiesce(); }
+
+  /// These are collective. `stage` takes a step's samples and sends their ids on their way, and
+  /// `learn` takes the step that was staged first. Up to two may be staged, with the same results.
+  void stage(const Samples& samples);
+  void learn();
   void learn(const Samples& samples);
+  /// Gives a logit for each sample, and changes nothing.
   std::vector<float> predict(const Samples& samples);
+  int64_t staged() const { return staged_ - learned_; }
 
   /// The job may differ from the first in hyperparameters only.
   void reconfigure(const Job& job);
@@ -34,21 +42,43 @@ class Model {
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
   Skips skips() const { return step_.screen().skips(); }
+  /// Of this rank's steps since the last call.
+  struct Counts {
+    int64_t samples = 0;
+    int64_t bad_ids = 0;
+  };
+  Counts take_counts() { return std::exchange(counts_, {}); }
+  /// Of all batches, learned from or not.
   int64_t bad_ids() const { return step_.bad_ids(); }
   int64_t failed_roots() { return dlrm_.optimizer().failed_roots(); }
   StepMetrics& metrics() { return step_.metrics(); }
 
  private:
+  struct MicroBatch {
+    Feed::Inputs inputs;
+    Ticket ticket;
+    Counts counts;
+    int64_t global_samples = 0;
+  };
+
   /// Lasts until the next call.
   const Samples& micro_batch(const Samples& samples, int64_t index);
+  size_t slot_of(int64_t step, int64_t index) const;
+  void learn_from(int64_t index);
 
   int64_t micro_batches_;
+  Pace pace_;
   Samples part_;
   Step step_;
   Dlrm dlrm_;
+  /// These two are by slot. The feed has one more, for `predict`.
+  std::vector<MicroBatch> slots_;
   Feed feed_;
-  /// Kept until the next is prepared, which so gets other buffers and need not wait for its step.
-  Ticket ticket_;
+  int64_t staged_ = 0;
+  int64_t learned_ = 0;
+  Counts counts_;
+  /// Kept until the next is staged, which so gets other buffers and need not wait for its step.
+  Ticket spent_;
 };
 
 }  // namespace tbe

@@ -54,13 +54,23 @@ const Samples& Run::next_batch(Reader& reader) {
   return *samples;
 }
 
-void Run::learn(const Samples& samples) {
+void Run::stage(Reader& reader) {
+  if (bad_data_ || step() + model_->staged() == steps_) return peers_.barrier("reading");
+  try {
+    const Samples& samples = next_batch(reader);
+    activity_.enter("training");
+    model_->stage(samples);
+  } catch (const Error& error) {
+    if (!error.on_every_rank() || error.kind() != ErrorKind::kInput) throw;
+    bad_data_ = std::current_exception();
+  }
+}
+
+void Run::learn() {
+  if (model_->staged() == 0) std::rethrow_exception(bad_data_);
   activity_.enter("training");
   if (journal_.changes_at(step())) model_->reconfigure(job_now());
-  const int64_t bad_before = model_->bad_ids();
-  model_->learn(samples);
-  own_bad_ids_ += model_->bad_ids() - bad_before;
-  own_samples_ += samples.count();
+  model_->learn();
   ++activity_.step;
   metrics_.set_step(step());
 }
@@ -89,8 +99,9 @@ Evaluation Run::evaluate() {
 void Run::update_status() {
   if (status_.step == step()) return;
   model_->metrics().settle();
-  std::array sums = {model_->take_loss(), static_cast<double>(std::exchange(own_samples_, 0)),
-                     static_cast<double>(std::exchange(own_bad_ids_, 0))};
+  const Model::Counts own = model_->take_counts();
+  std::array sums = {model_->take_loss(), static_cast<double>(own.samples),
+                     static_cast<double>(own.bad_ids)};
   peers_.sum(sums);
   const auto [loss, samples, bad_ids] = sums;
   const Skips skips = model_->skips();

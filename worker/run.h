@@ -35,8 +35,10 @@ class Run {
   std::unique_ptr<Reader> open_reader() const {
     return open_reader(data_.train, steps_, step(), job_.train.shuffle);
   }
-  const Samples& next_batch(Reader& reader);
-  void learn(const Samples& samples);
+  /// Reads and stages the next batch, if there is one. Either way the ranks vote once. Bad data
+  /// throws only from `learn`, when its step is due.
+  void stage(Reader& reader);
+  void learn();
   void log(bool evaluates);
   void finish();
 
@@ -60,6 +62,7 @@ class Run {
   void announce(const Plan& plan, const std::string& origin);
   std::unique_ptr<Reader> open_reader(const Dataset& dataset, int64_t batches, int64_t done,
                                       bool shuffles) const;
+  const Samples& next_batch(Reader& reader);
   void for_eval_batches(const std::function<void(const Samples&)>& use);
   Evaluation evaluate();
   void report();
@@ -85,9 +88,7 @@ class Run {
   Stopwatch watch_;
   int64_t totals_step_ = 0;
   std::chrono::steady_clock::time_point next_totals_;
-  /// This rank's, since the status was updated.
-  int64_t own_samples_ = 0;
-  int64_t own_bad_ids_ = 0;
+  std::exception_ptr bad_data_;
   int64_t failed_roots_ = 0;
 };
 

@@ -45,14 +45,15 @@ class Trainer {
                                   ? config.log_every_steps
                                   : std::clamp<int64_t>(run_.steps() / 100, 1, 100);
     const std::unique_ptr<Reader> reader = run_.open_reader();
+    if (config.pipeline) run_.stage(*reader);
     while (run_.step() < run_.steps()) {
       tracer_.reach(run_.step());
       // A hand travels with the ranks' verdict on their reading, and so costs no message.
       steering_.look();
       if (is_time_to_save()) peers_.raise_hand();
-      const Samples& samples = run_.next_batch(*reader);
+      run_.stage(*reader);
       if (peers_.any_hand() && !interrupt()) return false;
-      run_.learn(samples);
+      run_.learn();
 
       const int64_t step = run_.step();
       if (step == run_.steps()) break;

@@ -11,18 +11,6 @@ namespace {
 
 constexpr int64_t kMaxBlocks = 1 << 16;
 
-// The time of an average step, in float32 operations. Roots take about as long as 60 n^3 of those.
-double cost_of(const BlockShape& shape, const OptimizerConfig& config) {
-  double cost = 0;
-  for (const int64_t side : {shape.columns, shape.left_dim()}) {
-    const auto n = static_cast<double>(side);
-    cost += 3 * n * static_cast<double>(shape.elements()) +
-            60 * n * n * n / static_cast<double>(config.precondition_frequency);
-  }
-  // Each float of state passes through memory, too.
-  return cost + 20 * static_cast<double>(shape.state_size());
-}
-
 // The dearest block first, each to the rank that has the least so far.
 void share_out(std::vector<Block>& blocks, const OptimizerConfig& config, int ranks) {
   std::vector<size_t> order(blocks.size());
@@ -42,6 +30,18 @@ void share_out(std::vector<Block>& blocks, const OptimizerConfig& config, int ra
 }
 
 }  // namespace
+
+// Roots take about as long as 60 n^3 operations.
+double cost_of(const BlockShape& shape, const OptimizerConfig& config) {
+  double cost = 0;
+  for (const int64_t side : {shape.columns, shape.left_dim()}) {
+    const auto n = static_cast<double>(side);
+    cost += 3 * n * static_cast<double>(shape.elements()) +
+            60 * n * n * n / static_cast<double>(config.precondition_frequency);
+  }
+  // Each float of state passes through memory, too.
+  return cost + 20 * static_cast<double>(shape.state_size());
+}
 
 std::vector<Block> plan_blocks(const OptimizerConfig& config,
                                const std::vector<MatrixShape>& shapes, int ranks) {

@@ -34,6 +34,9 @@ struct Block {
   int64_t state_offset = 0;
 };
 
+/// The time of an average step, in float32 operations.
+double cost_of(const BlockShape& shape, const OptimizerConfig& config);
+
 /// By parameter, and within one row by row. Only `rank` and `state_offset` depend on the ranks.
 std::vector<Block> plan_blocks(const OptimizerConfig& config,
                                const std::vector<MatrixShape>& shapes, int ranks);

@@ -12,8 +12,8 @@ namespace tbe {
 
 /// A backend's queues. Work on one stream runs in order, perhaps after the call that queued it has
 /// returned. Only events order one stream against another. The third is the one on which the
-/// program around the library works.
-enum class Stream { kCompute, kPrepare, kCaller };
+/// program around the library works, and the fourth has the exchanges that overlap with kernels.
+enum class Stream { kCompute, kPrepare, kCaller, kExchange };
 
 /// The bytes of a buffer that go to, or come from, one rank.
 struct Extent {
@@ -47,6 +47,18 @@ class Communicator {
   /// Replaces `values` by their sum over the ranks. Every rank gets the same bits.
   virtual void all_reduce(std::span<float> values, Stream stream) = 0;
 
+  /// The same two, but they may go on beside the caller's later work, on the host or on `stream`.
+  /// Their buffers must be left alone until `finish`, which may also be what throws.
+  virtual void start_all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                                std::span<const Extent> from, Stream stream) {
+    all_to_all(send, to, receive, from, stream);
+  }
+  virtual void start_all_reduce(std::span<float> values, Stream stream) {
+    all_reduce(values, stream);
+  }
+  /// Not collective. Later work on the stream comes after the calls that were started on it.
+  virtual void finish(Stream /*stream*/) {}
+
   /// Throws what the next collective would, if a peer has failed. For polling, while the host waits
   /// for queued calls.
   virtual void check() {}
@@ -60,8 +72,9 @@ class Communicator {
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
 
 /// Collective. The ranks of the program's own MPI communicator, given as `MPI_Comm_c2f(comm)` so
-/// that this header needs no MPI. It works on a duplicate, calls MPI only from the calling thread,
-/// and leaves MPI_Finalize to the program.
+/// that this header needs no MPI. It works on a duplicate, and leaves MPI_Finalize to the program.
+/// Started calls overlap only under MPI_THREAD_MULTIPLE; otherwise it calls MPI only from the
+/// calling thread.
 std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds = 300);
 
 /// How to reach the peers over a transport of the program's own. Buffers are in host memory.

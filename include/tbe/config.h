@@ -22,6 +22,7 @@ enum class Grafting { kSgd, kAdagrad, kRmsprop, kAdam };
 enum class BackendType { kAuto, kCpu, kCuda };
 enum class Simd { kAuto, kAvx512, kAvx2, kNeon, kPortable };
 enum class BadIds { kError, kSkip, kRow0 };
+enum class HardwarePreset { kAuto, kCpu, kH100 };
 
 /// Those of OptimizerConfig's numbers that are to differ. A schedule scales any learning rate.
 struct Hyperparameters {
@@ -56,6 +57,8 @@ struct TableConfig {
   Placement placement = Placement::kResident;
   /// Expected ids in a bag. Only the planner uses it.
   double bag_size = 1;
+  /// The exponent of the Zipf law that its ids follow, or 0 if all are as likely. For the planner.
+  double id_skew = 0;
   /// Weights start uniform in [-init_range, init_range).
   double init_range = 0.01;
   /// Overrides. In a job file they are keys of the table itself.
@@ -116,6 +119,8 @@ struct RuntimeConfig {
   /// The longest that a rank waits for another.
   double timeout_seconds = 300;
   BadIds bad_ids = BadIds::kError;
+  /// Of the pooled vectors and gradients that go to another rank: fp32, fp16 or bf16.
+  Precision exchange_precision = Precision::kFp32;
   /// Skips an update in which any gradient is not finite, and fails after this many in a row.
   bool check_gradients = true;
   int64_t max_skipped_updates = 10;
@@ -140,6 +145,21 @@ struct CacheConfig {
   double fraction = 0.2;
 };
 
+/// What the planner takes the machines to be. At 0, a figure is the preset's.
+struct HardwareConfig {
+  /// `kAuto` is `kH100` on GPUs, and otherwise `kCpu`.
+  HardwarePreset preset = HardwarePreset::kAuto;
+  int64_t ranks_per_host = 0;
+  /// Bytes a second for each rank: to its memory, to the ranks of its host, and to other hosts.
+  int64_t memory_bandwidth = 0;
+  int64_t link_bandwidth = 0;
+  int64_t network_bandwidth = 0;
+  /// Of an exchange of a few bytes.
+  double latency_seconds = 0;
+  /// A rank's float32 operations a second, in products of matrices.
+  double flops = 0;
+};
+
 struct MonitoringConfig {
   /// If set, a rank serves /metrics on this port plus its number among the ranks of its host.
   int64_t port = 0;
@@ -153,6 +173,7 @@ struct Config {
   RuntimeConfig runtime{};
   CacheConfig cache{};
   MonitoringConfig monitoring{};
+  HardwareConfig hardware{};
 };
 
 }  // namespace tbe

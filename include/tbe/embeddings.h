@@ -45,6 +45,8 @@ class Ticket {
   explicit operator bool() const { return routing_ != nullptr; }
   /// The rows of its output: this rank's samples or, without pooling, its ids. 0 once it is spent.
   int64_t output_rows() const;
+  /// Of this rank's batch, likewise.
+  int64_t id_count() const;
   Routing* routing() const { return routing_.get(); }
 
  private:
@@ -166,6 +168,17 @@ class Embeddings {
   /// `forward` saw them, so it is refused if an update or a write has come between.
   void backward(Ticket&& ticket, ConstValues gradient, std::span<float> weight_gradient,
                 bool update = true);
+
+  /// `prepare`, `forward` and `backward` in two halves, with the exchange between ranks going on
+  /// while the caller works. The results are the same to the bit. Until `wait`, the output or the
+  /// gradient must be left alone, MPI must not be finalized, and collective calls are refused.
+  void start_prepare(const Batch& batch);
+  void start_prepare(const Batch32& batch);
+  void start_forward(Ticket&& ticket, Values output);
+  void start_backward(Ticket&& ticket, ConstValues gradient, bool update = true);
+  /// Not collective. Ends the call that was started, and returns its ticket, which after a backward
+  /// is spent. A backward's update is made here.
+  Ticket wait();
 
   /// `forward` with no `backward` to follow. It changes nothing but what the caches hold.
   void lookup(const Batch& batch, Values output);

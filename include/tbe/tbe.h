@@ -126,6 +126,16 @@ tbe_status tbe_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
                         const tbe_gradients* gradients);
 void tbe_ticket_free(tbe_ticket* ticket);
 
+/* The first halves of three calls above, whose exchange goes on until `tbe_wait`. The last two
+ * spend the ticket, and the last gives no gradient of the weights. */
+tbe_status tbe_start_prepare(tbe_embeddings* embeddings, const tbe_batch* batch);
+tbe_status tbe_start_forward(tbe_embeddings* embeddings, tbe_ticket* ticket, void* output,
+                             size_t count, tbe_value_type type);
+tbe_status tbe_start_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
+                              const tbe_gradients* gradients);
+/* Not collective. Unless `ticket` is NULL it gets a new one, or after a backward NULL. */
+tbe_status tbe_wait(tbe_embeddings* embeddings, tbe_ticket** ticket);
+
 /* For one table, or with NULL for all. `key` is such as "learning_rate". */
 tbe_status tbe_set_hyperparameter(tbe_embeddings* embeddings, const char* table, const char* key,
                                   double value);

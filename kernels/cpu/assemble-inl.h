@@ -14,52 +14,68 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-/// Calls `move(bag, piece, dim, scale, shard)` for each shard of each bag that is not direct, with
-/// offsets into the caller's array and the exchange buffer. `piece` is negative if there is none.
+/// Calls `move(bag, piece, scale)` for each piece of a feature's bags, shard by shard, with offsets
+/// into the caller's array and the exchange buffer.
 template <class Move>
-HWY_INLINE void for_pieces(const Assembly& assembly, int64_t begin, int64_t end, const Move& move) {
+HWY_INLINE void for_pieces(const Assembly& assembly, int64_t f, int64_t begin, int64_t end,
+                           const Move& move) {
+  constexpr int64_t kChunk = 128;
+  const Feature feature = assembly.lanes.features[f];
   const Bags bags = assembly.bags;
   const int64_t output_dim = assembly.lanes.output_dim;
-  for (int64_t f = 0; f < assembly.lanes.feature_count; ++f) {
-    const Feature feature = assembly.lanes.features[f];
-    if (feature.direct) continue;
-    for (int32_t shard = 0; shard < feature.shards; ++shard) {
-      const int64_t lane = feature.first_lane + shard;
-      const int64_t vectors = assembly.lane_vectors[lane];
-      for (int64_t b = begin; b < end; ++b) {
-        const int64_t piece = feature.shards == 1 ? b : bags.pieces[lane * bags.samples + b];
-        move(b * output_dim + feature.column,
-             piece == kNoPiece ? -1 : vectors + piece * feature.dim, feature.dim,
-             splat(feature.mean ? bags.scales[f * bags.samples + b] : 1), shard);
+  for (int64_t lane = feature.first_lane; lane < feature.first_lane + feature.shards; ++lane) {
+    const int64_t vectors = assembly.lane_vectors[lane];
+    const auto move_piece = [&](int64_t b, int64_t piece) HWY_ATTR {
+      move(b * output_dim + feature.column, vectors + piece * feature.dim,
+           splat(feature.mean ? bags.scales[f * bags.samples + b] : 1));
+    };
+    for (int64_t b = begin; feature.shards == 1 && b < end; ++b) move_piece(b, b);
+    // Whether a bag has a piece here is a toss-up, so those that do are listed without a branch.
+    for (int64_t first = begin; feature.shards > 1 && first < end; first += kChunk) {
+      const int32_t* pieces = bags.pieces + lane * bags.samples;
+      int64_t samples[kChunk];
+      int64_t count = 0;
+      for (int64_t b = first, stop = std::min(end, first + kChunk); b < stop; ++b) {
+        samples[count] = b;
+        count += pieces[b] != kNoPiece ? 1 : 0;
       }
+      for (int64_t i = 0; i < count; ++i) move_piece(samples[i], pieces[samples[i]]);
     }
   }
 }
 
 inline void combine(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                     float* output) {
-  const auto add = [=](int64_t bag, int64_t piece, int64_t dim, Vector scale,
-                       int32_t shard) HWY_ATTR {
-    if (piece < 0 && shard > 0) return;
-    for_vectors(dim, [=](int64_t c, auto access) HWY_ATTR {
-      const Vector so_far = shard == 0 ? splat(0) : access.load(output + bag + c);
-      const Vector part = piece < 0 ? splat(0) : access.load(exchange + piece + c);
-      access.store(hn::MulAdd(scale, part, so_far), output + bag + c);
+  for (int64_t f = 0; f < assembly.lanes.feature_count; ++f) {
+    const Feature feature = assembly.lanes.features[f];
+    if (feature.direct) continue;
+    const bool split = feature.shards > 1;
+    for (int64_t b = begin; split && b < end; ++b) {
+      float* bag = output + b * assembly.lanes.output_dim + feature.column;
+      for_vectors(feature.dim,
+                  [=](int64_t c, auto access) HWY_ATTR { access.store(splat(0), bag + c); });
+    }
+    for_pieces(assembly, f, begin, end, [=](int64_t bag, int64_t piece, Vector scale) HWY_ATTR {
+      for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
+        const Vector so_far = split ? access.load(output + bag + c) : splat(0);
+        access.store(hn::MulAdd(scale, access.load(exchange + piece + c), so_far),
+                     output + bag + c);
+      });
     });
-  };
-  for_pieces(assembly, begin, end, add);
+  }
 }
 
 inline void spread(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,
                    float* exchange) {
-  const auto give = [=](int64_t bag, int64_t piece, int64_t dim, Vector scale,
-                        int32_t /*shard*/) HWY_ATTR {
-    if (piece < 0) return;
-    for_vectors(dim, [=](int64_t c, auto access) HWY_ATTR {
-      access.store(scale * access.load(gradient + bag + c), exchange + piece + c);
+  for (int64_t f = 0; f < assembly.lanes.feature_count; ++f) {
+    const Feature feature = assembly.lanes.features[f];
+    if (feature.direct) continue;
+    for_pieces(assembly, f, begin, end, [=](int64_t bag, int64_t piece, Vector scale) HWY_ATTR {
+      for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
+        access.store(scale * access.load(gradient + bag + c), exchange + piece + c);
+      });
     });
-  };
-  for_pieces(assembly, begin, end, give);
+  }
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

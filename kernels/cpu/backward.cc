@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/sort.h"
 
 namespace tbe::cpu {
@@ -12,19 +13,31 @@ namespace {
 // Every part reads all of its shard's ids, so many parts stop paying.
 constexpr int64_t kMaxParts = 64;
 constexpr int64_t kMinPartIds = 4096;
+// A table's gradients lie a whole sample apart, often a power of two, and so compete for a few of a
+// cache's sets. If they fit the L2 cache and each is read this often, a packed copy pays.
+constexpr int64_t kMostPackedFloats = 1 << 18;
+constexpr int64_t kLeastPackedReads = 3;
 
 // Neighbouring rows stay together, since their states share a cache line.
 uint32_t part_of(uint32_t row, uint32_t parts) { return (row >> 4) & (parts - 1); }
 
 void list_gradients(const ShardPart& task, const float* gradient, const float* exchange,
-                    PieceGradient* list) {
+                    float* packed, PieceGradient* list) {
+  const int64_t dim = task.shard->dim;
+  const int64_t packed_stride = task.packed_stride();
   for (const Block& block : task.blocks) {
+    const float* values = (block.direct ? gradient : exchange) + block.vectors;
     for (int64_t p = 0; p < block.pieces; ++p) {
-      const float* values = (block.direct ? gradient : exchange) + block.vectors + p * block.stride;
+      const float* own = values + p * block.stride;
+      if (packed != nullptr) {
+        prefetch_bytes(values + std::min(p + 8, block.pieces - 1) * block.stride, 4 * dim, false);
+        std::copy_n(own, dim, packed);
+        own = std::exchange(packed, packed + packed_stride);
+      }
       const float scale = block.scale(p);
-      if (!task.weighted) *list++ = {values, scale};
+      if (!task.weighted) *list++ = {own, scale};
       for (int64_t i = block.offsets[p]; task.weighted && i < block.offsets[p + 1]; ++i)
-        *list++ = {values, scale * block.weight(i)};
+        *list++ = {own, scale * block.weight(i)};
     }
   }
 }
@@ -46,6 +59,21 @@ Slice slice_of(const ShardPart& task) {
     }
   }
   return {before, own};
+}
+
+bool has_single_ids(const Block& block) {
+  if (block.ids != block.pieces) return false;
+  uint32_t differences = 0;
+  for (uint32_t p = 0, count = block.pieces; p < count; ++p) differences |= block.offsets[p] ^ p;
+  return differences == 0;
+}
+
+// For a whole shard in which each id has a gradient of its own.
+void list_single_uses(const ShardPart& task, Use* uses) {
+  uint32_t first = 0;
+  for (const Block& block : task.blocks) {
+    for (const uint32_t row : std::span(block.rows, block.ids)) *uses++ = make_use(row, first++);
+  }
 }
 
 // Every use is written and only the part's own are kept, which needs no branch. It stops at the
@@ -81,12 +109,11 @@ void Backward::plan_tasks(const Work& work, int threads) {
         std::find_if(first, end, [&](const Block& block) { return block.shard != first->shard; });
     const Block& last = next[-1];
     const int64_t ids = last.first_id + last.ids - first->first_id;
-    const ShardPart whole{
-        .blocks = {first, next},
-        .shard = &work.shards[first->shard],
-        .pieces = work.weighted ? ids : last.first_piece + last.pieces - first->first_piece,
-        .ids = ids,
-        .weighted = work.weighted};
+    const ShardPart whole{.blocks = {first, next},
+                          .shard = &work.shards[first->shard],
+                          .pieces = last.first_piece + last.pieces - first->first_piece,
+                          .ids = ids,
+                          .weighted = work.weighted};
     if (whole.ids > 0 && !whole.shard->clock->scalars.frozen())
       total += tasks_.emplace_back(whole).cost();
     first = next;
@@ -109,11 +136,15 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
   plan_tasks(work, pool.threads());
   int64_t most_pieces = 0;
   int64_t most_floats = 0;
+  int64_t most_packed = 0;
   for (const ShardPart& task : tasks_) {
-    most_pieces = std::max(most_pieces, task.pieces);
+    most_pieces = std::max(most_pieces, task.gradients());
+    most_packed = std::max(most_packed, task.pieces * task.packed_stride());
     most_floats = std::max<int64_t>(most_floats, task.shard->dim);
   }
-  most_floats = (most_floats + 15) / 16 * 16;
+  most_floats = RowLayout::round_up(most_floats, 16);
+  most_packed = std::min(RowLayout::round_up(most_packed, 16), kMostPackedFloats);
+  float* all_packed = packed_.reserve(most_packed * pool.threads());
   Use* all_uses = uses_.reserve(2 * work.ids);
   PieceGradient* all_gradients = gradients_.reserve(most_pieces * pool.threads());
   float* all_floats = floats_.reserve(2 * kOpenRows * most_floats * pool.threads());
@@ -123,13 +154,20 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
     const Slice slice = slice_of(task);
     if (slice.count == 0) return;
     Use* uses = all_uses + 2 * (task.blocks.front().first_id + slice.begin);
-    (task.weighted ? list_uses<true> : list_uses<false>)(task, uses, slice.count);
+    if (task.parts == 1 && (task.weighted || std::ranges::all_of(task.blocks, has_single_ids))) {
+      list_single_uses(task, uses);
+    } else {
+      (task.weighted ? list_uses<true> : list_uses<false>)(task, uses, slice.count);
+    }
     const SortedUses sorted = sort_uses(uses, uses + slice.count, slice.count, task.shard->rows);
     if (TableTally* tally = task.shard->tally)
       std::atomic_ref(tally->updated_rows) += sorted.run_count;
 
     PieceGradient* gradients = all_gradients + thread * most_pieces;
-    list_gradients(task, gradient, exchange, gradients);
+    const bool packs = slice.count >= kLeastPackedReads * task.pieces &&
+                       task.pieces * task.packed_stride() <= most_packed;
+    list_gradients(task, gradient, exchange, packs ? all_packed + thread * most_packed : nullptr,
+                   gradients);
     kernels.update({.type = type,
                     .shard = task.shard,
                     .uses = sorted.uses,
@@ -137,6 +175,7 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
                     .runs = sorted.runs,
                     .run_count = sorted.run_count,
                     .gradients = gradients,
+                    .gradients_cached = packs,
                     .room = all_floats + 2 * kOpenRows * most_floats * thread,
                     .row_room = most_floats});
   });

@@ -3,6 +3,7 @@
 // one task and is summed in the order of its uses, so the number of threads changes no bit.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -19,18 +20,25 @@ struct ShardPart {
   const Shard* shard = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
-  /// Then `pieces` counts the ids, since each has a gradient of its own.
   bool weighted = false;
   uint32_t part = 0;
   /// A power of two.
   uint32_t parts = 1;
 
+  /// With weights, each id has one of its own.
+  int64_t gradients() const { return weighted ? ids : pieces; }
+  /// So that each starts on a cache line, or shares one evenly.
+  int64_t packed_stride() const {
+    return shard->dim > 8 ? RowLayout::round_up(shard->dim, 16)
+                          : std::bit_ceil<uint32_t>(shard->dim);
+  }
   int64_t cost() const { return ids * (shard->dim + 32) / parts; }
 };
 
 class Backward {
  public:
-  explicit Backward(Backend& backend) : uses_(backend), gradients_(backend), floats_(backend) {}
+  explicit Backward(Backend& backend)
+      : uses_(backend), gradients_(backend), floats_(backend), packed_(backend) {}
 
   void run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type, const Work& work,
            const float* gradient, const float* exchange);
@@ -41,9 +49,10 @@ class Backward {
   std::vector<ShardPart> tasks_;
   /// Two for each id of the batch.
   Buffer<Use> uses_;
-  /// These two hold a slice for each thread.
+  /// These three hold a slice for each thread.
   Buffer<PieceGradient> gradients_;
   Buffer<float> floats_;
+  Buffer<float> packed_;
 };
 
 }  // namespace tbe::cpu

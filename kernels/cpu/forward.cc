@@ -33,8 +33,7 @@ void Forward::share(ThreadPool& pool, const Work& work, const Body& body) {
 
 void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
                   float* exchange) {
-  // All shards have stamps, or none has.
-  const bool listed = !work.plain || work.weighted || work.shards->stamped();
+  const bool listed = !work.plain || work.weighted;
   PoolTerm* terms = terms_.reserve(listed ? work.ids : 0);
   share(pool, work, [&](const PieceRange& range) {
     const Block& block = *range.block;

@@ -14,9 +14,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-/// With `kListed`, the task's terms say where the rows are. Otherwise they are at home and count
-/// once.
-template <class Kind, bool kListed>
+/// Where the rows are, and how much they count: at home and once, at home and by their pending
+/// decay, or as the task's terms say.
+enum class Terms { kPlain, kDecayed, kListed };
+
+template <class Kind, Terms kTerms>
 struct Pool {
   template <class Sum>
   struct Kernel {
@@ -26,16 +28,25 @@ struct Pool {
       const char* const home = task.shard->memory;
       const PoolTerm* const terms = task.terms;
       const auto row = [&](int64_t id) {
-        return kListed ? terms[id].row : home + block.rows[id] * stride;
+        return kTerms == Terms::kListed ? terms[id].row : home + block.rows[id] * stride;
+      };
+      const DecayClock clock = kTerms == Terms::kDecayed ? task.shard->clock->decay : DecayClock();
+      const RowLayout layout = task.shard->layout;
+      const auto stamp = [&](int64_t id) {
+        return reinterpret_cast<const double*>(home + layout.stamp_offset +
+                                               int64_t{block.rows[id]} * layout.stamp_stride);
       };
       const bool aligned = lines_up(stride);
       const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (width * Kind::kValueBytes), 8, 64);
       const int64_t last = int64_t{block.offsets[task.end]} - 1;
       const Sum shape(width);
+      const auto prefetch_id = [&](int64_t id) HWY_ATTR {
+        shape.template prefetch<Kind>(row(id), column, aligned);
+        if (kTerms == Terms::kDecayed) prefetch(stamp(id));
+      };
 
       int64_t i = block.offsets[task.begin];
-      for (int64_t early = i; early < std::min(i + ahead, last); ++early)
-        shape.template prefetch<Kind>(row(early), column, aligned);
+      for (int64_t early = i; early < std::min(i + ahead, last); ++early) prefetch_id(early);
       float* const vectors = task.vectors + column;
       const int64_t end = task.end;
       for (int64_t piece = task.begin; piece < end; ++piece) {
@@ -45,9 +56,11 @@ struct Pool {
         const int64_t length = block.offsets[piece + 1] - i;
         Sum sum(width);
         for (const int64_t stop = i + length; i < stop; ++i) {
-          sum.template prefetch<Kind>(row(std::min(i + ahead, last)), column, aligned);
-          if constexpr (kListed) {
+          prefetch_id(std::min(i + ahead, last));
+          if constexpr (kTerms == Terms::kListed) {
             sum.add(Kind{row(i)}, column, terms[i].factor);
+          } else if constexpr (kTerms == Terms::kDecayed) {
+            sum.add(Kind{row(i)}, column, static_cast<float>(clock.pending(*stamp(i))));
           } else {
             sum.add(Kind{row(i)}, column);
           }
@@ -68,7 +81,7 @@ struct Pool {
   }
 };
 
-// A pass of its own, because a call to exp would push the panel out of its registers.
+// One pass serves all kinds of row, of place and of weight.
 inline void list_terms(const PoolTask& task) {
   const Block block = *task.block;
   const Shard shard = *task.shard;
@@ -84,11 +97,13 @@ inline void list_terms(const PoolTask& task) {
 }
 
 inline void pool(const PoolTask& task) {
-  if (task.shard->plain() && !task.shard->stamped() && task.block->weights == nullptr)
-    return Pool<FloatRow, false>::all_panels(task);
+  if (task.shard->plain() && task.block->weights == nullptr) {
+    return task.shard->stamped() ? Pool<FloatRow, Terms::kDecayed>::all_panels(task)
+                                 : Pool<FloatRow, Terms::kPlain>::all_panels(task);
+  }
   list_terms(task);
   with_row_kind(task.shard->precision, []<class Kind>(std::type_identity<Kind>) {
-    return &Pool<Kind, true>::all_panels;
+    return &Pool<Kind, Terms::kListed>::all_panels;
   })(task);
 }
 

@@ -99,6 +99,8 @@ void fill_unchanged(const FeatureIds& in, float* scales) {
     scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b]);
 }
 
+static_assert(kNoPiece == -1);
+
 void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
   const int32_t shards = in.feature.shards;
   for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
@@ -115,11 +117,11 @@ void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
     }
     for (int32_t s = 0; s < shards; ++s) {
       LaneCursor& lane = in.lanes[s];
-      const bool is_piece = shards == 1 || lane.ids > lane.offsets[lane.pieces];
-      if (shards > 1) {
-        pieces[s * in.samples + b] = is_piece ? static_cast<int32_t>(lane.pieces) : kNoPiece;
-      }
-      lane.pieces += is_piece ? 1 : 0;
+      // Without a branch, which would be a toss-up.
+      const int64_t is_piece = lane.ids > lane.offsets[lane.pieces] - int64_t{shards == 1} ? 1 : 0;
+      if (shards > 1)
+        pieces[s * in.samples + b] = static_cast<int32_t>(lane.pieces | (is_piece - 1));
+      lane.pieces += is_piece;
       lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
     }
   }

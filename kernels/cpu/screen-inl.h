@@ -17,17 +17,27 @@ namespace tbe::cpu::HWY_NAMESPACE {
 // Zero times a value is zero unless the value is not finite.
 HWY_INLINE Vector note(Vector value, Vector notes) { return notes + value * splat(0); }
 
-inline bool all_finite(const float* values, int64_t count) {
+// A core has more lines on their way if it reads several streams at once.
+inline bool all_finite(const float* values, int64_t count, float stretch) {
+  constexpr int64_t kStreams = 4;
+  const int64_t length = count / (kStreams * kLanes) * kLanes;
   Vector notes = splat(0);
-  for_vectors(count, [&](int64_t i, auto access)
-                         HWY_ATTR { notes = note(access.load(values + i), notes); });
+  for (int64_t i = 0; i < length; i += kLanes) {
+    Vector more = splat(0);
+    for (int64_t stream = 0; stream < kStreams; ++stream)
+      more = note(splat(stretch) * Whole::load(values + stream * length + i), more);
+    notes += more;
+  }
+  for_vectors(count - kStreams * length, [&](int64_t i, auto access) HWY_ATTR {
+    notes = note(splat(stretch) * access.load(values + kStreams * length + i), notes);
+  });
   return sum_of_lanes(notes) == 0;
 }
 
 inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
   const int64_t width = args.lanes.output_dim;
   if (args.conditioned == nullptr &&
-      all_finite(args.gradient + begin * width, (end - begin) * width))
+      all_finite(args.gradient + begin * width, (end - begin) * width, args.stretch))
     return 0;
   int32_t flag = 0;
   for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
@@ -40,11 +50,10 @@ inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
          at < stop; at += width) {
       for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
         const Vector scaled = splat(conditioning.scale) * access.load(args.gradient + at + c);
-        notes = note(scaled, notes);
-        if (args.conditioned == nullptr) return;
         const Vector clipped =
             hn::IfThenElse(hn::Abs(scaled) > limit, hn::CopySign(limit, scaled), scaled);
-        access.store(clipped, args.conditioned + at + c);
+        notes = note(scaled, note(splat(args.stretch) * clipped, notes));
+        if (args.conditioned != nullptr) access.store(clipped, args.conditioned + at + c);
       });
     }
     if (sum_of_lanes(notes) != 0) flag = f + 1;

@@ -24,7 +24,7 @@ struct PoolTerm {
 struct PoolTask : PieceRange {
   /// The vector of the block's first piece.
   float* vectors = nullptr;
-  /// Room for one for each id of the block, unless the work is plain and has no stamps or weights.
+  /// Room for one for each id of the block, unless the work is plain and has no weights.
   PoolTerm* terms = nullptr;
 };
 
@@ -53,6 +53,7 @@ struct UpdateTask {
   const Use* runs = nullptr;
   int64_t run_count = 0;
   const PieceGradient* gradients = nullptr;
+  bool gradients_cached = false;
   /// For two vectors of each open row, this many floats apart.
   float* room = nullptr;
   int64_t row_room = 0;

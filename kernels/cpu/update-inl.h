@@ -33,7 +33,7 @@ struct SumGradients {
                   float* to) {
     Sum sum(width);
     for (int64_t i = begin; i < end; ++i) {
-      sum.prefetch(coming_gradient(task, i), column, false);
+      if (!task.gradients_cached) sum.prefetch(coming_gradient(task, i), column, false);
       const PieceGradient gradient = task.gradients[piece_of(task.uses[i])];
       sum.add(FloatRow{reinterpret_cast<const char*>(gradient.values)}, column, gradient.scale);
     }
@@ -55,7 +55,7 @@ class GradientSummer {
                               float* room) const {
     const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
     if (end - begin == 1 && first.scale == 1) {
-      prefetch_bytes(coming_gradient(task, begin), 4 * dim_, false);
+      if (!task.gradients_cached) prefetch_bytes(coming_gradient(task, begin), 4 * dim_, false);
       return first.values;
     }
     for (int64_t column = 0; column < last_; column += width_) {
@@ -74,12 +74,14 @@ class GradientSummer {
   Kernel sum_last_;
 };
 
-/// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart.
+/// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart. It calls
+/// `beside(column)` with each vector.
 template <class Rule>
 HWY_INLINE void update_elements(const StepScalars& scalars, RowRates rates, Factor keep,
                                 int64_t width, const float* gradient, float* weights, float* state,
-                                int64_t state_stride) {
+                                int64_t state_stride, const auto& beside) {
   for_vectors(width, [&](int64_t c, auto access) HWY_ATTR {
+    beside(c);
     Vector states[std::max(1, Rule::kElementStates)];
     for (int s = 0; s < Rule::kElementStates; ++s) {
       states[s] = access.load(state + s * state_stride + c);
@@ -125,8 +127,60 @@ inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) 
   });
 }
 
+/// Asks for a row to come. A burst of prefetches would stall the core until memory answers, so they
+/// are spread over the work on the row at hand.
+template <class Rule>
+class RowPrefetcher {
+ public:
+  explicit RowPrefetcher(const Shard& shard)
+      : dim_(shard.dim),
+        value_bytes_(
+            with_row_kind(shard.precision,
+                          []<class Kind>(std::type_identity<Kind>) { return Kind::kValueBytes; })),
+        weight_bytes_(weight_bytes(shard.precision, dim_)),
+        state_width_(Rule::kElementStates * dim_ + Rule::kRowStates),
+        stamped_(shard.stamped()),
+        ragged_weights_(!lines_up(shard.layout.weights_stride)),
+        ragged_state_(Rule::kRowStates > 0 || !lines_up(shard.layout.state_stride) ||
+                      shard.layout.state_offset % kLineBytes != 0) {}
+
+  int64_t rows_ahead() const {
+    return std::clamp<int64_t>(kBytesAhead / (weight_bytes_ + 4 * state_width_), 2, 32);
+  }
+
+  /// What `at_column` may leave out.
+  HWY_INLINE void ends(const Row& row) const {
+    if (ragged_weights_) prefetch(row.weights + weight_bytes_ - 1);
+    if (Rule::kElementStates + Rule::kRowStates > 0 && ragged_state_)
+      prefetch(row.state + state_width_ - 1);
+    if (stamped_) prefetch(row.stamp);
+  }
+
+  HWY_INLINE void at_column(const Row& row, int64_t column) const {
+    if (kLanes < kLineFloats && column % kLineFloats != 0) return;
+    prefetch(row.weights + column * value_bytes_);
+    for (int s = 0; s < Rule::kElementStates; ++s) prefetch(row.state + s * dim_ + column);
+  }
+
+  void whole(const Row& row) const {
+    ends(row);
+    for (int64_t column = 0; column < dim_; column += kLineFloats) at_column(row, column);
+  }
+
+ private:
+  static constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+  int64_t dim_;
+  int64_t value_bytes_;
+  int64_t weight_bytes_;
+  int64_t state_width_;
+  bool stamped_;
+  bool ragged_weights_;
+  bool ragged_state_;
+};
+
 struct OpenRow {
   Row row;
+  Row coming;
   const float* gradient;
   float* weights;
   RowRates rates;
@@ -142,7 +196,7 @@ void update_rows(const UpdateTask& shared) {
   const Shard shard = *task.shard;
   const Clock clock = *shard.clock;
   const int64_t dim = shard.dim;
-  const int64_t state_width = Rule::kElementStates * dim + Rule::kRowStates;
+
   const float inverse_dim = 1 / static_cast<float>(dim);
   const GradientSummer summer(dim);
 
@@ -154,19 +208,9 @@ void update_rows(const UpdateTask& shared) {
     return kPlain ? shard.home(index_of(run)) : shard.find(index_of(run));
   };
 
-  const int64_t weights_size = weight_bytes(shard.precision, dim);
-  const bool weights_aligned = lines_up(shard.layout.weights_stride);
-  const bool state_aligned = state_width <= 1 || (lines_up(shard.layout.state_stride) &&
-                                                  shard.layout.state_offset % kLineBytes == 0);
-  const auto prefetch_row = [&](int64_t run) HWY_ATTR {
-    if (!kPlain && shard.cached()) prefetch(shard.cache.slots + index_of(run + 16));
-    const Row row = find(run);
-    prefetch_bytes(row.weights, weights_size, weights_aligned);
-    if (state_width > 0) prefetch_bytes(row.state, 4 * state_width, state_aligned);
-    if (shard.stamped()) prefetch(row.stamp);
-  };
-  const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (weights_size + 4 * state_width), 2, 32);
-  for (int64_t run = 0; run < ahead; ++run) prefetch_row(run);
+  const RowPrefetcher<Rule> prefetcher(shard);
+  const int64_t ahead = prefetcher.rows_ahead();
+  for (int64_t run = 0; run < ahead; ++run) prefetcher.whole(find(run));
 
   constexpr int64_t kTogether = kPlain ? 1 : kOpenRows;
   int64_t begin = 0;
@@ -174,8 +218,10 @@ void update_rows(const UpdateTask& shared) {
     const int64_t count = kPlain ? 1 : std::min(kTogether, task.run_count - first);
     OpenRow open[kTogether];
     for (int64_t i = 0; i < count; ++i) {
-      prefetch_row(first + i + ahead);
       OpenRow& o = open[i];
+      if (!kPlain && shard.cached()) prefetch(shard.cache.slots + index_of(first + i + ahead + 16));
+      o.coming = find(first + i + ahead);
+      prefetcher.ends(o.coming);
       float* room = task.room + 2 * i * task.row_room;
       o.row = find(first + i);
       const int64_t end = piece_of(task.runs[first + i]);
@@ -190,7 +236,7 @@ void update_rows(const UpdateTask& shared) {
     }
     for (const OpenRow& o : std::span(open, count)) {
       update_elements<Rule>(clock.scalars, o.rates, o.keep, dim, o.gradient, o.weights, o.row.state,
-                            dim);
+                            dim, [&](int64_t c) { prefetcher.at_column(o.coming, c); });
       if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, o.weights);
     }
     for (int64_t i = 0; !kPlain && i < count; ++i) {
@@ -208,7 +254,8 @@ void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
   const StepScalars scalars = args.optimizer.clocks->scalars;
   float* state = Rule::kElementStates > 0 ? args.state + begin : nullptr;
   update_elements<Rule>(scalars, {scalars.learning_rate}, scalars.keep, end - begin,
-                        args.gradient + begin, args.weights + begin, state, args.count);
+                        args.gradient + begin, args.weights + begin, state, args.count,
+                        [](int64_t) {});
 }
 
 inline void update(const UpdateTask& task) {

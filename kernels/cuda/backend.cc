@@ -53,10 +53,10 @@ CudaBackend::CudaBackend(int device, GraphCapacity capacity)
   resident_threads_ = properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
   architecture_ = fmt::format("sm_{}{}", properties.major, properties.minor);
   const CurrentDevice current(device);
-  for (const Stream stream : {Stream::kCompute, Stream::kPrepare}) {
-    // The host waits for `prepare`, so it goes ahead of an earlier batch's kernels. Lower is
-    // sooner.
-    const int priority = stream == Stream::kPrepare ? -1 : 0;
+  for (const Stream stream : {Stream::kCompute, Stream::kPrepare, Stream::kExchange}) {
+    // The host waits for `prepare` and the peers for an exchange, so both go ahead of the step's
+    // kernels. Lower is sooner.
+    const int priority = stream == Stream::kCompute ? 0 : -1;
     cudaStream_t made = nullptr;
     check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority), "make a stream");
     streams_[static_cast<size_t>(stream)].reset(made);

@@ -1,4 +1,4 @@
-// The CUDA backend: one GPU, and two streams that wait for no other.
+// The CUDA backend: one GPU, and three streams that wait for no other.
 #pragma once
 
 #include <array>
@@ -60,8 +60,8 @@ class CudaBackend final : public Backend {
   int device_;
   int resident_threads_ = 0;
   std::string architecture_;
-  /// By Stream.
-  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 2> streams_;
+  /// By Stream, but for the caller's.
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, 4> streams_;
   /// CUDA takes null for its legacy default stream.
   cudaStream_t caller_ = nullptr;
   std::function<void()> drain_;

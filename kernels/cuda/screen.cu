@@ -20,8 +20,9 @@ TBE_KERNEL screen_bags(ScreenArgs args) {
       for (Columns columns(group, feature.dim); columns.in_row(); columns.advance()) {
         Quad quad = columns.load(args.gradient + at).times(conditioning.scale);
         for (float& value : quad.at) {
-          finite = finite && fabsf(value) < INFINITY;
-          value = conditioning.clip(value);
+          const float clipped = conditioning.clip(value);
+          finite = finite && fabsf(value) < INFINITY && fabsf(args.stretch * clipped) < INFINITY;
+          value = clipped;
         }
         if (args.conditioned != nullptr) columns.store(quad, args.conditioned + at);
       }

@@ -21,11 +21,6 @@ struct Tables {
   }
 };
 
-struct OwnedTicket {
-  Ticket ticket;
-  size_t ids = 0;
-};
-
 template <class Void, class Array>
 ValuesOf<Void> values_of(const Array& array) {
   ValuesOf<Void> values;
@@ -38,27 +33,39 @@ ValuesOf<Void> values_of(const Array& array) {
   throw nb::type_error("an array has the wrong dtype");
 }
 
-// With an output, it also pools.
+// With an output, it also pools. If it only `starts`, it gives no ticket.
 template <class Id>
-OwnedTicket start(Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
-                  const Input& flags, const Output& output) {
+Ticket prepare(Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
+               const Input& flags, const Output& output, bool starts) {
   const BatchOf<Id> batch{span_of<const Id>(indices), span_of<const Id>(offsets),
                           span_of<const float>(weights), span_of<const int32_t>(flags)};
   const std::optional<Values> values =
       output.is_valid() ? std::optional(values_of<void>(output)) : std::nullopt;
-  return {tables.run(
-              [&](Embeddings& e) { return values ? e.forward(batch, *values) : e.prepare(batch); }),
-          indices.size()};
+  return tables.run([&](Embeddings& e) {
+    if (!starts) return values ? e.forward(batch, *values) : e.prepare(batch);
+    e.start_prepare(batch);
+    return Ticket();
+  });
 }
 
-void backward(Tables& tables, OwnedTicket& owned, const Input& gradient, const Output& of_weights,
+void backward(Tables& tables, Ticket& ticket, const Input& gradient, const Output& of_weights,
               bool update) {
   const ConstValues values = values_of<const void>(gradient);
   const std::span results = span_of<float>(of_weights);
   tables.run([&](Embeddings& e) {
-    of_weights.is_valid() ? e.backward(std::move(owned.ticket), values, results, update)
-                          : e.backward(std::move(owned.ticket), values, update);
+    of_weights.is_valid() ? e.backward(std::move(ticket), values, results, update)
+                          : e.backward(std::move(ticket), values, update);
   });
+}
+
+void start_forward(Tables& tables, Ticket& ticket, const Output& output) {
+  const Values values = values_of<void>(output);
+  tables.run([&](Embeddings& e) { e.start_forward(std::move(ticket), values); });
+}
+
+void start_backward(Tables& tables, Ticket& ticket, const Input& gradient, bool update) {
+  const ConstValues values = values_of<const void>(gradient);
+  tables.run([&](Embeddings& e) { e.start_backward(std::move(ticket), values, update); });
 }
 
 void set_hyperparameters(Tables& tables, const std::optional<std::string>& table,
@@ -176,16 +183,44 @@ auto method(Result (Embeddings::*member)() const) {
   };
 }
 
+void add_step(nb::class_<Tables>& type) {
+  type.def(
+          "prepare",
+          [](Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
+             const Input& flags, const Output& output, bool starts) {
+            return (indices.dtype() == nb::dtype<int32_t>()
+                        ? prepare<int32_t>
+                        : prepare<int64_t>)(tables, indices, offsets, weights, flags, output,
+                                            starts);
+          },
+          exactly("indices"), exactly("offsets"), exactly("weights"), exactly("flags"),
+          exactly("output"), nb::arg("starts"))
+      .def(
+          "pool",
+          [](Tables& tables, const Ticket& ticket, const Output& output) {
+            const Values values = values_of<void>(output);
+            tables.run([&](Embeddings& e) { e.forward(ticket, values); });
+          },
+          nb::arg("ticket"), exactly("output"))
+      .def("backward", &backward, nb::arg("ticket"), exactly("gradient"), exactly("of_weights"),
+           nb::arg("update"))
+      .def("start_forward", &start_forward, nb::arg("ticket"), exactly("output"))
+      .def("start_backward", &start_backward, nb::arg("ticket"), exactly("gradient"),
+           nb::arg("update"))
+      .def("wait", method(&Embeddings::wait));
+}
+
 }  // namespace
 
 void add_embeddings(nb::module_& module) {
-  nb::class_<OwnedTicket>(module, "Ticket")
-      .def_prop_ro("rows", [](const OwnedTicket& owned) { return owned.ticket.output_rows(); })
-      .def_ro("ids", &OwnedTicket::ids)
-      .def("__bool__", [](const OwnedTicket& owned) { return static_cast<bool>(owned.ticket); });
+  nb::class_<Ticket>(module, "Ticket")
+      .def_prop_ro("rows", [](const Ticket& ticket) { return ticket.output_rows(); })
+      .def_prop_ro("ids", [](const Ticket& ticket) { return ticket.id_count(); })
+      .def("__bool__", [](const Ticket& ticket) { return static_cast<bool>(ticket); });
 
-  nb::class_<Tables>(module, "Tables")
-      .def(
+  nb::class_<Tables> type(module, "Tables");
+  add_step(type);
+  type.def(
           "__init__",
           [](Tables* place, const nb::bytes& settings, bool is_path,
              const std::shared_ptr<Communicator>& communicator) {
@@ -196,25 +231,6 @@ void add_embeddings(nb::module_& module) {
           },
           nb::arg("settings"), nb::arg("is_path"), nb::arg("communicator").none())
       .def("describe", &describe)
-      .def(
-          "start",
-          [](Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
-             const Input& flags, const Output& output) {
-            return (indices.dtype() == nb::dtype<int32_t>()
-                        ? start<int32_t>
-                        : start<int64_t>)(tables, indices, offsets, weights, flags, output);
-          },
-          exactly("indices"), exactly("offsets"), exactly("weights"), exactly("flags"),
-          exactly("output"))
-      .def(
-          "pool",
-          [](Tables& tables, const OwnedTicket& owned, const Output& output) {
-            const Values values = values_of<void>(output);
-            tables.run([&](Embeddings& e) { e.forward(owned.ticket, values); });
-          },
-          nb::arg("ticket"), exactly("output"))
-      .def("backward", &backward, nb::arg("ticket"), exactly("gradient"), exactly("of_weights"),
-           nb::arg("update"))
       .def("set_hyperparameters", &set_hyperparameters, nb::arg("table").none(), nb::arg("values"))
       .def("hyperparameters", &hyperparameters, nb::arg("table").none())
       .def("read", &read, nb::arg("table"), exactly("ids"), nb::arg("state"))

@@ -37,9 +37,9 @@ void update(const std::string& optimizer, int64_t step, const Output& weights, c
   });
 }
 
-void read(const std::string& optimizer, const Output& weights, const Output& state, int64_t dim,
-          const Output& stamps, const Output& clock, const Input& named, const Output& output,
-          SharedWorkspace* shared) {
+void read_settled(const std::string& optimizer, const Output& weights, const Output& state,
+                  int64_t dim, const Output& stamps, const Output& clock, const Input& named,
+                  const Output& output, SharedWorkspace* shared) {
   const Parameters parameters = parameters_of(weights, state, dim, stamps, clock);
   const std::span rows = span_of<const int64_t>(named);
   const std::span values = span_of<float>(output);
@@ -67,7 +67,7 @@ void add_functional(nb::module_& module) {
   module.def("update", &update, nb::arg("optimizer"), nb::arg("step"), exactly("weights"),
              exactly("state"), nb::arg("dim"), exactly("stamps"), exactly("clock"), exactly("rows"),
              exactly("gradient"), nb::arg("workspace").none());
-  module.def("read_rows", &read, nb::arg("optimizer"), exactly("weights"), exactly("state"),
+  module.def("read_rows", &read_settled, nb::arg("optimizer"), exactly("weights"), exactly("state"),
              nb::arg("dim"), exactly("stamps"), exactly("clock"), exactly("rows"),
              exactly("output"), nb::arg("workspace").none());
 }

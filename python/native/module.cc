@@ -52,4 +52,5 @@ NB_MODULE(_native, module) {  // NOLINT
   add_communicators(module);
   add_embeddings(module);
   add_functional(module);
+  add_results(module);
 }

@@ -12,7 +12,7 @@ from .communicators import (
     transport_communicator,
     world_communicator,
 )
-from .embeddings import CacheCounts, Embeddings, Metric, ShardView, Skips, Table, Ticket
+from .embeddings import Embeddings, Ticket
 from .errors import (
     CommunicationError,
     ConfigError,
@@ -23,6 +23,7 @@ from .errors import (
     ResourceError,
 )
 from .ids import hash_ids
+from .records import CacheCounts, Metric, ShardView, Skips, Table
 
 __version__: str = _native.version
 __all__ = [

@@ -4,6 +4,7 @@ NumPy arrays and PyTorch tensors can be converted. Any other DLPack array in hos
 NumPy's, and one that NumPy cannot take must be right as it is.
 """
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -26,6 +27,8 @@ _NAMES = {np.dtype(name): name for name in (*IDS, "float16", "float32", "float64
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_HOST = (1, 3)
 _DLPACK_CUDA = (2, 13)
+#: Values in a result that takes the memory of one that has died.
+_LEAST_RECYCLED = 1 << 15
 
 
 def is_tensor(value: object) -> bool:
@@ -89,10 +92,14 @@ def empty(maker: Any, shape: Shape, dtype: str) -> Array:
         raise InputError(f"dtype must be one of {', '.join(VALUES)}, not {dtype}")
     if maker is not None:
         torch = sys.modules["torch"]
+        if str(maker) == "cpu" and dtype != "bfloat16" and math.prod(shape) >= _LEAST_RECYCLED:
+            return torch.from_numpy(empty(None, shape, dtype))
         return torch.empty(shape, dtype=getattr(torch, dtype), device=maker)
     if dtype == "bfloat16":
         raise InputError("NumPy has no bfloat16: pass tensors, or an array of it as `out`")
-    return np.empty(shape, dtype)
+    if (count := math.prod(shape)) < _LEAST_RECYCLED:
+        return np.empty(shape, dtype)
+    return _native.empty_bytes(count * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
 
 def name_of(dtype: Any) -> str:

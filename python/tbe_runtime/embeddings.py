@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, NamedTuple, NoReturn, SupportsFloat
+from typing import Any, NoReturn, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,50 +28,9 @@ from ._arrays import (
 from ._settings import to_toml
 from .communicators import Communicator
 from .errors import ConfigError, Error, InputError
+from .records import CacheCounts, Metric, ShardView, Skips, Table
 
 Settings = Mapping[str, Any] | str | os.PathLike[str]
-
-
-class Table(NamedTuple):
-    name: str
-    rows: int
-    dim: int
-    features: tuple[str, ...]
-    pooling: str
-    precision: str
-    placement: str
-    #: Floats of optimizer state for a row.
-    state_width: int
-
-
-class Skips(NamedTuple):
-    """Updates that did not take place, because a gradient was not finite."""
-
-    updates: int
-    latest: str
-
-
-class CacheCounts(NamedTuple):
-    hits: int
-    misses: int
-    evictions: int
-
-
-class Metric(NamedTuple):
-    """A figure as Prometheus would scrape it."""
-
-    name: str
-    labels: dict[str, str]
-    value: float
-
-
-class ShardView(NamedTuple):
-    """Writable DLPack arrays. Their row i is row `first_row + i * row_step` of the table."""
-
-    weights: Array
-    state: Array
-    first_row: int
-    row_step: int
 
 
 class Ticket:
@@ -128,6 +87,8 @@ class Embeddings:
         self.features = tuple(name for table in self.tables.values() for name in table.features)
         self.pooled = next(iter(self.tables.values())).pooling != "none"
         self._warned: set[str] = set()
+        #: What `wait` makes of the native ticket. It keeps the started call's arrays alive.
+        self._result: Callable[[_native.Ticket], Any] = lambda _: None
         if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
             warnings.warn(
                 "these tables span this process alone, though WORLD_SIZE names more: under "
@@ -157,15 +118,8 @@ class Embeddings:
         feature_requires_grad: Array = None,
     ) -> Ticket:
         """Sends the ids to their owners and fills the caches. It may run ahead of a `backward`."""
-        try:
-            ids, bounds, factors, flags, _ = self._batch(
-                indices, offsets, weights, feature_requires_grad
-            )
-        except InputError as error:
-            self.refuse(str(error))
-        return Ticket(
-            self._native.start(ids, bounds, factors, flags, None), maker_of(indices, self.gpu)
-        )
+        native = self._prepare(indices, offsets, weights, feature_requires_grad, False)
+        return Ticket(native, maker_of(indices, self.gpu))
 
     def forward(
         self,
@@ -189,20 +143,14 @@ class Embeddings:
                     indices, offsets, weights, feature_requires_grad
                 )
                 maker = maker_of(indices, self.gpu)
-            shape = (rows, self.output_dim)
-            if out is None:
-                out = empty(maker, shape, "float32" if dtype is None else name_of(dtype))
-            written, given, name = take(out, VALUES, "out", self.gpu, written=True)
-            if given != shape or (dtype is not None and name != name_of(dtype)):
-                wanted = f"{name_of(dtype or name)} of the shape {shape}"
-                raise InputError(f"out must be {wanted}, not {name} of {given}")
+            out, written = self._output(maker, rows, dtype, out)
         except InputError as error:
             self.refuse(str(error))
         self._follow(out)
         if prepared:
             self._native.pool(indices._native, written)
             return out, indices
-        return out, Ticket(self._native.start(ids, bounds, factors, flags, written), maker)
+        return out, Ticket(self._native.prepare(ids, bounds, factors, flags, written, False), maker)
 
     def lookup(
         self,
@@ -226,9 +174,7 @@ class Embeddings:
         """
         result = written = None
         try:
-            shape = (self._rows_of(ticket), self.output_dim)
-            values, given, _ = take(grad, VALUES, "the gradient", self.gpu)
-            expect_shape("the gradient", given, shape)
+            values = self._gradient(ticket, grad)
             if weight_gradient:
                 result = empty(maker_of(grad, self.gpu), (ticket._native.ids,), "float32")
                 written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
@@ -237,6 +183,45 @@ class Embeddings:
         self._follow(grad)
         self._native.backward(ticket._native, values, written, bool(update))
         return result
+
+    def start_prepare(
+        self,
+        indices: Array,
+        offsets: Array,
+        weights: Array = None,
+        *,
+        feature_requires_grad: Array = None,
+    ) -> None:
+        """The first half of `prepare`. Its exchange goes on until `wait`, the next call to make."""
+        self._prepare(indices, offsets, weights, feature_requires_grad, True)
+        maker = maker_of(indices, self.gpu)
+        self._result = lambda native: Ticket(native, maker)
+
+    def start_forward(self, ticket: Ticket, *, dtype: Any = None, out: Array = None) -> None:
+        """The same for `forward`. It spends the ticket, and `wait` gives a new one."""
+        try:
+            rows = self._rows_of(ticket)
+            out, written = self._output(ticket._maker, rows, dtype, out)
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow(out)
+        self._native.start_forward(ticket._native, written)
+        self._result = lambda native: (out, Ticket(native, ticket._maker))
+
+    def start_backward(self, ticket: Ticket, grad: Array, update: bool = True) -> None:
+        """The same for `backward`. Leave `grad` as it is until `wait`, which makes the update."""
+        try:
+            values = self._gradient(ticket, grad)
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow(grad)
+        self._native.start_backward(ticket._native, values, bool(update))
+        self._result = lambda _, kept=(grad, values): None  # type: ignore[misc]
+
+    def wait(self) -> Any:
+        """Not collective. Ends the started call, and returns what the whole one would."""
+        result, self._result = self._result, lambda _: None
+        return result(self._native.wait())
 
     def set_hyperparameters(self, table: str | None = None, **values: SupportsFloat) -> None:
         """From the next backward on: for all tables that do not override them, or for one."""
@@ -384,6 +369,32 @@ class Embeddings:
             expect_shape("feature_requires_grad", given, (len(self.features),))
         self._follow(indices)
         return ids, bounds, weights, flags, samples if self.pooled else count
+
+    def _prepare(
+        self, indices: Array, offsets: Array, weights: Array, flags: Array, starts: bool
+    ) -> _native.Ticket:
+        try:
+            ids, bounds, factors, flags, _ = self._batch(indices, offsets, weights, flags)
+        except InputError as error:
+            self.refuse(str(error))
+        return self._native.prepare(ids, bounds, factors, flags, None, starts)
+
+    def _output(self, maker: Any, rows: int, dtype: Any, out: Array) -> tuple[Array, Any]:
+        """For the caller, and for the native module."""
+        shape = (rows, self.output_dim)
+        if out is None:
+            out = empty(maker, shape, "float32" if dtype is None else name_of(dtype))
+        written, given, name = take(out, VALUES, "out", self.gpu, written=True)
+        if given != shape or (dtype is not None and name != name_of(dtype)):
+            wanted = f"{name_of(dtype or name)} of the shape {shape}"
+            raise InputError(f"out must be {wanted}, not {name} of {given}")
+        return out, written
+
+    def _gradient(self, ticket: Ticket, grad: Array) -> Any:
+        shape = (self._rows_of(ticket), self.output_dim)
+        values, given, _ = take(grad, VALUES, "the gradient", self.gpu)
+        expect_shape("the gradient", given, shape)
+        return values
 
     def _follow(self, array: Array) -> None:
         if self.gpu >= 0 and (stream := stream_of(array)) is not None:

@@ -19,7 +19,6 @@ struct tbe_communicator {
 struct tbe_embeddings : tbe::Embeddings {};
 struct tbe_ticket {
   tbe::Ticket ticket;
-  size_t ids = 0;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -206,8 +205,7 @@ tbe_status tbe_prepare(tbe_embeddings* embeddings, const tbe_batch* batch, tbe_t
     needed(ticket, "the place for the ticket");
     return [&, any = batch_of(*embeddings, batch)] {
       *ticket = new tbe_ticket{
-          std::visit([&](const auto& each) { return embeddings->prepare(each); }, any),
-          batch->index_count};
+          std::visit([&](const auto& each) { return embeddings->prepare(each); }, any)};
     };
   });
 }
@@ -237,8 +235,8 @@ tbe_status tbe_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
   return collective(embeddings, [&] {
     needed(ticket, "the ticket");
     const tbe_gradients given = *needed(gradients, "gradients");
-    const std::span of_weights =
-        array(given.of_weights, given.wants_weights != 0 ? ticket->ids : 0, "of_weights");
+    const std::span of_weights = array(
+        given.of_weights, given.wants_weights != 0 ? ticket->ticket.id_count() : 0, "of_weights");
     return [=, values = values_of(given.of_output, given.count, given.type, "the gradient")] {
       given.wants_weights != 0
           ? embeddings->backward(std::move(ticket->ticket), values, of_weights,
@@ -249,6 +247,44 @@ tbe_status tbe_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
 }
 
 void tbe_ticket_free(tbe_ticket* ticket) { delete ticket; }
+
+tbe_status tbe_start_prepare(tbe_embeddings* embeddings, const tbe_batch* batch) {
+  return collective(embeddings, [&] {
+    return [&, any = batch_of(*embeddings, batch)] {
+      std::visit([&](const auto& each) { embeddings->start_prepare(each); }, any);
+    };
+  });
+}
+
+tbe_status tbe_start_forward(tbe_embeddings* embeddings, tbe_ticket* ticket, void* output,
+                             size_t count, tbe_value_type type) {
+  return collective(embeddings, [&] {
+    needed(ticket, "the ticket");
+    return [&, values = values_of(output, count, type, "the output")] {
+      embeddings->start_forward(std::move(ticket->ticket), values);
+    };
+  });
+}
+
+tbe_status tbe_start_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
+                              const tbe_gradients* gradients) {
+  return collective(embeddings, [&] {
+    needed(ticket, "the ticket");
+    const tbe_gradients given = *needed(gradients, "gradients");
+    if (given.wants_weights != 0)
+      throw InputError("the gradient of the weights needs tbe_backward");
+    return [=, values = values_of(given.of_output, given.count, given.type, "the gradient")] {
+      embeddings->start_backward(std::move(ticket->ticket), values, given.accumulates == 0);
+    };
+  });
+}
+
+tbe_status tbe_wait(tbe_embeddings* embeddings, tbe_ticket** ticket) {
+  return guarded([&] {
+    Ticket result = needed(embeddings, "the embeddings' handle")->wait();
+    if (ticket != nullptr) *ticket = result ? new tbe_ticket{std::move(result)} : nullptr;
+  });
+}
 
 tbe_status tbe_set_hyperparameter(tbe_embeddings* embeddings, const char* table, const char* key,
                                   double value) {

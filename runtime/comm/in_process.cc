@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "runtime/comm/host_communicator.h"
+#include "runtime/comm/overlapping.h"
 #include "runtime/comm/poll.h"
 #include "tbe/error.h"
 
@@ -114,7 +115,7 @@ std::vector<std::shared_ptr<Communicator>> in_process_communicators(int size) {
   std::vector<std::shared_ptr<Communicator>> ranks;
   ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
-    ranks.push_back(std::make_shared<InProcessCommunicator>(rank, meeting));
+    ranks.push_back(overlapping(std::make_shared<InProcessCommunicator>(rank, meeting)));
   }
   return ranks;
 }

@@ -10,6 +10,7 @@
 
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/mpi_lifetime.h"
+#include "runtime/comm/overlapping.h"
 #include "runtime/comm/poll.h"
 #include "tbe/error.h"
 
@@ -186,7 +187,10 @@ class MpiCommunicator final : public HostCommunicator {
 }  // namespace
 
 std::shared_ptr<Communicator> mpi_communicator(MPI_Comm parent, const MpiOptions& options) {
-  return std::make_shared<MpiCommunicator>(parent, options);
+  const std::shared_ptr<Communicator> made = std::make_shared<MpiCommunicator>(parent, options);
+  int threads = 0;
+  MPI_Query_thread(&threads);
+  return threads == MPI_THREAD_MULTIPLE ? overlapping(made) : made;
 }
 
 std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds) {

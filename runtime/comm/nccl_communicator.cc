@@ -39,7 +39,8 @@ class NcclCommunicator final : public Communicator {
       : host_(*peers.communicator()),
         backend_(backend),
         options_(options),
-        latest_(backend.make_event()) {
+        latest_(backend.make_event()),
+        handover_(backend.make_event()) {
     const cuda::Queue queue = backend.queue();
     ncclUniqueId id{};
     peers.agree("start-up", [&] {
@@ -49,7 +50,7 @@ class NcclCommunicator final : public Communicator {
     peers.gather({id.internal, sizeof(id)}).front().copy(id.internal, sizeof(id));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    finish(nccl_.ncclCommInitRankConfig(&comm_, size(), id, rank(), &config));
+    await(nccl_.ncclCommInitRankConfig(&comm_, size(), id, rank(), &config));
   }
 
   // Aborting at once could drop data that a slower peer has yet to receive. But after an error the
@@ -95,6 +96,20 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
+  void start_all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                        std::span<const Extent> from, Stream stream) override {
+    all_to_all(send, to, receive, from, beside(stream));
+  }
+
+  void start_all_reduce(std::span<float> values, Stream stream) override {
+    all_reduce(values, beside(stream));
+  }
+
+  void finish(Stream stream) override {
+    if (stream == Stream::kCompute && std::exchange(started_, false))
+      order(Stream::kExchange, stream);
+  }
+
   void check() override { state(); }
 
   void abort(const std::string& reason) noexcept override {
@@ -103,6 +118,19 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
+  // Stream::kPrepare already runs beside the step.
+  Stream beside(Stream stream) {
+    if (stream != Stream::kCompute) return stream;
+    order(stream, Stream::kExchange);
+    started_ = true;
+    return Stream::kExchange;
+  }
+
+  void order(Stream first, Stream then) {
+    handover_->record(first);
+    handover_->hold(then);
+  }
+
   // NCCL's kernels wait for their peers, so all ranks must run them in one order, whatever their
   // streams.
   template <class Call>
@@ -110,11 +138,11 @@ class NcclCommunicator final : public Communicator {
     if (comm_ == nullptr) throw CommunicationError(failure_);
     const cuda::Queue queue = backend_.queue(stream);
     latest_->hold(stream);
-    finish(call(queue.stream));
+    await(call(queue.stream));
     latest_->record(stream);
   }
 
-  void finish(ncclResult_t result) {
+  void await(ncclResult_t result) {
     if (is_error(result)) fail(explain(result));
     if (result == ncclSuccess ||
         poll_until(options_.timeout_seconds, [this] { return state() == ncclSuccess; }))
@@ -158,6 +186,8 @@ class NcclCommunicator final : public Communicator {
   cuda::CudaBackend& backend_;
   NcclOptions options_;
   std::unique_ptr<Event> latest_;
+  std::unique_ptr<Event> handover_;
+  bool started_ = false;
   ncclComm_t comm_ = nullptr;
   std::string failure_;
 };

@@ -27,6 +27,11 @@ struct Activity {
   template <class Call>
   void meet(const Call& call) {
     ++meetings;
+    wait_in(call);
+  }
+
+  template <class Call>
+  void wait_in(const Call& call) {
     ++pulse;
     waiting = true;
     call();
@@ -52,6 +57,16 @@ class WatchedCommunicator final : public Communicator {
   }
   void all_reduce(std::span<float> values, Stream stream) override {
     activity_->meet([&] { inner_->all_reduce(values, stream); });
+  }
+  void start_all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                        std::span<const Extent> from, Stream stream) override {
+    activity_->meet([&] { inner_->start_all_to_all(send, to, receive, from, stream); });
+  }
+  void start_all_reduce(std::span<float> values, Stream stream) override {
+    activity_->meet([&] { inner_->start_all_reduce(values, stream); });
+  }
+  void finish(Stream stream) override {
+    activity_->wait_in([&] { inner_->finish(stream); });
   }
   void check() override {
     if (size() > 1) ++activity_->polls;

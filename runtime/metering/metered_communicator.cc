@@ -1,5 +1,8 @@
 #include "runtime/metering/metered_communicator.h"
 
+#include <array>
+#include <atomic>
+
 #include "monitoring/families.h"
 
 namespace tbe {
@@ -26,13 +29,35 @@ class MeteredCommunicator final : public Communicator {
           [&] { inner_->all_to_all(send, to, receive, from, stream); });
   }
 
-  // As much as a ring moves.
   void all_reduce(std::span<float> values, Stream stream) override {
-    const size_t bytes = 2 * values.size_bytes() * (size() - 1) / size();
-    meter(stream, bytes, bytes, [&] { inner_->all_reduce(values, stream); });
+    meter(stream, ring_bytes(values), ring_bytes(values),
+          [&] { inner_->all_reduce(values, stream); });
+  }
+
+  void start_all_to_all(const void* send, std::span<const Extent> to, void* receive,
+                        std::span<const Extent> from, Stream stream) override {
+    meter(stream, foreign_bytes(to), foreign_bytes(from),
+          [&] { inner_->start_all_to_all(send, to, receive, from, stream); });
+    started_[static_cast<size_t>(stream)] = true;
+  }
+
+  void start_all_reduce(std::span<float> values, Stream stream) override {
+    meter(stream, ring_bytes(values), ring_bytes(values),
+          [&] { inner_->start_all_reduce(values, stream); });
+    started_[static_cast<size_t>(stream)] = true;
+  }
+
+  // Of a started call, only what the caller's work did not hide counts as a wait.
+  void finish(Stream stream) override {
+    if (started_[static_cast<size_t>(stream)].exchange(false))
+      meter(stream, 0, 0, [&] { inner_->finish(stream); });
   }
 
  private:
+  size_t ring_bytes(std::span<float> values) const {
+    return 2 * values.size_bytes() * (size() - 1) / size();
+  }
+
   size_t foreign_bytes(std::span<const Extent> extents) const {
     size_t bytes = 0;
     for (const Extent& extent : extents) bytes += extent.size;
@@ -61,6 +86,8 @@ class MeteredCommunicator final : public Communicator {
   Counter& sent_;
   Counter& received_;
   Counter& wait_;
+  /// By Stream.
+  std::array<std::atomic<bool>, 4> started_{};
 };
 
 }  // namespace

@@ -134,7 +134,7 @@ TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndTheGateAndWaitsForNothingElse) 
   Model model(context, job, plan_job(job, context.cluster()));
   model.metrics().set_on(false);
   const Samples samples{2, {5, 6, 7}, {0, 1, 3}, {}, {0, 1}};
-  for (int step = 0; step < 2; ++step) model.learn(samples);
+  for (int step = 0; step < 3; ++step) model.learn(samples);
   const emulator::Counters before = emulator::counters();
   for (int step = 0; step < 10; ++step) model.learn(samples);
   EXPECT_EQ(emulator::counters().reads - before.reads, 2 * 10);
@@ -153,7 +153,7 @@ TEST_P(Gpus, MetricsWaitForNoKernel) {
   for (int i = 0; i < 60; ++i) {
     step.metrics().settle();
     std::this_thread::sleep_for(kGpuInterval);  // so the step is timed, and its counts are fetched
-    const Ticket ticket = step.send_ids({{ids.data(), 1}, {ids.data(), 2}});
+    const Ticket ticket = step.send_ids({{ids.data(), 1}, {ids.data(), 2}}, Pace::kInTurn);
     step.forward(ticket, vector.data());
     after_forward = std::max(after_forward, emulator::queued_work());
     step.backward(ticket, {vector.data()});

@@ -36,7 +36,7 @@ struct Inputs {
   Vector labels = {1, 0, 0, 1, 1};
 };
 
-Vector noise(uint64_t key, int64_t count) {
+Vector random_vector(uint64_t key, int64_t count) {
   Vector values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = random_weight(key, i, 1);
   return values;
@@ -112,8 +112,8 @@ struct Pass {
       : context(job.embeddings, comm), dlrm(context, job, kSamples) {
     const std::vector<float> initial = parameters();
     inputs = {{initial.begin(), initial.end()},
-              noise(1, kSamples * kPooledDim),
-              noise(2, kSamples * std::ssize(job.data.dense))};
+              random_vector(1, kSamples * kPooledDim),
+              random_vector(2, kSamples * std::ssize(job.data.dense))};
     const auto own = [&](const Vector& all) {
       const int64_t width = std::ssize(all) / kSamples;
       return context.upload(
@@ -122,8 +122,10 @@ struct Pass {
     const std::array buffers = {own(inputs.pooled), own(inputs.dense), own(inputs.labels)};
     context.backend().copy(dlrm.pooled().values, buffers[0].data(),
                            buffers[0].size() * sizeof(float), Stream::kCompute);
-    logits = context.download(dlrm.forward(end - begin, buffers[1].data()), end - begin);
-    dlrm.backward(buffers[2].data(), kSamples);
+    dlrm.forward_bottom(end - begin, buffers[1].data());
+    logits = context.download(dlrm.forward_top(), end - begin);
+    dlrm.backward_top(buffers[2].data(), kSamples);
+    dlrm.backward_bottom();
   }
 
   std::vector<float> parameters() {
@@ -159,6 +161,7 @@ TEST_P(DenseModel, UnevenAndEmptyRanksTakeTheStepOfTheGlobalMeanLoss) {
       job.dense_optimizer = {.type = type, .learning_rate = 0.5, .eps = 0.1, .weight_decay = 0.2};
       const std::array<int64_t, 4> bounds = {0, 1, 1, kSamples};
       Pass pass(job, comm, bounds[comm->rank()], bounds[comm->rank() + 1]);
+      pass.dlrm.send_gradients(Pace::kOverlapped);
       pass.dlrm.update();
 
       // In their first step, Adagrad and Adam both divide by the gradient's size.

@@ -33,7 +33,7 @@ OptimizerConfig settings() {
           .start_preconditioning_step = 10};
 }
 
-Floats noise(uint64_t key, int64_t count = kCount) {
+Floats random_floats(uint64_t key, int64_t count = kCount) {
   Floats values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = random_weight(key + 1, i, 1);
   return values;
@@ -41,14 +41,14 @@ Floats noise(uint64_t key, int64_t count = kCount) {
 
 Floats trained(PlacedShampoo& model, int64_t until) {
   for (int64_t step = model.shampoo.steps(); step < until; ++step)
-    model.step(noise(step + 1, model.count()));
+    model.step(random_floats(step + 1, model.count()));
   return model.weights();
 }
 
 Floats on_the_cpu(const OptimizerConfig& config, const std::vector<MatrixShape>& all, int64_t count,
                   int64_t steps, int threads = 1) {
   PlacedShampoo model(config, all, {.backend = BackendType::kCpu, .threads = threads}, alone(),
-                      noise(0, count));
+                      random_floats(0, count));
   return trained(model, steps);
 }
 
@@ -65,7 +65,7 @@ TEST_P(Preconditioner, EachGraftingOnAnyRanksAgreesWithOneCpu) {
     config.grafting = grafting;
     const std::vector expected = widened(on_the_cpu(config, shapes(), kCount, 20));
     on_ranks(grafting == Grafting::kSgd ? 1 : 3, [&](const Comm& comm) {
-      PlacedShampoo model(config, shapes(), runtime(), comm, noise(0));
+      PlacedShampoo model(config, shapes(), runtime(), comm, random_floats(0));
       EXPECT_TRUE(close(trained(model, 20), expected, 2e-5));
       EXPECT_EQ(model.shampoo.failed_roots(), 0);
     });
@@ -79,7 +79,7 @@ TEST_P(Preconditioner, BlocksOfSeveralPanelsAgreeAndThreadsChangeNoBit) {
   const std::vector<MatrixShape> large = {{260, 270}};
   const Floats expected = on_the_cpu(config, large, 260L * 270, 2);
   EXPECT_EQ(on_the_cpu(config, large, 260L * 270, 2, 3), expected);
-  PlacedShampoo model(config, large, runtime(), alone(), noise(0, 260L * 270));
+  PlacedShampoo model(config, large, runtime(), alone(), random_floats(0, 260L * 270));
   EXPECT_TRUE(close(trained(model, 2), widened(expected), 2e-5));
 }
 
@@ -95,7 +95,7 @@ TEST_P(Preconditioner, StateIsSharedOutEvenly) {
 
 TEST_P(Preconditioner, SavedStateGoesOnBitForBitAndAlsoOnMoreRanksThanBlocks) {
   const std::vector<MatrixShape> two = {{7, 12}};
-  PlacedShampoo whole(settings(), two, runtime(), alone(), noise(0, 84));
+  PlacedShampoo whole(settings(), two, runtime(), alone(), random_floats(0, 84));
   const Floats halfway = trained(whole, 13);
   const ShampooState saved = whole.shampoo.read_state();
   const std::vector expected = widened(trained(whole, 21));
@@ -115,20 +115,20 @@ TEST_P(Preconditioner, ZeroAndRankDeficientGradientsStayFinite) {
   OptimizerConfig config = settings();
   config.weight_decay = 0;
   config.start_preconditioning_step = 1;
-  PlacedShampoo model(config, shapes(), runtime(), alone(), noise(0));
+  PlacedShampoo model(config, shapes(), runtime(), alone(), random_floats(0));
   for (int step = 0; step < 4; ++step) model.step(Floats(kCount));
-  EXPECT_EQ(model.weights(), noise(0));
+  EXPECT_EQ(model.weights(), random_floats(0));
   for (const float value : {1.0F, 1e-20F, 1e15F}) {
     for (int step = 0; step < 4; ++step) model.step(Floats(kCount, value));
     EXPECT_TRUE(all_finite(model.weights()));
   }
-  EXPECT_NE(model.weights(), noise(0));
+  EXPECT_NE(model.weights(), random_floats(0));
   EXPECT_EQ(model.shampoo.failed_roots(), 0);
 }
 
 TEST_P(Preconditioner, ARootThatFailsStaysAndIsCountedOnAllRanks) {
   on_ranks(2, [&](const Comm& comm) {
-    PlacedShampoo model(settings(), {{1, 4}}, runtime(), comm, noise(0, 4));
+    PlacedShampoo model(settings(), {{1, 4}}, runtime(), comm, random_floats(0, 4));
     trained(model, 11);
     // Three arrays of 4, then the factor and its root.
     ShampooState state = model.shampoo.read_state();
@@ -148,7 +148,7 @@ TEST_P(Preconditioner, ARootThatFailsStaysAndIsCountedOnAllRanks) {
 TEST_P(Preconditioner, AStepBehindAShutGateLeavesNoTrace) {
   const auto train = [&](bool with_skips) {
     Context context(config_without_tables(runtime()), alone());
-    const Buffer<float> weights = context.upload(noise(0));
+    const Buffer<float> weights = context.upload(random_floats(0));
     const Buffer<float> gradient(context.backend(), kCount);
     const Buffer<Gate> gates = context.upload(std::vector<Gate>{{}, {.in_a_row = 1}});
     DenseOptimizer optimizer(context, settings(), shapes(), {weights.data(), gradient.data()});
@@ -158,7 +158,7 @@ TEST_P(Preconditioner, AStepBehindAShutGateLeavesNoTrace) {
     };
     for (int number = 1; number <= 17; ++number) {
       for (int skip = 0; with_skips && skip < number % 3; ++skip) step(Floats(kCount, NAN), 1);
-      step(noise(number), 0);
+      step(random_floats(number), 0);
     }
     return context.download(weights.data(), kCount);
   };
@@ -170,7 +170,7 @@ TEST_P(Preconditioner, AStepBehindAShutGateLeavesNoTrace) {
 TEST_P(Preconditioner, BadArgumentsOnOneRankFailOnAllAndChangeNothing) {
   on_ranks(2, [&](const Comm& comm) {
     const bool odd = comm->rank() == 1;
-    PlacedShampoo model(settings(), shapes(), runtime(), comm, noise(0));
+    PlacedShampoo model(settings(), shapes(), runtime(), comm, random_floats(0));
     std::vector<DenseParameter> parameters = model.parameters;
     if (odd) parameters[3].gradient = parameters[3].gradient.first(14);
     EXPECT_TRUE(fails(ErrorKind::kInput, {"parameter 3", "the gradient"},

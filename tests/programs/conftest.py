@@ -1,8 +1,11 @@
 import shutil
+import sys
 
 import pytest
 
 from programs import BUILD, ROOT, run
+
+sys.path.append(str(ROOT / "bench"))
 
 
 @pytest.fixture(autouse=True)

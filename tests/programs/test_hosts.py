@@ -1,72 +1,22 @@
 """Jobs on two hosts, which are network namespaces with a cable between them."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
 from live import ENDLESS, LONG, events, launching, processes_with, running, wait_for
-from programs import MPIRUN, errors, history, run, summary, training
+from programs import MPIRUN, errors, history, summary, training
 from scraping import targets
-
-FIRST, SECOND = "10.77.0.1", "10.77.0.2"
-
-
-class Hosts:
-    def __init__(self, folder):
-        self.names = [f"tbe-{os.getpid()}-{letter}" for letter in "ab"]
-        # Open MPI needs each host to have a name of its own.
-        self.inside = ["ip", "netns", "exec", self.names[0], "unshare", "--uts"]
-        self.inside += ["sh", "-c", 'hostname first; exec "$@"', "sh"]
-        agent = folder / "agent"
-        enter = f"ip netns exec {self.names[1]} unshare --uts"
-        agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname second; $*"\n')
-        agent.chmod(0o755)
-        self.flags = ["--mca", "plm_rsh_agent", agent]
-
-    def connect(self):
-        first, second = self.names
-        run("ip", "netns", "add", second)
-        run(
-            "ip",
-            "link",
-            "add",
-            "cable",
-            "netns",
-            first,
-            "type",
-            "veth",
-            "peer",
-            "cable",
-            "netns",
-            second,
-        )
-        for name, address in zip(self.names, (FIRST, SECOND), strict=True):
-            run("ip", "-n", name, "address", "add", f"{address}/24", "dev", "cable")
-            run("ip", "-n", name, "link", "set", "lo", "up")
-            run("ip", "-n", name, "link", "set", "cable", "up")
-
-    def cut(self):
-        run("ip", "-n", self.names[1], "address", "flush", "dev", "cable")
+from two_hosts import FIRST, SECOND, two_hosts
 
 
 @pytest.fixture
 def hosts(tmp_path):
-    hosts = Hosts(tmp_path)
-    if (
-        not shutil.which("ip")
-        or subprocess.run(["ip", "netns", "add", hosts.names[0]], capture_output=True).returncode
-    ):
-        pytest.skip("network namespaces need iproute2 and the right to make them")
-    try:
-        hosts.connect()
+    with two_hosts(tmp_path) as hosts:
+        if hosts is None:
+            pytest.skip("network namespaces need iproute2 and the right to make them")
         yield hosts
-    finally:
-        for name in hosts.names:
-            subprocess.run(["ip", "netns", "delete", name])
 
 
 def on_both(hosts, job, out, *flags):

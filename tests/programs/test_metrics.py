@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import urllib.error
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -69,8 +70,9 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         assert server.query("tbe_paused") == {"0": 1, "1": 1}
         assert server.query("tbe_loss") == pytest.approx(dict.fromkeys("01", status["loss"]))
         phases = server.query("sum by (phase) (tbe_phase_seconds_count)", "phase")
-        assert phases.pop("input_wait") == 2 * steps + 2  # the next batch has been read
-        assert list(phases.values()) == [2 * steps] * 6
+        assert phases.pop("input_wait") == 2 * (steps + 2)  # two more batches have been read
+        assert phases.pop("id_exchange") in (2 * (steps + 1), 2 * (steps + 2))
+        assert list(phases.values()) == [2 * steps] * 5
 
         tags, distinct_users, distinct_tags = known_work(clicks, steps)
         held_out = clicks.read_text().splitlines()[4001:]
@@ -205,16 +207,17 @@ def test_clients_that_misbehave_hold_up_neither_a_scrape_nor_the_end(job, out):
 @pytest.mark.parametrize(("steps", "first", "traced"), [(30, 11, 10), (3, 1, 3)])
 def test_a_trace_has_the_phases_of_all_ranks_in_order(job, out, steps, first, traced):
     file = out.with_name("trace.json")
-    settings = [*ENDLESS, f"train.max_steps={steps}"]
+    settings = [*ENDLESS, f"train.max_steps={steps}", f"train.pipeline={str(steps > 3).lower()}"]
     run(*launching(job, out, *settings, flags=["--trace", file]))
     trace = json.loads(file.read_text())
     assert trace["otherData"]["first_step"] == first
-    step = ["input_wait", *["id_exchange"] * 3, "lookup", "output_exchange", "dense_model"]
-    step += ["gradient_exchange", "update", "gradient_exchange", "dense_model"]
+    step = ["input_wait", "id_exchange", "lookup", *["output_exchange", "dense_model"] * 2]
+    step += ["gradient_exchange", "dense_model", "gradient_exchange", "update"]
+    step += ["gradient_exchange", "dense_model"]
     for rank in (0, 1):
         spans = [each for each in trace["traceEvents"] if each["ph"] == "X" and each["pid"] == rank]
         spans.sort(key=lambda span: span["ts"])
-        assert [span["name"] for span in spans] == step * traced
+        assert [name for name, _ in groupby(span["name"] for span in spans)] == step * traced
         ends = [0] + [span["ts"] + span["dur"] for span in spans]
         assert all(span["ts"] >= end - 0.01 for span, end in zip(spans, ends, strict=False))
 

@@ -45,6 +45,19 @@ def test_narrow_tables_keep_the_auc_of_float32(out, precision, bound):
     assert 0 < abs(summary(out)["eval"]["auc"] - wide) <= bound
 
 
+@pytest.mark.parametrize("name", ["movietweetings", "criteo"])
+def test_an_exchange_in_bf16_keeps_the_auc(tmp_path, name):
+    if not JOBS.exists():
+        pytest.skip("the data is not on this machine")
+    results = []
+    for precision in ("fp32", "bf16"):
+        out = tmp_path / precision
+        train(JOBS / f"{name}.toml", out, f"runtime.exchange_precision={precision}", ranks=2)
+        results.append(summary(out)["eval"])
+    assert results[0] != results[1]
+    assert results[1]["auc"] == pytest.approx(results[0]["auc"], abs=0.002)
+
+
 @pytest.mark.parametrize(
     ("name", "file"),
     [

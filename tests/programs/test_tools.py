@@ -23,6 +23,25 @@ def test_the_printed_plan_is_the_one_that_training_uses(job, out):
     assert re.search(line, run(*command).stdout, re.DOTALL)
 
 
+def test_a_plan_for_h100s_needs_none_and_predicts_its_step(job):
+    command = [TBE, "plan", "--config", job, "-n", 16, "--set=hardware.preset=h100"]
+    plan = json.loads(run(*command, "--set=hardware.network_bandwidth=1MB", "--json").stdout)
+    parts = plan["predicted_seconds"]
+    assert parts.pop("total") == pytest.approx(sum(parts.values()))
+    assert (plan["budget_bytes"], plan["bottleneck"]) == (76 << 30, max(parts, key=parts.get))
+    assert re.search(r"predicted: .* latency\n.*8 ranks a host", run(*command).stdout, re.DOTALL)
+
+
+def test_the_model_stage_learns_the_same_with_and_without_the_pipeline():
+    command = [*on_ranks(2), WORKER, "bench", "--stage", "model", *SMALL, "--bottom", 8, "--top", 8]
+    results = [
+        json.loads(run(*command, "--json", *flag).stdout) for flag in ([], ["--no-pipeline"])
+    ]
+    assert results[0]["loss"] == results[1]["loss"] == pytest.approx(0.69, abs=0.1)
+    assert results[0]["sent_bytes"] == pytest.approx(results[0]["predicted_sent_bytes"], rel=0.05)
+    assert "samples a second" in run(*command).stdout
+
+
 def test_a_plan_that_cannot_fit_is_refused(job):
     done = run(TBE, "plan", "--config", job, "-n", 2, "--set=runtime.memory_budget=20MB", status=2)
     assert "does not fit" in errors(done.stderr)[0]

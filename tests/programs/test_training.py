@@ -42,6 +42,27 @@ def test_micro_batches_train_the_model_of_whole_batches(job, tmp_path, ranks, pa
     )
 
 
+def test_the_pipeline_changes_no_bit(job, tmp_path):
+    results = []
+    for pipeline in ("true", "false"):
+        out = tmp_path / pipeline
+        train(job, out, f"train.pipeline={pipeline}", "train.eval_every_steps=3", ranks=3)
+        results.append([(line["loss"], line.get("eval")) for line in history(out)])
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("cell", ["many", "10"])
+def test_bad_data_in_the_next_batch_lets_this_step_end_and_be_saved(tmp_path, out, cell):
+    (tmp_path / "data.csv").write_text("label,id\n" + "1,3\n" * 9 + f"0,{cell}\n")
+    job = tmp_path / "job.toml"
+    job.write_text(
+        'data = {train = "data.csv"}\ntables = [{name = "id", rows = 9, dim = 2, ids = "index"}]'
+    )
+    train(job, out, "train.batch_size=4", "checkpoint.every_steps=2", ranks=2, status=2)
+    assert [line["step"] for line in history(out)] == [1, 2]
+    assert [each.name[-6:] for each in (out / "checkpoints").glob("*step*")] == ["step-2"]
+
+
 def test_uneven_files_give_each_sample_once(job, out):
     header, *rows = (job.parent / "clicks.csv").read_text().splitlines(keepends=True)
     parts = job.parent / "parts"

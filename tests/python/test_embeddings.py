@@ -29,6 +29,40 @@ class Foreign:
         self.__dlpack_device__ = lambda: device
 
 
+def test_a_large_output_takes_the_memory_of_a_dead_one_and_never_of_one_with_a_view():
+    emb = make()
+    offsets = np.arange(50_001)
+
+    def look_up(row):
+        return emb.lookup(np.full(50_000, row), offsets)
+
+    view = look_up(0)[7:9, 1]
+    address = look_up(1).ctypes.data
+    kept = [look_up(2) for _ in range(6)]
+    assert (kept[0].ctypes.data, address % 64) == (address, 0)
+    assert len({each.ctypes.data for each in kept}) == 6
+    assert view.tolist() == [2, 2]
+    assert all((each == [5, 6]).all() and each.flags.writeable for each in kept)
+
+
+def test_a_step_in_halves_keeps_its_arrays_alive():
+    emb = make()
+    emb.start_prepare(IDS, OFFSETS)
+    first = emb.wait()
+    emb.start_forward(first, dtype=np.float16)
+    with pytest.raises(tbe.InputError, match="wait for it first"):
+        emb.lookup(IDS, OFFSETS)
+    out, ticket = emb.wait()
+    assert (out.dtype, out.tolist(), bool(first)) == (np.float16, [[6, 8], [5, 6]], False)
+    emb.start_backward(ticket, [[1, 1], [2, 2]])
+    others = [np.full((2, 2), 9, np.float32) for _ in range(100)]
+    assert emb.wait() is None
+    del others
+    assert emb.read_table("t").tolist() == [[0, 1], [3, 4], [2, 3]]
+    with pytest.raises(tbe.InputError, match="none to wait for"):
+        emb.wait()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_steps_agree_with_numpy(seed):
     random = np.random.default_rng(seed)

@@ -65,6 +65,33 @@ TEST(CApi, SavesAndLoads) {
   });
 }
 
+TEST(CApi, TakesAStepInHalves) {
+  with_tables([](tbe_embeddings* e, int rank) {
+    const Ids ids = {1 - rank};
+    const Ids offsets = {0, 1};
+    const tbe_batch batch{ids.data(), 1, offsets.data(), 2, TBE_INT64, nullptr, nullptr};
+    Floats rows = {5, 6, 7, 8};
+    EXPECT_EQ(tbe_write_table(e, "t", TBE_WEIGHTS, rows.data(), 4), TBE_OK);
+    std::array<tbe_ticket*, 3> tickets{};
+    float output = 0;
+    EXPECT_EQ(tbe_start_prepare(e, &batch), TBE_OK);
+    EXPECT_EQ(tbe_wait(e, tickets.data()), TBE_OK);
+    EXPECT_EQ(tbe_start_forward(e, tickets[0], &output, 1, TBE_FLOAT32), TBE_OK);
+    EXPECT_EQ(tbe_wait(e, &tickets[1]), TBE_OK);
+    EXPECT_EQ(output, 6 - rank);
+    tbe_gradients gradients{&output, 1, TBE_FLOAT32, rank, &output, 0};
+    EXPECT_TRUE(failed(tbe_start_backward(e, tickets[1], &gradients), TBE_INPUT_ERROR,
+                       "needs tbe_backward"));
+    gradients.wants_weights = 0;
+    EXPECT_EQ(tbe_start_backward(e, tickets[1], &gradients), TBE_OK);
+    EXPECT_EQ(tbe_wait(e, &tickets[2]), TBE_OK);
+    EXPECT_EQ(tickets[2], nullptr);
+    EXPECT_EQ(tbe_read_table(e, "t", TBE_WEIGHTS, rows.data(), 4), TBE_OK);
+    EXPECT_EQ(rows, (Floats{4, 5, 7, 8}));
+    for (tbe_ticket* ticket : tickets) tbe_ticket_free(ticket);
+  });
+}
+
 TEST(CApi, ReadsMetrics) {
   with_tables([](tbe_embeddings* e, int rank) {
     const Ids ids = {0, 2, 1};

@@ -1,4 +1,5 @@
 #include <array>
+#include <future>
 
 #include "runtime/comm/peers.h"
 #include "tests/support/checks.h"
@@ -30,6 +31,47 @@ TEST(Communicators, AllReduceAddsInRankOrderOnEveryRank) {
       comm->all_reduce(values, Stream::kCompute);
       EXPECT_EQ(values, std::vector(count, 0.25F));
     }
+  });
+}
+
+TEST(Communicators, StartedCallsKeepTheirOrderAmongTheOthers) {
+  on_ranks(3, [](const Comm& comm) {
+    std::vector<std::vector<float>> all(12);
+    for (size_t i = 0; i < all.size(); ++i) all[i].assign(1 + 3000 * i, static_cast<float>(i));
+    for (size_t i = 0; i < all.size(); ++i) {
+      (i + comm->rank()) % 7 == 0 ? comm->all_reduce(all[i], Stream::kCompute)
+                                  : comm->start_all_reduce(all[i], Stream::kCompute);
+    }
+    comm->finish(Stream::kCompute);
+    for (size_t i = 0; i < all.size(); ++i)
+      EXPECT_EQ(all[i], std::vector(1 + 3000 * i, static_cast<float>(3 * i)));
+  });
+}
+
+TEST(Overlap, AStartedCallGoesOnWithoutItsCaller) {
+  std::promise<void> summed;
+  on_threads(2, [&](const Comm& comm) {
+    std::vector<float> values(10, 1);
+    if (comm->rank() == 0) {
+      comm->start_all_reduce(values, Stream::kCompute);
+      EXPECT_EQ(summed.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+      comm->finish(Stream::kCompute);
+    } else {
+      comm->all_reduce(values, Stream::kCompute);
+      summed.set_value();
+    }
+    EXPECT_EQ(values, std::vector(10, 2.0F));
+  });
+}
+
+TEST(Deadlines, AStartedCallFailsWhenItIsFinished) {
+  on_threads(2, [](const Comm& comm) {
+    if (comm->rank() == 1) return;
+    comm->set_timeout(0.1);
+    std::vector<float> values(4);
+    comm->start_all_reduce(values, Stream::kCompute);
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {"waited 0.1 s for rank 1"},
+                      [&] { comm->finish(Stream::kCompute); }));
   });
 }
 

@@ -184,13 +184,14 @@ TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
   EXPECT_GT(accepted, 200);
 }
 
-// Half of 100 one-id bags leave their rank: an id and an offset, a vector, and its gradient.
+// Half of 100 one-id bags leave their rank: an id and an offset, a vector, and its gradient. The
+// lane has a count and a last offset, and each rank sends a verdict and a flag.
 TEST(Planner, ReportsTheBytesThatAStepExchanges) {
   const Config config{.tables = {table("a\"\n", 1000, 8, Sharding::kTable)},
                       .runtime = {.plan_batch_size = 100}};
   const Plan plan = make_plan(config, {.ranks = 2, .budget = kGiB});
   const auto json = nlohmann::json::parse(plan_json(config, plan));
-  EXPECT_EQ(json["exchanged_bytes_per_step"], 50 * (8 + 32 + 32));
+  EXPECT_EQ(json["exchanged_bytes_per_step"], 50 * (8 + 32 + 32) + 20 + 2 * 20);
   EXPECT_EQ(json["tables"][0]["name"], "a\"\n");
   EXPECT_NE(plan_text(config, plan).find("a\"\\x0a"), std::string::npos);
 }

@@ -130,7 +130,10 @@ TEST(Memory, TheWorkersSteadyStepAllocatesNothing) {
       auto context = std::make_unique<Context>(job.embeddings, comm);
       auto model = std::make_unique<Model>(*context, job, plan_job(job, context->cluster()));
       return [both = std::pair(std::move(context), std::move(model)),
-              batches = batches_for(small, comm, 30)](int i) { both.second->learn(batches[i]); };
+              batches = batches_for(small, comm, 31)](int i) {
+        if (i == 0) both.second->stage(batches[0]);
+        both.second->learn(batches[i + 1]);
+      };
     });
   }
 }

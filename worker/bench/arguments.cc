@@ -40,6 +40,27 @@ void add_storage(CLI::App& app, BenchOptions& options) {
       ->type_name("FOLDER");
 }
 
+void add_exchange(CLI::App& app, BenchOptions& options) {
+  add_choice(app, "--sharding", options.table.sharding, "Of every table, under mpirun");
+  add_choice(app, "--exchange-precision", options.runtime.exchange_precision,
+             "Of the vectors that go to other ranks", {"fp32", "fp16", "bf16"});
+  add_bytes(app, "--memory-bandwidth", options.hardware.memory_bandwidth,
+            "For the plan: a rank's bytes a second");
+  add_bytes(app, "--link-bandwidth", options.hardware.link_bandwidth, "The same within a host");
+  add_bytes(app, "--network-bandwidth", options.hardware.network_bandwidth,
+            "The same between hosts");
+}
+
+void add_model(CLI::App& app, BenchOptions& options) {
+  app.add_option("--bottom", options.model.bottom, "The model stage's hidden layers")
+      ->check(up_to(kMaxDim))
+      ->capture_default_str();
+  app.add_option("--top", options.model.top, "Likewise")
+      ->check(up_to(kMaxDim))
+      ->capture_default_str();
+  app.add_flag("!--no-pipeline", options.pipeline, "Let the model stage wait for each exchange");
+}
+
 class BenchArguments {
  public:
   explicit BenchArguments(CLI::App& app) : app_(app) {
@@ -47,7 +68,7 @@ class BenchArguments {
     shapes_["sequence"] = sequence_shape();
 
     add_choice(app, "--stage", stage_, "What to time",
-               {"step", "checkpoint", "metrics", "reader", "optimizer"});
+               {"step", "checkpoint", "metrics", "reader", "optimizer", "model"});
     app.add_option("--shape", names_, "The first four or, with sizes given, uniform, unless set")
         ->check(CLI::IsMember(shapes_).description(""))
         ->type_name("uniform|skewed|kaggle|mlperf|sequence");
@@ -68,7 +89,8 @@ class BenchArguments {
     app.add_option("--weight-decay", options_.optimizer.weight_decay, "None by default");
     add_choice(app, "--weight-decay-mode", options_.optimizer.weight_decay_mode,
                "How it is applied");
-    add_choice(app, "--sharding", options_.table.sharding, "Of every table, under mpirun");
+    add_exchange(app, options_);
+    add_model(app, options_);
     add_storage(app, options_);
     add_hardware(app, options_.runtime);
     app.add_flag("!--no-check-gradients", options_.runtime.check_gradients,
@@ -112,7 +134,7 @@ class BenchArguments {
   }
 
  private:
-  enum class Stage { kStep, kCheckpoint, kMetrics, kReader, kOptimizer };
+  enum class Stage { kStep, kCheckpoint, kMetrics, kReader, kOptimizer, kModel };
   using Measure = std::function<BenchResults(const std::shared_ptr<Communicator>&)>;
 
   Measure measure() const {
@@ -158,6 +180,7 @@ class BenchArguments {
   Measure of_tables() const {
     BenchOptions options = options_;
     refuse({"--config"});
+    if (stage_ != Stage::kModel) refuse({"--bottom", "--top", "--no-pipeline"});
     for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
     const bool resized = tables_ || rows_ || !dims_.empty() || bag_ || batch_ || zipf_ || reuse_;
     if (names_.empty())
@@ -165,15 +188,20 @@ class BenchArguments {
     if (resized) std::ranges::for_each(options.shapes, [this](Shape& shape) { resize(shape); });
     if (stage_ == Stage::kCheckpoint) {
       refuse({"--bag", "--batch", "--zipf", "--reuse", "--weights", "--graph", "--warmup",
-              "--record", "--no-check-gradients"});
+              "--record", "--no-check-gradients", "--exchange-precision"});
       options.steps = steps_.value_or(5);
       return [=](const auto& communicator) { return bench_checkpoints(options, communicator); };
     }
     refuse({"--folder"});
-    options.metrics_cost = stage_ == Stage::kMetrics;
-    if (options.metrics_cost) refuse({"--record"});
     options.steps = steps_.value_or(options.steps);
-    return [=](const auto& communicator) { return bench(options, communicator); };
+    options.metrics_cost = stage_ == Stage::kMetrics;
+    if (stage_ != Stage::kStep) refuse({"--record"});
+    if (stage_ != Stage::kModel)
+      return [=](const auto& communicator) { return bench(options, communicator); };
+    refuse({"--weights"});
+    if (std::ranges::count(names_, "sequence") > 0)
+      throw ConfigError("--stage model needs a pooled shape");
+    return [=](const auto& communicator) { return bench_model(options, communicator); };
   }
 
   // Beside the flags of a job, and those that every stage has.

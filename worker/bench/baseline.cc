@@ -26,7 +26,8 @@ std::string title_of(const BenchResult& result) {
 
 // Plain reads and writes measure the disk, and not tbe.
 bool is_time(const std::string& key) {
-  return (key.ends_with("_ms") || key.ends_with("_seconds")) && !key.starts_with("plain_");
+  return (key.ends_with("_ms") || key.ends_with("_seconds")) && !key.starts_with("plain_") &&
+         !key.starts_with("predicted_");
 }
 
 // Whatever is not a number is a setting, and so are these.

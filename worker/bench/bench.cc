@@ -65,11 +65,14 @@ class Benchmark {
     for (int64_t i = 0; i < options_.warmup; ++i) time_step(upload_batch(i));
     const auto [hits_before, misses_before] = cache_counts();
     std::array<std::vector<double>, kPhases + 1> seconds;
+    std::array sent = {-bytes_sent(context_)};
     for (const IdArrays& ids : batches_) {
       const std::array laps = time_step(ids);
       for (size_t phase = 0; phase < kPhases; ++phase) seconds[phase].push_back(laps[phase]);
       seconds[kPhases].push_back(std::reduce(laps.begin(), laps.end()));
     }
+    sent[0] += bytes_sent(context_);
+    context_.peers().sum(sent);
     const auto [hits, misses] = cache_counts();
     const double rows_used = hits + misses - hits_before - misses_before;
     const double anonymous = most_of_ranks(context_.peers(), memory_figure("RssAnon:"));
@@ -92,6 +95,7 @@ class Benchmark {
          {"offloaded_bytes",
           std::llround(std::ranges::max(plan.loads, {}, &Load::offloaded).offloaded)},
          {"budget_bytes", std::llround(plan.cluster.budget)}});
+    result.update(beside_prediction(plan, sent[0] / static_cast<double>(options_.steps)));
     return result;
   }
 
@@ -117,35 +121,10 @@ class Benchmark {
   };
 
   BenchResult settings() const {
-    std::vector<int64_t> dims(config_.tables.size());
-    std::ranges::transform(config_.tables, dims.begin(), &TableConfig::dim);
-    return {{"stage", options_.metrics_cost ? "metrics" : "step"},
-            {"shape", shape_.name},
-            {"rows", shape_.rows},
-            {"bags", shape_.bags},
-            {"dim", shape_.dims.size() == 1 ? BenchResult(dims[0]) : BenchResult()},
-            {"dims", dims},
-            {"batch", shape_.batch},
-            {"zipf", shape_.zipf},
-            {"reuse", shape_.reuse},
-            {"optimizer", name_of(config_.optimizer.type)},
-            {"learning_rate", config_.optimizer.learning_rate},
-            {"weight_decay", config_.optimizer.weight_decay},
-            {"weight_decay_mode", name_of(config_.optimizer.weight_decay_mode)},
-            {"precision", name_of(options_.table.precision)},
-            {"stochastic_rounding", options_.table.stochastic_rounding},
-            {"placement", placement_},
-            {"cache_algorithm", name_of(config_.cache.algorithm)},
-            {"cache_fraction", config_.cache.fraction},
-            {"world_size", context_.ranks()},
-            {"backend", context_.backend().name()},
-            {"simd", context_.backend().simd()},
-            {"threads", context_.backend().threads()},
-            {"warmup", options_.warmup},
-            {"steps", options_.steps},
-            {"check_gradients", config_.runtime.check_gradients},
-            {"weights", options_.weights},
-            {"graph", options_.graph}};
+    BenchResult result =
+        settings_of(options_.metrics_cost ? "metrics" : "step", shape_, options_, context_);
+    result["placement"] = placement_;
+    return result;
   }
 
   int64_t first_sample(int rank) const { return shape_.batch * rank / context_.ranks(); }
@@ -195,9 +174,9 @@ class Benchmark {
   std::array<double, kPhases> time_step(const IdArrays& ids) {
     settle();
     Stopwatch watch;
-    const Ticket ticket = step_->send_ids(batch(ids));
+    const Ticket ticket = step_->send_ids(batch(ids), Pace::kInTurn);
     const double prepare = watch.lap();
-    step_->prefetch(ticket);
+    step_->receive_ids(ticket);
     if (step_->tables().caches()) context_.wait(Stream::kPrepare);
     const double prefetch = watch.lap();
     step_->forward(ticket, output_.data());
@@ -277,23 +256,6 @@ class Benchmark {
 };
 
 }  // namespace
-
-Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options) {
-  Config config{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
-  config.runtime.plan_batch_size = shape.batch;
-  if (options.graph) config.runtime.graph_ids = shape.ids_per_step();
-  for (size_t t = 0; t < shape.rows.size(); ++t) {
-    TableConfig& table = config.tables.emplace_back(options.table);
-    table.name = fmt::format("t{}", t);
-    table.rows = shape.rows[t];
-    table.dim = shape.dim(t);
-    if (!shape.pooled) table.pooling = Pooling::kNone;
-    table.bag_size = static_cast<double>(shape.bags[t]);
-    table.placement = parse_name<Placement>(placement).value_or(t % 2 == 0 ? Placement::kOffloaded
-                                                                           : Placement::kResident);
-  }
-  return config;
-}
 
 BenchResults bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator) {
   BenchResults results;

@@ -20,6 +20,10 @@ struct BenchOptions {
   OptimizerConfig optimizer = {.type = OptimizerType::kRowwiseAdagrad};
   RuntimeConfig runtime;
   CacheConfig cache{};
+  HardwareConfig hardware{};
+  /// These two are of the model stage. The layers are those of the DLRM paper for Criteo Kaggle.
+  ModelConfig model = {.bottom = {512, 256, 64}, .top = {512, 256}};
+  bool pipeline = true;
   /// The sharding, precision and rounding of every table.
   TableConfig table{};
   int64_t warmup = 5;
@@ -43,6 +47,9 @@ struct BenchOptions {
 
 /// Collective. Rank 0 prints the results.
 BenchResults bench(const BenchOptions& options, const std::shared_ptr<Communicator>& communicator);
+/// The same for whole training steps, with a DLRM on 13 dense columns that plain SGD trains.
+BenchResults bench_model(const BenchOptions& options,
+                         const std::shared_ptr<Communicator>& communicator);
 /// The same for saving and loading, beside plain writes and reads of as many bytes. Each of its
 /// `steps` is one of each.
 BenchResults bench_checkpoints(const BenchOptions& options,

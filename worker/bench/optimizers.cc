@@ -14,7 +14,7 @@ namespace tbe {
 namespace {
 
 // More than the widest layer, so that its gradient can be of full rank.
-constexpr int64_t kSamples = 2048;
+constexpr int64_t kGradientSamples = 2048;
 constexpr int64_t kRootSteps = 3;
 
 class OptimizerBenchmark {
@@ -24,20 +24,22 @@ class OptimizerBenchmark {
         context_(config_without_tables(job.embeddings.runtime), communicator) {
     // Every rank has the same samples, and so the same gradient.
     context_.peers().agree("allocation", [&] {
-      dlrm_ = std::make_unique<Dlrm>(context_, job, kSamples);
+      dlrm_ = std::make_unique<Dlrm>(context_, job, kGradientSamples);
       const auto fill = [&](float* values, int64_t width, const char* name) {
-        Shard rows = Shard::of_floats(values, kSamples, width);
+        Shard rows = Shard::of_floats(values, kGradientSamples, width);
         rows.key = random_key(0, name);
         if (width > 0) context_.backend().initialize({rows, 1});
       };
-      const Buffer<float> dense(context_.backend(), kSamples * job.data.dense.size());
+      const Buffer<float> dense(context_.backend(), kGradientSamples * job.data.dense.size());
       fill(dense.data(), std::ssize(job.data.dense), "dense");
       fill(dlrm_->pooled().values, dlrm_->architecture().pooled_dim, "pooled");
-      std::vector<float> labels(kSamples);
-      for (int64_t i = 0; i < kSamples; i += 2) labels[i] = 1;
+      std::vector<float> labels(kGradientSamples);
+      for (int64_t i = 0; i < kGradientSamples; i += 2) labels[i] = 1;
       const Buffer<float> placed = context_.upload(labels);
-      dlrm_->forward(kSamples, dense.data());
-      dlrm_->backward(placed.data(), kSamples);
+      dlrm_->forward_bottom(kGradientSamples, dense.data());
+      dlrm_->forward_top();
+      dlrm_->backward_top(placed.data(), kGradientSamples);
+      dlrm_->backward_bottom();
       context_.wait(Stream::kCompute);
     });
   }

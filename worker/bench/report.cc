@@ -10,7 +10,7 @@ namespace tbe {
 
 std::string heading_of(const BenchResult& result, const std::string& hardware) {
   const auto text = [&](const char* key) { return result.at(key).get<std::string>(); };
-  if (result.contains("scrape_ms"))
+  if (text("stage") != "step")
     return fmt::format("{} on {}\n", counted(result.at("world_size"), "rank"), hardware);
   return fmt::format(
       "{} on {}\n{} in {}, medians of {}\n{:<8} {:<9} {:>11} {:>11} {:>12} {:>9} {:>9} {:>7}\n",
@@ -30,6 +30,17 @@ std::string lines_of(const BenchResult& result) {
         100 * number("counting_share"), 100 * number("counting_share_at_most"),
         format_bytes(number("scrape_bytes")), number("scrape_ms"));
   }
+  const std::string sent =
+      number("world_size") == 1
+          ? ""
+          : fmt::format("  the ranks send {} a step; the plan predicts {}, and {:.3f} ms\n",
+                        format_bytes(number("sent_bytes")),
+                        format_bytes(number("predicted_sent_bytes")), number("predicted_step_ms"));
+  if (text("stage") == "model") {
+    return fmt::format("{} {}: {:.3f} ms a step, {:.0f} samples a second\n{}", text("shape"),
+                       text("placement"), number("step_ms"),
+                       1e3 * number("batch") / number("step_ms"), sent);
+  }
   std::string lines = fmt::format(
       "{:<8} {:<9} {:>11.3f} {:>11.3f} {:>12.3f} {:>9.3f} {:>9.1f} {:>7.1f}\n", text("shape"),
       text("placement"), number("prepare_ms"), number("forward_ms"), number("backward_ms"),
@@ -45,7 +56,7 @@ std::string lines_of(const BenchResult& result) {
         format_bytes(number("offloaded_bytes")), format_bytes(number("anonymous_bytes")),
         format_bytes(number("budget_bytes")));
   }
-  return lines;
+  return lines + sent;
 }
 
 }  // namespace tbe

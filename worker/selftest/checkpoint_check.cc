@@ -24,7 +24,7 @@ Config config_on(const RuntimeConfig& runtime, int64_t seed) {
   return config;
 }
 
-std::string compare(Embeddings& expected, Embeddings& actual) {
+std::string first_difference(Embeddings& expected, Embeddings& actual) {
   for (const TableConfig& table : expected.config().tables) {
     if (actual.read_table(table.name) != expected.read_table(table.name) ||
         actual.read_table_state(table.name) != expected.read_table_state(table.name))
@@ -55,8 +55,8 @@ std::string check_checkpoints(const RuntimeConfig& runtime) {
     second.load(folder);
     second.save(folder);
     third.load(folder);
-    difference = compare(first, second);
-    if (difference.empty()) difference = compare(first, third);
+    difference = first_difference(first, second);
+    if (difference.empty()) difference = first_difference(first, third);
   } catch (const Error& error) {
     difference = error.what();
   }

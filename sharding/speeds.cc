@@ -1,0 +1,87 @@
+#include "sharding/speeds.h"
+
+#include <algorithm>
+
+namespace tbe {
+namespace {
+
+// A DGX H100: a copy's speed in HBM, one direction of NVLink, and a 400 Gb/s port for each GPU.
+// The last two figures are estimates.
+constexpr HardwareConfig kH100 = {.preset = HardwarePreset::kH100,
+                                  .ranks_per_host = 8,
+                                  .memory_bandwidth = 3'000'000'000'000,
+                                  .link_bandwidth = 450'000'000'000,
+                                  .network_bandwidth = 50'000'000'000,
+                                  .latency_seconds = 30e-6,
+                                  .flops = 45e12};
+// PCIe 5, to the host's memory.
+constexpr double kGpuOffloadBandwidth = 50e9;
+// A GPU's step takes this long however small its batch.
+constexpr double kGpuLaunchSeconds = 200e-6;
+
+// Cores of a server, with 10 Gb/s Ethernet for each rank.
+HardwareConfig cpu_preset(int threads) {
+  return {.preset = HardwarePreset::kCpu,
+          .memory_bandwidth = std::min(threads, 16) * int64_t{12'000'000'000},
+          .link_bandwidth = 4'000'000'000,
+          .network_bandwidth = 1'250'000'000,
+          .latency_seconds = 30e-6,
+          .flops = threads * 50e9};
+}
+
+HardwareConfig resolved(HardwareConfig given, const Cluster& cluster) {
+  const bool h100 = given.preset == HardwarePreset::kH100 ||
+                    (given.preset == HardwarePreset::kAuto && cluster.on_gpus);
+  const HardwareConfig preset = h100 ? kH100 : cpu_preset(cluster.threads);
+  const auto fill = [](auto& value, auto otherwise) { value = value > 0 ? value : otherwise; };
+  given.preset = preset.preset;
+  fill(given.ranks_per_host, cluster.ranks_per_host);
+  fill(given.ranks_per_host, h100 ? preset.ranks_per_host : cluster.ranks);
+  given.ranks_per_host = std::min<int64_t>(given.ranks_per_host, cluster.ranks);
+  fill(given.memory_bandwidth, preset.memory_bandwidth);
+  fill(given.link_bandwidth, preset.link_bandwidth);
+  fill(given.network_bandwidth, preset.network_bandwidth);
+  fill(given.latency_seconds, preset.latency_seconds);
+  fill(given.flops, preset.flops);
+  return given;
+}
+
+}  // namespace
+
+Speeds::Speeds(const Config& config, const Cluster& cluster)
+    : hardware_(resolved(config.hardware, cluster)),
+      per_byte_(1 / static_cast<double>(hardware_.memory_bandwidth)),
+      per_offloaded_byte_(cluster.on_gpus ? 1 / kGpuOffloadBandwidth : per_byte_) {
+  // The two kinds of link work at the same time.
+  const auto per_byte_if = [this](double near, double far) {
+    return std::max(near / static_cast<double>(hardware_.link_bandwidth),
+                    far / static_cast<double>(hardware_.network_bandwidth));
+  };
+  const auto together = static_cast<double>(hardware_.ranks_per_host);
+  const double near = cluster.ranks > 1 ? (together - 1) / (cluster.ranks - 1) : 1;
+  per_sent_byte_ = per_byte_if(near, 1 - near);
+  // NCCL's rings leave a host through each of its ports once.
+  const double per_summed_byte =
+      cluster.on_gpus && near < 1 ? per_byte_if(1, 1 / together) : per_sent_byte_;
+
+  const DenseCost& dense = cluster.dense;
+  // Counts, ids, outputs, gradients and their flag.
+  const int exchanges = (config.runtime.check_gradients ? 5 : 4) + dense.exchanges;
+  fixed_ = {.latency = (cluster.ranks > 1 ? exchanges * hardware_.latency_seconds : 0) +
+                       (cluster.on_gpus ? kGpuLaunchSeconds : 0),
+            .dense_model = dense.flops / hardware_.flops + dense.traffic * per_byte_,
+            .dense_exchange = dense.sent * per_summed_byte};
+}
+
+StepTime Speeds::predict(std::span<const Load> loads) const {
+  StepTime time = fixed_;
+  for (const Load& load : loads) {
+    time.memory = std::max(time.memory, load.traffic * per_byte_);
+    time.slower_tier = std::max(time.slower_tier, load.offload_traffic * per_offloaded_byte_);
+    // An owner receives as many bytes of gradients as it has served.
+    time.exchange = std::max(time.exchange, std::max(load.sent, 2 * load.served) * per_sent_byte_);
+  }
+  return time;
+}
+
+}  // namespace tbe
