@@ -1,5 +1,5 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: build demo fuzz gpu-bundle test test-long test-sanitize test-torch lint format clean deps configure \
+.PHONY: bench build demo fuzz gpu-bundle test test-long test-sanitize test-torch lint format clean deps configure \
         configure-python
 .NOTPARALLEL:
 
@@ -15,6 +15,12 @@ build: configure
 demo: configure
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) demo-clicks
 	examples/demo/run build runs/demo
+
+# Every comparison with the peers. BENCH_FLAGS='--only fbgemm --rounds 3' takes fewer.
+bench: configure-python
+	cmake --build build -j $(JOBS) --target $(PROGRAMS) _native _shampoo bare
+	scripts/venv .venv-peer bench/requirements.txt
+	PYTHONPATH='$(CURDIR)/build/python' .venv-peer/bin/python bench/suite.py $(BENCH_FLAGS)
 
 # A folder to try on a GPU machine that has none of the packages.
 gpu-bundle: build

@@ -1,7 +1,7 @@
 """FBGEMM's table-batched embedding bags on the CPU."""
 
 import torch
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import ComputeDevice, EmbeddingLocation
 from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
@@ -23,16 +23,14 @@ class Fbgemm(Peer):
         settings = recording.settings
         self.tables = SplitTableBatchedEmbeddingBagsCodegen(
             [
-                (rows, settings["dim"], EmbeddingLocation.HOST, ComputeDevice.CPU)
-                for rows in settings["rows"]
+                (rows, dim, EmbeddingLocation.HOST, ComputeDevice.CPU)
+                for rows, dim in zip(settings["rows"], settings["dims"], strict=True)
             ],
             optimizer=OPTIMIZERS[settings["optimizer"]],
             learning_rate=settings["learning_rate"],
+            weights_precision=SparseType(settings["precision"]),
         )
         self.tables.init_embedding_weights_uniform(-0.01, 0.01)  # this touches every page
 
     def look_up(self, step: int) -> torch.Tensor:
         return self.tables(self.indices[step], self.offsets[step])
-
-    def take_step(self, step: int) -> None:
-        self.look_up(step).backward(self.gradient)

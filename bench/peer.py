@@ -1,20 +1,25 @@
-"""Another implementation of the tables, taking the steps of a recording."""
+"""An implementation of the tables under PyTorch, taking the steps of a recording."""
 
-import statistics
-import time
-from abc import ABC, abstractmethod
+import sys
+from abc import abstractmethod
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from recording import Recording
+from turns import Replay
+
+TOLERANCE = 1e-4
+# Implementations differ in how they round to fp16, and in where Adam has its eps.
+ROUGH_TOLERANCE = 5e-2
 
 
-class Peer(ABC):
+class Peer(Replay):
     """It runs on the kind of device that the recording did."""
 
     def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+        super().__init__(recording)
         self.device = torch.device(recording.settings["backend"])
         self.indices = torch.tensor(recording.indices, device=self.device)
         self.offsets = torch.tensor(recording.offsets, device=self.device)
@@ -24,28 +29,25 @@ class Peer(ABC):
     def look_up(self, step: int) -> torch.Tensor:
         """The output of that step's batch, a row for each sample."""
 
-    @abstractmethod
-    def take_step(self, step: int) -> None: ...
+    def take_step(self, step: int) -> None:
+        self.look_up(step).backward(self.gradient)
 
-    def step_ms(self, threads: int) -> float:
-        """Takes all steps, and returns the median of those after the warm-up."""
-        torch.set_num_threads(threads)
-        seconds = []
-        for step in range(len(self.indices)):
-            start = time.perf_counter()
+    def change(self, steps: int) -> NDArray[np.float32]:
+        """What the first so many steps do to the first batch's output."""
+        before = self.look_up(0).detach()
+        for step in range(steps):
             self.take_step(step)
-            if self.device.type == "cuda":
-                torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
-        return 1e3 * statistics.median(seconds[self.recording.settings["warmup"] :])
+        return np.asarray((self.look_up(0).detach() - before).cpu())
 
-    def disagreement(self) -> float:
-        """How far its first pass over the steps is from tbe's, as a share of the largest change.
+    def check_against(self, change: NDArray[np.float32], steps: int) -> float:
+        """Returns the difference, as a share of the largest change, or exits if it is too large.
 
-        The two start from different weights, but with a fixed gradient and no decay both must
+        Two sides start from different weights, but with a fixed gradient and no decay both must
         change them by the same amount.
         """
-        before = self.look_up(0).detach()
-        self.step_ms(1)
-        change = (self.look_up(0).detach() - before).cpu().numpy()
-        return float(np.abs(change - self.recording.change).max() / np.abs(change).max())
+        settings = self.recording.settings
+        difference = float(np.abs(self.change(steps) - change).max() / np.abs(change).max())
+        rough = settings["precision"] != "fp32" or settings["optimizer"] == "adam"
+        if not difference <= (ROUGH_TOLERANCE if rough else TOLERANCE):
+            sys.exit(f"{settings['shape']}: the updates differ by {difference:.1e} of the largest")
+        return difference

@@ -1,17 +1,19 @@
 """Times tbe's reader against pandas' C parser on Criteo text, and on ten times as much of it."""
 
-import argparse
-import json
-import statistics
-import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-PROGRAMS = Path(__file__).resolve().parents[1] / "build/bin"
+from figures import Figure, ratio_of
+from recording import BUILD, run, run_tbe
+from turns import Turns, take_turns
+
+ROWS = 300_000
 
 
 def criteo_rows(count: int) -> bytes:
@@ -27,15 +29,11 @@ def criteo_rows(count: int) -> bytes:
     return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True)).encode()
 
 
-def run(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-def time_tbe(job: Path) -> tuple[float, float]:
-    """Seconds, with the counting pass, and peak bytes."""
-    flags = ["--stage", "reader", "--json", "--config"]
-    result = json.loads(run(PROGRAMS / "tbe-worker", "bench", *flags, job))
-    return result["counting_seconds"] + result["reading_seconds"], result["peak_bytes"]
+def time_tbe(job: Path, peaks: list[float]) -> float:
+    """Seconds, with the counting pass."""
+    result = run_tbe(["--stage", "reader", "--config", job])
+    peaks.append(result["peak_bytes"] / 2**20)
+    return float(result["counting_seconds"] + result["reading_seconds"])
 
 
 def time_pandas(data: Path) -> float:
@@ -44,32 +42,24 @@ def time_pandas(data: Path) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=300_000)
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
+def reader(rounds: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), criteo_rows(options.rows)
+        folder, rows = Path(name), criteo_rows(ROWS)
         small, large, shards = (folder / each for each in ("1.toml", "10.toml", "shards/_job.toml"))
         (folder / "1.tsv").write_bytes(rows)
         (folder / "10.tsv").write_bytes(rows * 10)
-        small.write_text(run(PROGRAMS / "tbe", "init", folder / "1.tsv"))
+        small.write_text(run(BUILD / "bin/tbe", "init", folder / "1.tsv"))
         large.write_text(small.read_text().replace("1.tsv", "10.tsv"))
-        run(PROGRAMS / "tbe", "convert", "--config", large, "--out", shards.parent)
+        run(BUILD / "bin/tbe", "convert", "--config", large, "--out", shards.parent)
         shuffled = shards.with_name("_shuffled.toml")
         shuffled.write_text(shards.read_text().replace("shuffle = false", "shuffle = true"))
 
-        turns = [(time_tbe(small)[0], time_pandas(folder / "1.tsv")) for _ in range(options.rounds)]
-        ratios = sorted(theirs / ours for ours, theirs in turns)
-        print(f"pandas {pd.__version__}: {statistics.median(each[1] for each in turns):.3f} s")
-        print(f"ratio: {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}")
-        jobs = {"text": small, "x10": large, "x10 as shards": shards, "shuffled": shuffled}
-        rounds = [[time_tbe(job) for job in jobs.values()] for _ in range(options.rounds)]
-        for title, results in zip(jobs, zip(*rounds, strict=True), strict=True):
-            seconds, peak = map(statistics.median, zip(*results, strict=True))
-            print(f"{title}: {seconds:.3f} s, {peak / 2**20:.1f} MiB")
-
-
-if __name__ == "__main__":
-    main()
+        jobs = {"text": small, "10x text": large, "shards": shards, "shuffled": shuffled}
+        peaks = Turns({side: [] for side in jobs})
+        sides = {side: partial(time_tbe, job, peaks.by_side[side]) for side, job in jobs.items()}
+        turns = take_turns({"pandas": partial(time_pandas, folder / "1.tsv"), **sides}, rounds)
+    yield ratio_of(turns, "pandas", "text", "seconds", at_least=3)
+    yield ratio_of(turns, "10x text", "text", "seconds", at_most=12)
+    yield ratio_of(peaks, "10x text", "text", "peak MiB", at_most=1.05)
+    for side in ("shards", "shuffled"):
+        yield ratio_of(turns, side, "10x text", "seconds")

@@ -5,15 +5,19 @@ import torch
 from peer import Peer
 from recording import Recording
 
-OPTIMIZERS = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}
+OPTIMIZERS = {
+    "sgd": torch.optim.SGD,
+    "adagrad": torch.optim.Adagrad,
+    "adam": torch.optim.SparseAdam,
+}
 
 
 class EmbeddingBag(Peer):
     def __init__(self, recording: Recording) -> None:
         super().__init__(recording)
         settings = recording.settings
-        if settings["optimizer"] not in OPTIMIZERS:
-            raise SystemExit(f"PyTorch can be compared with {' or '.join(OPTIMIZERS)} only")
+        if settings["optimizer"] not in OPTIMIZERS or not settings["dim"]:
+            raise SystemExit(f"PyTorch can be compared on one dim, with {', '.join(OPTIMIZERS)}")
         self.shape = (len(settings["rows"]), settings["batch"], settings["dim"])
         rows = torch.tensor(settings["rows"], device=self.device)
         ids = torch.tensor(settings["bags"], device=self.device) * settings["batch"]
@@ -30,7 +34,8 @@ class EmbeddingBag(Peer):
             device=self.device,
         )
         torch.nn.init.uniform_(self.bags.weight, -0.01, 0.01)
-        eps = {"eps": 1e-8} if settings["optimizer"] == "adagrad" else {}
+        # SparseAdam adds eps before it corrects the bias, so a smaller one comes nearer to ours.
+        eps = {"sgd": {}, "adagrad": {"eps": 1e-8}, "adam": {"eps": 5e-10}}[settings["optimizer"]]
         self.optimizer = OPTIMIZERS[settings["optimizer"]](
             self.bags.parameters(), lr=settings["learning_rate"], **eps
         )
@@ -43,3 +48,5 @@ class EmbeddingBag(Peer):
         self.bags(self.indices[step], self.offsets[step]).backward(self.gradient)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()

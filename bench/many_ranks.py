@@ -1,0 +1,120 @@
+"""The comparisons under mpirun and between two hosts, and those with TorchRec."""
+
+import json
+import pickle
+import sys
+import tempfile
+import timeit
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from figures import Figure, ratio_of
+from one_rank import SHAPES, THREADS, worker_ms
+from recording import MPIRUN, WORKER, Result, Words, record_tbe, run, run_tbe
+from turns import Turns, take_turns
+from two_hosts import FIRST, SECOND, two_hosts
+
+TWO_RANKS = [*MPIRUN, "-n", 2]
+MODELS = {
+    "small MLPs": ["--bottom", 64, "--top", 64],
+    "the paper's MLPs": ["--bottom", 512, 256, 64, "--top", 512, 256],
+}
+CABLES = {"1 Gb/s": 125_000_000, "5 Gb/s": 625_000_000}
+
+
+def on(worker: Words, *flags: object) -> Result:
+    return run_tbe(
+        ["--backend", "cpu", "--threads", 1, "--warmup", 3, "--steps", 9, *flags], worker
+    )
+
+
+def step_ms(worker: Words, *flags: object) -> float:
+    return float(on(worker, *flags)["step_ms"])
+
+
+def with_torchrec(launcher: Words, what: str, rounds: int, threads: int, flags: Words) -> Turns:
+    """The first two flags name the shape."""
+    recording = record_tbe([*flags[:2], "--backend", "cpu", "--warmup", 0, "--steps", 10 * rounds])
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "recording").write_bytes(pickle.dumps(recording))
+        program = [sys.executable, Path(__file__).with_name("torchrec_peer.py")]
+        run(*launcher, *program, what, rounds, folder, threads, *flags)
+        return Turns(json.loads(Path(folder, "turns").read_text()))
+
+
+def ranks(rounds: int) -> Iterator[Figure]:
+    for shape, sizes in SHAPES.items():
+        turns = with_torchrec(TWO_RANKS, "tables", rounds, 1, sizes)
+        for ours in ("tbe over MPI", "tbe over Gloo"):
+            yield ratio_of(turns, "torchrec", ours, shape, at_least=2)
+    sides = {
+        "2 threads": partial(worker_ms, *SHAPES["uniform"], "--threads", 2),
+        "2 ranks": partial(step_ms, [*TWO_RANKS, WORKER], *SHAPES["uniform"]),
+    }
+    yield ratio_of(take_turns(sides, rounds), "2 threads", "2 ranks", "uniform", at_least=0.8)
+
+
+def model(rounds: int) -> Iterator[Figure]:
+    for name, layers in MODELS.items():
+        for threads in THREADS:
+            flags = [*SHAPES["kaggle"], *layers, "--backend", "cpu"]
+            turns = with_torchrec([], "model", rounds, threads, flags)
+            yield ratio_of(turns, "torchrec", "tbe", name, threads, topic="DLRM", at_least=1.5)
+
+
+def clusters() -> Iterator[tuple[str, Words, Words]]:
+    """A name, the command of the worker, and what the plan is to know of it."""
+    yield "one host", [*TWO_RANKS, WORKER], []
+    with tempfile.TemporaryDirectory() as folder, two_hosts(Path(folder)) as hosts:
+        if hosts is None:
+            print("skipped two hosts: they need iproute2 and the right to make network namespaces")
+            return
+        worker = [*hosts.inside, *MPIRUN, "--host", f"{FIRST}:1,{SECOND}:1", *hosts.flags, WORKER]
+        for name, rate in CABLES.items():
+            hosts.limit(rate)
+            yield name, worker, ["--network-bandwidth", rate]
+
+
+def exchange(rounds: int) -> Iterator[Figure]:
+    for cluster, worker, _ in clusters():
+        for name, layers in MODELS.items():
+            # The effects are small, so it takes many turns, and small tables to start them quickly.
+            shape = [*SHAPES["kaggle"], "--rows", 20_000]
+            measure = partial(step_ms, worker, "--stage", "model", *shape, *layers)
+            sides = {
+                "in turn": partial(measure, "--no-pipeline"),
+                "pipelined": measure,
+                "and bf16": partial(measure, "--exchange-precision", "bf16"),
+            }
+            turns = take_turns(sides, 2 * rounds + 1)
+            yield ratio_of(turns, "in turn", "pipelined", name, topic=cluster)
+            yield ratio_of(turns, "pipelined", "and bf16", name, topic=cluster)
+
+
+def copy_bandwidth() -> int:
+    """Of one thread, with reads and writes counted."""
+    source, target = np.ones(1 << 26, np.float32), np.ones(1 << 26, np.float32)
+    seconds = min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=5))
+    return int(2 * source.nbytes / seconds)
+
+
+def prediction(_: int) -> Iterator[Figure]:
+    memory = ["--memory-bandwidth", copy_bandwidth()]
+    cases: dict[str, Words] = {
+        f"{shape} by {sharding}": [*sizes, "--sharding", sharding]
+        for shape, sizes in SHAPES.items()
+        for sharding in ("table", "row")
+    }
+    cases["kaggle DLRM"] = ["--stage", "model", *SHAPES["kaggle"]]
+    for cluster, worker, link in clusters():
+        for case, flags in cases.items():
+            result = on(worker, *flags, *memory, *link)
+            for key, factor in (("step_ms", 1.5), ("sent_bytes", 1.05)):
+                pair = {"predicted": result[f"predicted_{key}"], "measured": result[key]}
+                ratio = [pair["predicted"] / pair["measured"]]
+                yield Figure(
+                    f"{cluster}: predicted {key}", case, ratio, 1 / factor, factor, 1, pair
+                )
