@@ -56,11 +56,14 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
 
 def test_a_trace_has_each_span_on_its_stream(job, out):
     file = out.with_name("trace.json")
-    emulated(2, 2, *training(job, out, *SHORT)[1:], "--trace", file)
+    # The last steps of a job have no batch to read ahead.
+    settings = [*SHORT, "train.batch_size=50", "train.max_steps=22"]
+    emulated(2, 2, *training(job, out, *settings)[1:], "--trace", file)
     spans = [each for each in json.loads(file.read_text())["traceEvents"] if each["ph"] == "X"]
     counts = Counter((span["name"], span["tid"]) for span in spans if span["pid"] == 1)
     assert counts["update", 0] == counts["input_wait", 2] == 10
-    assert counts["id_exchange", 1] == counts["peer_wait", 1] == 20
+    assert counts["id_exchange", 1] == 20
+    assert counts["peer_wait", 1] == 30  # for the counts, and at the start and end of the ids
     assert min(min(span["ts"], span["dur"]) for span in spans) >= 0
 
 
@@ -100,6 +103,7 @@ def test_the_real_worker_holds_device_code_and_links_no_library_of_nvidia():
 def test_a_plan_for_gpus_needs_none(job):
     def buffers(backend):
         settings = [f"runtime.backend={backend}", "runtime.memory_budget=1GiB", "runtime.threads=1"]
+        settings.append("train.batch_size=65536")
         plan = run(TBE, "plan", "--json", "--config", job, *(f"--set={each}" for each in settings))
         return json.loads(plan.stdout)["ranks"][0]["buffer_bytes"]
 
