@@ -50,12 +50,6 @@ Settings with(Settings settings, const Changes& changes) {
   return settings;
 }
 
-std::string_view trimmed(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
-
 // The full keys that one stands for.
 std::vector<std::string> keys_for(const Job& job, const std::string& key) {
   const size_t dot = key.rfind('.');
@@ -111,9 +105,9 @@ Changes parse_changes(const Job& job, const std::vector<std::string>& assignment
       throw ConfigError(fmt::format("{}: expected key=value, such as optimizer.learning_rate=0.1",
                                     quote(assignment)));
     }
-    const std::string key(trimmed(assignment.substr(0, equals)));
+    const std::string key(without_spaces(assignment.substr(0, equals)));
     const std::vector<std::string> keys = keys_for(job, key);
-    const std::string_view text = trimmed(assignment.substr(equals + 1));
+    const std::string_view text = without_spaces(assignment.substr(equals + 1));
     double value = 0;
     const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
     if (error != std::errc() || end != text.end())

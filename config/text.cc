@@ -1,5 +1,6 @@
 #include "config/text.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -129,5 +130,7 @@ std::optional<int64_t> parse_bytes(std::string_view text) {
   }
   return std::nullopt;
 }
+
+std::string utc_now() { return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))); }
 
 }  // namespace tbe

@@ -38,4 +38,7 @@ std::string format_bytes(double bytes);
 /// Reads "1048576", "50MB" or "1.5 GiB".
 std::optional<int64_t> parse_bytes(std::string_view text);
 
+/// Such as "2026-01-31T12:00:00Z".
+std::string utc_now();
+
 }  // namespace tbe

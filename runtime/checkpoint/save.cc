@@ -1,10 +1,9 @@
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 
-#include <ctime>
 #include <sstream>
 
 #include "config/hyperparameters.h"
+#include "config/text.h"
 #include "monitoring/families.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/rank_file.h"
@@ -19,7 +18,7 @@ Manifest describe(Step& step, const SaveOptions& options) {
   const Config& config = step.config();
   const std::vector<Clock> clocks = step.tables().clocks().read();
   Manifest manifest{.step = options.step.value_or(clocks.front().step),
-                    .time = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))),
+                    .time = utc_now(),
                     .optimizer = config.optimizer.type,
                     .global_decay = has_stamps(config.optimizer),
                     .gate = step.screen().read_gate(),

@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -164,10 +163,7 @@ Message list_as_target(HttpServer& server, const fs::path& run) {
 
 void log_event(const fs::path& run, const std::string& kind, int64_t step,
                const std::string& text) {
-  const Message event = {{"time", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
-                         {"kind", kind},
-                         {"step", step},
-                         {"text", text}};
+  const Message event = {{"time", utc_now()}, {"kind", kind}, {"step", step}, {"text", text}};
   std::ofstream(run / "events.jsonl", std::ios::app) << to_line(event) + "\n";
 }
 
