@@ -1,6 +1,7 @@
 #include "kernels/cpu/backward.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 
@@ -17,9 +18,9 @@ constexpr int64_t kMinPartIds = 4096;
 // cache's sets. If they fit the L2 cache and each is read this often, a packed copy pays.
 constexpr int64_t kMostPackedFloats = 1 << 18;
 constexpr int64_t kLeastPackedReads = 3;
-
-// Neighbouring rows stay together, since their states share a cache line.
-uint32_t part_of(uint32_t row, uint32_t parts) { return (row >> 4) & (parts - 1); }
+constexpr int64_t kTinyRows = 4096;
+constexpr int64_t kTinyFloats = 1 << 17;
+static_assert(kTinyFloats <= kMostPackedFloats);
 
 void list_gradients(const ShardPart& task, const float* gradient, const float* exchange,
                     float* packed, PieceGradient* list) {
@@ -98,6 +99,35 @@ void list_uses(const ShardPart& task, Use* uses, int64_t count) {
   }
 }
 
+// For wide rows whose gradients are each read once, the sort costs less than the sums' traffic.
+bool is_tiny(const ShardPart& task) {
+  const int64_t rows = task.shard->rows;
+  return rows <= std::min({kTinyRows, task.ids, task.pieces}) &&
+         rows * task.packed_stride() <= kTinyFloats &&
+         (task.shard->dim <= 64 || task.ids > task.pieces);
+}
+
+// A tiny table needs no sort: all its rows' sums fit a cache. Each then is its row's only use.
+int64_t list_sums(const ShardPart& task, const SimdKernels& kernels, const float* gradient,
+                  const float* exchange, float* sums, Use* uses, PieceGradient* gradients) {
+  const int64_t rows = task.shard->rows;
+  const int64_t stride = task.packed_stride();
+  std::array<bool, kTinyRows> used{};
+  std::fill_n(sums, rows * stride, 0.0F);
+  for (const Block& block : task.blocks) {
+    kernels.add_to_rows({task.shard->dim, task.part, task.parts, sums, stride, used.data()}, block,
+                        (block.direct ? gradient : exchange) + block.vectors);
+  }
+  uint32_t count = 0;
+  for (uint32_t row = 0; row < rows; ++row) {
+    uses[count] = make_use(row, count);
+    uses[kTinyRows + count] = make_use(row, count + 1);
+    gradients[count] = {sums + row * stride, 1};
+    count += used[row] ? 1 : 0;
+  }
+  return count;
+}
+
 }  // namespace
 
 void Backward::plan_tasks(const Work& work, int threads) {
@@ -151,6 +181,29 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
 
   pool.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const ShardPart& task = tasks_[index];
+    float* packed = all_packed + thread * most_packed;
+    PieceGradient* gradients = all_gradients + thread * most_pieces;
+    const auto update = [&](const SortedUses& sorted, int64_t use_count, bool cached) {
+      if (TableTally* tally = task.shard->tally)
+        std::atomic_ref(tally->updated_rows) += sorted.run_count;
+      kernels.update({.type = type,
+                      .shard = task.shard,
+                      .uses = sorted.uses,
+                      .use_count = use_count,
+                      .runs = sorted.runs,
+                      .run_count = sorted.run_count,
+                      .gradients = gradients,
+                      .gradients_cached = cached,
+                      .room = all_floats + 2 * kOpenRows * most_floats * thread,
+                      .row_room = most_floats});
+    };
+    if (is_tiny(task)) {
+      std::array<Use, 2 * kTinyRows> uses;  // NOLINT(*-member-init)
+      const int64_t count =
+          list_sums(task, kernels, gradient, exchange, packed, uses.data(), gradients);
+      if (count > 0) update({uses.data(), &uses[kTinyRows], count}, count, true);
+      return;
+    }
     const Slice slice = slice_of(task);
     if (slice.count == 0) return;
     Use* uses = all_uses + 2 * (task.blocks.front().first_id + slice.begin);
@@ -160,24 +213,10 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
       (task.weighted ? list_uses<true> : list_uses<false>)(task, uses, slice.count);
     }
     const SortedUses sorted = sort_uses(uses, uses + slice.count, slice.count, task.shard->rows);
-    if (TableTally* tally = task.shard->tally)
-      std::atomic_ref(tally->updated_rows) += sorted.run_count;
-
-    PieceGradient* gradients = all_gradients + thread * most_pieces;
     const bool packs = slice.count >= kLeastPackedReads * task.pieces &&
                        task.pieces * task.packed_stride() <= most_packed;
-    list_gradients(task, gradient, exchange, packs ? all_packed + thread * most_packed : nullptr,
-                   gradients);
-    kernels.update({.type = type,
-                    .shard = task.shard,
-                    .uses = sorted.uses,
-                    .use_count = slice.count,
-                    .runs = sorted.runs,
-                    .run_count = sorted.run_count,
-                    .gradients = gradients,
-                    .gradients_cached = packs,
-                    .room = all_floats + 2 * kOpenRows * most_floats * thread,
-                    .row_room = most_floats});
+    list_gradients(task, gradient, exchange, packs ? packed : nullptr, gradients);
+    update(sorted, slice.count, packs);
   });
 }
 

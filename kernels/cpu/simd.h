@@ -59,12 +59,28 @@ struct UpdateTask {
   int64_t row_room = 0;
 };
 
+/// Which of `parts`, a power of two, takes a row. Neighbouring rows stay together, since their
+/// states share a cache line.
+inline uint32_t part_of(uint32_t row, uint32_t parts) { return (row >> 4) & (parts - 1); }
+
+/// Adds a block's gradients to those of the rows that it uses, for one part of a shard.
+struct RowSums {
+  int64_t dim = 0;
+  uint32_t part = 0;
+  uint32_t parts = 1;
+  /// By row, `stride` apart.
+  float* sums = nullptr;
+  int64_t stride = 0;
+  bool* used = nullptr;
+};
+
 struct SimdKernels {
   Simd simd;
   void (*pool)(const PoolTask& task);
   /// Both arrays start at the block's own.
   void (*weight_gradients)(const PieceRange& task, const float* gradients, float* results);
   void (*update)(const UpdateTask& task);
+  void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   /// These three take a range of samples. The first returns its flag.
   int32_t (*screen)(const ScreenArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,

@@ -74,6 +74,27 @@ class GradientSummer {
   Kernel sum_last_;
 };
 
+inline void add_to_rows(const RowSums& shared, const Block& given, const float* gradients) {
+  const RowSums task = shared;
+  const Block block = given;
+  for (int64_t p = 0; p < block.pieces; ++p) {
+    prefetch_bytes(gradients + std::min(p + 16, block.pieces - 1) * block.stride, 4 * task.dim,
+                   false);
+    const float* gradient = gradients + p * block.stride;
+    const float scale = block.scale(p);
+    for (int64_t i = block.offsets[p], end = block.offsets[p + 1]; i < end; ++i) {
+      const uint32_t row = block.rows[i];
+      if (part_of(row, task.parts) != task.part) continue;
+      task.used[row] = true;
+      const Vector factor = splat(scale * block.weight(i));
+      float* sum = task.sums + row * task.stride;
+      for_vectors(task.dim, [&](int64_t c, auto access) HWY_ATTR {
+        access.store(MulAdd(factor, access.load(gradient + c), access.load(sum + c)), sum + c);
+      });
+    }
+  }
+}
+
 /// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart. It calls
 /// `beside(column)` with each vector.
 template <class Rule>

@@ -177,5 +177,31 @@ TEST_P(Updates, StateThatIsWrittenIsWhatTheNextUpdateUses) {
   });
 }
 
+// The CPU sorts the larger table's ids, and adds the tiny one's gradients up in place.
+TEST_P(Updates, TheSizeOfATableChangesNoBit) {
+  BagList bags(6000);
+  for (int64_t b = 0; b < std::ssize(bags); ++b) {
+    for (int64_t i = 0; i < b % 5; ++i) bags[b].push_back((b * b + 7 * i) % 45 * 2);
+  }
+  for (const int64_t dim : {3, 16, 70}) {
+    const auto trained = [&](int64_t rows, int64_t threads) {
+      Config config = one_table(rows, dim, Sharding::kTable, OptimizerType::kAdam);
+      config.tables[0].pooling = Pooling::kMean;
+      config.tables[0].init_range = 1;
+      config.runtime.threads = threads;
+      Embeddings embeddings(config, alone());
+      std::vector<float> output(bags.size() * dim);
+      for (const BagList& batch : {bags, BagList(bags.size(), {1})})
+        embeddings.backward(embeddings.forward(OwnedBatch(batch).view(), output), output);
+      std::vector table = embeddings.read_table("t");
+      table.resize(100 * dim);
+      return table;
+    };
+    const std::vector sorted = trained(5000, 1);
+    EXPECT_EQ(trained(100, 1), sorted);
+    EXPECT_EQ(trained(100, 3), sorted);
+  }
+}
+
 }  // namespace
 }  // namespace tbe::test
