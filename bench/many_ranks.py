@@ -22,6 +22,12 @@ MODELS = {
     "small MLPs": ["--bottom", 64, "--top", 64],
     "the paper's MLPs": ["--bottom", 512, 256, 64, "--top", 512, 256],
 }
+REPEATS: dict[str, Words] = {
+    "kaggle": [],
+    "large tables": ["--rows", 1_000_000],
+    "dim 128": ["--rows", 100_000, "--dim", 128],
+    "uniform ids": ["--rows", 1_000_000, "--zipf", 0],
+}
 CABLES = {"1 Gb/s": 125_000_000, "5 Gb/s": 625_000_000}
 
 
@@ -94,6 +100,16 @@ def exchange(rounds: int) -> Iterator[Figure]:
             yield ratio_of(turns, "pipelined", "and bf16", name, topic=cluster)
 
 
+def deduplication(rounds: int) -> Iterator[Figure]:
+    for cluster, worker, _ in clusters():
+        for name, flags in REPEATS.items():
+            measure = partial(step_ms, worker, *SHAPES["kaggle"], *flags, "--sharding", "row")
+            sides = {"every id": measure, "deduplicated": partial(measure, "--deduplicate-ids")}
+            yield ratio_of(
+                take_turns(sides, rounds), "every id", "deduplicated", name, topic=cluster
+            )
+
+
 def copy_bandwidth() -> int:
     """Of one thread, with reads and writes counted."""
     source, target = np.ones(1 << 26, np.float32), np.ones(1 << 26, np.float32)
@@ -108,6 +124,7 @@ def prediction(_: int) -> Iterator[Figure]:
         for shape, sizes in SHAPES.items()
         for sharding in ("table", "row")
     }
+    cases["kaggle deduplicated"] = [*cases["kaggle by row"], "--deduplicate-ids"]
     cases["kaggle DLRM"] = ["--stage", "model", *SHAPES["kaggle"]]
     for cluster, worker, link in clusters():
         for case, flags in cases.items():

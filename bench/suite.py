@@ -24,6 +24,7 @@ SECTIONS = {
         many_ranks.ranks,
         many_ranks.model,
         many_ranks.exchange,
+        many_ranks.deduplication,
         many_ranks.prediction,
         reader.reader,
     )

@@ -111,6 +111,7 @@ void describe(Visitor& v, RuntimeConfig& c, const std::vector<TableConfig>& tabl
   v.field("timeout_seconds", c.timeout_seconds, {.min = 0.001, .max = 1e8, .per_rank = true});
   v.field("bad_ids", c.bad_ids, {});
   v.field("exchange_precision", c.exchange_precision, {});
+  v.field("deduplicate_ids", c.deduplicate_ids, {});
   v.field("check_gradients", c.check_gradients, {});
   v.field("max_skipped_updates", c.max_skipped_updates,
           {.min = 1, .unused = c.check_gradients ? nullptr : "check_gradients is false"});

@@ -148,6 +148,13 @@ void check_library(const Config& config) {
   check_optimizers(config);
   if (config.runtime.exchange_precision == Precision::kInt8)
     throw KeyError("runtime.exchange_precision", R"(must be "fp32", "fp16" or "bf16")");
+  if (!config.runtime.deduplicate_ids) return;
+  if (config.tables.front().pooling == Pooling::kNone)
+    throw KeyError("runtime.deduplicate_ids", "needs tables with pooling");
+  if (config.runtime.exchange_precision == Precision::kFp16) {
+    throw KeyError("runtime.deduplicate_ids",
+                   R"(sends sums of gradients, which fp16 may not hold: exchange in "bf16")");
+  }
 }
 
 void check_data(const Job& job) {

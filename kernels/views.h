@@ -105,11 +105,22 @@ struct Lanes {
   int32_t most_dim = 0;
 };
 
+/// Bags of a split table that hold one and the same id may share a piece. They form a chain, in the
+/// order of their samples, and the piece's gradient is their sum in that order.
+struct Link {
+  /// The sample that starts the chain, which is the bag's own if it shares nothing.
+  int32_t first;
+  /// The sample that follows, or 0.
+  int32_t next;
+};
+
 /// What a rank keeps of its own batch in order to put bags together again.
 struct Bags {
   int64_t samples = 0;
   /// [lane, sample]: the piece's number in its lane. Kept for tables of several shards.
   int32_t* pieces = nullptr;
+  /// If not null, [feature, sample]. Kept for tables of several shards.
+  Link* links = nullptr;
   /// [feature, sample]: 1 / length, or 0 for an empty bag. Kept for means that are not direct.
   float* scales = nullptr;
   /// If not null, beside each row number of the message: its place in the batch's `indices`.
@@ -118,6 +129,11 @@ struct Bags {
   int64_t* feature_starts = nullptr;
   /// With weights: 0, or 1 + the last feature with one that is not finite.
   int32_t* weights_flag = nullptr;
+
+  /// By sample, or null if the feature's bags share no pieces.
+  TBE_INLINE Link* links_of(int64_t index, const Feature& feature) const {
+    return links != nullptr && feature.shards > 1 ? links + index * samples : nullptr;
+  }
 };
 
 struct RouteArgs {
@@ -134,6 +150,13 @@ struct RouteArgs {
   uint32_t* message = nullptr;
   /// By table. They get the bad ids added.
   TableTally* tallies = nullptr;
+
+  /// The id of a bag that has just one, and that one in range. Otherwise -1, whatever the offsets.
+  TBE_INLINE int64_t lone_id(int64_t bag, int64_t rows) const {
+    const int64_t begin = offsets[bag];
+    if (begin < 0 || begin >= id_count || offsets[bag + 1] != begin + 1) return -1;
+    return indices[begin] >= 0 && indices[begin] < rows ? indices[begin] : -1;
+  }
 };
 
 /// All blocks that a rank owns in one batch.

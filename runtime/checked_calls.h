@@ -17,6 +17,7 @@
 #include "runtime/diagnose.h"
 #include "runtime/row_access.h"
 #include "runtime/step.h"
+#include "sharding/describe.h"
 #include "sharding/planner.h"
 #include "tbe/embeddings.h"
 #include "tbe/functional.h"
@@ -101,6 +102,7 @@ struct Embeddings::Impl {
 
   void list_warnings() {
     warnings = idle_settings(step->config());
+    std::ranges::move(plan_warnings(step->config(), step->plan()), std::back_inserter(warnings));
     warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
     warnings.insert(warnings.end(), lasting_warnings.begin(), lasting_warnings.end());
   }

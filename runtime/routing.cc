@@ -30,6 +30,7 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
       own_vectors(ranks),
       served_vectors(ranks),
       piece_map(backend),
+      links(backend),
       scales(backend),
       places(backend),
       feature_starts(backend, layout.unpooled() ? layout.lanes().feature_count + 1 : 0),

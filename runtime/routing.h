@@ -52,6 +52,7 @@ struct Routing {
   size_t exchange_floats = 0;
 
   Buffer<int32_t> piece_map;
+  Buffer<Link> links;
   Buffer<float> scales;
   Buffer<uint32_t> places;
   Buffer<int64_t> feature_starts;

@@ -234,9 +234,12 @@ void Step::route(const Batch& batch, Routing& routing) {
   routing.weighted = !batch.weights.empty();
   const int64_t words = lanes.lane_count + lane_words({pieces, ids}, routing.weighted);
   const bool reorders = routing.weighted || (unpooled() && !layout_.all_direct());
+  const bool shares = config_.runtime.deduplicate_ids && layout_.any_split() && !routing.weighted &&
+                      bags <= INT32_MAX;
   routing.bags = {
       .samples = samples,
       .pieces = routing.piece_map.reserve(layout_.any_split() ? samples * lanes.lane_count : 0),
+      .links = shares ? routing.links.reserve(bags) : nullptr,
       .scales = routing.scales.reserve(layout_.all_direct() ? 0 : bags),
       .places = reorders ? routing.places.reserve(words) : nullptr,
       .feature_starts = routing.feature_starts.data(),

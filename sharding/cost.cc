@@ -113,15 +113,22 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   // The exchange buffer has a twin for the halves.
   const double copies = halves ? 1.5 : 1;
   const double served = remote * pieces * vector;
+  // The share of the ids and pieces that travels. Buffers have room for all.
+  const bool links = config_.runtime.deduplicate_ids && shards > 1;
+  const double own_ids =
+      static_cast<double>(config_.runtime.plan_batch_size) * table.bag_size / ranks;
+  const double kept = links && table.bag_size <= 1 && own_ids > 1
+                          ? expected_distinct(own_ids, table.rows, table.id_skew) / own_ids
+                          : 1;
 
-  cost.owner.lookups = ids;
-  cost.owner.sent = cost.owner.served = wire * served;
+  cost.owner.lookups = kept * ids;
+  cost.owner.sent = cost.owner.served = kept * wire * served;
   const double distinct = expected_distinct(ids * used, table.rows, table.id_skew) / used;
   const double rows_moved = distinct * (row.weights + 2 * row.memory());
   const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
   // A vector is written, and its gradient is scanned and then read.
-  cost.owner.traffic = ids * (each.id + each.use * (row.weights + vector)) +
-                       each.scattered * (rows_moved + 3 * pieces * vector);
+  cost.owner.traffic = kept * ids * (each.id + each.use * (row.weights + vector)) +
+                       each.scattered * (rows_moved + 3 * kept * pieces * vector);
   if (table.placement == Placement::kOffloaded) {
     cost.owner.offload_traffic =
         rows_moved + (ids - distinct) * row.weights * (cluster_.on_gpus ? 1 : 0);
@@ -139,9 +146,10 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   const double vectors = indirect ? share * pieces * vector : 0;
   // Each lane has its counts and a last offset, however few its ids.
   const double lanes = feature_count(table) * shards * (sizeof(Count) + kWord);
-  cost.source.sent = remote * (share * (words + wire * pieces * vector) + lanes);
+  cost.source.sent = remote * (kept * share * (words + wire * pieces * vector) + lanes);
   cost.source.traffic = ranks > 1 ? kSentTraffic * (copies * vectors + piece_map) : 0;
   if (shards > 1) cost.source.traffic += each.split * share * ids;
+  if (links) cost.source.traffic += each.split * bags / ranks;
   const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
   const double gradient = bags * (unpooled ? table.bag_size : 1) / ranks * vector;
   const double conditioned = conditions_ ? gradient : 0;
@@ -150,6 +158,10 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   cost.source.buffers =
       kBufferHeadroom * (conditioned + places + gpu_cells + kTickets * (share * words + piece_map) +
                          copies * vectors);
+  if (config_.runtime.deduplicate_ids) {
+    cost.source.buffers += kBufferHeadroom * bags / ranks *
+                           (kTickets * 2 * kWord + (cluster_.on_gpus ? kSortBytes + kWord : 0));
+  }
   if (config_.runtime.plan_accumulation) {
     // While the copies grow, the old buffer and the new one both exist.
     cost.source.buffers += (1 + kBufferHeadroom) * (gradient + vectors);

@@ -119,6 +119,12 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
   }
 }
 
+std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
+  const auto whole = [](const TablePlan& table) { return table.shards == 1; };
+  if (!config.runtime.deduplicate_ids || !std::ranges::all_of(plan.tables, whole)) return {};
+  return {"runtime.deduplicate_ids has no effect: no table is split by rows"};
+}
+
 std::string plan_json(const Config& config, const Plan& plan) {
   using Json = nlohmann::ordered_json;
   Json tables = Json::array();

@@ -10,6 +10,9 @@ namespace tbe {
 
 std::string plan_text(const Config& config, const Plan& plan);
 
+/// Of the settings that this plan leaves without effect.
+std::vector<std::string> plan_warnings(const Config& config, const Plan& plan);
+
 /// The contents of `plan.json`.
 std::string plan_json(const Config& config, const Plan& plan);
 /// The placement in such a text, or nothing unless it is for these tables and so many ranks.

@@ -7,6 +7,7 @@
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/control/heartbeat.h"
 #include "runtime/control/run_files.h"
+#include "sharding/describe.h"
 #include "worker/program.h"
 #include "worker/run.h"
 #include "worker/saved_run.h"
@@ -152,6 +153,7 @@ void Run::announce(const Plan& plan, const std::string& origin) {
   const std::string ranks =
       fmt::format("{} on {}", counted(peers_.size(), "rank"), context_.hardware());
   peers_.on_first_rank("output", [&] {
+    warn(plan_warnings(job_.embeddings, plan));
     folder_.begin(job_, plan, step());
     progress_ =
         std::make_unique<Progress>(options_.progress, steps_, job_.train.log_every_steps > 0);

@@ -121,6 +121,8 @@ struct RuntimeConfig {
   BadIds bad_ids = BadIds::kError;
   /// Of the pooled vectors and gradients that go to another rank: fp32, fp16 or bf16.
   Precision exchange_precision = Precision::kFp32;
+  /// In a table that is split by rows, a rank's bags of one and the same id share a vector.
+  bool deduplicate_ids = false;
   /// Skips an update in which any gradient is not finite, and fails after this many in a row.
   bool check_gradients = true;
   int64_t max_skipped_updates = 10;

@@ -14,19 +14,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-/// Calls `move(bag, piece, scale)` for each piece of a feature's bags, shard by shard, with offsets
-/// into the caller's array and the exchange buffer.
+/// Calls `move(sample, piece, scale)` for each piece of a feature's bags, shard by shard, with the
+/// piece's offset in the exchange buffer. Given `links`, it leaves out all but each chain's first.
 template <class Move>
 HWY_INLINE void for_pieces(const Assembly& assembly, int64_t f, int64_t begin, int64_t end,
-                           const Move& move) {
+                           const Link* links, const Move& move) {
   constexpr int64_t kChunk = 128;
   const Feature feature = assembly.lanes.features[f];
   const Bags bags = assembly.bags;
-  const int64_t output_dim = assembly.lanes.output_dim;
   for (int64_t lane = feature.first_lane; lane < feature.first_lane + feature.shards; ++lane) {
     const int64_t vectors = assembly.lane_vectors[lane];
     const auto move_piece = [&](int64_t b, int64_t piece) HWY_ATTR {
-      move(b * output_dim + feature.column, vectors + piece * feature.dim,
+      move(b, vectors + piece * feature.dim,
            splat(feature.mean ? bags.scales[f * bags.samples + b] : 1));
     };
     for (int64_t b = begin; feature.shards == 1 && b < end; ++b) move_piece(b, b);
@@ -37,7 +36,8 @@ HWY_INLINE void for_pieces(const Assembly& assembly, int64_t f, int64_t begin, i
       int64_t count = 0;
       for (int64_t b = first, stop = std::min(end, first + kChunk); b < stop; ++b) {
         samples[count] = b;
-        count += pieces[b] != kNoPiece ? 1 : 0;
+        count +=
+            (pieces[b] != kNoPiece ? 1 : 0) & (links == nullptr || links[b].first == b ? 1 : 0);
       }
       for (int64_t i = 0; i < count; ++i) move_piece(samples[i], pieces[samples[i]]);
     }
@@ -46,35 +46,50 @@ HWY_INLINE void for_pieces(const Assembly& assembly, int64_t f, int64_t begin, i
 
 inline void combine(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                     float* output) {
+  const int64_t output_dim = assembly.lanes.output_dim;
   for (int64_t f = 0; f < assembly.lanes.feature_count; ++f) {
     const Feature feature = assembly.lanes.features[f];
     if (feature.direct) continue;
     const bool split = feature.shards > 1;
     for (int64_t b = begin; split && b < end; ++b) {
-      float* bag = output + b * assembly.lanes.output_dim + feature.column;
+      float* bag = output + b * output_dim + feature.column;
       for_vectors(feature.dim,
                   [=](int64_t c, auto access) HWY_ATTR { access.store(splat(0), bag + c); });
     }
-    for_pieces(assembly, f, begin, end, [=](int64_t bag, int64_t piece, Vector scale) HWY_ATTR {
-      for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
-        const Vector so_far = split ? access.load(output + bag + c) : splat(0);
-        access.store(hn::MulAdd(scale, access.load(exchange + piece + c), so_far),
-                     output + bag + c);
-      });
-    });
+    for_pieces(assembly, f, begin, end, nullptr,
+               [=](int64_t b, int64_t piece, Vector scale) HWY_ATTR {
+                 const int64_t bag = b * output_dim + feature.column;
+                 for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
+                   const Vector so_far = split ? access.load(output + bag + c) : splat(0);
+                   access.store(hn::MulAdd(scale, access.load(exchange + piece + c), so_far),
+                                output + bag + c);
+                 });
+               });
   }
 }
 
 inline void spread(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,
                    float* exchange) {
+  const int64_t output_dim = assembly.lanes.output_dim;
   for (int64_t f = 0; f < assembly.lanes.feature_count; ++f) {
     const Feature feature = assembly.lanes.features[f];
     if (feature.direct) continue;
-    for_pieces(assembly, f, begin, end, [=](int64_t bag, int64_t piece, Vector scale) HWY_ATTR {
-      for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
-        access.store(scale * access.load(gradient + bag + c), exchange + piece + c);
-      });
-    });
+    const Link* links = assembly.bags.links_of(f, feature);
+    const float* column = gradient + feature.column;
+    for_pieces(
+        assembly, f, begin, end, links, [=](int64_t b, int64_t piece, Vector scale) HWY_ATTR {
+          for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
+            access.store(scale * access.load(column + b * output_dim + c), exchange + piece + c);
+          });
+          for (int64_t next = links == nullptr ? 0 : links[b].next; next != 0;
+               next = links[next].next) {
+            for_vectors(feature.dim, [=](int64_t c, auto access) HWY_ATTR {
+              access.store(
+                  access.load(exchange + piece + c) + access.load(column + next * output_dim + c),
+                  exchange + piece + c);
+            });
+          }
+        });
   }
 }
 

@@ -1,8 +1,13 @@
 #include "kernels/cpu/route.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
+#include <utility>
+
+#include "kernels/random.h"
 
 namespace tbe::cpu {
 namespace {
@@ -16,6 +21,9 @@ struct FeatureIds {
   int64_t samples;
   bool skip;
   LaneCursor* lanes;
+  Link* links;
+
+  int64_t first_of(int64_t sample) const { return links == nullptr ? sample : links[sample].first; }
 
   bool is_bad(int64_t id) const {
     return static_cast<uint64_t>(id) >= static_cast<uint64_t>(feature.rows);
@@ -60,6 +68,22 @@ bool all_in_range(const int64_t* ids, int64_t count, int64_t rows) {
   return signs >> 63 == 0;
 }
 
+// An id that takes another's slot only ends that one's chain early.
+void link_bags(const RouteArgs& args, int64_t first_bag, const FeatureIds& in) {
+  std::array<int32_t, 1 << 14> latest;  // NOLINT(*-member-init)
+  const size_t slots = std::min(latest.size(), std::bit_ceil<size_t>(8 * in.samples));
+  std::fill_n(latest.begin(), slots, 0);
+  for (int32_t b = 0; b < in.samples; ++b) {
+    in.links[b] = {b, 0};
+    const int64_t id = args.lone_id(first_bag + b, in.feature.rows);
+    if (id < 0) continue;
+    const int32_t other = std::exchange(latest[random_bits(0, id) & (slots - 1)], b);
+    if (other == b || args.lone_id(first_bag + other, in.feature.rows) != id) continue;
+    in.links[b].first = in.links[other].first;
+    in.links[other].next = b;
+  }
+}
+
 Count::Verdict count(const FeatureIds& in, int64_t id_count) {
   std::fill_n(in.lanes, in.feature.shards, LaneCursor());
   if (!offsets_rise(in.offsets, in.samples, id_count))
@@ -70,6 +94,7 @@ Count::Verdict count(const FeatureIds& in, int64_t id_count) {
     in.lanes[0].ids = ids;
   } else {
     for (int64_t b = 0; b < in.samples; ++b) {
+      if (in.first_of(b) != b) continue;
       bad += in.split_bag(b, [b](LaneCursor& lane, uint32_t /*row*/, int64_t /*place*/) {
         lane.pieces += lane.sample != b ? 1 : 0;
         lane.sample = b;
@@ -105,6 +130,12 @@ void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
   const int32_t shards = in.feature.shards;
   for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
   for (int64_t b = 0; b < in.samples; ++b) {
+    if (const int64_t first = in.first_of(b); first != b) {
+      for (int32_t s = 0; s < shards; ++s)
+        pieces[s * in.samples + b] = pieces[s * in.samples + first];
+      if (scales != nullptr) scales[b] = 1;
+      continue;
+    }
     const int64_t bad = in.split_bag(b, [&](LaneCursor& lane, uint32_t row, int64_t place) {
       if (lane.places != nullptr) {
         lane.places[lane.ids] = static_cast<uint32_t>(place);
@@ -174,13 +205,18 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
                       args.weights,
                       samples,
                       args.bad_ids == BadIds::kSkip,
-                      &cursors_[feature.first_lane]};
+                      &cursors_[feature.first_lane],
+                      args.bags.links_of(f, feature)};
   };
   // Enough features to a task that a small batch stays on the calling thread.
   const int64_t grain = 1 + 8192 * features / (1 + args.id_count + features * samples);
 
   pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t f = begin; f < end; ++f) verdicts_[f] = count(ids_of(f), args.id_count);
+    for (int64_t f = begin; f < end; ++f) {
+      const FeatureIds in = ids_of(f);
+      if (in.links != nullptr) link_bags(args, f * samples, in);
+      verdicts_[f] = count(in, args.id_count);
+    }
   });
   const bool spans_ids = args.offsets[0] == 0 && args.offsets[features * samples] == args.id_count;
   Count::Verdict verdict{

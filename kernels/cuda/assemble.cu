@@ -10,10 +10,11 @@ struct Bag {
   Feature feature;
   int64_t sample;
   float scale;
+  const Link* links;
 
   /// Offsets into the caller's array and the exchange buffer. A missing piece's is negative.
-  __device__ int64_t vector(const Assembly& assembly) const {
-    return sample * assembly.lanes.output_dim + feature.column;
+  __device__ int64_t vector(const Assembly& assembly, int64_t of_sample) const {
+    return of_sample * assembly.lanes.output_dim + feature.column;
   }
   __device__ int64_t piece(const Assembly& assembly, int shard) const {
     const int64_t lane = feature.first_lane + shard;
@@ -32,7 +33,8 @@ __device__ void for_bags(const Assembly& assembly, const Move& move) {
     if (feature.direct) continue;
     const Group group(group_size_for_row(feature.dim));
     for (int64_t sample = group.first; sample < samples; sample += group.stride) {
-      const Bag bag{feature, sample, feature.mean ? assembly.bags.scales[f * samples + sample] : 1};
+      const Bag bag{feature, sample, feature.mean ? assembly.bags.scales[f * samples + sample] : 1,
+                    assembly.bags.links_of(f, feature)};
       for (Columns columns(group, feature.dim); columns.in_row(); columns.advance())
         move(bag, columns);
     }
@@ -47,14 +49,18 @@ combine_pieces(Assembly assembly, const float* exchange, float* output) {
       const int64_t piece = bag.piece(assembly, shard);
       if (piece >= 0) sum.add(columns.load(exchange + piece), bag.scale);
     }
-    columns.store(sum, output + bag.vector(assembly));
+    columns.store(sum, output + bag.vector(assembly, bag.sample));
   });
 }
 
 TBE_KERNEL
 spread_gradients(Assembly assembly, const float* gradient, float* exchange) {
   for_bags(assembly, [&](const Bag& bag, Columns columns) {
-    const Quad share = columns.load(gradient + bag.vector(assembly)).times(bag.scale);
+    const Link link = bag.links == nullptr ? Link{} : bag.links[bag.sample];
+    if (bag.links != nullptr && link.first != bag.sample) return;
+    Quad share = columns.load(gradient + bag.vector(assembly, bag.sample)).times(bag.scale);
+    for (int32_t next = link.next; next != 0; next = bag.links[next].next)
+      share.add(columns.load(gradient + bag.vector(assembly, next)), 1);
     for (int shard = 0; shard < bag.feature.shards; ++shard) {
       const int64_t piece = bag.piece(assembly, shard);
       if (piece >= 0) columns.store(share, exchange + piece);

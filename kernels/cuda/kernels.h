@@ -11,11 +11,14 @@ namespace tbe::cuda {
 
 class Router {
  public:
-  explicit Router(Backend& backend) : cells_(backend), scratch_(backend) {}
+  explicit Router(Backend& backend) : cells_(backend), sorting_(backend), scratch_(backend) {}
   void route(const Queue& queue, const RouteArgs& args);
 
  private:
+  void link(const Queue& queue, const RouteArgs& args);
+
   Buffer<uint64_t> cells_;
+  Buffer<uint32_t> sorting_;
   Buffer<char> scratch_;
 };
 

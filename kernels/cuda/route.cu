@@ -36,6 +36,11 @@ struct LaneInput {
         group(group_size(static_cast<uint64_t>(offsets[args.bags.samples]) - offsets[0],
                          args.bags.samples)) {}
 
+  __device__ int64_t first_of(const RouteArgs& args, int64_t sample) const {
+    const Link* links = args.bags.links_of(lane.feature, feature);
+    return links == nullptr ? sample : links[sample].first;
+  }
+
   struct Found {
     uint32_t own = 0;
     uint32_t bad = 0;
@@ -100,6 +105,7 @@ __device__ uint64_t count_cell(const RouteArgs& args, const Tally& tally, const 
           length > 0 ? 1 / static_cast<float>(length) : 0;
     }
   }
+  if (in.first_of(args, sample) != sample) return 0;
   const bool is_piece = in.feature.shards == 1 || found.own > 0;
   return (is_piece ? uint64_t{1} << 32 : 0) | found.own;
 }
@@ -143,11 +149,11 @@ __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int positio
     const uint64_t end = cells[sample + 1] - earlier;
     if (ids_in(end) > ids_in(begin)) in.sift(args, sample, rows + ids_in(begin), ids_in(whole));
     if (in.group.member > 0) continue;
-    const bool is_piece = pieces_in(end) > pieces_in(begin);
-    if (is_piece) offsets[pieces_in(end)] = ids_in(end);
+    if (pieces_in(end) > pieces_in(begin)) offsets[pieces_in(end)] = ids_in(end);
     if (in.feature.shards > 1) {
+      const uint64_t* cell = cells + in.first_of(args, sample);
       args.bags.pieces[(in.feature.first_lane + in.lane.shard) * samples + sample] =
-          is_piece ? static_cast<int32_t>(pieces_in(begin)) : kNoPiece;
+          cell[1] != cell[0] ? static_cast<int32_t>(pieces_in(cell[0] - earlier)) : kNoPiece;
     }
   }
 }
@@ -259,6 +265,7 @@ void Router::route(const Queue& queue, const RouteArgs& args) {
     const int64_t threads = std::max(samples, args.id_count / lanes.lane_count) / 2;
     launch(queue, {threads, lanes.lane_count}, copy_lanes, args, tally);
   } else {
+    if (args.bags.links != nullptr && samples > 0) link(queue, args);
     scratch_.reserve(exclusive_sum(queue, {}, tally.cells, cells));
     const Grid grid{samples * group_size(args.id_count, lanes.feature_count * samples),
                     lanes.lane_count};

@@ -67,6 +67,56 @@ TEST_P(Exchanges, BytesAreRefusedAndOneRankGetsAWarning) {
                     [&] { const Embeddings refused(config, alone()); }));
 }
 
+// Rank 0 asks for rows of rank 1. The bags of two ids, and those of a bad id, share nothing.
+TEST_P(Exchanges, BagsOfTheSameSingleIdTravelOnce) {
+  on_ranks(2, [](const Comm& comm) {
+    Config config = one_table(6, 5);
+    config.tables[0].pooling = Pooling::kMean;
+    config.runtime.deduplicate_ids = true;
+    config.runtime.bad_ids = BadIds::kSkip;
+    Embeddings embeddings(config, comm);
+    const auto rows = [](std::initializer_list<double> values) {
+      std::vector<double> all;
+      for (const double value : values) all.insert(all.end(), 5, value);
+      return all;
+    };
+    const std::vector table = rows({0, 10, 20, 30, 40, 50});
+    embeddings.write_table("t", std::vector<float>(table.begin(), table.end()));
+    const auto own = [&](const BagList& bags) { return comm->rank() == 0 ? bags : BagList(); };
+    const BagList bags = own({{3}, {1}, {3}, {3, 1}, {}, {7}, {3}, {7}, {1}});
+    std::vector<float> output(bags.size() * 5);
+    std::vector<float> gradient;
+    for (size_t b = 0; b < bags.size(); ++b) gradient.insert(gradient.end(), 5, 1 << b);
+    embeddings.backward(embeddings.forward(OwnedBatch(bags).view(), output), gradient);
+    if (comm->rank() == 0) {
+      EXPECT_TRUE(close(output, rows({30, 10, 30, 20, 0, 0, 30, 0, 10}), 0));
+      EXPECT_EQ(embeddings.bad_ids(), 2);
+    }
+    EXPECT_TRUE(close(embeddings.read_table("t"),
+                      rows({0, 10 - (2 + 4 + 256), 20, 30 - (1 + 4 + 4 + 64), 40, 50}), 0));
+
+    const auto bytes_of = [&](size_t repeats) {
+      const double before = figure(embeddings, "tbe_exchanged_bytes_total", "sent");
+      take_step(embeddings, own(BagList(repeats, {5})), 1);
+      return figure(embeddings, "tbe_exchanged_bytes_total", "sent") - before;
+    };
+    EXPECT_EQ(bytes_of(1), bytes_of(30));
+    EXPECT_LT(bytes_of(1000) - bytes_of(1), 1000);
+    EXPECT_EQ(embeddings.read_table("t").back(), 50 - 1032);
+  });
+}
+
+TEST_P(Exchanges, DeduplicationIsRefusedOrWarnedOfWhereItCannotWork) {
+  Config config = one_table(2, 1);
+  config.runtime.deduplicate_ids = true;
+  const auto start = [&] { return Embeddings(config, alone()).warnings().at(0); };
+  EXPECT_NE(start().find("no table is split"), std::string::npos);
+  config.runtime.exchange_precision = Precision::kFp16;
+  EXPECT_TRUE(fails(ErrorKind::kConfig, {"deduplicate_ids", "bf16"}, start));
+  config.tables[0].pooling = Pooling::kNone;
+  EXPECT_TRUE(fails(ErrorKind::kConfig, {"deduplicate_ids", "pooling"}, start));
+}
+
 // All outputs, and then the table. Every third step only accumulates.
 std::vector<float> steps_in_halves(const Config& config, const Comm& comm, bool in_halves) {
   Embeddings embeddings(config, comm);

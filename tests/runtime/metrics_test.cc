@@ -14,18 +14,6 @@ namespace {
 
 TBE_SUITE_ON_TARGETS(Metrics);
 
-// The sum of the series that have this label's value, or NaN if there is none.
-double figure(const Embeddings& embeddings, const std::string& name,
-              const std::string& value = "") {
-  double sum = NAN;
-  for (const Metric& metric : embeddings.metrics()) {
-    const auto has_value = [&](const auto& label) { return label.second == value; };
-    if (metric.name == name && (value.empty() || std::ranges::any_of(metric.labels, has_value)))
-      sum = metric.value + (std::isnan(sum) ? 0 : sum);
-  }
-  return sum;
-}
-
 void step(Embeddings& embeddings, const BagList& bags, float gradient, bool update = true) {
   std::vector<float> output(bags.size() / embeddings.feature_count() * embeddings.output_dim());
   embeddings.backward(embeddings.forward(OwnedBatch(bags).view(), output),

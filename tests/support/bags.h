@@ -1,8 +1,10 @@
 // Batches written out bag by bag, and the calls that take them.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "tbe/embeddings.h"
@@ -40,6 +42,18 @@ inline std::vector<float> take_step(Embeddings& embeddings, const BagList& bags,
   embeddings.backward(embeddings.forward(OwnedBatch(bags).view(), output),
                       std::vector(output.size(), gradient));
   return output;
+}
+
+/// The sum of the series that have this label's value, or NaN if there is none.
+inline double figure(const Embeddings& embeddings, const std::string& name,
+                     const std::string& value = "") {
+  double sum = NAN;
+  for (const Metric& metric : embeddings.metrics()) {
+    const auto has_value = [&](const auto& label) { return label.second == value; };
+    if (metric.name == name && (value.empty() || std::ranges::any_of(metric.labels, has_value)))
+      sum = metric.value + (std::isnan(sum) ? 0 : sum);
+  }
+  return sum;
 }
 
 }  // namespace tbe::test

@@ -15,6 +15,7 @@
 #include "kernels/random.h"
 #include "runtime/step.h"
 #include "sharding/cost.h"
+#include "sharding/describe.h"
 #include "sharding/planner.h"
 #include "worker/bench/measure.h"
 #include "worker/bench/metrics_cost.h"
@@ -59,6 +60,7 @@ class Benchmark {
   }
 
   const Context& context() const { return context_; }
+  std::vector<std::string> warnings() const { return plan_warnings(config_, step_->plan()); }
 
   BenchResult run() {
     record_output("before");
@@ -267,6 +269,7 @@ BenchResults bench(const BenchOptions& options, const std::shared_ptr<Communicat
       if (prints && first && options.warns) {
         warn(idle_flags(options));
         warn(benchmark.context().warnings());
+        warn(benchmark.warnings());
       }
       const BenchResult result = options.metrics_cost ? benchmark.weigh_metrics() : benchmark.run();
       if (prints && first && !options.json) say(heading_of(result, benchmark.context().hardware()));

@@ -52,6 +52,7 @@ BenchResult settings_of(const char* stage, const Shape& shape, const BenchOption
           {"stochastic_rounding", options.table.stochastic_rounding},
           {"sharding", name_of(options.table.sharding)},
           {"exchange_precision", name_of(options.runtime.exchange_precision)},
+          {"deduplicate_ids", options.runtime.deduplicate_ids},
           {"cache_algorithm", name_of(options.cache.algorithm)},
           {"cache_fraction", options.cache.fraction},
           {"world_size", context.ranks()},

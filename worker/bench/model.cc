@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/random.h"
+#include "sharding/describe.h"
 #include "worker/bench/measure.h"
 #include "worker/program.h"
 #include "worker/stopwatch.h"
@@ -41,6 +42,7 @@ BenchResult time_model(const Job& job, const Shape& shape, const BenchOptions& o
     for (int64_t step = 0; step <= options.warmup + options.steps; ++step)
       batches.push_back(draw_samples(shape, step, peers));
   });
+  if (peers.rank() == 0) warn(plan_warnings(job.embeddings, plan));
   const int64_t ahead = job.train.pipeline ? 1 : 0;
   if (ahead > 0) model->stage(batches.front());
   std::vector<double> seconds;

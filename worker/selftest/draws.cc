@@ -102,6 +102,7 @@ Config draw_config(Dice& dice, const ScenarioOptions& options) {
       .total_steps = dice.pick({kScenarioSteps - 1, kScenarioSteps + 2}),
       .end_factor = dice.pick({0.0, 0.3})};
   config.runtime.bad_ids = dice.pick({BadIds::kError, BadIds::kSkip, BadIds::kRow0});
+  config.runtime.deduplicate_ids = seed % 3 != 0 && config.tables[0].pooling != Pooling::kNone;
   draw_storage(dice, seed, config);
   return config;
 }
