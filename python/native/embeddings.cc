@@ -12,6 +12,9 @@ namespace tbe::python {
 namespace {
 
 struct Tables {
+  /// The array of a started call, which Python may not hold: a capsule gives its own away.
+  Input read{};
+  Output written{};
   Embeddings embeddings;
   std::mutex mutex{};
 
@@ -61,11 +64,20 @@ void backward(Tables& tables, Ticket& ticket, const Input& gradient, const Outpu
 void start_forward(Tables& tables, Ticket& ticket, const Output& output) {
   const Values values = values_of<void>(output);
   tables.run([&](Embeddings& e) { e.start_forward(std::move(ticket), values); });
+  tables.written = output;
 }
 
 void start_backward(Tables& tables, Ticket& ticket, const Input& gradient, bool update) {
   const ConstValues values = values_of<const void>(gradient);
   tables.run([&](Embeddings& e) { e.start_backward(std::move(ticket), values, update); });
+  tables.read = gradient;
+}
+
+Ticket wait_for(Tables& tables) {
+  Ticket ticket = tables.run([](Embeddings& e) { return e.wait(); });
+  tables.read = {};
+  tables.written = {};
+  return ticket;
 }
 
 void set_hyperparameters(Tables& tables, const std::optional<std::string>& table,
@@ -207,7 +219,7 @@ void add_step(nb::class_<Tables>& type) {
       .def("start_forward", &start_forward, nb::arg("ticket"), exactly("output"))
       .def("start_backward", &start_backward, nb::arg("ticket"), exactly("gradient"),
            nb::arg("update"))
-      .def("wait", method(&Embeddings::wait));
+      .def("wait", &wait_for);
 }
 
 }  // namespace
@@ -226,8 +238,8 @@ void add_embeddings(nb::module_& module) {
              const std::shared_ptr<Communicator>& communicator) {
             const std::string text(settings.c_str(), settings.size());
             const nb::gil_scoped_release release;
-            new (place) Tables{
-                (is_path ? Embeddings::from_file : Embeddings::from_toml)(text, communicator)};
+            new (place) Tables{.embeddings = (is_path ? Embeddings::from_file
+                                                      : Embeddings::from_toml)(text, communicator)};
           },
           nb::arg("settings"), nb::arg("is_path"), nb::arg("communicator").none())
       .def("describe", &describe)

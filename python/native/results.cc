@@ -34,6 +34,7 @@ class Spares {
   }
 
   void put_back(std::unique_ptr<Pages> pages) {
+    if (pages->bytes > kMostBytes) return;
     const std::scoped_lock lock(mutex_);
     const auto gap = std::find(kept_.begin(), kept_.end() - 1, nullptr);
     std::rotate(kept_.begin(), gap, gap + 1);
@@ -41,6 +42,9 @@ class Spares {
   }
 
  private:
+  // Of one. Nothing else would ever free it.
+  static constexpr size_t kMostBytes = size_t{256} << 20;
+
   std::mutex mutex_;
   std::array<std::unique_ptr<Pages>, 4> kept_;
 };

@@ -87,7 +87,7 @@ class Embeddings:
         self.features = tuple(name for table in self.tables.values() for name in table.features)
         self.pooled = next(iter(self.tables.values())).pooling != "none"
         self._warned: set[str] = set()
-        #: What `wait` makes of the native ticket. It keeps the started call's arrays alive.
+        #: What `wait` makes of the native ticket.
         self._result: Callable[[_native.Ticket], Any] = lambda _: None
         if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
             warnings.warn(
@@ -216,7 +216,7 @@ class Embeddings:
             self.refuse(str(error))
         self._follow(grad)
         self._native.start_backward(ticket._native, values, bool(update))
-        self._result = lambda _, kept=(grad, values): None  # type: ignore[misc]
+        self._result = lambda _: None
 
     def wait(self) -> Any:
         """Not collective. Ends the started call, and returns what the whole one would."""

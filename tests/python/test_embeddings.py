@@ -3,6 +3,7 @@
 import gc
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -43,6 +44,19 @@ def test_a_large_output_takes_the_memory_of_a_dead_one_and_never_of_one_with_a_v
     assert len({each.ctypes.data for each in kept}) == 6
     assert view.tolist() == [2, 2]
     assert all((each == [5, 6]).all() and each.flags.writeable for each in kept)
+
+
+def test_a_started_backward_holds_a_gradient_that_only_a_capsule_owned():
+    emb = make()
+    ticket = emb.forward(IDS, OFFSETS)[1]
+    gradient = np.ones((2, 2), np.float32)
+    alive = weakref.ref(gradient)
+    # This is how the converted copy of a tensor on a GPU is passed.
+    emb._native.start_backward(ticket._native, gradient.__dlpack__(), True)
+    del gradient
+    assert alive() is not None
+    emb.wait()
+    assert alive() is None
 
 
 def test_a_step_in_halves_keeps_its_arrays_alive():
