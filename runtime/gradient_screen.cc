@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "config/hyperparameters.h"
 #include "config/names.h"
@@ -10,6 +11,16 @@
 #include "config/validate.h"
 
 namespace tbe {
+namespace {
+
+// The factor by which the format's largest value stays finite, and what is beyond it does not.
+float stretch_for(Precision precision) {
+  const float largest = largest_weight(precision);
+  const float stretch = largest_weight(Precision::kFp32) / largest;
+  return std::isfinite(stretch * largest) ? stretch : std::nextafter(stretch, 0.0F);
+}
+
+}  // namespace
 
 GradientScreen::GradientScreen(Context& context, const Config& config)
     : context_(context),
@@ -27,7 +38,7 @@ const float* GradientScreen::pass(ScreenArgs args) {
   const bool conditions = conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
   args.flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank();
-  args.stretch = largest_weight(Precision::kFp32) / largest_weight(narrowest());
+  args.stretch = stretch_for(narrowest());
   if (conditions || args.flag != nullptr) context_.backend().screen(args);
   return conditions ? args.conditioned : args.gradient;
 }
@@ -55,8 +66,7 @@ void GradientScreen::fetch() {
   gate_.download(Stream::kPrepare);
 }
 
-void GradientScreen::stop_if_hopeless() {
-  const Gate& gate = *gate_.host();
+void GradientScreen::stop_if_hopeless(const Gate& gate) {
   if (std::min(gate.in_a_row, gate.skipped - skipped_at_stop_) <
       config_.runtime.max_skipped_updates)
     return;

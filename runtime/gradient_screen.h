@@ -31,7 +31,8 @@ class GradientScreen {
   /// Queues a copy of the gate on Stream::kPrepare, for `stop_if_hopeless` to read after a wait.
   void fetch();
   /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
-  void stop_if_hopeless();
+  void stop_if_hopeless() { stop_if_hopeless(*gate_.host()); }
+  void stop_if_hopeless(const Gate& gate);
 
   int64_t attempts() const { return attempts_; }
   /// These wait for the backend.

@@ -70,6 +70,8 @@ void Model::stage(const Samples& samples) {
   ++staged_;
 }
 
+void Model::stop_if_hopeless() { step_.screen().stop_if_hopeless(step_.screen().read_gate()); }
+
 void Model::learn(const Samples& samples) {
   stage(samples);
   learn();

@@ -29,6 +29,8 @@ class Model {
   void stage(const Samples& samples);
   void learn();
   void learn(const Samples& samples);
+  /// The check for divergence that `stage` makes, for when there is nothing more to stage.
+  void stop_if_hopeless();
   /// Gives a logit for each sample, and changes nothing.
   std::vector<float> predict(const Samples& samples);
   int64_t staged() const { return staged_ - learned_; }

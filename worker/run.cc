@@ -55,7 +55,10 @@ const Samples& Run::next_batch(Reader& reader) {
 }
 
 void Run::stage(Reader& reader) {
-  if (bad_data_ || step() + model_->staged() == steps_) return peers_.barrier("reading");
+  if (bad_data_ || step() + model_->staged() == steps_) {
+    peers_.barrier("reading");
+    return model_->stop_if_hopeless();
+  }
   try {
     const Samples& samples = next_batch(reader);
     activity_.enter("training");

@@ -56,6 +56,10 @@ def test_a_model_that_diverges_is_a_failure(job, out):
     settings += ["train.log_every_steps=100", "runtime.max_skipped_updates=3"]
     [message] = errors(train(job, out, *settings, ranks=2, status=1).stderr)
     assert "3 updates in a row had to be skipped" in message
+    # The third is then the last step but one, after which the pipeline stages nothing.
+    for pipeline in ("true", "false"):
+        short = [*settings, "train.max_steps=5", f"train.pipeline={pipeline}"]
+        assert errors(train(job, out, *short, ranks=2, status=1).stderr) == [message]
 
 
 @pytest.mark.parametrize("arguments", [[], ["--bogus"], ["bench", "--dim", "0"]])

@@ -44,7 +44,7 @@ TEST_P(Exchanges, AGradientThatWouldOverflowOnItsWaySkipsTheUpdateUnlessItIsClip
     take_step(embeddings, bags, comm->rank() == 0 ? 1 : -65520);
     EXPECT_TRUE(close(embeddings.read_table("t"), {0, 0}, 0));
     EXPECT_NE(embeddings.skips().latest.find("rank 1 was not finite in fp16"), std::string::npos);
-    take_step(embeddings, bags, 65500);
+    take_step(embeddings, bags, comm->rank() == 0 ? 65500 : 65504);
     EXPECT_TRUE(close(embeddings.read_table("t"), {-65504, -65504}, 0));
     embeddings.set_hyperparameters({.max_gradient = 4});
     take_step(embeddings, bags, -1e6);
