@@ -2,6 +2,7 @@
 // They check no id, sort nothing, and leave the tables as they are. bare.py calls them.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -11,8 +12,26 @@ namespace {
 
 using tbe::cpu::kBytesAhead;
 using tbe::cpu::kLineBytes;
+
+// GCC takes a vector that is wider than a register through the stack.
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+struct Vector {
+  uint32_t words __attribute__((vector_size(kVectorBytes)));
+};
+
 struct Line {
-  uint32_t words __attribute__((vector_size(kLineBytes)));
+  std::array<Vector, kLineBytes / kVectorBytes> parts;
+
+  void add(const Line& other, uint32_t mask = ~0U) {
+    for (size_t i = 0; i < parts.size(); ++i) parts[i].words += other.parts[i].words & mask;
+  }
 };
 
 struct Rows {
@@ -54,7 +73,7 @@ void pool(const Table table, int64_t begin, int64_t end) {
     Line sum{};
     for (int64_t i = bag * table.bag_size; i < (bag + 1) * table.bag_size; ++i) {
       table.weights.prefetch(table.ids[std::min(i + ahead, end * table.bag_size - 1)]);
-      for (const Line& line : table.weights.lines(table.ids[i])) sum.words += line.words;
+      for (const Line& line : table.weights.lines(table.ids[i])) sum.add(line);
     }
     for (Line& line : table.output.lines(bag)) line = sum;
   }
@@ -69,9 +88,9 @@ void update(const Table table, int64_t begin, int64_t end, uint32_t zero) {
     table.state.prefetch(table.rows[coming]);
     table.gradient.prefetch(table.bag_of_row[coming]);
     Line sum{};
-    for (const Line& line : table.gradient.lines(table.bag_of_row[i])) sum.words += line.words;
-    for (Line& line : table.weights.lines(table.rows[i])) line.words += sum.words & zero;
-    for (Line& line : table.state.lines(table.rows[i])) line.words += sum.words & zero;
+    for (const Line& line : table.gradient.lines(table.bag_of_row[i])) sum.add(line);
+    for (Line& line : table.weights.lines(table.rows[i])) line.add(sum, zero);
+    for (Line& line : table.state.lines(table.rows[i])) line.add(sum, zero);
   }
 }
 
