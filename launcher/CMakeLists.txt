@@ -1,6 +1,6 @@
 tbe_library(tbe_launcher
-  SOURCES commands.cc history.cc hosts.cc init.cc inspect.cc launch.cc logs.cc mpirun.cc page.cc process.cc
-          roles.cc servers.cc
+  SOURCES cluster.cc commands.cc history.cc hosts.cc init.cc inspect.cc launch.cc logs.cc mpirun.cc page.cc
+          process.cc roles.cc servers.cc
   USES tbe_worker
   HIDES tbe_page)
 

@@ -3,13 +3,13 @@
 #include <functional>
 
 #include "data/convert.h"
+#include "launcher/cluster.h"
 #include "launcher/commands.h"
 #include "launcher/init.h"
 #include "launcher/inspect.h"
 #include "launcher/launch.h"
 #include "launcher/page.h"
 #include "launcher/process.h"
-#include "runtime/gpu_choice.h"
 #include "sharding/describe.h"
 #include "worker/arguments.h"
 #include "worker/model.h"
@@ -44,7 +44,8 @@ Action add_plan(CLI::App& app) {
     const LoadedJob loaded = load_job(given->job.config, given->job.overrides);
     warn(loaded.warnings);
     const Config& config = loaded.job.embeddings;
-    const Plan plan = plan_job(loaded.job, cluster_on_this_host(config, given->ranks));
+    const Plan plan = plan_job(loaded.job, cluster_to_plan_for(config, given->ranks));
+    warn(plan_warnings(config, plan));
     say(given->json ? plan_json(config, plan) : plan_text(config, plan));
     return 0;
   };

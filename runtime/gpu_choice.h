@@ -26,7 +26,4 @@ GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts, int64_t w
 /// What each of `users` ranks may plan with, once NCCL and cuBLAS have had theirs.
 double share_of_gpu(const cuda::Gpu& gpu, int users);
 
-/// What `ranks` ranks would find if all ran on this host. It starts none of them.
-Cluster cluster_on_this_host(const Config& config, int ranks);
-
 }  // namespace tbe

@@ -32,6 +32,12 @@ def test_a_plan_for_h100s_needs_none_and_predicts_its_step(job):
     assert re.search(r"predicted: .* latency\n.*8 ranks a host", run(*command).stdout, re.DOTALL)
 
 
+def test_a_plan_warns_of_a_setting_that_it_leaves_idle(job):
+    command = [TBE, "plan", "--config", job, "-n", 2, "--set=runtime.deduplicate_ids=true"]
+    assert "deduplicate_ids" in run(*command, "--set=tables.*.sharding=table").stderr
+    assert "deduplicate_ids" not in run(*command, "--set=tables.*.sharding=row").stderr
+
+
 def test_the_model_stage_learns_the_same_with_and_without_the_pipeline():
     command = [*on_ranks(2), WORKER, "bench", "--stage", "model", *SMALL, "--bottom", 8, "--top", 8]
     results = [

@@ -190,7 +190,7 @@ class BenchArguments {
     if (resized) std::ranges::for_each(options.shapes, [this](Shape& shape) { resize(shape); });
     if (stage_ == Stage::kCheckpoint) {
       refuse({"--bag", "--batch", "--zipf", "--reuse", "--weights", "--graph", "--warmup",
-              "--record", "--no-check-gradients", "--exchange-precision"});
+              "--record", "--no-check-gradients", "--exchange-precision", "--deduplicate-ids"});
       options.steps = steps_.value_or(5);
       return [=](const auto& communicator) { return bench_checkpoints(options, communicator); };
     }

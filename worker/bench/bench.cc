@@ -11,7 +11,6 @@
 
 #include "config/names.h"
 #include "config/text.h"
-#include "config/write.h"
 #include "kernels/random.h"
 #include "runtime/step.h"
 #include "sharding/cost.h"
@@ -25,16 +24,6 @@
 
 namespace tbe {
 namespace {
-
-// Those that have no effect in any of the runs.
-std::vector<std::string> idle_flags(const BenchOptions& options) {
-  Config all{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
-  for (const std::string& placement : options.placements) {
-    all.tables.push_back(config_of(options.shapes.front(), placement, options).tables.front());
-    all.tables.back().name = "*";
-  }
-  return idle_settings(all);
-}
 
 double median_ms(const std::vector<double>& seconds) { return 1e3 * median(seconds); }
 

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "config/names.h"
+#include "config/write.h"
 #include "monitoring/families.h"
 
 namespace tbe {
@@ -29,6 +30,15 @@ Config config_of(const Shape& shape, const std::string& placement, const BenchOp
                                                                            : Placement::kResident);
   }
   return config;
+}
+
+std::vector<std::string> idle_flags(const BenchOptions& options) {
+  Config all{.optimizer = options.optimizer, .runtime = options.runtime, .cache = options.cache};
+  for (const std::string& placement : options.placements) {
+    all.tables.push_back(config_of(options.shapes.front(), placement, options).tables.front());
+    all.tables.back().name = "*";
+  }
+  return idle_settings(all);
 }
 
 BenchResult settings_of(const char* stage, const Shape& shape, const BenchOptions& options,

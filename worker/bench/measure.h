@@ -11,6 +11,9 @@ namespace tbe {
 
 Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options);
 
+/// Warnings of the flags that have no effect with any of the placements.
+std::vector<std::string> idle_flags(const BenchOptions& options);
+
 /// The start of a result.
 BenchResult settings_of(const char* stage, const Shape& shape, const BenchOptions& options,
                         const Context& context);

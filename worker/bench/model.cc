@@ -85,6 +85,7 @@ BenchResults bench_model(const BenchOptions& options,
           context.telling_peers([&] { return time_model(job, shape, options, context); }));
       result["placement"] = placement;
       if (context.rank() > 0) continue;
+      if (results.size() == 1) warn(idle_flags(options));
       if (results.size() == 1) warn(context.warnings());
       if (results.size() == 1 && !options.json) say(heading_of(result, context.hardware()));
       say(options.json ? result.dump() + "\n" : lines_of(result));

@@ -25,8 +25,7 @@ class Selftest {
   Selftest(const SelftestOptions& options, const Comm& communicator)
       : options_(options),
         world_(communicator),
-        context_({.tables = {{.name = "none", .rows = 1, .dim = 1}}, .runtime = options.runtime},
-                 communicator) {}
+        context_(config_without_tables(options.runtime), communicator) {}
 
   void run() {
     const RuntimeConfig& runtime = options_.runtime;
