@@ -34,6 +34,11 @@ constexpr double kWord = 4;
 // Backward's scratch for an id and for a piece.
 constexpr double kSortBytes = 16;
 constexpr double kPieceBytes = 16;
+// A CPU thread's room for open rows, and for packed gradients; see kernels/cpu/backward.cc.
+constexpr double kOpenVectors = 8;
+constexpr double kMostPackedBytes = 0x1p20;
+// A GPU sums hot rows in windows of 32, 32^2 and 32^3 uses, which makes one sum for this many.
+constexpr double kUsesPerWindow = 31;
 
 double feature_count(const TableConfig& table) {
   return static_cast<double>(std::max<size_t>(1, table.features.size()));
@@ -80,7 +85,7 @@ Costs::Costs(const Config& config, const Cluster& cluster)
       window_bytes_(kWord *
                     static_cast<double>(
                         std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim + 3) /
-                    31),
+                    kUsesPerWindow),
       id_bytes_(any_placed(config.tables, Placement::kCached) ? sizeof(CacheMove) : 0) {
   const bool plain = std::ranges::all_of(config.tables, [](const TableConfig& table) {
     return table.precision == Precision::kFp32 && table.placement != Placement::kCached;
@@ -180,7 +185,8 @@ Load Costs::base() const {
     const double vector = kWord * static_cast<double>(table.dim);
     per_thread = std::max(
         per_thread, bags * (table.pooling == Pooling::kNone ? table.bag_size : 1) * kPieceBytes +
-                        8 * vector + (cluster_.on_gpus ? 0 : std::min(2 * bags * vector, 0x1p20)));
+                        kOpenVectors * vector +
+                        (cluster_.on_gpus ? 0 : std::min(2 * bags * vector, kMostPackedBytes)));
     lanes += feature_count(table) * cluster_.ranks;
   }
   // Counts, cursors and blocks for each lane, and partly used pages.

@@ -18,6 +18,7 @@ constexpr int64_t kMinPartIds = 4096;
 // cache's sets. If they fit the L2 cache and each is read this often, a packed copy pays.
 constexpr int64_t kMostPackedFloats = 1 << 18;
 constexpr int64_t kLeastPackedReads = 3;
+// The most that a table may have to be summed without a sort.
 constexpr int64_t kTinyRows = 4096;
 constexpr int64_t kTinyFloats = 1 << 17;
 static_assert(kTinyFloats <= kMostPackedFloats);
@@ -31,7 +32,8 @@ void list_gradients(const ShardPart& task, const float* gradient, const float* e
     for (int64_t p = 0; p < block.pieces; ++p) {
       const float* own = values + p * block.stride;
       if (packed != nullptr) {
-        prefetch_bytes(values + std::min(p + 8, block.pieces - 1) * block.stride, 4 * dim, false);
+        prefetch_bytes(values + std::min(p + kPiecesAhead, block.pieces - 1) * block.stride,
+                       4 * dim);
         std::copy_n(own, dim, packed);
         own = std::exchange(packed, packed + packed_stride);
       }

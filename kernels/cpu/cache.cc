@@ -33,8 +33,8 @@ void move_rows(const Shard shard, const OffloadFile& file, const CacheMove* move
   for (int64_t i = -ahead; i < count; ++i) {
     const CacheMove& soon = moves[std::min(i + ahead, count - 1)];
     if (soon.line != CacheMove::kNoLine) {
-      prefetch_bytes(shard.home(soon.row).weights, bytes, false);
-      prefetch_bytes(Prefetch::record(shard, soon.line), bytes, false);
+      prefetch_bytes(shard.home(soon.row).weights, bytes);
+      prefetch_bytes(Prefetch::record(shard, soon.line), bytes);
     }
     if (i < 0) continue;
     CacheMove move = moves[i];

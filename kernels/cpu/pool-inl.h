@@ -52,7 +52,7 @@ struct Pool {
       for (int64_t piece = task.begin; piece < end; ++piece) {
         // The vectors of a direct block lie a whole sample apart, which the hardware does not
         // follow.
-        shape.prefetch(vectors + std::min(piece + 8, end - 1) * block.stride, 0, false);
+        shape.prefetch(vectors + std::min(piece + kPiecesAhead, end - 1) * block.stride, 0, false);
         const int64_t length = block.offsets[piece + 1] - i;
         Sum sum(width);
         for (const int64_t stop = i + length; i < stop; ++i) {
@@ -88,8 +88,9 @@ inline void list_terms(const PoolTask& task) {
   const DecayClock clock = shard.clock->decay;
   const int64_t last = int64_t{block.offsets[task.end]} - 1;
   for (int64_t i = block.offsets[task.begin]; i <= last; ++i) {
-    if (shard.cached()) prefetch(shard.cache.slots + block.rows[std::min(i + 64, last)]);
-    if (shard.stamped()) prefetch(shard.find(block.rows[std::min(i + 32, last)]).stamp);
+    if (shard.cached())
+      prefetch(shard.cache.slots + block.rows[std::min(i + 2 * kStampsAhead, last)]);
+    if (shard.stamped()) prefetch(shard.find(block.rows[std::min(i + kStampsAhead, last)]).stamp);
     const Row row = shard.find(block.rows[i]);
     const float decay = shard.stamped() ? static_cast<float>(clock.pending(*row.stamp)) : 1;
     task.terms[i] = {row.weights, block.weight(i) * decay};

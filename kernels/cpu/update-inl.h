@@ -24,7 +24,7 @@ using hn::Sqrt;
 
 /// The gradient that is due a few uses after use `i`.
 HWY_INLINE const float* coming_gradient(const UpdateTask& task, int64_t i) {
-  return task.gradients[piece_of(task.uses[std::min(i + 12, task.use_count - 1)])].values;
+  return task.gradients[piece_of(task.uses[std::min(i + kUsesAhead, task.use_count - 1)])].values;
 }
 
 template <class Sum>
@@ -55,7 +55,7 @@ class GradientSummer {
                               float* room) const {
     const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
     if (end - begin == 1 && first.scale == 1) {
-      if (!task.gradients_cached) prefetch_bytes(coming_gradient(task, begin), 4 * dim_, false);
+      if (!task.gradients_cached) prefetch_bytes(coming_gradient(task, begin), 4 * dim_);
       return first.values;
     }
     for (int64_t column = 0; column < last_; column += width_) {
@@ -78,8 +78,8 @@ inline void add_to_rows(const RowSums& shared, const Block& given, const float* 
   const RowSums task = shared;
   const Block block = given;
   for (int64_t p = 0; p < block.pieces; ++p) {
-    prefetch_bytes(gradients + std::min(p + 16, block.pieces - 1) * block.stride, 4 * task.dim,
-                   false);
+    prefetch_bytes(gradients + std::min(p + 2 * kPiecesAhead, block.pieces - 1) * block.stride,
+                   4 * task.dim);
     const float* gradient = gradients + p * block.stride;
     const float scale = block.scale(p);
     for (int64_t i = block.offsets[p], end = block.offsets[p + 1]; i < end; ++i) {
@@ -240,7 +240,8 @@ void update_rows(const UpdateTask& shared) {
     OpenRow open[kTogether];
     for (int64_t i = 0; i < count; ++i) {
       OpenRow& o = open[i];
-      if (!kPlain && shard.cached()) prefetch(shard.cache.slots + index_of(first + i + ahead + 16));
+      if (!kPlain && shard.cached())
+        prefetch(shard.cache.slots + index_of(first + i + ahead + kStampsAhead / 2));
       o.coming = find(first + i + ahead);
       prefetcher.ends(o.coming);
       float* room = task.room + 2 * i * task.row_room;

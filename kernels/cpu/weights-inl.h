@@ -24,8 +24,7 @@ void dot_rows(const PieceRange& task, const float* gradients, float* results) {
   for (int64_t piece = task.begin; piece < task.end; ++piece) {
     const float* gradient = gradients + piece * block.stride;
     for (int64_t i = block.offsets[piece]; i < block.offsets[piece + 1]; ++i) {
-      prefetch_bytes(shard.find(block.rows[std::min(i + ahead, block.ids - 1)]).weights, bytes,
-                     false);
+      prefetch_bytes(shard.find(block.rows[std::min(i + ahead, block.ids - 1)]).weights, bytes);
       const Row row = shard.find(block.rows[i]);
       const Kind weights{row.weights};
       Vector dot = splat(0);

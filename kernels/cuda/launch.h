@@ -27,8 +27,8 @@ struct Grid {
   int64_t lists = 1;
 };
 
-/// The grid is never empty. A list gets no more threads than the device runs at once, and down to
-/// an eighth of that where there are many, since the short ones leave theirs idle.
+/// The grid is never empty. A list gets at most twice the threads that the device runs at once, and
+/// down to a quarter of them where there are many, since the short ones leave theirs idle.
 template <class... Parameters, class... Arguments>
 void launch(const Queue& queue, Grid grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {
