@@ -16,7 +16,7 @@ demo: configure
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) demo-clicks
 	examples/demo/run build runs/demo
 
-# Every comparison with the peers. BENCH_FLAGS='--only fbgemm --rounds 3' takes fewer.
+# The comparisons with FBGEMM, TorchRec and pandas. BENCH_FLAGS='--only fbgemm --rounds 3' takes fewer.
 bench: configure-python
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) _native _shampoo bare
 	scripts/venv .venv-peer bench/requirements.txt

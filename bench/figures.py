@@ -32,7 +32,7 @@ class Figure:
         target = " ".join(f"{sign}{bound:.3g}" for sign, bound in bounds if bound)
         sides = ", ".join(f"{side} {value:.4g}" for side, value in self.measured.items())
         return (
-            f"{self.comparison:<33}{self.case:<22}{self.threads}t {self.ratio:>6.2f} "
+            f"{self.comparison:<36} {self.case:<22}{self.threads}t {self.ratio:>6.2f} "
             f"({min(self.ratios):.2f}-{max(self.ratios):.2f}) {target}"
             f"{'' if self.met else ' MISSED'}  {sides}"
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from figures import Figure, ratio_of
-from one_rank import SHAPES, THREADS, worker_ms
+from one_rank import SHAPES, THREADS
 from recording import MPIRUN, WORKER, Result, Words, record_tbe, run, run_tbe
 from turns import Turns, take_turns
 from two_hosts import FIRST, SECOND, two_hosts
@@ -31,14 +31,14 @@ REPEATS: dict[str, Words] = {
 CABLES = {"1 Gb/s": 125_000_000, "5 Gb/s": 625_000_000}
 
 
-def on(worker: Words, *flags: object) -> Result:
+def on(worker: Words, *flags: object, threads: int = 1) -> Result:
     return run_tbe(
-        ["--backend", "cpu", "--threads", 1, "--warmup", 3, "--steps", 9, *flags], worker
+        ["--backend", "cpu", "--threads", threads, "--warmup", 3, "--steps", 9, *flags], worker
     )
 
 
-def step_ms(worker: Words, *flags: object) -> float:
-    return float(on(worker, *flags)["step_ms"])
+def step_ms(worker: Words, *flags: object, threads: int = 1) -> float:
+    return float(on(worker, *flags, threads=threads)["step_ms"])
 
 
 def with_torchrec(launcher: Words, what: str, rounds: int, threads: int, flags: Words) -> Turns:
@@ -57,7 +57,7 @@ def ranks(rounds: int) -> Iterator[Figure]:
         for ours in ("tbe over MPI", "tbe over Gloo"):
             yield ratio_of(turns, "torchrec", ours, shape, at_least=2)
     sides = {
-        "2 threads": partial(worker_ms, *SHAPES["uniform"], "--threads", 2),
+        "2 threads": partial(step_ms, [WORKER], *SHAPES["uniform"], threads=2),
         "2 ranks": partial(step_ms, [*TWO_RANKS, WORKER], *SHAPES["uniform"]),
     }
     yield ratio_of(take_turns(sides, rounds), "2 threads", "2 ranks", "uniform", at_least=0.8)

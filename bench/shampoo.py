@@ -10,7 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-WORKER = Path(__file__).resolve().parents[1] / "build/bin/tbe-worker"
+# Not that of recording.py, whose NumPy would start a BLAS before its kernels are chosen.
+BUILD = Path(os.environ.get("TBE_BUILD", Path(__file__).resolve().parents[1] / "build"))
+WORKER = BUILD / "bin/tbe-worker"
 #: OpenBLAS and PyTorch's MKL would otherwise each choose for itself, and not always alike.
 KERNELS = {"avx2": ("Haswell", "AVX2"), "avx512": ("SkylakeX", "AVX512")}
 NEVER = 10**9

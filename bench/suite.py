@@ -1,4 +1,4 @@
-"""Runs every comparison, and writes results.json and speed.png. `make bench` sets it up."""
+"""Runs the comparisons, and writes results.json and speed.png. `make bench` sets it up."""
 
 import argparse
 import dataclasses

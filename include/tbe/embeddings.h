@@ -231,7 +231,7 @@ class Embeddings {
   /// Sets the count of updates, which schedules and Adam go by, such as to that of a saved model.
   void set_steps(int64_t steps);
 
-  /// Empties the caches, writes pending decay into the table's rows, waits for a GPU, and shows
+  /// Empties the table's cache, writes pending decay into its rows, waits for a GPU, and shows
   /// where they lie. They may be read and written there until the next batch; and later too, if the
   /// table has neither a cache nor global decay.
   ShardView view(const std::string& table);

@@ -1,4 +1,4 @@
-// Every failure that the library reports. It never prints and never exits.
+// Every failure that the library reports. No call of it prints or exits.
 #pragma once
 
 #include <stdexcept>
