@@ -11,7 +11,7 @@ from recording import Recording
 from turns import Replay
 
 TOLERANCE = 1e-4
-# Implementations differ in how they round to fp16, and in where Adam has its eps.
+# Implementations differ in how they round to fp16.
 ROUGH_TOLERANCE = 5e-2
 
 
@@ -47,7 +47,6 @@ class Peer(Replay):
         """
         settings = self.recording.settings
         difference = float(np.abs(self.change(steps) - change).max() / np.abs(change).max())
-        rough = settings["precision"] != "fp32" or settings["optimizer"] == "adam"
-        if not difference <= (ROUGH_TOLERANCE if rough else TOLERANCE):
+        if not difference <= (TOLERANCE if settings["precision"] == "fp32" else ROUGH_TOLERANCE):
             sys.exit(f"{settings['shape']}: the updates differ by {difference:.1e} of the largest")
         return difference

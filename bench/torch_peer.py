@@ -5,6 +5,7 @@ import torch
 from peer import Peer
 from recording import Recording
 
+EPS = 1e-8
 OPTIMIZERS = {
     "sgd": torch.optim.SGD,
     "adagrad": torch.optim.Adagrad,
@@ -34,11 +35,11 @@ class EmbeddingBag(Peer):
             device=self.device,
         )
         torch.nn.init.uniform_(self.bags.weight, -0.01, 0.01)
-        # SparseAdam adds eps before it corrects the bias, so a smaller one comes nearer to ours.
-        eps = {"sgd": {}, "adagrad": {"eps": 1e-8}, "adam": {"eps": 5e-10}}[settings["optimizer"]]
+        eps = {"eps": EPS} if settings["optimizer"] == "adagrad" else {}
         self.optimizer = OPTIMIZERS[settings["optimizer"]](
             self.bags.parameters(), lr=settings["learning_rate"], **eps
         )
+        self.updates = 0
 
     def look_up(self, step: int) -> torch.Tensor:
         by_table = self.bags(self.indices[step], self.offsets[step]).view(self.shape)
@@ -46,6 +47,11 @@ class EmbeddingBag(Peer):
 
     def take_step(self, step: int) -> None:
         self.bags(self.indices[step], self.offsets[step]).backward(self.gradient)
+        self.updates += 1
+        if isinstance(self.optimizer, torch.optim.SparseAdam):
+            # It adds eps before it corrects the bias, and we after. This makes the two the same.
+            group = self.optimizer.param_groups[0]
+            group["eps"] = EPS * (1 - group["betas"][1] ** self.updates) ** 0.5
         self.optimizer.step()
         self.optimizer.zero_grad()
         if self.device.type == "cuda":
