@@ -2,16 +2,15 @@
 
 import json
 import pickle
+import statistics
 import sys
 import tempfile
-import timeit
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from figures import Figure, ratio_of
+from machine import copy_bandwidth, flops
 from one_rank import SHAPES, THREADS
 from recording import MPIRUN, WORKER, Result, Words, record_tbe, run, run_tbe
 from turns import Turns, take_turns
@@ -110,15 +109,8 @@ def deduplication(rounds: int) -> Iterator[Figure]:
             )
 
 
-def copy_bandwidth() -> int:
-    """Of one thread, with reads and writes counted."""
-    source, target = np.ones(1 << 26, np.float32), np.ones(1 << 26, np.float32)
-    seconds = min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=5))
-    return int(2 * source.nbytes / seconds)
-
-
-def prediction(_: int) -> Iterator[Figure]:
-    memory = ["--memory-bandwidth", copy_bandwidth()]
+def prediction(rounds: int) -> Iterator[Figure]:
+    speeds = ["--memory-bandwidth", copy_bandwidth(ranks=2), "--flops", flops(ranks=2)]
     cases: dict[str, Words] = {
         f"{shape} by {sharding}": [*sizes, "--sharding", sharding]
         for shape, sizes in SHAPES.items()
@@ -128,10 +120,11 @@ def prediction(_: int) -> Iterator[Figure]:
     cases["kaggle DLRM"] = ["--stage", "model", *SHAPES["kaggle"]]
     for cluster, worker, link in clusters():
         for case, flags in cases.items():
-            result = on(worker, *flags, *memory, *link)
+            results = [on(worker, *flags, *speeds, *link) for _ in range(rounds)]
             for key, factor in (("step_ms", 1.5), ("sent_bytes", 1.05)):
-                pair = {"predicted": result[f"predicted_{key}"], "measured": result[key]}
-                ratio = [pair["predicted"] / pair["measured"]]
+                predicted, measured = results[0][f"predicted_{key}"], [r[key] for r in results]
+                ratios = [predicted / each for each in measured]
+                pair = {"predicted": predicted, "measured": statistics.median(measured)}
                 yield Figure(
-                    f"{cluster}: predicted {key}", case, ratio, 1 / factor, factor, 1, pair
+                    f"{cluster}: predicted {key}", case, ratios, 1 / factor, factor, 1, pair
                 )

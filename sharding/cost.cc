@@ -15,7 +15,7 @@ namespace {
 // Buffers are counted for a batch that a GPU may still work on, one in its step, and the next.
 constexpr double kTickets = 3;
 // What a step's parts take, as bytes of a copy. The figures are fitted to the shapes of `tbe-worker
-// bench` on a Xeon and on an H200.
+// bench` on Xeons and on an H200.
 struct Traffic {
   // To route and sort an id.
   double id;
@@ -25,9 +25,13 @@ struct Traffic {
   double scattered;
   // To find the shard of an id, if the table is split.
   double split;
+  // To find a bag's twin and add up their gradients, if ids are deduplicated.
+  double link;
+  // To take a piece through the exchange, however narrow its vector.
+  double piece;
 };
-constexpr Traffic kCpuTraffic = {270, 0.35, 1.4, 250};
-constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32};
+constexpr Traffic kCpuTraffic = {380, 0.45, 1.75, 480, 850, 400};
+constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32, 32, 0};
 // A vector that goes to another rank is read and written once more, each way.
 constexpr double kSentTraffic = 4;
 constexpr double kWord = 4;
@@ -153,8 +157,9 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
   const double lanes = feature_count(table) * shards * (sizeof(Count) + kWord);
   cost.source.sent = remote * (kept * share * (words + wire * pieces * vector) + lanes);
   cost.source.traffic = ranks > 1 ? kSentTraffic * (copies * vectors + piece_map) : 0;
+  if (ranks > 1) cost.source.traffic += each.piece * kept * share * pieces;
   if (shards > 1) cost.source.traffic += each.split * share * ids;
-  if (links) cost.source.traffic += each.split * bags / ranks;
+  if (links) cost.source.traffic += each.link * bags / ranks;
   const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
   const double gradient = bags * (unpooled ? table.bag_size : 1) / ranks * vector;
   const double conditioned = conditions_ ? gradient : 0;

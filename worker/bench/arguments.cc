@@ -51,6 +51,7 @@ void add_exchange(CLI::App& app, BenchOptions& options) {
   add_bytes(app, "--link-bandwidth", options.hardware.link_bandwidth, "The same within a host");
   add_bytes(app, "--network-bandwidth", options.hardware.network_bandwidth,
             "The same between hosts");
+  app.add_option("--flops", options.hardware.flops, "For the plan: a rank's speed in float32");
 }
 
 void add_model(CLI::App& app, BenchOptions& options) {
