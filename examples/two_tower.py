@@ -11,6 +11,10 @@ import os
 
 import torch
 import torch.distributed as dist
+
+# Imported after init_process_group, as PyTorch would do, this keeps the group alive for good.
+# Gloo's threads then outlive Python, and can abort the process as it exits.
+import torch.distributed.nn
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
