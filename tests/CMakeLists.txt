@@ -94,7 +94,8 @@ tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filte
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ../kernels/cpu/*.cc)
 add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/communicator_test.cc runtime/exchange_test.cc
   ../runtime/comm/overlapping.cc ../runtime/comm/in_process.cc runtime/functional_test.cc runtime/placement_test.cc
-  runtime/precision_test.cc support/cpu_targets.cc ../config/validate.cc ../runtime/functional.cc ${cpu_kernels})
+  runtime/precision_test.cc support/checks.cc support/cpu_targets.cc support/ranks.cc ../config/validate.cc
+  ../runtime/functional.cc ${cpu_kernels})
 target_link_libraries(tbe-thread-tests PRIVATE tbe_test_support tbe_highway)
 tbe_compile_apart(../kernels/cpu/simd.cc)
 target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
