@@ -25,6 +25,7 @@ include(cmake/cuda.cmake)
 
 # A folder may use only those above it.
 add_subdirectory(include)
+add_subdirectory(base)
 add_subdirectory(config)
 add_subdirectory(optim)
 add_subdirectory(monitoring)

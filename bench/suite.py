@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+import growth
 import many_ranks
 import one_rank
 import reader
@@ -27,6 +28,7 @@ SECTIONS = {
         many_ranks.deduplication,
         many_ranks.prediction,
         reader.reader,
+        growth.limits,
     )
 }
 

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "config/validate.h"
 
 namespace tbe {

@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
 #include <vector>
 
-#include "config/text.h"
+#include "base/encoding.h"
+#include "base/text.h"
+#include "config/run_format.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -31,6 +34,12 @@ std::string read_job_file(const std::filesystem::path& file) {
   if (text.size() > kLimit) {
     throw ConfigError(
         fmt::format("{} is over {}, too large for a job file", name, format_bytes(kLimit)));
+  }
+  text = decoded(text);
+  if (const size_t valid = std::min(utf8_length(text), text.find('\0')); valid < text.size()) {
+    throw ConfigError(
+        fmt::format("{}:{}: the text is not UTF-8: save the job file in that encoding", name,
+                    1 + std::ranges::count(text.substr(0, valid), '\n')));
   }
   return text;
 }
@@ -72,7 +81,13 @@ Document::Document(const std::filesystem::path& file)
 
 Document Document::of_text(std::string_view text) { return {"", text}; }
 
-Document::Document(std::string name, std::string_view text) : file_(std::move(name)) {
+Document::Document(std::string name, std::string_view text)
+    : file_(std::move(name)), run_format_(run_format_of(text)) {
+  if (run_format_ > kRunFormat) {
+    throw ConfigError(fmt::format(
+        "{} is of a run of format {}, and this version of tbe reads up to {}: use a newer one",
+        file_, run_format_, kRunFormat));
+  }
   try {
     root_ = toml::parse(text);
   } catch (const toml::parse_error& error) {

@@ -22,6 +22,8 @@ class Document {
 
   const toml::table& root() const { return root_; }
   const std::string& file() const { return file_; }
+  /// 0 unless it is the resolved job of a run.
+  int run_format() const { return run_format_; }
   bool from_override(const toml::node& node) const { return overrides_.contains(&node); }
 
   /// Where a node was written, for messages: "job.toml:12" or "--set seed=x".
@@ -34,6 +36,7 @@ class Document {
   void remember(const toml::node& node, const std::string& origin);
 
   std::string file_;
+  int run_format_;
   toml::table root_;
   std::map<const toml::node*, std::string> overrides_;
 };

@@ -1,30 +1,78 @@
-// From the text of an id to its row. Trained tables depend on these two for good.
+// From the text of an id to its row. Trained tables depend on these rules for good.
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <string>
 #include <string_view>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "config/text.h"
+#include "config/job.h"
 
 namespace tbe {
 
-/// Without spaces round it, and without the `.0` or `,0` of an integer that has been a float.
-inline std::string_view plain_id(std::string_view text) {
-  text = without_spaces(text);
-  if (!text.ends_with('0')) return text;
-  const size_t mark = text.find_last_not_of('0');
-  if (mark == std::string_view::npos) return text;
-  // 1,000 may be a thousand.
-  if (text[mark] != '.' && (text[mark] != ',' || text.size() - mark > 3)) return text;
-  const size_t first = text.starts_with('-') ? 1 : 0;
-  return mark > first && text.find_first_not_of("0123456789", first) == mark ? text.substr(0, mark)
-                                                                             : text;
+/// The id under `data.id_text = "literal"`: without spaces round it, and without the `.0` or `,0`
+/// of an integer that has been a float.
+std::string_view literal_id(std::string_view text);
+
+/// True if all bytes lie from '0' to 'z', and so none is a space, a sign, a decimal mark, a bar or
+/// outside ASCII. Neither rule changes such an id.
+inline bool is_plain_id(std::string_view text) {
+  // The high bit of a byte is set by subtracting '0' from a lower one, or by adding 5 to a higher.
+  const auto high_bits = [&]<class Word>(Word word, size_t at) {
+    std::memcpy(&word, text.data() + at, sizeof(word));
+    return (word | (word - static_cast<Word>(0x3030303030303030)) |
+            (word + static_cast<Word>(0x0505050505050505))) &
+           0x8080808080808080;
+  };
+  const size_t size = text.size();
+  uint64_t found = 0;
+  if (size >= 8) {
+    for (size_t at = 0; at < size - 8; at += 8) found |= high_bits(uint64_t{}, at);
+    found |= high_bits(uint64_t{}, size - 8);
+  } else if (size >= 4) {
+    found = high_bits(uint32_t{}, 0) | high_bits(uint32_t{}, size - 4);
+  } else {
+    for (const char c : text) found |= static_cast<uint64_t>(c < '0' || c > 'z');
+  }
+  return found == 0;
 }
 
-/// Of a plain id. Its row is this modulo the table's rows.
+enum class IdProblem { kNone, kLostDigits, kTwoReadings, kShortenedList };
+
+/// What follows the id's text in a message.
+const char* explanation_of(IdProblem problem);
+
+struct NormalId {
+  std::string_view text;
+  IdProblem problem = IdProblem::kNone;
+};
+
+/// The ids of `data.id_text = "normalized"`. An integer is its digits however it was written, and
+/// other text is in Unicode's composed form.
+class IdNormalizer {
+ public:
+  /// Only a `decimal` that the job states makes `1,234` or `1.234` an integer, so that an id has
+  /// one row in all files. Under Decimal::kAuto the first has two readings, and so has the second
+  /// in a file whose `points_may_group` thousands.
+  explicit IdNormalizer(Decimal decimal, bool points_may_group = false)
+      : decimal_(decimal), points_may_group_(points_may_group) {}
+
+  /// The result lasts until the next call.
+  NormalId normalize(std::string_view text);
+
+ private:
+  NormalId from_exponent_form(std::string_view text);
+  NormalId from_thousands(std::string_view text);
+
+  Decimal decimal_;
+  bool points_may_group_;
+  std::string scratch_;
+};
+
+/// Of a literal or a normalized id. Its row is this modulo the table's rows.
 inline uint64_t hash_id(std::string_view id) { return XXH3_64bits(id.data(), id.size()); }
 
 }  // namespace tbe

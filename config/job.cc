@@ -3,6 +3,7 @@
 #include <span>
 
 #include "config/reader.h"
+#include "config/run_format.h"
 
 namespace tbe {
 namespace {
@@ -73,6 +74,7 @@ LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::str
   for (const std::string& assignment : overrides) document.apply_override(assignment);
   SettingsReader reader(document);
   Job job;
+  if (document.run_format() == 1) job.data.rules = kRulesOfFormat1;
   reader.locating([&] {
     reader.read(document.root(), "", job);
     validate(job);
@@ -81,7 +83,14 @@ LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::str
     locate_offload_folder(document, reader, file, job.embeddings);
   });
   resolve(reader, job);
-  return {job, reader.warnings()};
+  LoadedJob loaded{job, reader.warnings(), file};
+  for (const auto& [key, node] : reader.all_given()) {
+    loaded.given.insert(key);
+    if (document.from_override(*node)) loaded.overridden.insert(key);
+  }
+  if (document.run_format() == 1)
+    loaded.given.insert({"data.order", "data.id_text", "data.numbers"});
+  return loaded;
 }
 
 LoadedConfig load_config(const std::filesystem::path& file) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,16 @@ namespace tbe {
 enum class DataFormat { kAuto, kCriteo };
 enum class Decimal { kAuto, kPoint, kComma };
 enum class BadRows { kError, kSkip };
+enum class FileOrder { kNatural, kBytes };
+enum class IdText { kNormalized, kLiteral };
+enum class Numbers { kFormatted, kPlain };
+
+/// A job that leaves one of these out takes it from the model that it goes on with.
+struct ReadingRules {
+  FileOrder order = FileOrder::kNatural;
+  IdText id_text = IdText::kNormalized;
+  Numbers numbers = Numbers::kFormatted;
+};
 
 struct DataConfig {
   std::vector<std::string> train{};
@@ -25,6 +36,8 @@ struct DataConfig {
   Decimal decimal = Decimal::kAuto;
   bool quotes = true;
   BadRows bad_rows = BadRows::kError;
+  std::string encoding = "UTF-8";
+  ReadingRules rules{};
 };
 
 struct ModelConfig {
@@ -41,6 +54,7 @@ struct TrainConfig {
   int64_t log_every_steps = 0;
   bool shuffle = false;
   bool pipeline = true;
+  double max_loss = 100;
 };
 
 struct CheckpointConfig {
@@ -62,6 +76,10 @@ struct LoadedJob {
   Job job;
   /// Keys that were given and have no effect.
   std::vector<std::string> warnings;
+  std::filesystem::path file{};
+  /// The paths of the keys that the file or an override gave, and of those that an override gave.
+  std::set<std::string> given{};
+  std::set<std::string> overridden{};
 };
 
 /// Reads a job file, applies `key=value` overrides, fills in defaults, makes data paths absolute

@@ -35,6 +35,9 @@ constexpr auto spellings(HardwarePreset) { return std::array{"auto", "cpu", "h10
 constexpr auto spellings(DataFormat) { return std::array{"auto", "criteo"}; }
 constexpr auto spellings(Decimal) { return std::array{"auto", "point", "comma"}; }
 constexpr auto spellings(BadRows) { return std::array{"error", "skip"}; }
+constexpr auto spellings(FileOrder) { return std::array{"natural", "bytes"}; }
+constexpr auto spellings(IdText) { return std::array{"normalized", "literal"}; }
+constexpr auto spellings(Numbers) { return std::array{"formatted", "plain"}; }
 
 template <class Enum>
 std::vector<std::string> names_of() {

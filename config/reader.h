@@ -9,10 +9,10 @@
 #include <sstream>
 #include <type_traits>
 
+#include "base/text.h"
 #include "config/document.h"
 #include "config/names.h"
 #include "config/schema.h"
-#include "config/text.h"
 #include "config/validate.h"
 
 namespace tbe {
@@ -81,6 +81,8 @@ class SettingsReader {
     const auto found = given_.find(path);
     return found == given_.end() ? nullptr : found->second;
   }
+
+  const std::map<std::string, const toml::node*>& all_given() const { return given_; }
 
   /// Where the key was written or, for a default, the nearest section around it that was. It ends
   /// in a colon.

@@ -52,6 +52,7 @@ void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("features", c.features, {});
   v.field("pooling", c.pooling, {});
   v.field("ids", c.ids, {});
+  v.field("separator", c.separator, {});
   v.field("sharding", c.sharding, {});
   v.field("precision", c.precision, {});
   v.field("stochastic_rounding", c.stochastic_rounding,
@@ -173,6 +174,10 @@ void describe(Visitor& v, DataConfig& c) {
   v.field("decimal", c.decimal, {});
   v.field("quotes", c.quotes, {});
   v.field("bad_rows", c.bad_rows, {});
+  v.field("encoding", c.encoding, {});
+  v.field("order", c.rules.order, {});
+  v.field("id_text", c.rules.id_text, {});
+  v.field("numbers", c.rules.numbers, {});
 }
 
 template <class Visitor>
@@ -191,6 +196,7 @@ void describe(Visitor& v, TrainConfig& c) {
   v.field("log_every_steps", c.log_every_steps, {});
   v.field("shuffle", c.shuffle, {});
   v.field("pipeline", c.pipeline, {});
+  v.field("max_loss", c.max_loss, {.min = 1});
 }
 
 template <class Visitor>

@@ -6,9 +6,10 @@
 #include <set>
 #include <type_traits>
 
+#include "base/encoding.h"
+#include "base/text.h"
 #include "config/names.h"
 #include "config/schema.h"
-#include "config/text.h"
 
 namespace tbe {
 namespace {
@@ -161,6 +162,10 @@ void check_data(const Job& job) {
   const DataConfig& data = job.data;
   check_names("data.dense", data.dense);
   if (data.label.empty()) throw KeyError("data.label", "must not be empty");
+  if (!is_known_encoding(data.encoding)) {
+    throw KeyError("data.encoding", fmt::format("= {} is not known here: iconv -l lists the names",
+                                                quote(data.encoding)));
+  }
   if (data.holdout > 0 && !data.eval.empty()) {
     throw KeyError("data.holdout", "and data.eval are both set: keep one of them");
   }

@@ -6,9 +6,9 @@
 #include <sstream>
 #include <type_traits>
 
+#include "base/text.h"
 #include "config/names.h"
 #include "config/schema.h"
-#include "config/text.h"
 
 namespace tbe {
 namespace {

@@ -1,55 +1,96 @@
 #include "data/byte_stream.h"
 
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <cerrno>
 #include <system_error>
 
-#include "config/text.h"
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {
+namespace {
+
+constexpr int64_t kHashedBlockBytes = 128 << 10;
+
+}  // namespace
+
+uint64_t FileHashes::whole() const {
+  return XXH3_64bits(blocks.data(), blocks.size() * sizeof(uint64_t));
+}
+
+void refuse_changed_file(const std::string& path, const char* how) {
+  throw InputError(fmt::format(
+      "{} has {} since the job started. The same command resumes the job once the rows that it has "
+      "trained on are as they were",
+      printable(path), how));
+}
 
 void ByteStream::End::operator()(z_stream_s* stream) const {
   inflateEnd(stream);
   delete stream;
 }
 
-ByteStream::ByteStream(const std::string& path) : path_(path), file_(path, std::ios::binary) {
+ByteStream::ByteStream(const std::string& path, Rereading rereading)
+    : path_(path),
+      rereading_(rereading),
+      file_(path, std::ios::binary),
+      block_(new char[kHashedBlockBytes]) {
   if (!file_) fail(std::generic_category().message(errno));
-  if (file_.get() == 0x1f && file_.get() == 0x8b) {
-    constexpr int kGzipOnly = 16 + MAX_WBITS;
-    gzip_.reset(new z_stream());
-    if (inflateInit2(gzip_.get(), kGzipOnly) != Z_OK) throw std::bad_alloc();
-    packed_.resize(size_t{64} << 10);
-  }
-  file_.clear();
-  file_.seekg(0);
+  if (rereading.expects != nullptr) rereading_.most_bytes = rereading.expects->bytes;
+  load_block();
+  if (!unused_.starts_with("\x1f\x8b")) return;
+  constexpr int kGzipOnly = 16 + MAX_WBITS;
+  gzip_.reset(new z_stream());
+  if (inflateInit2(gzip_.get(), kGzipOnly) != Z_OK) throw std::bad_alloc();
 }
 
-size_t ByteStream::read_file(std::span<char> to) {
-  if (file_.read(to.data(), std::ssize(to)).bad()) fail(std::generic_category().message(errno));
-  read_ += file_.gcount();
-  return file_.gcount();
+bool ByteStream::load_block() {
+  const int64_t wanted = std::min(kHashedBlockBytes, rereading_.most_bytes - loaded_);
+  if (file_.read(block_.get(), wanted).bad()) fail(std::generic_category().message(errno));
+  unused_ = {block_.get(), static_cast<size_t>(file_.gcount())};
+  const auto hash = [this] { return XXH3_64bits(unused_.data(), unused_.size()); };
+  if (const FileHashes* expected = rereading_.expects; expected != nullptr && wanted > 0) {
+    if (file_.gcount() < wanted) refuse_changed_file(path_, "become shorter");
+    if (hash() != expected->blocks[loaded_ / kHashedBlockBytes]) refuse_changed_file(path_);
+  }
+  loaded_ += file_.gcount();
+  if (FileHashes* recorded = rereading_.records; recorded != nullptr && !unused_.empty()) {
+    recorded->blocks.push_back(hash());
+    recorded->bytes = loaded_;
+  }
+  return !unused_.empty();
 }
 
 size_t ByteStream::read(std::span<char> to) {
-  if (!gzip_) return read_file(to);
+  if (gzip_) return inflate_into(to);
+  size_t filled = 0;
+  while (filled < to.size() && (!unused_.empty() || load_block())) {
+    const size_t count = unused_.copy(to.data() + filled, to.size() - filled);
+    unused_.remove_prefix(count);
+    filled += count;
+  }
+  return filled;
+}
+
+size_t ByteStream::inflate_into(std::span<char> to) {
   z_stream& stream = *gzip_;
   stream.next_out = reinterpret_cast<Bytef*>(to.data());
   for (stream.avail_out = to.size(); stream.avail_out > 0;) {
-    if (stream.avail_in == 0) {
-      stream.next_in = reinterpret_cast<Bytef*>(packed_.data());
-      stream.avail_in = read_file(packed_);
-      if (stream.avail_in == 0 && between_members_) break;
-    }
+    if (unused_.empty() && !load_block() && between_members_) break;
     // Tapes pad a file with zeros.
-    if (between_members_ && *stream.next_in == 0) {
-      ++stream.next_in;
-      --stream.avail_in;
+    if (between_members_ && unused_.front() == 0) {
+      unused_.remove_prefix(1);
       continue;
     }
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(unused_.data()));
+    stream.avail_in = unused_.size();
     const int status = inflate(&stream, Z_NO_FLUSH);
+    unused_.remove_prefix(unused_.size() - stream.avail_in);
     if (status == Z_BUF_ERROR) fail("the gzip data is cut short");
     if (status != Z_OK && status != Z_STREAM_END)
       fail(between_members_ ? "something else follows the gzip data" : "the gzip data is damaged");
@@ -59,9 +100,18 @@ size_t ByteStream::read(std::span<char> to) {
   return to.size() - stream.avail_out;
 }
 
-bool ByteStream::skip(int64_t bytes) { return !gzip_ && file_.seekg(bytes, std::ios::cur); }
-
-int64_t ByteStream::bytes_used() const { return read_ - (gzip_ ? gzip_->avail_in : 0); }
+bool ByteStream::skip(int64_t bytes) {
+  if (gzip_ || rereading_.records != nullptr) return false;
+  const int64_t target = std::min(bytes_used() + bytes, rereading_.most_bytes);
+  if (target > loaded_) {
+    loaded_ = target / kHashedBlockBytes * kHashedBlockBytes;
+    file_.clear();
+    file_.seekg(loaded_);
+    load_block();
+  }
+  unused_.remove_prefix(std::min<size_t>(target - bytes_used(), unused_.size()));
+  return true;
+}
 
 void ByteStream::fail(const std::string& problem) const {
   throw InputError("cannot read " + printable(path_) + ": " + problem);

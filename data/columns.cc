@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "config/text.h"
+#include "base/encoding.h"
+#include "base/text.h"
 #include "config/validate.h"
 #include "data/decimal.h"
 #include "data/numbers.h"
@@ -25,16 +26,18 @@ Names criteo_names(bool labelled) {
   return names;
 }
 
-Names names_in(Records& records) {
-  constexpr std::string_view kNoBreakSpace = "\u00a0";
+Names names_of_header(Records& records) {
   Names names;
-  for (std::string_view cell : records.cells()) {
-    cell = without_spaces(cell);
-    while (cell.starts_with(kNoBreakSpace)) cell.remove_prefix(kNoBreakSpace.size());
-    while (cell.ends_with(kNoBreakSpace)) cell.remove_suffix(kNoBreakSpace.size());
-    names.emplace_back(without_spaces(cell));
-  }
+  for (const std::string_view cell : records.cells()) names.emplace_back(without_padding(cell));
   return names;
+}
+
+bool names_match(std::string_view a, std::string_view b) {
+  if (same_but_case(a, b)) return true;
+  std::string scratch_a;
+  std::string scratch_b;
+  return !is_ascii(a) && !is_ascii(b) &&
+         same_but_case(composed(a, scratch_a), composed(b, scratch_b));
 }
 
 // A row that may be the header, under one separator.
@@ -47,24 +50,25 @@ struct Candidate {
 
 // The header is the row that has most of the names, under the separator that makes it so. Without
 // any, it is the widest.
-Candidate find_header(const std::string& path, const Names& sought, bool quotes) {
+Candidate find_header(const std::string& path, const Names& sought, const DataConfig& data) {
   Candidate best;
   std::exception_ptr failure;
   for (const char separator : kSeparators) {
-    Records records(path, {separator, quotes});
+    const Dialect dialect{separator, data.quotes, data.encoding};
+    Records records(path, dialect);
     try {
       for (int row = 0; row <= kMostTitleRows && records.next(); ++row) {
         if (row == 0 && records.text().starts_with("sep=")) continue;
-        Candidate found{{.dialect = {separator, quotes}, .start = records.position()}};
+        Candidate found{{.dialect = dialect, .start = records.position()}};
         try {
-          found.columns.names = names_in(records);
+          found.columns.names = names_of_header(records);
         } catch (const BadRow&) {
           if (!failure) failure = std::current_exception();
           continue;
         }
         found.matches = std::ranges::count_if(sought, [&](const std::string& name) {
           return std::ranges::any_of(found.columns.names,
-                                     [&](const auto& own) { return same_but_case(name, own); });
+                                     [&](const auto& own) { return names_match(name, own); });
         });
         // A lone name is a header under any separator, and a comma is the likeliest.
         const bool lone = found.columns.names.size() == 1 && found.matches > 0;
@@ -72,6 +76,8 @@ Candidate find_header(const std::string& path, const Names& sought, bool quotes)
         if (found.merit() > best.merit()) best = found;
         if (best.matches == std::ssize(sought) && !lone) return best;
       }
+    } catch (const BadEncoding&) {
+      throw;
     } catch (const InputError&) {
       failure = std::current_exception();
     }
@@ -90,7 +96,8 @@ void check_titles(const std::string& path, const Columns& columns) {
       const std::vector<std::string_view>& cells = records.cells();
       width = cells.size();
       if (width == 1 || (columns.has_header && width != columns.names.size()) ||
-          (columns.label ? *columns.label >= width || !read_label(cells[*columns.label])
+          (columns.label ? *columns.label >= width ||
+                               !read_label(cells[*columns.label], columns.rules.numbers)
                          : 2 * std::ranges::count(cells, "") >= std::ssize(cells)))
         continue;
     } catch (const BadRow&) {
@@ -111,15 +118,14 @@ std::vector<size_t> places_of(const std::string& name, const Names& names) {
   std::vector<size_t> exact;
   std::vector<size_t> near;
   for (size_t i = 0; i < names.size(); ++i) {
-    if (same_but_case(without_spaces(name), names[i]))
-      (name == names[i] ? exact : near).push_back(i);
+    if (names_match(without_spaces(name), names[i])) (name == names[i] ? exact : near).push_back(i);
   }
   return exact.empty() ? near : exact;
 }
 
-Records open_samples(const std::string& path, const Columns& columns,
-                     std::function<void()> on_read) {
-  Records records(path, columns.dialect, std::move(on_read));
+Records open_samples(const std::string& path, const Columns& columns, std::function<void()> on_read,
+                     Rereading rereading) {
+  Records records(path, columns.dialect, std::move(on_read), rereading);
   if (columns.start.offset > 0) records.seek(columns.start);
   if (columns.has_header) records.next();
   return records;
@@ -130,7 +136,8 @@ Columns find_columns(const Job& job, const Wanted& wanted, const std::string& pa
   if (wanted.label) sought.push_back(job.data.label);
   for (const TableConfig& table : job.embeddings.tables)
     std::ranges::copy(features_of(table), std::back_inserter(sought));
-  auto [columns, matches] = find_header(path, sought, job.data.quotes);
+  auto [columns, matches] = find_header(path, sought, job.data);
+  columns.rules = job.data.rules;
   Names& names = columns.names;
   if (names.empty()) return columns;
 
@@ -176,7 +183,7 @@ Columns find_columns(const Job& job, const Wanted& wanted, const std::string& pa
   }
   for (const std::string& name : wanted.keys) columns.keys.push_back(find(name, "--keep"));
   check_titles(path, columns);
-  columns.decimal = job.data.decimal;
+  columns.decimal = columns.stated_decimal = job.data.decimal;
   if (columns.decimal == Decimal::kAuto) columns.decimal = find_decimal(path, columns);
   return columns;
 }

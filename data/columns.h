@@ -28,6 +28,8 @@ struct Columns {
   std::vector<std::string> names{};
   /// kAuto if the file does not tell. Each number must then tell by itself.
   Decimal decimal = Decimal::kAuto;
+  Decimal stated_decimal = Decimal::kAuto;
+  ReadingRules rules{};
 
   std::optional<size_t> label{};
   bool needs_label = true;
@@ -35,6 +37,10 @@ struct Columns {
   /// For the features of all tables, in order.
   std::vector<size_t> features{};
   std::vector<size_t> keys{};
+
+  bool points_may_group() const {
+    return decimal == Decimal::kAuto ? dialect.separator != ',' : decimal == Decimal::kComma;
+  }
 };
 
 /// Reads the start of the file. Throws InputError for a column that is missing, and for numbers
@@ -43,9 +49,10 @@ Columns find_columns(const Job& job, const Wanted& wanted, const std::string& pa
 
 /// Its `next` gives the first sample.
 Records open_samples(
-    const std::string& path, const Columns& columns, std::function<void()> on_read = [] {});
+    const std::string& path, const Columns& columns, std::function<void()> on_read = [] {},
+    Rereading rereading = {});
 
-/// Where `name` is among `names`: exactly or, failing that, in another case.
+/// Where `name` is among `names`: exactly or, failing that, in another case or Unicode form.
 std::vector<size_t> places_of(const std::string& name, const std::vector<std::string>& names);
 
 }  // namespace tbe

@@ -7,12 +7,13 @@
 #include <map>
 #include <utility>
 
+#include "base/output.h"
+#include "config/names.h"
 #include "config/write.h"
 #include "data/files.h"
 #include "data/row.h"
 #include "data/shards.h"
 #include "data/skipped.h"
-#include "runtime/checkpoint/files.h"
 
 namespace tbe {
 namespace {
@@ -46,7 +47,7 @@ class TensorWriter {
         : add(name, types.second, values);
   }
 
-  void write(const fs::path& path) const {
+  void write(const fs::path& path, IdText id_text) const {
     std::vector<TensorEntry> entries;
     entries.reserve(tensors_.size());
     for (const auto& [name, tensor] : tensors_) entries.push_back(tensor.first);
@@ -54,7 +55,8 @@ class TensorWriter {
     std::ranges::stable_sort(entries, std::greater(),
                              [](const auto& entry) { return size_of(entry.type); });
     const File file = File::create(path);
-    const std::string header = safetensors_header(entries, {{"tbe_samples", kShardVersion}});
+    const std::string header = safetensors_header(
+        entries, {{"tbe_samples", kShardVersion}, {kShardIdText, name_of(id_text)}});
     file.write(0, header);
     int64_t offset = std::ssize(header);
     for (const TensorEntry& entry : entries) {
@@ -111,21 +113,23 @@ class ShardWriter {
       if (offsets_of.emplace(input.column, offsets).first->second != offsets) {
         throw InputError(
             "column " + quote(input.column) +
-            " feeds hashed ids and row numbers, and only one of them takes NA for an id");
+            " gives two tables different bags, and a shard holds one for each column: they differ "
+            "in their separator, or only one of them takes NA for an id");
       }
       if (std::ranges::adjacent_find(offsets, [](int64_t a, int64_t b) { return b != a + 1; }) !=
           offsets.end())
         tensors.add_narrowest<int32_t>("offsets." + input.column, {Dtype::kI32, Dtype::kI64},
                                        offsets);
     }
-    tensors.write(folder_ / fmt::format("part-{:06}.safetensors", shards_++));
+    tensors.write(folder_ / fmt::format("part-{:06}.safetensors", shards_++),
+                  job_.data.rules.id_text);
     samples_ = values_ = 0;
     keep_whole_samples();
   }
 
  private:
   void add_bag(const TextRow& row, size_t column, Input& input) {
-    row.for_ids(column, [&](std::string_view id) {
+    row.for_ids(column, input, [&](std::string_view id) {
       ++values_;
       if (input.table->ids == Ids::kHash) {
         input.ids.push_back(static_cast<int64_t>(hash_id(id)));
@@ -175,7 +179,7 @@ void convert_files(const Job& job, const std::vector<std::string>& files, const 
     }
   }
   writer.flush();
-  if (writer.shards() == 0) skipped.refuse_no_samples(key, files);
+  if (writer.shards() == 0) skipped.refuse_no_samples(key, files.front(), files.size() > 1);
   sync_folder(folder);
   done.shards += writer.shards();
   if (skipped.rows > 0) done.warnings.push_back(skipped.report(key));
@@ -187,8 +191,6 @@ Converted convert(const Job& job, const fs::path& folder, int64_t shard_bytes) {
   if (job.data.train.empty()) throw ConfigError("data.train is missing: name the files to read");
   if (folder.empty()) throw ConfigError("--out needs a folder");
   const fs::path whole = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();
-  if (fs::exists(whole) && !(fs::is_directory(whole) && fs::is_empty(whole)))
-    throw InputError(quote(folder.string()) + " exists, and is not an empty folder");
   for (const std::vector<std::string>& paths : {job.data.train, job.data.eval}) {
     for (const std::string& path : paths) {
       if (!whole.string().starts_with((fs::weakly_canonical(path) / "").string())) continue;
@@ -197,26 +199,20 @@ Converted convert(const Job& job, const fs::path& folder, int64_t shard_bytes) {
           quote(path)));
     }
   }
-  const std::vector<std::string> train = list_files(job.data.train);
-  const std::vector<std::string> eval = list_files(job.data.eval);
+  const std::vector<std::string> train = list_files(job.data.train, job.data.rules.order);
+  const std::vector<std::string> eval = list_files(job.data.eval, job.data.rules.order);
 
   Job converted = job;
   converted.data.train = {"."};
   if (!eval.empty()) converted.data.eval = {kEvalFolder};
   converted.data.bad_rows = BadRows::kError;
   Converted done{.job_file = folder / kJobFile};
-  const fs::path draft = whole.parent_path() / (".draft-" + random_hex(8));
-  try {
-    convert_files(job, train, "data.train", draft, shard_bytes, done);
-    if (!eval.empty())
-      convert_files(job, eval, "data.eval", draft / kEvalFolder, shard_bytes, done);
-    replace_text(draft / kJobFile, to_toml(converted));
-    move(draft, whole);
-  } catch (const std::exception&) {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);
-    throw;
-  }
+  OutputFolder output(folder);
+  convert_files(job, train, "data.train", output.contents(), shard_bytes, done);
+  if (!eval.empty())
+    convert_files(job, eval, "data.eval", output.contents() / kEvalFolder, shard_bytes, done);
+  write_new_file(output.contents() / kJobFile, to_toml(converted));
+  output.commit();
   return done;
 }
 

@@ -14,12 +14,21 @@
 
 namespace tbe {
 
+/// A file of a list that a run has recorded. Text that has since been appended to it is left out.
+struct ListedFile {
+  std::string path;
+  /// Its size and the hash of its bytes, if it is text and they are known.
+  int64_t bytes = 0;
+  uint64_t hash = 0;
+};
+using FileList = std::vector<ListedFile>;
+
 struct DataFile {
   /// Samples from one mark to the next.
   static constexpr int64_t kMarkDistance = 1 << 16;
 
   std::string path;
-  /// A shard has no columns, marks or bad rows.
+  /// A shard has no columns, marks, hashes or bad rows.
   bool is_shard = false;
   Columns columns{};
   /// Its samples are numbers [begin, end) of the sequence.
@@ -27,15 +36,18 @@ struct DataFile {
   int64_t end = 0;
   /// Where its first sample starts, and so on at the distance above.
   std::vector<Position> marks{};
-  /// Of the samples there.
-  uint64_t fingerprint = 0;
   /// The offsets of the rows that are skipped.
   std::vector<int64_t> bad_rows{};
+  FileHashes hashes{};
+  /// Changes with its contents: the hash of a text file, or a shard's size, time and inode.
+  uint64_t signature = 0;
+  /// A hash of the samples at its marks, or of a shard's first ids.
+  uint64_t spot_check = 0;
 };
 
 /// Samples [begin, end) of some files.
 struct Dataset {
-  std::shared_ptr<const std::vector<DataFile>> files;
+  std::shared_ptr<const std::vector<DataFile>> files = std::make_shared<std::vector<DataFile>>();
   int64_t begin = 0;
   int64_t end = 0;
   Wanted wanted{};
@@ -44,8 +56,13 @@ struct Dataset {
   std::vector<std::string> warnings{};
 
   int64_t size() const { return end - begin; }
-  /// Tells it from other data, and stays the same if the files move or a row or two is mended.
-  uint64_t fingerprint() const;
+  FileList list() const;
+  /// While this stays the same, so do its files. A copy of a shard gives another.
+  uint64_t signature() const;
+  /// The same for all copies of the data. It covers every byte of text, and little of a shard.
+  uint64_t contents() const;
+  /// What checkpoints of run format 1 know their data by.
+  uint64_t spot_check() const;
 };
 
 struct JobData {
@@ -54,15 +71,25 @@ struct JobData {
   Dataset eval;
 };
 
-/// The counting pass: reads every text file once, and checks its columns. It looks at cells only to
-/// find the rows to skip. `key` is the setting that gave the paths, and `on_read` is called for
-/// each block.
-Dataset open_files(
-    const Job& job, const std::vector<std::string>& paths, const char* key,
-    const Wanted& wanted = {}, const std::function<void()>& on_read = [] {});
+/// The files that these paths name now. `key` is the setting that gave them.
+FileList list_data(const Job& job, const std::vector<std::string>& paths, const char* key);
 
-/// The same for the job's own data.
+/// The counting pass: reads every text file once, and checks its columns and its encoding. It looks
+/// at cells only to find the rows to skip. `on_read` is called for each block.
+Dataset open_files(
+    const Job& job, const FileList& files, const char* key, const Wanted& wanted = {},
+    const std::function<void()>& on_read = [] {});
+
+/// The job's own data. An empty list stands for the files that its paths name now.
+struct JobFiles {
+  FileList train{};
+  FileList eval{};
+};
 JobData open_data(
-    const Job& job, const std::function<void()>& on_read = [] {}, const Wanted& wanted = {});
+    const Job& job, const JobFiles& files = {}, const Wanted& wanted = {},
+    const std::function<void()>& on_read = [] {});
+
+/// Throws InputError if all labels are the same. It reads until it has seen both.
+void check_both_labels(const Job& job, const Dataset& train, const std::function<void()>& on_read);
 
 }  // namespace tbe

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "data/numbers.h"
 
 namespace tbe {
@@ -34,8 +34,8 @@ Decimal find_decimal(const std::string& path, const Columns& columns) {
       const std::vector<std::string_view>& cells = records.cells();
       for (size_t d = 0; d < doubts.size() && cells.size() == columns.names.size(); ++d) {
         const std::string_view cell = cells[columns.dense[d]];
-        const std::optional<double> by_point = read_number(cell, '.');
-        const std::optional<double> by_comma = read_number(cell, ',');
+        const std::optional<double> by_point = read_number(cell, '.', columns.rules.numbers);
+        const std::optional<double> by_comma = read_number(cell, ',', columns.rules.numbers);
         if (by_point.has_value() != by_comma.has_value())
           return by_point ? Decimal::kPoint : Decimal::kComma;
         if (by_point && by_point == by_comma) doubts[d].has_integers = true;

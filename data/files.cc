@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "config/text.h"
+#include "base/text.h"
+#include "config/run_format.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -14,20 +15,46 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Hidden files, and markers such as Spark's _SUCCESS, hold no samples.
-template <class Wanted>
-std::vector<fs::path> entries_of(const fs::path& folder, const Wanted& wanted) {
-  std::vector<fs::path> entries;
-  for (const fs::path& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.filename();
-    if (!name.starts_with('.') && !name.starts_with('_') && wanted(name)) entries.push_back(entry);
+// Names sort by this as if their numbers had leading zeros, so that day_9 comes before day_10.
+std::string natural_key(std::string_view name) {
+  constexpr size_t kWidth = 40;
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.size(), name.find_first_not_of("0123456789"));
+    if (digits > 0) key.append(kWidth - std::min(kWidth, digits), '0');
+    key += name.substr(0, std::max<size_t>(digits, 1));
+    name.remove_prefix(std::max<size_t>(digits, 1));
   }
-  std::ranges::sort(entries);
+  return key;
+}
+
+// Markers such as Spark's _SUCCESS hold no samples, and neither do the job and the runs of a user
+// who works in the data's folder. A run that is only starting has no job.toml yet.
+bool holds_no_samples(const fs::directory_entry& entry) {
+  const fs::path& path = entry.path();
+  const std::string name = path.filename();
+  if (name.starts_with('.') || name.starts_with('_') || name.ends_with(".toml")) return true;
+  return entry.is_directory() && (holds_resolved_job(path) || fs::exists(path / "control.json") ||
+                                  fs::exists(path / "logs/rank-0.log"));
+}
+
+template <class Wanted>
+std::vector<fs::path> entries_of(const fs::path& folder, FileOrder order, const Wanted& wanted) {
+  std::vector<std::pair<std::string, std::string>> keyed;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (wanted(name) && !holds_no_samples(entry))
+      keyed.emplace_back(order == FileOrder::kNatural ? natural_key(name) : "", name);
+  }
+  std::ranges::sort(keyed);
+  std::vector<fs::path> entries;
+  entries.reserve(keyed.size());
+  for (const auto& [key, name] : keyed) entries.push_back(folder / name);
   return entries;
 }
 
 // A part that exists as written is no pattern, so a job may live in a folder named "runs [old]".
-std::vector<fs::path> matches_of(const fs::path& pattern) {
+std::vector<fs::path> matches_of(const fs::path& pattern, FileOrder order) {
   std::vector<fs::path> matches(1);
   for (const fs::path& part : pattern) {
     const auto fits = [&](const std::string& name) {
@@ -38,7 +65,7 @@ std::vector<fs::path> matches_of(const fs::path& pattern) {
       if (fs::exists(start / part)) {
         longer.push_back(start / part);
       } else if (fs::is_directory(start)) {
-        std::ranges::copy(entries_of(start, fits), std::back_inserter(longer));
+        std::ranges::copy(entries_of(start, order, fits), std::back_inserter(longer));
       }
     }
     matches = std::move(longer);
@@ -46,10 +73,10 @@ std::vector<fs::path> matches_of(const fs::path& pattern) {
   return matches;
 }
 
-void add_files(const fs::path& path, std::vector<std::string>& files) {
+void add_files(const fs::path& path, FileOrder order, std::vector<std::string>& files) {
   if (fs::is_directory(path)) {
-    for (const fs::path& entry : entries_of(path, [](const std::string&) { return true; })) {
-      add_files(entry, files);
+    for (const fs::path& entry : entries_of(path, order, [](const std::string&) { return true; })) {
+      add_files(entry, order, files);
     }
   } else if (fs::is_regular_file(path)) {
     files.push_back(path);
@@ -63,15 +90,15 @@ void add_files(const fs::path& path, std::vector<std::string>& files) {
 
 }  // namespace
 
-std::vector<std::string> list_files(const std::vector<std::string>& paths) {
+std::vector<std::string> list_files(const std::vector<std::string>& paths, FileOrder order) {
   std::vector<std::string> files;
   for (const std::string& path : paths) {
     const size_t before = files.size();
     try {
-      const std::vector<fs::path> matches = matches_of(fs::absolute(path));
+      const std::vector<fs::path> matches = matches_of(fs::absolute(path), order);
       if (matches.empty())
         throw InputError(fmt::format("there is no data file {}", printable(path)));
-      for (const fs::path& match : matches) add_files(match, files);
+      for (const fs::path& match : matches) add_files(match, order, files);
     } catch (const fs::filesystem_error& error) {
       throw InputError(fmt::format("cannot read {}: {}", printable(error.path1().string()),
                                    error.code().message()));

@@ -4,10 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "config/job.h"
+
 namespace tbe {
 
 /// Each path is a file, a folder or a glob. The files of a folder, its subfolders included, and
-/// the matches of a glob come sorted by name. Throws InputError for a path that gives no file.
-std::vector<std::string> list_files(const std::vector<std::string>& paths);
+/// the matches of a glob come in this order of their names. They leave out hidden files, job files
+/// and the folders of runs. Throws InputError for a path that gives no file.
+std::vector<std::string> list_files(const std::vector<std::string>& paths,
+                                    FileOrder order = FileOrder::kNatural);
 
 }  // namespace tbe

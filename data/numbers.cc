@@ -7,7 +7,7 @@
 #include <cmath>
 #include <string>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe {
 namespace {
@@ -45,19 +45,74 @@ std::optional<double> read_grouped(std::string_view text, char decimal_mark) {
   return read_plain(bare += text.substr(whole.size()), decimal_mark);
 }
 
+// Takes the first of `words` that the text starts or ends with off it.
+bool strip(std::string_view& text, std::initializer_list<std::string_view> words, bool at_end) {
+  for (const std::string_view word : words) {
+    if (!(at_end ? text.ends_with(word) : text.starts_with(word))) continue;
+    text = without_padding(text.substr(at_end ? 0 : word.size(), text.size() - word.size()));
+    return true;
+  }
+  return false;
+}
+
+bool strip_currency(std::string_view& text, bool at_end) {
+  return strip(
+      text,
+      {"US$", "R$", "$", "€", "£", "¥", "₹", "₩", "₽", "zł", "kr", "USD", "EUR", "GBP", "CHF"},
+      at_end);
+}
+
+// Such as 1 931,97 or 1'931.97.
+std::optional<double> read_spaced(std::string_view text, char decimal_mark) {
+  const auto take_digits = [&] {
+    const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+    text.remove_prefix(digits.size());
+    return digits;
+  };
+  std::string bare(take_digits());
+  if (bare.empty() || bare.size() > 3 || bare[0] == '0') return std::nullopt;
+  while (strip(text, {" ", "\u00a0", "\u202f", "\u2009", "'", "’"}, false)) {
+    const std::string_view group = take_digits();
+    if (group.size() != 3) return std::nullopt;
+    bare += group;
+  }
+  return read_plain(bare += text, decimal_mark);
+}
+
+// With a currency, a percent sign, spaces between thousands, or an accountant's brackets for a
+// minus.
+std::optional<double> read_formatted(std::string_view text, char decimal_mark) {
+  const auto strip_minus = [&] { return strip(text, {"-", "−"}, false); };
+  text = without_padding(text);
+  bool negative = text.ends_with(')') && strip(text, {"("}, false) && strip(text, {")"}, true);
+  negative = negative || strip_minus();
+  const bool is_money = strip_currency(text, false) || strip_currency(text, true);
+  negative = negative || (is_money && strip_minus());
+  const bool is_percent = !is_money && strip(text, {"%"}, true);
+  if (text.empty() || text.front() == '-') return std::nullopt;
+  std::optional<double> value = read_plain(text, decimal_mark);
+  if (!value) value = read_grouped(text, decimal_mark);
+  if (!value) value = read_spaced(text, decimal_mark);
+  if (!value) return std::nullopt;
+  return (negative ? -*value : *value) / (is_percent ? 100 : 1);
+}
+
 float squash(double value) {
   return static_cast<float>(std::copysign(std::log1p(std::abs(value)), value));
 }
 
 }  // namespace
 
-bool is_missing(std::string_view text) {
+bool is_missing(std::string_view text, Numbers rule) {
   text = without_spaces(text);
-  return text.empty() || (!is_digit(text[0]) && is_among(text, {"NA", "NaN", "null", "N/A", "#N/A",
-                                                                "<NA>", "None", "\\N", "?", "-"}));
+  if (text.empty() || is_digit(text[0])) return text.empty();
+  if (is_among(text, {"NA", "NaN", "null", "N/A", "#N/A", "<NA>", "None", "\\N", "?", "-"}))
+    return true;
+  if (text[0] == '-' || text[0] == '+') text.remove_prefix(1);
+  return rule == Numbers::kFormatted && is_among(text, {"inf", "infinity", "∞", "nan"});
 }
 
-std::optional<double> read_number(std::string_view text, char decimal_mark) {
+std::optional<double> read_number(std::string_view text, char decimal_mark, Numbers rule) {
   // Most are small counts.
   if (uint32_t count = 0;
       !text.empty() && text.size() < 10 && std::ranges::all_of(text, [&](char c) {
@@ -68,17 +123,20 @@ std::optional<double> read_number(std::string_view text, char decimal_mark) {
   text = without_spaces(text);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   if (text.empty()) return std::nullopt;
-  const std::optional<double> plain = read_plain(text, decimal_mark);
-  return plain ? plain : read_grouped(text, decimal_mark);
+  std::optional<double> value = read_plain(text, decimal_mark);
+  if (!value) value = read_grouped(text, decimal_mark);
+  return value || rule == Numbers::kPlain ? value : read_formatted(text, decimal_mark);
 }
 
-std::optional<float> read_label(std::string_view text) {
+std::optional<float> read_label(std::string_view text, Numbers rule) {
   text = without_spaces(text);
-  if (text == "0" || text == "1") return text[0] - '0';
+  if (text.size() == 1 && (text[0] | 1) == '1') return text[0] - '0';
   if (is_among(text, {"true", "yes", "t", "y"})) return 1;
   if (is_among(text, {"false", "no", "f", "n"})) return 0;
-  const std::optional<double> value = read_number(text, text.find(',') == text.npos ? '.' : ',');
-  if (value == 0.0 || value == 1.0) return value == 1.0 ? 1 : 0;
+  const std::optional<double> value =
+      read_number(text, text.find(',') == text.npos ? '.' : ',', rule);
+  if (value == 0.0 || value == 1.0 || (value == -1.0 && rule == Numbers::kFormatted))
+    return value == 1.0 ? 1 : 0;
   return std::nullopt;
 }
 

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/poll.h"
 #include "data/cursor.h"
 #include "data/shuffle.h"
 #include "tbe/error.h"
@@ -49,11 +50,16 @@ struct Reader::Shared {
     Batcher batcher(job);
     Cursor cursor(job, dataset, options.shuffles, [this] {
       ++blocks_read;
-      options.on_read();
       if (stopping) throw SystemError("the reader was stopped");
     });
     for (int64_t batch = 0; batch < options.batches - options.done && !stopping; ++batch) {
-      fill(options.done + batch, cursor, batcher, slots[batch % kSlots]);
+      try {
+        fill(options.done + batch, cursor, batcher, slots[batch % kSlots]);
+      } catch (const InputError&) {
+        cursor.check_shards();  // which may know the cause
+        throw;
+      }
+      cursor.check_shards();
       std::unique_lock lock(mutex);
       ++filled;
       changed.notify_all();
@@ -94,23 +100,29 @@ Reader::~Reader() {
   ended ? thread_.join() : thread_.detach();
 }
 
-const Samples& Reader::next() {
+bool Reader::await(double seconds) {
   Shared& shared = *shared_;
   const double timeout = shared.job.embeddings.runtime.timeout_seconds;
   std::unique_lock lock(shared.mutex);
-  const auto due = [&] { return shared.filled > shared.taken || shared.ended; };
-  for (int64_t seen = shared.blocks_read;
-       !shared.changed.wait_for(lock, std::chrono::duration<double>(timeout), due);) {
-    if (std::exchange(seen, shared.blocks_read) == shared.blocks_read) {
-      throw SystemError(fmt::format("the data files gave nothing for {} s", timeout));
-    }
+  const auto is_due = [&] { return shared.filled > shared.taken || shared.ended; };
+  if (!is_due() && !shared.changed.wait_until(lock, deadline_in(seconds), is_due)) {
+    const int64_t blocks = shared.blocks_read;
+    if (std::exchange(blocks_seen_, blocks) != blocks) deadline_ = deadline_in(timeout);
+    if (std::chrono::steady_clock::now() < deadline_) return false;
+    throw Stall(fmt::format("the data files gave nothing for {} s", timeout));
   }
-  if (shared.filled == shared.taken) {
-    if (shared.failure) std::rethrow_exception(shared.failure);
-    throw std::out_of_range("the reader has given all its batches");
+  blocks_seen_ = -1;
+  if (shared.filled > shared.taken) return true;
+  if (shared.failure) std::rethrow_exception(shared.failure);
+  throw std::out_of_range("the reader has given all its batches");
+}
+
+const Samples& Reader::next() {
+  while (!await(0.1)) {
   }
-  shared.changed.notify_all();
-  return shared.slots[shared.taken++ % kSlots];
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->changed.notify_all();
+  return shared_->slots[shared_->taken++ % kSlots];
 }
 
 }  // namespace tbe

@@ -1,6 +1,7 @@
 // One rank's part of each batch of a dataset, read ahead on a thread of its own.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <thread>
@@ -18,6 +19,10 @@ class Reader {
   /// Batches in memory at once, the one in use included.
   static constexpr int64_t kSlots = 4;
 
+  struct Stall : SystemError {
+    using SystemError::SystemError;
+  };
+
   struct Options {
     /// Starts again at the first sample as often as it takes to give this many.
     int64_t batches = 0;
@@ -25,8 +30,6 @@ class Reader {
     int ranks = 1;
     /// So many of them are passed over.
     int64_t done = 0;
-    /// Called for each block, on the reader's thread, which may outlive the reader.
-    std::function<void()> on_read = [] {};
     /// Each epoch takes the samples in an order of its own, which the job's seed decides. It needs
     /// shards.
     bool shuffles = false;
@@ -37,14 +40,19 @@ class Reader {
   Reader& operator=(const Reader&) = delete;
   ~Reader();
 
-  /// The next batch, which lasts until the next call. A malformed row throws InputError when its
-  /// batch is due, and a file that gives nothing for the job's timeout throws SystemError.
+  /// Waits so long at most, and returns whether the next batch is there. A malformed row throws
+  /// InputError when its batch is due. Files that give nothing for the job's timeout throw Stall.
+  bool await(double seconds);
+  /// Waits for the next batch, which lasts until the next call of this.
   const Samples& next();
 
  private:
   struct Shared;
   std::shared_ptr<Shared> shared_;
   std::thread thread_;
+  /// While the caller waits: the blocks that had been read, and when it gives up without another.
+  int64_t blocks_seen_ = -1;
+  std::chrono::steady_clock::time_point deadline_;
 };
 
 inline int64_t batches_per_epoch(const Job& job, const Dataset& dataset) {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kBufferBytes = size_t{256} << 10;
 // So a record can be read in whole words.
 constexpr size_t kSlack = sizeof(uint64_t);
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // A bare carriage return, if that is the first line end outside quotes.
 char newline_of(std::string_view text) {
@@ -29,19 +28,15 @@ char newline_of(std::string_view text) {
   return after == text.npos || text[after] == '\n' ? '\n' : '\r';
 }
 
-bool is_ascii(std::string_view text) {
-  unsigned char bits = 0;
-  for (const char c : text) bits |= c;
-  return bits < 0x80;
-}
-
 }  // namespace
 
-Records::Records(const std::string& path, Dialect dialect, std::function<void()> on_read)
-    : source_(path),
+Records::Records(const std::string& path, const Dialect& dialect, std::function<void()> on_read,
+                 Rereading rereading)
+    : source_(path, dialect.encoding, rereading),
       on_read_(std::move(on_read)),
       separator_(dialect.separator),
       quotes_(dialect.quotes),
+      is_rereading_(rereading.expects != nullptr),
       buffer_(kBufferBytes + kSlack) {
   read_more();
   const std::string_view text(buffer_.data(), end_);
@@ -70,6 +65,8 @@ bool Records::read_more() {
   const size_t before = end_;
   for (size_t count = 1; count > 0 && end_ < buffer_.size() - kSlack; end_ += count)
     count = source_.read({buffer_.data() + end_, buffer_.size() - kSlack - end_});
+  const std::string_view text(buffer_.data(), end_);
+  valid_end_ = is_rereading_ || is_ascii(text) ? end_ : utf8_length(text);
   return end_ > before;
 }
 
@@ -121,6 +118,7 @@ bool Records::next() {
     while (text().ends_with('\r')) record_ = record_.first(record_.size() - 1);
     if (text().starts_with('\n')) record_ = record_.subspan(1);  // of a CRLF among CRs
   } while (is_blank());
+  if (begin_ > valid_end_) check_encoding();
   return true;
 }
 
@@ -190,31 +188,20 @@ void Records::split_plain() {
   cells_.emplace_back(cell, end);
 }
 
-// Windows-1252 lacks five bytes. A cell that has one stays as it is.
-void Records::decode_cells() {
-  if (!from_utf8_) {
-    from_utf8_ = std::make_unique<Decoder>("UTF-8");
-    from_windows_ = std::make_unique<Decoder>("WINDOWS-1252");
-  }
-  decoded_.resize(1);
-  const auto fits = [this](Decoder& decoder, std::string_view cell) {
-    decoded_.back().clear();
-    return decoder.decode(cell, decoded_.back()) && cell.empty();
-  };
-  for (std::string_view& cell : cells_) {
-    if (is_ascii(cell) || fits(*from_utf8_, cell) || !fits(*from_windows_, cell)) continue;
-    cell = decoded_.back();
-    decoded_.emplace_back();
-  }
+void Records::check_encoding() const {
+  const size_t valid = utf8_length(text());
+  if (valid == record_.size()) return;
+  throw BadEncoding(
+      fmt::format("{}:{}: the text is not {}: {}", source_.name(),
+                  position_.line + std::ranges::count(text().substr(0, valid), newline_),
+                  source_.encoding(), kEncodingAdvice));
 }
 
 const std::vector<std::string_view>& Records::cells() {
   cells_.clear();
-  const bool ascii = is_ascii(text());
   has_quote_ ? split_quoted() : split_plain();
   if (cells_.size() > kMostColumns)
     throw BadRow(fmt::format("{}: the row has more than {} columns", where(), kMostColumns));
-  if (!ascii) decode_cells();
   return cells_;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <span>
 #include <string>
@@ -23,10 +22,17 @@ class BadRow : public InputError {
   explicit BadRow(const std::string& message) : InputError(message) {}
 };
 
+/// The text is not in the file's encoding. No setting passes over that.
+class BadEncoding : public InputError {
+ public:
+  explicit BadEncoding(const std::string& message) : InputError(message) {}
+};
+
 struct Dialect {
   char separator = ',';
   /// Otherwise a quote is a character like any other.
   bool quotes = true;
+  std::string encoding = "UTF-8";
 };
 
 constexpr const char* kQuotesAdvice = "; if quotes are plain text here, set data.quotes = false";
@@ -41,13 +47,15 @@ struct Position {
 class Records {
  public:
   /// `on_read` is called before each block is read, and may throw.
-  Records(const std::string& path, Dialect dialect, std::function<void()> on_read = [] {});
+  Records(
+      const std::string& path, const Dialect& dialect, std::function<void()> on_read = [] {},
+      Rereading rereading = {});
 
   /// Moves to the next record, without looking at its cells. False at the end. One with nothing but
   /// separators and spaces does not count.
   bool next();
-  /// Splits the record, which may be done once, or throws BadRow. A cell that is not UTF-8 is taken
-  /// for Windows-1252. The cells last until `next` or `seek`.
+  /// Splits the record, which may be done once, or throws BadRow. The cells last until `next` or
+  /// `seek`.
   const std::vector<std::string_view>& cells();
   /// As it is in the file, until it is split.
   std::string_view text() const { return {record_.data(), record_.size()}; }
@@ -70,7 +78,7 @@ class Records {
   void split_plain();
   void split_quoted();
   char* unquote(char* from, const char* end);
-  void decode_cells();
+  void check_encoding() const;
   [[noreturn]] void fail(const std::string& problem) const;
 
   Source source_;
@@ -78,12 +86,16 @@ class Records {
   char separator_;
   bool quotes_;
   char newline_ = '\n';
+  /// An earlier reading has checked the encoding of these very bytes.
+  bool is_rereading_;
 
   /// Bytes [begin_, end_) are read and not yet used, and none before `quote_` is a quote.
   std::vector<char> buffer_;
   size_t begin_ = 0;
   size_t end_ = 0;
   size_t quote_ = 0;
+  /// Those before this are known to be UTF-8.
+  size_t valid_end_ = 0;
   /// Of `buffer_[begin_]`.
   Position upcoming_;
 
@@ -91,10 +103,6 @@ class Records {
   bool has_quote_ = false;
   Position position_;
   std::vector<std::string_view> cells_;
-  /// These are made for the first record that is not ASCII.
-  std::unique_ptr<Decoder> from_utf8_;
-  std::unique_ptr<Decoder> from_windows_;
-  std::deque<std::string> decoded_;
 };
 
 }  // namespace tbe

@@ -14,7 +14,9 @@ TextRow::TextRow(Records& records, const Columns& columns)
     : records_(records),
       columns_(columns),
       has_bars_(records.text().find('|') != std::string_view::npos),
-      cells_(records.cells()) {
+      cells_(records.cells()),
+      bags_(columns.rules.id_text,
+            IdNormalizer(columns.stated_decimal, columns.points_may_group())) {
   const size_t wanted = columns.names.size();
   if (records.lines() > 2) refuse_swallowed_rows();
   if (cells_.size() == wanted) return;
@@ -22,22 +24,22 @@ TextRow::TextRow(Records& records, const Columns& columns)
        fmt::format("the row has {} columns, not {}", cells_.size(), wanted));
 }
 
-float TextRow::label() const {
+[[gnu::noinline]] float TextRow::label() const {
   if (!columns_.label) return NAN;
   const std::string_view cell = cells_[*columns_.label];
-  if (const std::optional<float> label = read_label(cell)) return *label;
-  if (!columns_.needs_label && is_missing(cell)) return NAN;
+  if (const std::optional<float> label = read_label(cell, columns_.rules.numbers)) return *label;
+  if (!columns_.needs_label && is_missing(cell, columns_.rules.numbers)) return NAN;
   fail(*columns_.label, quote(cell) + " is not a label: 0 or 1, true or false, yes or no");
 }
 
-double TextRow::number(size_t column) const {
+[[gnu::noinline]] double TextRow::number(size_t column) const {
   const std::string_view cell = cells_[column];
   if (cell.empty()) return NAN;
   const bool commas = columns_.decimal == Decimal::kComma;
-  const std::optional<double> value = read_number(cell, commas ? ',' : '.');
+  const std::optional<double> value = read_number(cell, commas ? ',' : '.', columns_.rules.numbers);
   // The shortest text with two readings is 1,234.
   if (value && (columns_.decimal != Decimal::kAuto || cell.size() < 5)) return *value;
-  const std::optional<double> other = read_number(cell, commas ? '.' : ',');
+  const std::optional<double> other = read_number(cell, commas ? '.' : ',', columns_.rules.numbers);
   if (value) {
     const bool has_comma = cell.find(',') != std::string_view::npos;
     if (!other || other == value || (!has_comma && columns_.dialect.separator == ','))
@@ -45,7 +47,7 @@ double TextRow::number(size_t column) const {
     fail(column, ambiguity_of(cell));
   }
   if (!other) {
-    if (is_missing(cell)) return NAN;
+    if (is_missing(cell, columns_.rules.numbers)) return NAN;
     fail(column, quote(cell) + " is not a finite number");
   }
   if (columns_.decimal == Decimal::kAuto) return *other;
@@ -60,26 +62,35 @@ std::optional<int64_t> TextRow::index(size_t column, std::string_view id,
   int64_t index = 0;
   const auto [end, error] = std::from_chars(id.data(), id.data() + id.size(), index);
   if (error != std::errc() || end != id.data() + id.size()) {
-    if (is_missing(id)) return std::nullopt;
+    if (is_missing(id, Numbers::kPlain)) return std::nullopt;
     fail(column, quote(id) + R"( is not a row number, which ids = "index" asks for)");
   }
   if (input.refuses(index)) fail(column, input.refusal(index));
   return index;
 }
 
-void TextRow::add_to(Batcher& batcher) const {
+[[gnu::noinline]] void TextRow::add_bag(size_t column, Input& input, Batcher& batcher) const {
+  for_ids(column, input, [&](std::string_view id) {
+    if (input.table->ids == Ids::kHash) {
+      batcher.add_hash(input, hash_id(id));
+    } else if (const std::optional<int64_t> row = index(column, id, input)) {
+      batcher.add_row(input, *row);
+    }
+  });
+}
+
+// Most cells hold one plain id, whose hash is worth inlining.
+[[gnu::flatten]] void TextRow::add_to(Batcher& batcher) const {
   batcher.add_label(label());
   for (const size_t column : columns_.dense) batcher.add_number(number(column));
   for (size_t f = 0; f < columns_.features.size(); ++f) {
     Input& input = batcher.inputs()[f];
-    const size_t column = columns_.features[f];
-    for_ids(column, [&](std::string_view id) {
-      if (input.table->ids == Ids::kHash) {
-        input.add_hash(hash_id(id));
-      } else if (const std::optional<int64_t> row = index(column, id, input)) {
-        input.ids.push_back(*row);
-      }
-    });
+    const std::string_view cell = cells_[columns_.features[f]];
+    if (input.table->ids == Ids::kHash && input.splits_at_bars && BagReader::is_one_id(cell)) {
+      batcher.add_hash(input, hash_id(cell));
+    } else if (!cell.empty()) {
+      add_bag(columns_.features[f], input, batcher);
+    }
     input.end_bag();
   }
   for (const size_t column : columns_.keys) batcher.add_key(cells_[column]);
@@ -95,18 +106,25 @@ void TextRow::refuse_swallowed_rows() const {
     if (std::ranges::count(line, separator) + 1 != std::ssize(columns_.names)) continue;
     for (size_t column = 0; column < columns_.label.value_or(0); ++column)
       line.remove_prefix(line.find(separator) + 1);
-    if (columns_.label ? !read_label(line.substr(0, line.find(separator))) : separator == ',')
+    if (columns_.label ? !read_label(line.substr(0, line.find(separator)), columns_.rules.numbers)
+                       : separator == ',')
       continue;
     throw InputError(fmt::format("{}: a quoted cell spans {} lines, which look like rows{}",
                                  records_.where(), records_.lines(), kQuotesAdvice));
   }
 }
 
+void TextRow::refuse_id(size_t column, const NormalId& id) const {
+  const std::string_view cell = cells_[column];
+  fail(column,
+       quote(id.problem == IdProblem::kLostDigits ? cell : id.text) + explanation_of(id.problem));
+}
+
 void TextRow::refuse_bag(size_t column) const {
   fail(column, fmt::format("the bag has more than {} ids", kLargestBag));
 }
 
-void TextRow::fail(size_t column, const std::string& problem) const {
+[[gnu::noinline]] void TextRow::fail(size_t column, const std::string& problem) const {
   const std::vector<std::string>& names = columns_.names;
   throw BadRow(fmt::format("{}: column {}{}: {}", records_.where(), column + 1,
                            column < names.size() ? " (" + quote(names[column]) + ")" : "",

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "config/id_text.h"
+#include "data/bags.h"
 #include "data/columns.h"
 #include "data/samples.h"
 
@@ -23,18 +23,18 @@ class TextRow {
   float label() const;
   double number(size_t column) const;
 
-  /// Calls `take` with the plain text of each id in a bag.
+  /// Calls `take` with the text of each id in a bag.
   template <class Take>
-  void for_ids(size_t column, const Take& take) const {
+  void for_ids(size_t column, const Input& input, const Take& take) const {
     int64_t count = 0;
-    for (std::string_view rest = cells_[column]; !rest.empty();) {
-      const size_t length = has_bars_ ? std::min(rest.size(), rest.find('|')) : rest.size();
-      const std::string_view id = plain_id(rest.substr(0, length));
-      rest.remove_prefix(std::min(rest.size(), length + 1));
-      if (id.empty()) continue;
-      if (++count > kLargestBag) refuse_bag(column);
-      take(id);
-    }
+    // Most rows have no bar, and so none of their cells is searched for one.
+    const bool splits = has_bars_ || !input.splits_at_bars;
+    bags_.for_ids(cells_[column], splits ? input.table->separator : std::string_view(),
+                  [&](const NormalId& id) {
+                    if (id.problem != IdProblem::kNone) refuse_id(column, id);
+                    if (++count > kLargestBag) refuse_bag(column);
+                    take(id.text);
+                  });
   }
 
   /// For `ids = "index"`. None where it is missing.
@@ -44,7 +44,9 @@ class TextRow {
   void add_to(Batcher& batcher) const;
 
  private:
+  void add_bag(size_t column, Input& input, Batcher& batcher) const;
   void refuse_swallowed_rows() const;
+  [[noreturn]] void refuse_id(size_t column, const NormalId& id) const;
   [[noreturn]] void refuse_bag(size_t column) const;
   [[noreturn]] void fail(size_t column, const std::string& problem) const;
 
@@ -52,6 +54,7 @@ class TextRow {
   const Columns& columns_;
   bool has_bars_;
   const std::vector<std::string_view>& cells_;
+  mutable BagReader bags_;
 };
 
 }  // namespace tbe

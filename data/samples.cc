@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cmath>
+#include <utility>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "config/validate.h"
 #include "data/numbers.h"
+#include "kernels/random.h"
 
 namespace tbe {
 
@@ -34,15 +37,23 @@ std::string Input::refusal(int64_t id) const {
 Batcher::Batcher(const Job& job) {
   for (const TableConfig& table : job.embeddings.tables) {
     for (const std::string& column : features_of(table))
-      inputs_.push_back({column, &table, job.embeddings.runtime.bad_ids == BadIds::kError});
+      inputs_.push_back({column, &table, job.embeddings.runtime.bad_ids == BadIds::kError,
+                         table.separator == "|", random_bits(0, inputs_.size()) | 1});
   }
 }
 
 void Batcher::add_number(double value) {
   dense_.push_back(std::isnan(value) ? 0 : squashed(value));
+  sample_digest_ = std::rotl(sample_digest_, 7) + std::bit_cast<uint32_t>(dense_.back());
+}
+
+void Batcher::end_sample(uint64_t origin) {
+  const uint64_t label = labels_.back() == 1 ? 1 : 0;
+  digest_ += random_bits(2 * origin + label, std::exchange(sample_digest_, 0));
 }
 
 void Batcher::clear() {
+  sample_digest_ = digest_ = 0;
   labels_.clear();
   dense_.clear();
   keys_.clear();
@@ -53,6 +64,7 @@ void Batcher::clear() {
 }
 
 void Batcher::finish(Samples& samples) {
+  samples.digest = digest_;
   samples.labels = labels_;
   samples.dense = dense_;
   samples.keys.swap(keys_);

@@ -25,6 +25,9 @@ struct Samples {
   std::vector<float> labels;
   /// [sample, key column]
   std::vector<std::string> keys{};
+  /// A sum over its samples, so the ranks' digests add up to the same at any number of ranks. It
+  /// covers each sample's number, its text, and the values that it gave.
+  uint64_t digest = 0;
 
   int64_t count() const { return std::ssize(labels); }
   /// Fills `part` with samples [begin, end). This must have at least one.
@@ -37,17 +40,19 @@ struct Input {
   const TableConfig* table;
   /// Otherwise the step deals with ids outside the table.
   bool checks_range;
+  bool splits_at_bars = true;
+  /// An odd number that tells this input from the others in a digest.
+  uint64_t digest_factor = 1;
   std::vector<int64_t> ids{};
   std::vector<int64_t> ends{};
 
-  void add_hash(uint64_t hash) { ids.push_back(static_cast<int64_t>(hash % table->rows)); }
   void end_bag() { ends.push_back(std::ssize(ids)); }
   bool refuses(int64_t id) const { return checks_range && (id < 0 || id >= table->rows); }
   std::string refusal(int64_t id) const;
 };
 
-/// Each sample adds a label, its numbers, a bag to each input, and its keys. The job must outlive
-/// it.
+/// Each sample adds a label, its numbers, a bag to each input, and its keys, and then ends. The job
+/// must outlive it.
 class Batcher {
  public:
   explicit Batcher(const Job& job);
@@ -56,7 +61,16 @@ class Batcher {
   /// NaN if it is missing.
   void add_number(double value);
   std::vector<Input>& inputs() { return inputs_; }
+  void add_row(Input& input, int64_t row) {
+    input.ids.push_back(row);
+    sample_digest_ += (static_cast<uint64_t>(row) + 1) * input.digest_factor;
+  }
+  void add_hash(Input& input, uint64_t hash) {
+    add_row(input, static_cast<int64_t>(hash % input.table->rows));
+  }
   void add_key(std::string_view key) { keys_.emplace_back(key); }
+  /// `origin` stands for the sample's number and its text.
+  void end_sample(uint64_t origin);
 
   void clear();
   /// Hands over what it has, and starts anew.
@@ -67,6 +81,8 @@ class Batcher {
   std::vector<float> dense_;
   std::vector<Input> inputs_;
   std::vector<std::string> keys_;
+  uint64_t sample_digest_ = 0;
+  uint64_t digest_ = 0;
 };
 
 }  // namespace tbe

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "config/id_text.h"
+#include "config/names.h"
 #include "config/validate.h"
 
 namespace tbe {
@@ -24,6 +25,10 @@ SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& 
   for (const TableConfig& table : job.embeddings.tables) {
     for (const std::string& name : features_of(table)) features_.push_back(bags_of(name, table));
   }
+  // `tbe convert` wrote no such entry while there was only the literal rule.
+  if (!file_.metadata("tbe_samples").empty() && std::ranges::any_of(features_, &Bags::hashed))
+    id_text_ = parse_name<IdText>(file_.metadata(kShardIdText)).value_or(IdText::kLiteral);
+  file_.drop_header();
 }
 
 MappedTensor SampleShard::column(const std::string& name, const std::string& key, int64_t extra) {
@@ -57,7 +62,7 @@ SampleShard::Bags SampleShard::bags_of(const std::string& name, const TableConfi
   return bags;
 }
 
-uint64_t SampleShard::fingerprint() const {
+uint64_t SampleShard::spot_check() const {
   uint64_t all = size_;
   for (const Bags& bags : features_) {
     const auto bytes = std::min<int64_t>(64, bags.values.size * size_of(bags.values.type));
@@ -81,18 +86,18 @@ void SampleShard::prefetch_bags(int64_t sample) const {
 
 void SampleShard::add_to(Batcher& batcher, int64_t sample) const {
   const double label = label_ ? label_->number(sample) : NAN;
-  if (label_ && label != 0 && label != 1 && (needs_label_ || !std::isnan(label)))
+  if (label_ && label != 0 && std::abs(label) != 1 && (needs_label_ || !std::isnan(label)))
     fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
-  batcher.add_label(static_cast<float>(label));
+  batcher.add_label(label == -1 ? 0 : static_cast<float>(label));
   for (const MappedTensor& tensor : dense_) {
     const double value = tensor.number(sample);
-    if (std::isinf(value)) fail(tensor, sample, "it is not a finite number");
-    batcher.add_number(value);
+    batcher.add_number(std::isinf(value) ? NAN : value);
   }
-  for (size_t f = 0; f < features_.size(); ++f) add_bag(features_[f], sample, batcher.inputs()[f]);
+  for (size_t f = 0; f < features_.size(); ++f)
+    add_bag(features_[f], sample, batcher, batcher.inputs()[f]);
 }
 
-void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const {
+void SampleShard::add_bag(const Bags& bags, int64_t sample, Batcher& batcher, Input& input) const {
   int64_t begin = sample;
   int64_t end = sample + 1;
   if (bags.offsets) {
@@ -106,15 +111,15 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const 
   for (int64_t at = begin; at < end; ++at) {
     const int64_t id = bags.values.integer(at);
     if (bags.hashed) {
-      input.add_hash(id);
+      batcher.add_hash(input, id);
     } else if (input.table->ids == Ids::kHash) {
       const fmt::format_int text = bags.values.type == Dtype::kU64
                                        ? fmt::format_int(static_cast<uint64_t>(id))
                                        : fmt::format_int(id);
-      input.add_hash(hash_id({text.data(), text.size()}));
+      batcher.add_hash(input, hash_id({text.data(), text.size()}));
     } else {
       if (input.refuses(id)) fail(bags.values, sample, input.refusal(id));
-      input.ids.push_back(id);
+      batcher.add_row(input, id);
     }
   }
   input.end_bag();

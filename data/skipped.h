@@ -4,9 +4,8 @@
 #include <fmt/format.h>
 
 #include <string>
-#include <vector>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "data/records.h"
 
 namespace tbe {
@@ -28,12 +27,12 @@ struct Skipped {
                        lines > rows ? fmt::format(", {} lines in all,", lines) : "", key, first);
   }
 
-  [[noreturn]] void refuse_no_samples(const char* key,
-                                      const std::vector<std::string>& files) const {
+  [[noreturn]] void refuse_no_samples(const char* key, const std::string& first_file,
+                                      bool has_others) const {
     throw InputError(fmt::format("{} gives no samples: {}", key,
                                  rows > 0 ? "every row is bad, such as " + first
-                                          : "there are none in " + printable(files.front()) +
-                                                (files.size() > 1 ? " or the other files" : "")));
+                                          : "there are none in " + printable(first_file) +
+                                                (has_others ? " or the other files" : "")));
   }
 };
 

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
-#include <cerrno>
 #include <utility>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -53,62 +53,29 @@ const char* foreign_format(std::string_view start) {
   return nullptr;
 }
 
-// Without a byte-order mark, UTF-16 shows by the zeros of its first two letters.
-const char* wide_encoding(std::string_view start) {
-  if (start.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
-  if (start.starts_with("\xff\xfe")) return "UTF-16LE";
-  if (start.starts_with("\xfe\xff")) return "UTF-16BE";
-  if (start.size() < 4 || (start[0] == 0) == (start[1] == 0)) return nullptr;
-  if ((start[0] == 0) != (start[2] == 0) || (start[1] == 0) != (start[3] == 0)) return nullptr;
-  return start[0] == 0 ? "UTF-16BE" : "UTF-16LE";
-}
-
 }  // namespace
 
-Decoder::Decoder(const char* encoding) {
-  iconv_t handle = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(handle) == -1)
-    throw SystemError(fmt::format("this system's iconv does not know {}", encoding));
-  handle_.reset(handle);
-}
-
-bool Decoder::decode(std::string_view& from, std::string& to) {
-  size_t room = 3 * from.size();
-  to.resize(to.size() + room);
-  char* in = const_cast<char*>(from.data());
-  char* out = to.data() + to.size() - room;
-  size_t left = from.size();
-  const bool sound = iconv(handle_.get(), &in, &left, &out, &room) != SIZE_MAX || errno == EINVAL;
-  from.remove_prefix(from.size() - left);
-  to.resize(to.size() - room);
-  return sound;
-}
-
-Source::Source(const std::string& path)
-    : name_(printable(path)), file_(path), ready_(kBlock, '\0') {
+Source::Source(const std::string& path, const std::string& encoding, Rereading rereading)
+    : name_(printable(path)), file_(path, rereading), ready_(kBlock, '\0') {
   ready_.resize(file_.read(ready_));
   if (const char* format = foreign_format(ready_)) {
     throw InputError(fmt::format("{} is {}, which tbe does not read: save it as CSV, plain or gzip",
                                  name_, format));
   }
-  if (const char* encoding = wide_encoding(ready_)) {
-    decoder_ = std::make_unique<Decoder>(encoding);
-    undecoded_ = std::exchange(ready_, {});
-    decode_more();
+  encoding_ = marked_encoding(ready_, encoding);
+  if (!same_but_case(encoding_, "UTF-8"))
+    decoder_.emplace(encoding_).decode(std::exchange(ready_, {}), ready_);
+  if (const size_t zero = ready_.find('\0'); zero != std::string::npos) {
+    throw InputError(fmt::format(
+        "{}:{}: a zero byte shows that this is not text in {}: if it is text, {}", name_,
+        1 + std::ranges::count(ready_.substr(0, zero), '\n'), encoding_, kEncodingAdvice));
   }
-  if (ready_.find('\0') != std::string::npos)
-    throw InputError(fmt::format("{} is not text, plain or gzip: it holds a zero byte", name_));
 }
 
 bool Source::decode_more() {
-  const size_t kept = undecoded_.size();
-  undecoded_.resize(kept + kBlock);
-  const size_t count = file_.read(std::span(undecoded_).subspan(kept));
-  std::string_view rest(undecoded_.data(), kept + count);
-  if (!decoder_->decode(rest, ready_) || (count == 0 && !rest.empty()))
-    throw InputError(fmt::format("{} starts as UTF-16 text, and is cut short or damaged", name_));
-  undecoded_ = std::string(rest);
-  return count > 0;
+  std::string bytes(kBlock, '\0');
+  bytes.resize(file_.read(bytes));
+  return decoder_.value().decode(bytes, ready_);
 }
 
 size_t Source::read(std::span<char> to) {

@@ -1,39 +1,30 @@
-// A file as a stream of text: decompressed if it is gzip, and turned into UTF-8 if it is UTF-16.
+// A file as a stream of text: decompressed if it is gzip, and turned into UTF-8.
 #pragma once
 
-#include <iconv.h>
-
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/encoding.h"
 #include "data/byte_stream.h"
 
 namespace tbe {
 
-/// From an encoding to UTF-8.
-class Decoder {
- public:
-  explicit Decoder(const char* encoding);
-
-  /// Moves what it can of `from` to the end of `to`. False at bytes that are not of the encoding.
-  bool decode(std::string_view& from, std::string& to);
-
- private:
-  struct Close {
-    void operator()(iconv_t handle) const { iconv_close(handle); }
-  };
-  std::unique_ptr<void, Close> handle_;
-};
+/// What to tell the user of a file that is not in its encoding.
+constexpr const char* kEncodingAdvice =
+    R"(set data.encoding to the file's own, such as "windows-1252", "gbk" or "utf-16le")";
 
 /// Everything that is wrong with the file throws InputError, such as being of another format.
+/// Bytes that are not of the encoding come out as bytes that are not UTF-8.
 class Source {
  public:
-  explicit Source(const std::string& path);
+  /// A byte-order mark comes before `encoding`.
+  Source(const std::string& path, const std::string& encoding, Rereading rereading);
 
   const std::string& name() const { return name_; }
+  const std::string& encoding() const { return encoding_; }
   /// Returns how many bytes it has filled, which is 0 only at the end.
   size_t read(std::span<char> to);
   /// Only a plain file can jump. False if nothing was done.
@@ -46,8 +37,9 @@ class Source {
 
   std::string name_;
   ByteStream file_;
-  std::unique_ptr<Decoder> decoder_;
-  std::string undecoded_;
+  std::string encoding_;
+  /// UTF-8 needs none.
+  std::optional<Decoder> decoder_;
   /// Text that comes before the rest of the file.
   std::string ready_;
   int64_t produced_ = 0;

@@ -37,25 +37,66 @@ bool is_date(std::string_view text) {
 }
 
 std::optional<double> number_in(std::string_view cell) {
-  const std::optional<double> by_point = read_number(cell, '.');
-  return by_point ? by_point : read_number(cell, ',');
+  const std::optional<double> by_point = read_number(cell, '.', Numbers::kFormatted);
+  return by_point ? by_point : read_number(cell, ',', Numbers::kFormatted);
+}
+
+// The ids of bags can stand anywhere in them, so many that follow a separator start other cells. In
+// "Paris, France" none does. Cells that are all numbers are bags only if they look like
+// 101,117,120.
+bool separates_bags(const std::vector<std::string>& cells, char separator) {
+  std::unordered_set<std::string_view> firsts;
+  std::vector<std::string_view> laters;
+  std::unordered_set<size_t> lengths;
+  bool all_numbers = true;
+  for (const std::string& text : cells) {
+    const std::string_view cell = without_spaces(text);
+    const size_t first = cell.find(separator);
+    firsts.insert(without_spaces(cell.substr(0, first)));
+    if (!cell.empty()) lengths.insert(cell.size());
+    if (first == cell.npos) continue;
+    // Words are no ids.
+    if (separator == ' ' && cell.substr(0, first).find_first_of("0123456789") == cell.npos)
+      return false;
+    const std::string_view rest = cell.substr(first + 1);
+    laters.push_back(without_spaces(rest.substr(0, rest.find(separator))));
+    all_numbers = all_numbers && number_in(cell);
+  }
+  if (all_numbers && (lengths.size() < 2 ||
+                      std::ranges::any_of(lengths, [](size_t length) { return length % 4 != 3; })))
+    return false;
+  return 5 * std::ranges::count_if(laters, [&](auto id) { return firsts.contains(id); }) >
+         std::ssize(laters);
+}
+
+std::string separator_of(const std::vector<std::string>& cells) {
+  const auto is_bag = [](const std::string& cell) {
+    return cell.find('|') != std::string::npos || list_elements(cell);
+  };
+  if (100 * std::ranges::count_if(cells, is_bag) > std::ssize(cells)) return "|";
+  for (const char separator : {',', ';', '^', ' '}) {
+    if (separates_bags(cells, separator)) return {separator};
+  }
+  return "|";
 }
 
 void survey_column(const std::vector<std::string>& cells, const std::vector<float>& labels,
-                   ColumnSurvey& column) {
+                   Decimal decimal, ColumnSurvey& column) {
+  column.separator = separator_of(cells);
+  BagReader bags(IdText::kNormalized, IdNormalizer(decimal));
   std::unordered_set<uint64_t> seen;
   double last = -HUGE_VAL;
   for (size_t row = 0; row < cells.size(); ++row) {
     if (row == cells.size() / 2) column.early_distinct_ids = std::ssize(seen);
     const std::string_view cell = without_spaces(cells[row]);
-    if (is_missing(cell)) continue;
+    if (is_missing(cell, Numbers::kFormatted)) continue;
     ++column.cells;
-    for (size_t begin = 0, end = 0; begin < cell.size(); begin = end + 1, ++column.ids) {
-      end = std::min(cell.size(), cell.find('|', begin));
-      seen.insert(hash_id(plain_id(cell.substr(begin, end - begin))));
-    }
+    bags.for_ids(cell, column.separator, [&](const NormalId& id) {
+      seen.insert(hash_id(id.text));
+      ++column.ids;
+    });
     column.dates += is_date(cell) ? 1 : 0;
-    const std::optional<double> number = number_in(cell);
+    const std::optional<double> number = column.separator == "|" ? number_in(cell) : std::nullopt;
     if (!number) {
       if (column.first_text.empty()) column.first_text = cell;
       continue;
@@ -96,6 +137,18 @@ Columns columns_of(const std::string& path, bool is_first, DataConfig& data) {
   return find_columns({.data = data}, {}, path);
 }
 
+std::vector<std::string> spread_sample(const std::vector<std::string>& files) {
+  std::vector<std::string> some(std::min(files.size(), kMostFiles));
+  for (size_t i = 0; i < some.size(); ++i) some[i] = files[i * files.size() / some.size()];
+  return some;
+}
+
+// Whether so many rows before this one are enough, of one among `files` files.
+bool has_its_share(const Records& records, int64_t rows, const Columns& columns, int64_t files) {
+  return rows > 0 && (rows > std::min(kMostRows, kMostCells / std::ssize(columns.names)) / files ||
+                      records.position().offset > kMostBytes / files);
+}
+
 // Returns the rows of the whole file, or an estimate.
 double sample_file(const std::string& path, const Columns& columns, int64_t share, Survey& found,
                    Sample& sample) {
@@ -104,11 +157,10 @@ double sample_file(const std::string& path, const Columns& columns, int64_t shar
     places.push_back(places_of(column.name, columns.names));
     column.can_be_named = column.can_be_named && places.back().size() == 1;
   }
-  const int64_t most = std::min(kMostRows, kMostCells / std::ssize(columns.names)) / share + 1;
   int64_t rows = 0;
   for (Records records = open_samples(path, columns); records.next(); ++rows) {
-    if (const int64_t read = records.position().offset;
-        rows > 0 && (rows >= most || read > kMostBytes / share)) {
+    if (has_its_share(records, rows, columns, share)) {
+      const int64_t read = records.position().offset;
       const double bytes =
           static_cast<double>(std::filesystem::file_size(path)) / records.source().density();
       return static_cast<double>(rows) * std::max(1.0, bytes / static_cast<double>(read));
@@ -131,27 +183,25 @@ Survey survey(const DataConfig& data) {
   Survey found;
   found.data = data;
   const std::vector<std::string> files = list_files(data.train);
-  const size_t share = std::min(files.size(), kMostFiles);
+  const std::vector<std::string> sampled = spread_sample(files);
   Sample sample;
   double sampled_bytes = 0;
-  for (size_t i = 0; i < share; ++i) {
-    const std::string& path = files[i * files.size() / share];
+  for (const std::string& path : sampled) {
     const Columns columns = columns_of(path, sampled_bytes == 0, found.data);
     if (columns.names.empty()) continue;
     for (size_t c = 0; c < columns.names.size() && sampled_bytes == 0; ++c) {
       if (c == columns.label) continue;
       ColumnSurvey& column = found.columns.emplace_back();
       column.name = columns.names[c];
-      column.can_be_named =
-          !column.name.empty() && is_utf8(column.name) && !same_but_case(column.name, data.label);
+      column.can_be_named = !column.name.empty() && !same_but_case(column.name, data.label);
       sample.cells.emplace_back();
     }
-    found.all_rows += sample_file(path, columns, static_cast<int64_t>(share), found, sample);
+    found.all_rows += sample_file(path, columns, std::ssize(sampled), found, sample);
     sampled_bytes += static_cast<double>(std::filesystem::file_size(path));
   }
   found.rows = std::ssize(sample.labels);
   if (found.skipped.lines > 1 + found.rows / 10) throw InputError(found.skipped.first);
-  if (found.rows == 0) found.skipped.refuse_no_samples("DATA", files);
+  if (found.rows == 0) found.skipped.refuse_no_samples("DATA", files.front(), files.size() > 1);
   double all_bytes = 0;
   for (const std::string& path : files)
     all_bytes += static_cast<double>(std::filesystem::file_size(path));
@@ -159,9 +209,32 @@ Survey survey(const DataConfig& data) {
   found.positives = std::ranges::count(sample.labels, 1);
   found.is_sorted = std::ranges::is_sorted(sample.labels) ||
                     std::ranges::is_sorted(sample.labels, std::greater());
+  found.alike_rows =
+      std::ranges::find(sample.labels, 1 - sample.labels.front()) - sample.labels.begin();
   for (size_t c = 0; c < found.columns.size(); ++c)
-    survey_column(sample.cells[c], sample.labels, found.columns[c]);
+    survey_column(sample.cells[c], sample.labels, data.decimal, found.columns[c]);
   return found;
+}
+
+Skipped try_reading(const Job& job, int64_t& rows) {
+  Skipped skipped;
+  Batcher batcher(job);
+  const std::vector<std::string> files = spread_sample(list_files(job.data.train));
+  for (const std::string& path : files) {
+    const Columns columns = find_columns(job, {}, path);
+    Records records = open_samples(path, columns);
+    for (int64_t own = 0;
+         records.next() && !has_its_share(records, own, columns, std::ssize(files));
+         ++own, ++rows) {
+      try {
+        batcher.clear();
+        TextRow(records, columns).add_to(batcher);
+      } catch (const BadRow& bad) {
+        skipped.add(bad, records);
+      }
+    }
+  }
+  return skipped;
 }
 
 }  // namespace tbe

@@ -22,6 +22,8 @@ struct ColumnSurvey {
   /// False if the name is empty, is not the only one, or is lacking in another file.
   bool can_be_named = true;
   int64_t cells = 0;
+  /// What stands between the ids of its bags.
+  std::string separator = "|";
   int64_t ids = 0;
   int64_t distinct_ids = 0;
   /// In the first half of the rows.
@@ -44,6 +46,8 @@ struct Survey {
   int64_t positives = 0;
   /// By label.
   bool is_sorted = false;
+  /// How many of the first rows have the same label.
+  int64_t alike_rows = 0;
   /// An estimate, unless all rows were read.
   double all_rows = 0;
   Skipped skipped;
@@ -53,5 +57,8 @@ struct Survey {
 
 /// Throws InputError, such as if the label's column holds no labels.
 Survey survey(const DataConfig& data);
+
+/// Reads the first rows of the same files as the job would, and returns those that are bad.
+Skipped try_reading(const Job& job, int64_t& rows);
 
 }  // namespace tbe

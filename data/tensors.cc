@@ -9,8 +9,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "tbe/error.h"
 
 namespace tbe {

@@ -61,6 +61,8 @@ class TensorFile {
   MappedTensor get(const std::string& name, const std::string& user) const;
   /// Empty if there is no such entry.
   std::string metadata(const std::string& key) const;
+  /// Frees the memory of the header. None of the three calls above may follow.
+  void drop_header() { header_.reset(); }
 
   [[noreturn]] void refuse(const std::string& problem) const;
 

@@ -5,4 +5,4 @@ tbe_library(tbe_launcher
   HIDES tbe_page)
 
 add_executable(tbe main.cc)
-target_link_libraries(tbe PRIVATE tbe_launcher CLI11::CLI11)
+target_link_libraries(tbe PRIVATE tbe_launcher tbe_one_blas_thread CLI11::CLI11)

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "runtime/control/client.h"
 #include "runtime/control/run_files.h"
 #include "worker/program.h"
@@ -16,7 +16,7 @@ namespace {
 const char* state_of(const std::filesystem::path& run) {
   const RunFolder folder(run);
   if (!folder.holds_a_run()) throw InputError(quote(run.string()) + " is not the folder of a run");
-  return folder.has_finished() ? "finished" : "stopped";
+  return folder.finished() ? "finished" : "stopped";
 }
 
 std::string headline(const Message& status) {

@@ -7,7 +7,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "config/text.h"
+#include "base/encoding.h"
+#include "base/text.h"
 #include "runtime/control/run_files.h"
 #include "tbe/error.h"
 
@@ -58,11 +59,12 @@ std::vector<Host> parse_hosts(const std::string& list, int ranks) {
 }
 
 std::vector<Host> read_hostfile(const std::string& path, int ranks) {
-  std::ifstream lines(path);
-  if (!lines) {
+  std::ifstream file(path);
+  if (!file) {
     throw ConfigError(fmt::format("cannot read the hostfile {}: {}", quote(path),
                                   std::generic_category().message(errno)));
   }
+  std::istringstream lines(decoded((std::ostringstream() << file.rdbuf()).str()));
   constexpr std::string_view kSlots = "slots=";
   std::vector<Host> hosts;
   int number = 0;

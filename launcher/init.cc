@@ -19,6 +19,7 @@ namespace {
 
 constexpr double kMostTableRows = 1 << 24;
 constexpr double kHoldout = 0.2;
+constexpr int64_t kFewestForHoldout = 5;
 
 std::string list_of(const std::vector<std::string>& texts) {
   std::vector<std::string> quoted(texts.size());
@@ -44,8 +45,11 @@ std::string table_of(const ColumnSurvey& column, const std::string& reason, cons
       fmt::format("\n# {}about {:.0f} distinct ids\n[[tables]]\nname = {}\nrows = {}\ndim = 16\n",
                   reason.empty() ? "" : reason + "; ", distinct, toml_string(column.name),
                   std::bit_ceil(static_cast<uint64_t>(rows)));
+  if (column.separator != "|")
+    text += fmt::format("separator = {}    # between the ids of a cell\n",
+                        toml_string(column.separator));
   if (column.ids > column.cells) {
-    text += fmt::format("bag_size = {:.1f}    # a cell such as a|b is a bag of two ids\n",
+    text += fmt::format("bag_size = {:.1f}    # the mean number of ids in a cell\n",
                         static_cast<double>(column.ids) / static_cast<double>(survey.rows));
   }
   return text;
@@ -60,9 +64,11 @@ std::string data_section(const Survey& survey) {
   if (data.decimal != Decimal::kAuto)
     text += fmt::format("decimal = \"{}\"\n", name_of(data.decimal));
   if (!data.quotes) text += "quotes = false\n";
+  if (data.encoding != DataConfig().encoding)
+    text += fmt::format("encoding = {}\n", toml_string(data.encoding));
   if (survey.skipped.rows > 0)
     text += fmt::format("# {}\nbad_rows = \"skip\"\n", survey.skipped.report("the sample"));
-  if (survey.rows >= 5)
+  if (survey.rows >= kFewestForHoldout)
     text += fmt::format("holdout = {}    # evaluate on the last fifth\n", kHoldout);
   return text +
          fmt::format("dense = {}    # numbers, fed as sign(x) log(1 + |x|)\n", list_of(data.dense));
@@ -92,14 +98,45 @@ epochs = {}    # more let the tables learn the rare ids by heart
                      batch, rows < 2000 ? 3 : 1);
 }
 
+// The current folder will soon hold logs and scores too, so the job names its files one by one.
+std::vector<std::string> lasting_paths(const std::vector<std::string>& given) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> paths;
+  for (const std::string& path : given) {
+    if (std::error_code ignored; !fs::equivalent(path, ".", ignored)) {
+      paths.push_back(fs::absolute(path));
+      continue;
+    }
+    for (const std::string& file : list_files({fs::current_path()})) {
+      if (!fs::is_empty(file))
+        paths.push_back(file);  // such as the one that the shell made for the job
+    }
+  }
+  if (paths.empty()) throw InputError("this folder holds no data files");
+  if (!std::ranges::all_of(paths, is_utf8))
+    throw InputError("a job file cannot name a path that is not UTF-8");
+  return paths;
+}
+
+// Throws what would end the job at its start, or spoil more than a few of its rows.
+void try_job(const Job& job, Survey& found) {
+  int64_t rows = 0;
+  found.skipped = try_reading(job, rows);
+  if (found.skipped.lines > 1 + rows / 10) throw InputError(found.skipped.first);
+  const double trained = found.rows >= kFewestForHoldout ? 1 - kHoldout : 1;
+  if (static_cast<double>(found.alike_rows) + 0.5 >= trained * found.all_rows) {
+    throw InputError(
+        "all rows that the job would train on have the same label. If the rows are sorted by it, "
+        "shuffle them");
+  }
+}
+
 }  // namespace
 
 std::string draft_job(DataConfig data) {
-  for (std::string& path : data.train) {
-    path = std::filesystem::absolute(path);
-    if (!is_utf8(path)) throw InputError("a job file cannot name a path that is not UTF-8");
-  }
+  data.train = lasting_paths(data.train);
   Survey found = survey(data);
+  Config embeddings;
   std::string tables;
   std::string left_out;
   std::string notes;
@@ -108,7 +145,10 @@ std::string draft_job(DataConfig data) {
     if (role.kind == Role::Kind::kNumber) found.data.dense.push_back(column.name);
     if (role.kind == Role::Kind::kNumber && !role.reason.empty())
       notes += fmt::format("# {} holds {}.\n", quote(column.name), role.reason);
-    if (role.kind == Role::Kind::kCategory) tables += table_of(column, role.reason, found);
+    if (role.kind == Role::Kind::kCategory) {
+      tables += table_of(column, role.reason, found);
+      embeddings.tables.push_back({.name = column.name, .rows = 1, .separator = column.separator});
+    }
     if (role.kind == Role::Kind::kNone)
       left_out += fmt::format("# {} is left out: {}.\n", quote(column.name), role.reason);
   }
@@ -119,12 +159,10 @@ std::string draft_job(DataConfig data) {
     throw InputError("no column holds ids or categories, and a job needs a table for one." +
                      reasons);
   }
-  // Numbers that are ambiguous show now.
-  find_columns({.data = found.data}, {}, list_files(data.train).front());
+  try_job({.embeddings = embeddings, .data = found.data}, found);
 
   if (found.skipped.rows > 0) warn({found.skipped.report("the sample")});
-  if (found.is_sorted)
-    warn({"the rows are sorted by their label, or all have the same: shuffle them"});
+  if (found.is_sorted) warn({"the rows seem to be sorted by their label: shuffle them"});
   return fmt::format(
       "# Written by tbe init from {} of about {:.0f} rows, {:.1f}% of them positive.\n{}\n{}{}{}",
       found.rows, found.all_rows,

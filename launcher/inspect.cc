@@ -2,14 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
+#include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/checkpoint/shelf.h"
 #include "worker/program.h"
+#include "worker/run_folder.h"
 
 namespace tbe {
 namespace {
@@ -55,11 +55,11 @@ std::string contents(const Json& checkpoint) {
   return text + "\n";
 }
 
-bool may_be_replaced(const fs::path& file) {
-  if (!fs::is_regular_file(file)) return false;
-  std::array<char, 9> start{};
-  std::ifstream(file).read(start.data(), start.size());
-  return fs::is_empty(file) || (start[7] == 0 && start[8] == '{');
+// The checkpoints and, if they lie in a run, all its files and its data.
+std::vector<fs::path> inputs_of_export(std::vector<fs::path> checkpoints) {
+  const RunFolder run(fs::weakly_canonical(checkpoints.front()).parent_path().parent_path());
+  if (run.holds_a_run()) std::ranges::move(run.protected_paths(), std::back_inserter(checkpoints));
+  return checkpoints;
 }
 
 }  // namespace
@@ -93,26 +93,24 @@ int inspect(const fs::path& path, bool json) {
   return status;
 }
 
-void export_latest(const fs::path& path, const fs::path& file) {
+void export_latest(const fs::path& path, const fs::path& file, bool force) {
   const std::vector<fs::path> folders = find_checkpoints(path);
-  if (fs::exists(file) && !may_be_replaced(file))
-    throw InputError(quote(file.string()) + " exists, and is not a safetensors file");
+  OutputFile output(file, {"an earlier export", is_export, inputs_of_export(folders), force});
   for (const fs::path& folder : folders) {
-    if (fs::exists(file) && fs::equivalent(fs::absolute(file).parent_path(), folder))
-      throw InputError(quote(file.string()) + " is part of a checkpoint");
-  }
-  for (const fs::path& folder : folders) {
+    Checkpoint checkpoint;
     try {
-      const Checkpoint checkpoint = open_checkpoint(folder);
-      export_tables(checkpoint, file);
-      say(fmt::format("wrote {} of step {} to {}\n",
-                      counted(std::ssize(checkpoint.manifest.tables), "table"),
-                      checkpoint.manifest.step, printable(file.string())));
-      return;
+      checkpoint = open_checkpoint(folder);
+      export_tables(checkpoint, output);
     } catch (const InputError& damage) {
       if (folder == folders.back()) throw;
       warn({fmt::format("{}; trying the checkpoint before it", damage.what())});
+      continue;
     }
+    output.commit();
+    return tell_of_output(output,
+                          fmt::format("wrote {} of step {} to {}\n",
+                                      counted(std::ssize(checkpoint.manifest.tables), "table"),
+                                      checkpoint.manifest.step, printable(file.string())));
   }
 }
 

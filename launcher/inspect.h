@@ -9,6 +9,7 @@ namespace tbe {
 int inspect(const std::filesystem::path& path, bool json);
 
 /// Of the latest sound one.
-void export_latest(const std::filesystem::path& path, const std::filesystem::path& file);
+void export_latest(const std::filesystem::path& path, const std::filesystem::path& file,
+                   bool force);
 
 }  // namespace tbe

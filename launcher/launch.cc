@@ -7,12 +7,13 @@
 #include <csignal>
 #include <thread>
 
-#include "config/text.h"
+#include "base/files.h"
+#include "base/poll.h"
+#include "base/signals.h"
+#include "base/text.h"
 #include "launcher/logs.h"
 #include "launcher/mpirun.h"
 #include "launcher/servers.h"
-#include "runtime/checkpoint/files.h"
-#include "runtime/comm/poll.h"
 #include "runtime/control/coordinator.h"
 #include "tbe/error.h"
 #include "worker/run_folder.h"
@@ -34,16 +35,12 @@ std::atomic<bool> stop_signal = false;
 std::atomic<bool> checkpoint_signal = false;
 
 void catch_signals() {
-  struct sigaction action{};
-  action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int number) {
+  catch_ending_signals([](int number) {
     if (number == SIGINT) ++interrupts;
-    if (number == SIGTERM) terminating = true;
+    // After these, a job that cannot save is better left running.
+    if (number != SIGINT && number != SIGHUP && number != SIGUSR1) terminating = true;
     (number == SIGUSR1 ? checkpoint_signal : stop_signal) = true;
-  };
-  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) sigaction(number, &action, nullptr);
-  // Unless nohup has said to ignore it.
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
+  });
   std::signal(SIGPIPE, SIG_IGN);
 }
 
@@ -113,7 +110,7 @@ class Launcher {
         "--out",
         fs::absolute(options_.out),
         "--config",
-        fs::absolute(has_run_ ? fs::path(options_.out) / "job.toml" : fs::path(options_.config))};
+        fs::absolute(has_run_ ? RunFolder(options_.out).latest_job() : fs::path(options_.config))};
     for (size_t i = 0; i < options_.overrides.size() && !has_run_; ++i)
       command.push_back("--set=" + options_.overrides[i]);
     if (!options_.init_from.empty())

@@ -10,8 +10,8 @@
 #include <optional>
 #include <utility>
 
-#include "config/text.h"
-#include "runtime/checkpoint/files.h"
+#include "base/files.h"
+#include "base/text.h"
 
 namespace tbe {
 namespace {

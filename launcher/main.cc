@@ -1,7 +1,9 @@
 // tbe: the launcher, the commands for a running job, and the tools that need no ranks.
 
+#include <csignal>
 #include <functional>
 
+#include "base/temporary.h"
 #include "data/convert.h"
 #include "launcher/cluster.h"
 #include "launcher/commands.h"
@@ -148,6 +150,7 @@ Action add_reader(CLI::App& app) {
     std::string path;
     std::string file;
     bool json = false;
+    bool force = false;
   };
   const auto given = std::make_shared<Given>();
   app.add_option("RUN", given->path, "A run, a folder that the library saved to, or one checkpoint")
@@ -157,8 +160,10 @@ Action add_reader(CLI::App& app) {
     return [given] { return inspect(given->path, given->json); };
   }
   app.add_option("FILE", given->file, "Such as tables.safetensors")->required();
+  add_force(app, given->force);
   return [given] {
-    export_latest(given->path, given->file);
+    remove_temporaries_on_signals();
+    export_latest(given->path, given->file, given->force);
     return 0;
   };
 }
@@ -171,6 +176,10 @@ Action add_init(CLI::App& app) {
       ->type_name("COLUMN")
       ->capture_default_str();
   add_choice(app, "--decimal", given->decimal, "The decimal mark, if the data leaves that open");
+  app.add_option("--encoding", given->encoding,
+                 "Of files without a byte-order mark, as iconv names it")
+      ->type_name("NAME")
+      ->capture_default_str();
   app.add_flag("!--no-quotes", given->quotes, "Take quotes for plain text");
   return [given] {
     say(draft_job(*given));
@@ -188,6 +197,7 @@ Action add_convert(CLI::App& app) {
   return [given] {
     const LoadedJob loaded = load_job(given->first.config, given->first.overrides);
     warn(loaded.warnings);
+    remove_temporaries_on_signals();
     const Converted done = convert(loaded.job, given->second);
     warn(done.warnings);
     say(fmt::format("wrote {} in {}; to train on them, pass --config {}\n",
@@ -198,11 +208,18 @@ Action add_convert(CLI::App& app) {
 }
 
 Action add_report(CLI::App& app) {
-  const auto given = std::make_shared<std::pair<std::string, std::string>>();
-  app.add_option("RUN", given->first, "The run's folder")->required();
-  app.add_option("FILE", given->second, "RUN/report.html unless given");
+  struct Given {
+    std::string run;
+    std::string file;
+    bool force = false;
+  };
+  const auto given = std::make_shared<Given>();
+  app.add_option("RUN", given->run, "The run's folder")->required();
+  app.add_option("FILE", given->file, "RUN/report.html unless given");
+  add_force(app, given->force);
   return [given] {
-    write_report(given->first, given->second);
+    remove_temporaries_on_signals();
+    write_report(given->run, given->file, given->force);
     return 0;
   };
 }
@@ -237,8 +254,12 @@ int run(int argc, char** argv) {
 }  // namespace tbe
 
 int main(int argc, char** argv) {
+  // A write past ulimit -f then fails like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return tbe::run(argc, argv);
+    const int status = tbe::run(argc, argv);
+    if (status == 0) tbe::check_output();
+    return status;
   } catch (const std::exception& failure) {
     tbe::report(failure);
     return tbe::exit_status(failure);

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/checkpoint/files.h"
-#include "runtime/comm/poll.h"
+#include "base/files.h"
+#include "base/poll.h"
 
 namespace tbe {
 

@@ -3,9 +3,9 @@
 #include <deque>
 #include <fstream>
 
-#include "config/text.h"
+#include "base/output.h"
+#include "base/text.h"
 #include "monitoring/page_template.h"
-#include "runtime/checkpoint/files.h"
 #include "runtime/control/messages.h"
 #include "runtime/control/run_files.h"
 #include "tbe/error.h"
@@ -70,15 +70,17 @@ std::string Page::html(const Message& live) {
   return page_around(escaped);
 }
 
-void write_report(const fs::path& run, fs::path file) {
+void write_report(const fs::path& run, fs::path file, bool force) {
   if (std::error_code ignored;
       !RunFolder(run).holds_a_run() && !fs::exists(run / "events.jsonl", ignored))
     throw InputError(quote(run.string()) + " is not the folder of a run");
   if (file.empty()) file = run / "report.html";
   if (file.extension() != ".html" && file.extension() != ".htm")
     throw InputError(quote(file.string()) + " is no name for a report: it must end in .html");
-  replace_text(file, Page(run).html({}));
-  say("wrote " + printable(file.string()) + "\n");
+  OutputFile output(file, {"an earlier report", is_page, RunFolder(run).protected_paths(), force});
+  output.write(Page(run).html({}));
+  output.commit();
+  tell_of_output(output, "wrote " + printable(file.string()) + "\n");
 }
 
 }  // namespace tbe

@@ -23,6 +23,6 @@ class Page {
 };
 
 /// `tbe report`. An empty `file` is RUN/report.html.
-void write_report(const std::filesystem::path& run, std::filesystem::path file);
+void write_report(const std::filesystem::path& run, std::filesystem::path file, bool force);
 
 }  // namespace tbe

@@ -16,8 +16,8 @@
 #include <thread>
 #include <utility>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {

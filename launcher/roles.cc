@@ -99,6 +99,7 @@ Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
       (named_id || column.falls == 0 || high - low < 2.0 * static_cast<double>(column.cells)))
     return {kNone, "it numbers the rows"};
   if (named_id) return {kCategory, "integers that are codes, by their name"};
+  if (low > 0x1p53 && named != kNumber) return {kCategory, "integers too large to be quantities"};
   if (many && column.falls == 0) return {kNone, "it only rises from row to row, as a time does"};
   if (column.leading_zeros > 0 && !is_unique) return {kCategory, "integers with leading zeros"};
   if (column.distinct_ids == 2 && low == 0) return {kNumber, ""};

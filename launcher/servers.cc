@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "monitoring/families.h"
 #include "tbe/error.h"
 #include "tbe/version.h"
@@ -57,7 +57,6 @@ Servers::Servers(const LaunchOptions& options, const MonitoringConfig& monitorin
   if (options.page != "off") {
     page_server_ = open("--page", [&] {
       HttpServer::Options server = place_of(options.page);
-      server.for_browsers = true;
       server.routes = {
           {"/", {"text/html; charset=utf-8", [&] { return page_.html(coordinator.status()); }}},
           {"/data.json", {"application/json", [&] { return page_.data(coordinator.status()); }}}};

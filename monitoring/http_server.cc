@@ -23,7 +23,7 @@
 #include <deque>
 #include <thread>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -59,12 +59,14 @@ struct Answer {
   const char* content_type = "text/plain; charset=utf-8";
 };
 
-// A name other than these may be a web site's, which has pointed it at this machine.
+// A name other than these may be a web site's, which has pointed it at this machine. Browsers
+// always send one.
 bool names_loopback(std::string host) {
   host =
       host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
   Code code;
-  return host == "localhost" || asio::ip::make_address(host, code).is_loopback();
+  return host.empty() || same_but_case(host, "localhost") ||
+         asio::ip::make_address(host, code).is_loopback();
 }
 
 std::string endpoint_text(const std::string& host, int port) {
@@ -151,8 +153,7 @@ class HttpServer::Impl {
   Answer reply(const http::request<http::empty_body>& request) const {
     if (request.method() != http::verb::get && request.method() != http::verb::head)
       return {"405 Method Not Allowed", "this server is read-only\n"};
-    if (options_.for_browsers && local_.address().is_loopback() &&
-        !names_loopback(std::string(request[http::field::host])))
+    if (local_.address().is_loopback() && !names_loopback(std::string(request[http::field::host])))
       return {"403 Forbidden", "ask for localhost or 127.0.0.1\n"};
     const std::string target(request.target());
     const auto route = options_.routes.find(target.substr(0, target.find('?')));

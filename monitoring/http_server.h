@@ -27,10 +27,9 @@ class HttpServer {
     int port = 0;
     /// By path.
     std::map<std::string, Route> routes;
-    /// On loopback, refuse any request for another host name, by which a web site could read it.
-    bool for_browsers = false;
   };
 
+  /// On loopback it refuses a request for another host name, by which a web site could read it.
   /// Throws ConfigError, which says where it could not listen and why.
   explicit HttpServer(Options options);
   ~HttpServer();

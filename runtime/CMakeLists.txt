@@ -3,9 +3,9 @@ tbe_library(tbe_runtime
           gradient_screen.cc layout.cc resources.cc routing.cc row_access.cc step.cc
           table_store.cc vector_exchange.cc comm/host_communicator.cc comm/in_process.cc comm/overlapping.cc
           comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
-          comm/transport_communicator.cc checkpoint/export.cc checkpoint/files.cc
+          comm/transport_communicator.cc checkpoint/export.cc checkpoint/directory.cc
           checkpoint/live_arrays.cc checkpoint/load.cc checkpoint/manifest.cc checkpoint/rank_file.cc
-          checkpoint/reshard.cc checkpoint/safetensors.cc checkpoint/save.cc checkpoint/shelf.cc
+          checkpoint/reshard.cc checkpoint/retention.cc checkpoint/safetensors.cc checkpoint/save.cc
           metering/exporter.cc metering/metered_communicator.cc metering/phase_timer.cc
           metering/step_metrics.cc
   USES tbe_kernels tbe_monitoring tbe_sharding

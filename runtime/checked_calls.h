@@ -8,12 +8,13 @@
 #include <cmath>
 #include <optional>
 
+#include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
 #include "runtime/caller_arrays.h"
+#include "runtime/checkpoint/retention.h"
 #include "runtime/diagnose.h"
 #include "runtime/row_access.h"
 #include "runtime/step.h"
@@ -58,6 +59,7 @@ struct Embeddings::Impl {
   std::vector<std::string> lasting_warnings;
   /// As the constructor got it.
   Config given;
+  KnownCheckpoints checkpoints;
 
   /// A call whose second half is left to `wait`.
   struct Started {
@@ -96,6 +98,7 @@ struct Embeddings::Impl {
   }
 
   void add_warnings(const std::vector<std::string>& more) {
+    if (more.empty()) return;
     lasting_warnings.insert(lasting_warnings.end(), more.begin(), more.end());
     list_warnings();
   }
@@ -114,6 +117,7 @@ struct Embeddings::Impl {
       check_none_started();
       check();
     };
+    context.check_process();
     context.peers().agree(name, check_all, subject);
     return context.telling_peers(work);
   }

@@ -6,16 +6,16 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/poll.h"
+#include "base/text.h"
 #include "config/names.h"
 #include "config/schema.h"
-#include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/offload_file.h"
 #include "monitoring/families.h"
 #include "runtime/comm/nccl_communicator.h"
-#include "runtime/comm/poll.h"
 #include "runtime/comm/staged_communicator.h"
 #include "runtime/metering/exporter.h"
 #include "runtime/metering/metered_communicator.h"
@@ -38,7 +38,8 @@ Config config_without_tables(const RuntimeConfig& runtime) {
 }
 
 Context::Context(const Config& config, std::shared_ptr<Communicator> communicator)
-    : metrics_({{"rank", std::to_string(communicator->rank())}}),
+    : offloads_(!all_resident(config.tables)),
+      metrics_({{"rank", std::to_string(communicator->rank())}}),
       peers_(metered(std::move(communicator), metrics_)),
       timeout_seconds_(config.runtime.timeout_seconds),
       exchange_(peers_.communicator()) {
@@ -179,6 +180,20 @@ double Context::least_of_ranks(double bytes) {
   return bytes;
 }
 
+void Context::check_process() const {
+  if (!is_forked() || (ranks() == 1 && !cluster_.on_gpus && !offloads_)) return;
+  throw InputError(fmt::format(
+      "this process was forked from the one that made this object, and cannot share {}: make the "
+      "call in the parent",
+      ranks() > 1        ? "its place among the ranks"
+      : cluster_.on_gpus ? "its GPU"
+                         : "its offloaded or cached tables"));
+}
+
+void Context::abort(const std::string& reason) noexcept {
+  if (!is_forked()) exchange_->abort(reason);
+}
+
 void Context::wait(Stream stream) {
   waited_->record(stream);
   const bool in_time = poll_until(timeout_seconds_, [this] {
@@ -187,9 +202,12 @@ void Context::wait(Stream stream) {
     return false;
   });
   if (in_time) return;
-  const std::string reason = fmt::format(
-      "its GPU did not finish within {} s{}; if that is only slow, raise runtime.timeout_seconds",
-      timeout_seconds_, ranks() > 1 ? ", perhaps for a stalled peer" : "");
+  const std::string reason =
+      is_interrupted() ? "it was interrupted"
+                       : fmt::format(
+                             "its GPU did not finish within {} s{}; if that is only slow, raise "
+                             "runtime.timeout_seconds",
+                             timeout_seconds_, ranks() > 1 ? ", perhaps for a stalled peer" : "");
   exchange_->abort(reason);
   throw CommunicationError(fmt::format("rank {} failed: {}", rank(), reason));
 }

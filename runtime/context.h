@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "base/fork.h"
 #include "kernels/buffer.h"
 #include "monitoring/http_server.h"
 #include "runtime/comm/peers.h"
@@ -55,10 +57,17 @@ class Context {
   /// failure.
   void quiesce() noexcept;
 
+  /// Throws InputError in a forked child, unless its copy of the memory is all that a call needs.
+  void check_process() const;
+  bool is_forked() const { return origin_.is_forked(); }
+  /// Tells the peers that this rank has failed. A forked child is no rank, and tells nobody.
+  void abort(const std::string& reason) noexcept;
+
   /// Runs collective `work`. If it fails on this rank alone, the others are told at once: before
   /// this rank's clean-up, which may wait for them, and long before their deadline.
   template <class Work>
   auto telling_peers(const Work& work) {
+    check_process();
     try {
       return work();
     } catch (const std::exception& failure) {
@@ -95,6 +104,8 @@ class Context {
   void agree_on_offloading(const Config& config, const Share& of_host);
   double least_of_ranks(double bytes);
 
+  ProcessOfOrigin origin_;
+  bool offloads_;
   Registry metrics_;
   std::unique_ptr<HttpServer> exporter_;
   Peers peers_;
@@ -109,5 +120,12 @@ class Context {
   std::string hardware_;
   std::vector<std::string> warnings_;
 };
+
+/// For the destructor of an object whose `impl` has a context. In a forked child, destroying that
+/// would wait for threads that are not there, and close what the parent still uses.
+template <class Impl>
+void abandon_if_forked(std::unique_ptr<Impl>& impl) {
+  if (impl && impl->context.is_forked()) std::ignore = impl.release();
+}
 
 }  // namespace tbe

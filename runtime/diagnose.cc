@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "config/validate.h"
 
 namespace tbe {

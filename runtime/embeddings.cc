@@ -12,7 +12,7 @@ Embeddings::Embeddings(const Config& config, std::shared_ptr<Communicator> commu
     : impl_(std::make_unique<Impl>(config, or_world(std::move(communicator), config))) {}
 Embeddings::Embeddings(Embeddings&&) noexcept = default;
 Embeddings& Embeddings::operator=(Embeddings&&) noexcept = default;
-Embeddings::~Embeddings() = default;
+Embeddings::~Embeddings() { abandon_if_forked(impl_); }
 
 Embeddings Embeddings::from_file(const std::string& path,
                                  std::shared_ptr<Communicator> communicator) {
@@ -46,11 +46,13 @@ CacheCounts Embeddings::cache_counts(const std::string& table) const {
 }
 
 std::vector<Metric> Embeddings::metrics() const {
+  impl_->context.check_process();
   impl_->step->metrics().settle();
   return impl_->context.metrics().read();
 }
 
 std::string Embeddings::metrics_text() const {
+  impl_->context.check_process();
   impl_->step->metrics().settle();
   return impl_->context.metrics().text();
 }
@@ -119,6 +121,7 @@ void Embeddings::start_backward(Ticket&& ticket, ConstValues gradient, bool upda
 
 Ticket Embeddings::wait() {
   using Call = Impl::Started::Call;
+  impl_->context.check_process();
   std::optional<Impl::Started> started = std::exchange(impl_->started, std::nullopt);
   if (!started) throw InputError("no call has been started, so there is none to wait for");
   Ticket& ticket = started->ticket;
@@ -199,7 +202,9 @@ void Embeddings::save(const std::string& folder, int64_t keep) {
   impl_->call("save", 0, check, [&] {
     const Changes changes =
         difference(hyperparameters_of(impl_->given), hyperparameters_of(config()));
-    save_checkpoint(*impl_->step, folder, {.keep = keep, .changes = changes});
+    impl_->add_warnings(save_checkpoint(*impl_->step, folder, impl_->checkpoints,
+                                        {.keep = keep, .changes = changes})
+                            .warnings);
   });
 }
 
@@ -212,7 +217,7 @@ void Embeddings::load(const std::string& folder) {
   impl_->call(
       "load", 0, [&] { impl_->check_checkpoint_call(folder); },
       [&] {
-        const Loaded loaded = load_checkpoint(*impl_->step, folder, options);
+        const Loaded loaded = load_checkpoint(*impl_->step, folder, impl_->checkpoints, options);
         impl_->step->reconfigure(with_changes(loaded.checkpoint.manifest));
         impl_->add_warnings(loaded.warnings);
       });
@@ -246,12 +251,11 @@ ShardView Embeddings::view(const std::string& table) {
 }
 
 void Embeddings::refuse(const std::string& reason) {
+  impl_->context.check_process();
   impl_->context.peers().agree("refuse", [&] { throw InputError(reason); });
   throw InputError(reason);
 }
 
-void Embeddings::abort(const std::string& reason) noexcept {
-  impl_->context.exchange().abort(reason);
-}
+void Embeddings::abort(const std::string& reason) noexcept { impl_->context.abort(reason); }
 
 }  // namespace tbe

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "config/validate.h"
 
 namespace tbe {

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "sharding/cost.h"
 #include "sharding/speeds.h"
 

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "sharding/cost.h"
 #include "sharding/refusal.h"
 #include "sharding/speeds.h"
@@ -33,9 +34,18 @@ struct Choice {
   Load larger_shard;
   Load smaller_shard;
   int64_t larger_shards = 0;
+  int shards = 1;
+  int ranks = 1;
 
   const Load& shard(int index) const {
     return index < larger_shards ? larger_shard : smaller_shard;
+  }
+
+  // Over all ranks.
+  double mean(double (*measure)(const Load&)) const {
+    const auto larger = static_cast<double>(larger_shards);
+    return measure(source) +
+           (larger * measure(larger_shard) + (shards - larger) * measure(smaller_shard)) / ranks;
   }
 };
 
@@ -60,34 +70,33 @@ class Planner {
     mean_offloaded_ = std::max(mean_offloaded_, kSmallMemory);
   }
 
-  // Splits ever more of the tables that are free to choose, heaviest first. Each time the others
-  // go to the rank with the least load or, if that does not fit, with the least memory. If no
-  // plan fits, it gives the nearest.
+  // If no plan fits, it gives the nearest.
   Plan best() const {
-    std::vector<bool> split;
-    split.reserve(config_.tables.size());
-    std::vector<size_t> free;
-    for (const size_t t : heaviest_first(false)) {
-      if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);
-    }
-    for (const TableConfig& table : config_.tables) {
-      split.push_back(table.sharding == Sharding::kRow ||
-                      (table.sharding == Sharding::kAuto && table.rows > kMaxShardRows));
-    }
     std::optional<Plan> best;
     std::optional<Plan> tightest;
-    for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
-      for (size_t i = 0; i < count; ++i) split[free[i]] = true;
-      Plan plan = place(split, false);
-      if (!fits(plan)) plan = place(split, true);
+    for_candidates([&](Plan plan) {
       if (fits(plan)) {
         if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
       } else if (!tightest || excess(plan) < excess(*tightest)) {
         tightest = std::move(plan);
       }
-      if (count == free.size()) break;
-    }
+      return true;
+    });
     return best ? *best : tightest.value();
+  }
+
+  // Whether `best` fits. Most jobs that do not are too large for all ranks together.
+  bool any_fits() const {
+    double memory = base_.memory();
+    double offloaded = 0;
+    for (size_t t = 0; t < whole_.size(); ++t) {
+      memory += std::min(whole_[t].mean(memory_of), split_[t].mean(memory_of));
+      offloaded += std::min(whole_[t].mean(offloaded_of), split_[t].mean(offloaded_of));
+    }
+    bool found = false;
+    if (memory <= cluster_.budget && offloaded <= cluster_.offload_budget)
+      for_candidates([&](const Plan& plan) { return !(found = fits(plan)); });
+    return found;
   }
 
   Plan with_loads(const std::vector<TablePlan>& tables) const {
@@ -102,14 +111,41 @@ class Planner {
   bool fits(const Plan& plan) const { return excess(plan) == 0; }
 
  private:
+  // Splits ever more of the tables that are free to choose, heaviest first, while `visit` returns
+  // true. Each time the others go to the rank with the least load or, if that does not fit, with
+  // the least memory.
+  template <class Visit>
+  void for_candidates(const Visit& visit) const {
+    std::vector<bool> split;
+    split.reserve(config_.tables.size());
+    std::vector<size_t> free;
+    for (const size_t t : heaviest_first(false)) {
+      if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);
+    }
+    for (const TableConfig& table : config_.tables) {
+      split.push_back(table.sharding == Sharding::kRow ||
+                      (table.sharding == Sharding::kAuto && table.rows > kMaxShardRows));
+    }
+    for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
+      for (size_t i = 0; i < count; ++i) split[free[i]] = true;
+      Plan plan = place(split, false);
+      if (!fits(plan)) plan = place(split, true);
+      if (!visit(std::move(plan)) || count == free.size()) return;
+    }
+  }
+
   Choice choice(const TableConfig& table, int shards) const {
     const TableCost cost = costs_.of_table(table, shards);
     const auto holding = [&](int64_t rows) {
       Load load = Storage(config_, table, rows).load;
       return rows == 0 ? load : load += cost.owner;
     };
-    return {cost.source, holding(table.rows / shards + 1), holding(table.rows / shards),
-            table.rows % shards};
+    return {cost.source,
+            holding(table.rows / shards + 1),
+            holding(table.rows / shards),
+            table.rows % shards,
+            shards,
+            cluster_.ranks};
   }
 
   const Load& alone(size_t t) const { return whole_[t].shard(0); }
@@ -240,8 +276,11 @@ Plan make_plan(const Config& config, const Cluster& cluster) {
   Plan plan = planner.best();
   if (cluster.on_gpus) check_gpu_rows(config, plan);
   if (!planner.fits(plan)) {
-    throw PlanError(explain_refusal(config, plan, [&](const Config& other) {
-      return planner.fits(Planner(other, cluster).best());
+    throw PlanError(explain_refusal(config, plan, [&](const Config& other, Tiers tiers) {
+      Cluster judged = cluster;
+      if (tiers != Tiers::kBoth)
+        (tiers == Tiers::kMain ? judged.offload_budget : judged.budget) = HUGE_VAL;
+      return Planner(other, judged).any_fits();
     }));
   }
   return plan;

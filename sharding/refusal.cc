@@ -4,15 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "sharding/storage.h"
 
 namespace tbe {
 namespace {
-
-using Fits = std::function<bool(const Config&)>;
 
 // Finds settings that shrink what the tables take of the tier that is too small.
 class Adviser {
@@ -41,7 +40,7 @@ class Adviser {
       if (fraction > config_.cache.fraction) continue;
       smaller.cache.fraction = fraction;
       std::string size = fmt::format("cache.fraction = {}", fraction);
-      if (fits_(smaller)) return size;
+      if (fits_(smaller, Tiers::kBoth)) return size;
       const std::string tables =
           propose(smaller, "placement", &TableConfig::placement, Placement::kCached);
       if (!tables.empty())
@@ -50,34 +49,39 @@ class Adviser {
     return "";
   }
 
-  // Gives the value to ever more of the tables that gain most by it. Empty if the job never fits.
+  // Gives the value to the fewest tables, of those that gain most by it. Empty if the job never
+  // fits.
   template <class Enum>
-  std::string propose(Config config, const char* key, Enum TableConfig::* setting,
+  std::string propose(const Config& config, const char* key, Enum TableConfig::* setting,
                       Enum value) const {
-    std::vector<std::pair<double, TableConfig*>> gains;
-    for (TableConfig& table : config.tables) {
+    std::vector<std::pair<double, size_t>> gains;
+    for (const TableConfig& table : config.tables) {
       TableConfig changed = table;
       changed.*setting = value;
       const double gain = bytes_of(config, table) - bytes_of(config, changed);
-      if (gain > 0) gains.emplace_back(gain, &table);
+      if (gain > 0) gains.emplace_back(gain, &table - config.tables.data());
     }
     std::ranges::stable_sort(gains, std::greater(), [](const auto& each) { return each.first; });
-    std::vector<std::string> names;
-    while (names.size() < gains.size()) {
-      for (size_t more = 1 + names.size() / kMostNames; more > 0 && names.size() < gains.size();
-           --more) {
-        TableConfig& table = *gains[names.size()].second;
-        table.*setting = value;
-        names.push_back(quote(table.name));
-      }
-      if (!fits_(config)) continue;
-      if (const size_t count = names.size(); count > kMostNames) {
-        names.resize(kMostNames);
-        names.push_back(fmt::format("and the next {} by size", count - kMostNames));
-      }
-      return fmt::format(R"({} = "{}" for {})", key, name_of(value), fmt::join(names, ", "));
+    const auto with_first = [&](size_t count) {
+      Config changed = config;
+      for (size_t i = 0; i < count; ++i) changed.tables[gains[i].second].*setting = value;
+      return changed;
+    };
+    const Tiers lacking = slow_ ? Tiers::kOffload : Tiers::kMain;
+    if (gains.empty() || !fits_(with_first(gains.size()), lacking)) return "";
+    // Each further table eases the tier that is too small, but may crowd the other.
+    size_t count = gains.size();
+    for (size_t too_few = 0; too_few + 1 < count;) {
+      const size_t middle = std::midpoint(too_few, count);
+      (fits_(with_first(middle), lacking) ? count : too_few) = middle;
     }
-    return "";
+    if (!fits_(with_first(count), Tiers::kBoth)) return "";
+    std::vector<std::string> names;
+    for (size_t i = 0; i < std::min(count, kMostNames); ++i)
+      names.push_back(quote(config.tables[gains[i].second].name));
+    if (count > kMostNames)
+      names.push_back(fmt::format("and the next {} by size", count - kMostNames));
+    return fmt::format(R"({} = "{}" for {})", key, name_of(value), fmt::join(names, ", "));
   }
 
   double bytes_of(const Config& config, const TableConfig& table) const {

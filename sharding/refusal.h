@@ -9,8 +9,11 @@
 
 namespace tbe {
 
-/// `tightest` is the plan that came nearest. `fits` tries other settings on the same cluster.
-std::string explain_refusal(const Config& config, const Plan& tightest,
-                            const std::function<bool(const Config&)>& fits);
+enum class Tiers { kMain, kOffload, kBoth };
+/// Whether other settings would fit these tiers of the same cluster.
+using Fits = std::function<bool(const Config&, Tiers)>;
+
+/// `tightest` is the plan that came nearest.
+std::string explain_refusal(const Config& config, const Plan& tightest, const Fits& fits);
 
 }  // namespace tbe

@@ -71,7 +71,7 @@ endif()
 set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-set(live checkpoints control hosts launch metrics page)
+set(live checkpoints control ending hosts identity launch metrics ownership page)
 set(apart ${live} cuda install soak)
 list(TRANSFORM apart REPLACE ".+" "--ignore=${programs}/test_\\0.py")
 tbe_test(programs LABEL programs ${pytest} ${programs} ${apart})

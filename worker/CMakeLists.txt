@@ -1,7 +1,8 @@
 tbe_library(tbe_worker
-  SOURCES binding.cc feed.cc journal.cc model.cc predict.cc program.cc progress.cc run.cc run_folder.cc
-          run_metrics.cc saved_run.cc scores.cc start_up.cc steering.cc supervision.cc tracer.cc
-          train.cc bench/baseline.cc bench/bench.cc bench/checkpoints.cc bench/metrics_cost.cc
+  SOURCES binding.cc feed.cc file_list.cc journal.cc model.cc predict.cc program.cc progress.cc
+          resuming.cc run.cc run_folder.cc run_metrics.cc saved_run.cc saving.cc score_file.cc
+          scores.cc start_up.cc steering.cc supervision.cc tracer.cc train.cc
+          bench/baseline.cc bench/bench.cc bench/checkpoints.cc bench/metrics_cost.cc
           bench/measure.cc bench/model.cc bench/optimizers.cc bench/reading.cc
           bench/report.cc bench/workload.cc selftest/checkpoint_check.cc selftest/draws.cc
           selftest/model_check.cc selftest/reference.cc selftest/scenario.cc
@@ -12,5 +13,7 @@ tbe_library(tbe_worker
 add_library(tbe_worker_main OBJECT bench/arguments.cc command.cc main.cc)
 target_link_libraries(tbe_worker_main PUBLIC tbe_worker PRIVATE CLI11::CLI11)
 
+add_library(tbe_one_blas_thread OBJECT one_blas_thread.cc)
+
 add_executable(tbe-worker)
-target_link_libraries(tbe-worker PRIVATE tbe_worker_main)
+target_link_libraries(tbe-worker PRIVATE tbe_worker_main tbe_one_blas_thread)

@@ -5,11 +5,12 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <sstream>
 #include <string>
 #include <vector>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "tbe/error.h"
 #include "worker/program.h"
 
@@ -34,6 +35,10 @@ inline void add_hardware(CLI::App& app, RuntimeConfig& runtime) {
   add_choice(app, "--backend", runtime.backend, "A GPU if there is one, unless set");
   add_choice(app, "--simd", runtime.simd, "The CPU's instruction set");
   app.add_option("--threads", runtime.threads, "Of each rank; its share of the cores by default");
+}
+
+inline void add_force(CLI::App& app, bool& force) {
+  app.add_flag("--force", force, "Replace any file but the run's own and the data");
 }
 
 struct JobArguments {
@@ -79,7 +84,9 @@ inline bool parse_arguments(CLI::App& app, int argc, char** argv) {
     app.parse(argc, argv);
     return true;
   } catch (const CLI::Success& answer) {
-    app.exit(answer);
+    std::ostringstream text;
+    app.exit(answer, text);
+    say(text.str());
     return false;
   } catch (const CLI::ParseError& error) {
     throw ConfigError(printable(error.what()) + "; see " + app.get_name() + " --help");

@@ -1,5 +1,6 @@
 #include "worker/command.h"
 
+#include "base/temporary.h"
 #include "worker/arguments.h"
 #include "worker/bench/arguments.h"
 #include "worker/predict.h"
@@ -30,6 +31,9 @@ void add_predict(CLI::App& app, PredictOptions& options) {
   app.add_option("--keep", options.keys, "Copy this column of the data beside the score")
       ->type_name("COLUMN")
       ->allow_extra_args(false);
+  app.add_flag("--raw-keys", options.raw_keys,
+               "Copy those columns unchanged, even where a spreadsheet would see a formula");
+  add_force(app, options.force);
   app.add_option("--set", options.overrides,
                  "Override a key of the run's job file, such as runtime.backend=cpu")
       ->type_name("KEY=VALUE")
@@ -93,6 +97,7 @@ Command parse_command(int argc, char** argv) {
       other->excludes(app.get_option(flag));
   }
   if (!parse_arguments(app, argc, argv)) return {};
+  if (!app.get_subcommands().empty()) remove_temporaries_on_signals();
   if (predict_app.parsed()) {
     const LoadedJob loaded = job_to_predict(scoring);
     return {[=](const auto& communicator) { predict(loaded, scoring, communicator); },

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "config/validate.h"
 
 namespace tbe {
@@ -71,18 +71,34 @@ void Journal::add(int64_t step, const Changes& changes, const Job& job) {
   *this = next;
 }
 
-std::vector<std::string> Journal::yield_to(const Job& job) {
+std::vector<std::string> Journal::yield_to(const Job& job,
+                                           const std::set<std::string>& overridden) {
   const Changes given = hyperparameters_of(job);
   std::vector<std::string> warnings;
   std::erase_if(entries_, [&](const Entry& entry) {
-    if (value_in(given, entry.key) == entry.given) return false;
-    warnings.push_back(
-        fmt::format("{} = {}, which was set at step {}, gives way to the changed job file",
-                    printable(entry.key), entry.value, entry.step));
+    const bool by_flag = overridden.contains(entry.key);
+    if (!by_flag && value_in(given, entry.key) == entry.given) return false;
+    warnings.push_back(fmt::format("{} = {}, which was set at step {}, gives way to {}",
+                                   printable(entry.key), entry.value, entry.step,
+                                   by_flag ? "--set" : "the changed job file"));
     return true;
   });
   check(job);
   return warnings;
+}
+
+std::string Journal::undoing_overrides(const Job& job) const {
+  const Changes given = hyperparameters_of(job);
+  std::string flags;
+  for (const auto& [key, value] : in_force(INT64_MAX)) {
+    // A table without a value of its own has the optimizer's.
+    const double own =
+        value_in(given, key)
+            .value_or(value_in(given, "optimizer" + key.substr(key.rfind('.'))).value_or(value));
+    flags += fmt::format("{}--set {}", flags.empty() ? "" : " ",
+                         shell_word(fmt::format("{}={}", printable(key), own)));
+  }
+  return flags;
 }
 
 void Journal::check(const Job& job) const {

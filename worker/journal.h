@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,9 +35,12 @@ class Journal {
   /// nothing, if the job would be invalid at any step.
   void add(int64_t step, const Changes& changes, const Job& job);
 
-  /// A value that has since been edited in the job file is the later word. Returns a warning for
-  /// each.
-  std::vector<std::string> yield_to(const Job& job);
+  /// A value that has since been edited in the job file is the later word, and so is one that is
+  /// `overridden` on the command line. Returns a warning for each.
+  std::vector<std::string> yield_to(const Job& job, const std::set<std::string>& overridden);
+
+  /// The `--set` flags that would bring back the job's own values. Empty if nothing was changed.
+  std::string undoing_overrides(const Job& job) const;
 
  private:
   void check(const Job& job) const;

@@ -1,5 +1,6 @@
 // tbe-worker: runs its command on all ranks, and ends them together with one message.
 
+#include <csignal>
 #include <exception>
 
 #include "runtime/comm/peers.h"
@@ -53,8 +54,12 @@ int run(int argc, char** argv) {
 }  // namespace tbe
 
 int main(int argc, char** argv) {
+  // A write past ulimit -f then fails like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return tbe::run(argc, argv);
+    const int status = tbe::run(argc, argv);
+    if (status == 0) tbe::check_output();
+    return status;
   } catch (const std::exception& failure) {
     tbe::report(failure);
     return tbe::exit_status(failure);

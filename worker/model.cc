@@ -137,14 +137,16 @@ void Model::reconfigure(const Job& job) {
   dlrm_.optimizer().configure(job.dense_optimizer);
 }
 
-Checkpoint Model::save(const std::filesystem::path& shelf, SaveOptions options) {
+Saved Model::save(const std::filesystem::path& folder, KnownCheckpoints& known,
+                  SaveOptions options) {
   options.arrays = dlrm_.arrays();
-  return save_checkpoint(step_, shelf, options);
+  return save_checkpoint(step_, folder, known, options);
 }
 
-Loaded Model::load(const std::filesystem::path& path, LoadOptions options) {
+Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known,
+                   LoadOptions options) {
   options.arrays = dlrm_.arrays();
-  Loaded loaded = load_checkpoint(step_, path, options);
+  Loaded loaded = load_checkpoint(step_, path, known, options);
   // One gate stops both optimizers, and the dense one has no decay pending.
   Clock clock = step_.tables().clocks().read().front();
   clock.decay = {};

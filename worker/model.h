@@ -38,8 +38,12 @@ class Model {
   /// The job may differ from the first in hyperparameters only.
   void reconfigure(const Job& job);
   /// Collective. They add the dense model to the options.
-  Checkpoint save(const std::filesystem::path& shelf, SaveOptions options);
-  Loaded load(const std::filesystem::path& path, LoadOptions options);
+  Saved save(const std::filesystem::path& folder, KnownCheckpoints& known, SaveOptions options);
+  Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options);
+  /// Collective. Throws ConfigError if the folder has no room for a checkpoint.
+  void check_room(const std::filesystem::path& folder) {
+    check_room_for_checkpoint(step_, folder, dlrm_.arrays());
+  }
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }

@@ -18,6 +18,8 @@ struct PredictOptions {
   std::filesystem::path out;
   std::vector<std::string> keys;
   std::vector<std::string> overrides;
+  bool raw_keys = false;
+  bool force = false;
 };
 
 /// The run's, less what would get in the way of a job that is still training.

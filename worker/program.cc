@@ -1,14 +1,37 @@
 #include "worker/program.h"
 
+#include <atomic>
+#include <cerrno>
 #include <cstdio>
+#include <system_error>
 
+#include "base/output.h"
 #include "tbe/error.h"
 
 namespace tbe {
 
+namespace {
+
+std::atomic<int> output_error = 0;
+
+}  // namespace
+
 void say(std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
+  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
+    output_error = errno;
+}
+
+bool is_output_closed() { return output_error == EPIPE; }
+
+void check_output() {
+  if (output_error == 0) return;
+  throw SystemError("cannot write to standard output: " +
+                    std::generic_category().message(output_error));
+}
+
+void tell_of_output(const OutputFile& file, std::string_view text) {
+  if (!file.is_standard_output()) return say(text);
+  std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
 void warn(const std::vector<std::string>& warnings) {

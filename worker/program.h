@@ -10,8 +10,17 @@
 
 namespace tbe {
 
-/// To standard output, at once.
+class OutputFile;
+
+/// To standard output, at once. A failure shows in the two calls below, so it stops no work.
 void say(std::string_view text);
+/// Whether the reader of standard output has gone, as `head` does.
+bool is_output_closed();
+/// For the end of a program. Throws SystemError if some of its output was lost.
+void check_output();
+
+/// As `say`, but to standard error if the file is standard output itself.
+void tell_of_output(const OutputFile& file, std::string_view text);
 void warn(const std::vector<std::string>& warnings);
 void report(const std::exception& failure);
 std::string message_of(const std::exception& failure);

@@ -5,64 +5,69 @@
 #include <array>
 #include <cmath>
 
-#include "config/text.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "optim/schedule.h"
-#include "runtime/comm/poll.h"
 #include "runtime/control/heartbeat.h"
+#include "runtime/control/run_files.h"
+#include "worker/input.h"
 #include "worker/program.h"
-#include "worker/saved_run.h"
 
 namespace tbe {
 namespace {
 
 constexpr double kTotalsSeconds = 2;
 
-void check_finite(double loss, int64_t step) {
-  if (std::isfinite(loss)) return;
-  throw NumericError(
-      fmt::format("the model diverged by step {}: its loss is not finite. Lower the learning rates",
-                  step),
-      true);
-}
-
 }  // namespace
 
-Job Run::patient(Job job) {
-  double& timeout = job.embeddings.runtime.timeout_seconds;
-  timeout = last_resort(timeout);
-  return job;
-}
-
-std::unique_ptr<Reader> Run::open_reader(const Dataset& dataset, int64_t batches, int64_t done,
-                                         bool shuffles) const {
-  return std::make_unique<Reader>(
-      patient(job_), dataset,
-      Reader::Options{batches, peers_.rank(), peers_.size(), done,
-                      [activity = supervision_.activity()] { ++activity->pulse; }, shuffles});
+void Run::begin_training(Interrupts interrupts) {
+  interrupts_ = std::move(interrupts);
+  reader_ = std::make_unique<Reader>(
+      job_, data_.train,
+      Reader::Options{steps_, peers_.rank(), peers_.size(), step(), job_.train.shuffle});
 }
 
 const Samples& Run::next_batch(Reader& reader) {
-  const Samples* samples = nullptr;
-  activity_.enter("reading");
-  const auto begin = PhaseTimer::Clock::now();
-  auto read = begin;
-  peers_.agree("reading", [&] {
-    samples = &reader.next();
-    read = PhaseTimer::Clock::now();
-  });
-  context_.timer().add_input_wait(begin, read);
-  return *samples;
+  PhaseTimer::Clock::time_point read;
+  const auto await = [&](double seconds) {
+    try {
+      const bool is_there = reader.await(seconds);
+      read = PhaseTimer::Clock::now();
+      return is_there;
+    } catch (const Reader::Stall&) {
+      const Beat own{.host = host_name(), .step = step(), .phase = "reading"};
+      throw SystemError(with_advice(tell_of(peers_.rank(), own, "is late"),
+                                    job_.embeddings.runtime.timeout_seconds));
+    }
+  };
+  for (bool all_have_it = false; !all_have_it;) {
+    activity_.enter("reading");
+    interrupts_.look();
+    const auto begin = PhaseTimer::Clock::now();
+    all_have_it = all_have_a_batch(peers_, job_, await);
+    context_.timer().add_input_wait(begin, read);
+    if (peers_.any_raised(Peers::kInterrupt)) interrupts_.handle();
+  }
+  return reader.next();
 }
 
-void Run::stage(Reader& reader) {
-  if (bad_data_ || step() + model_->staged() == steps_) {
+void Run::stage() {
+  const int64_t batch = step() + model_->staged();
+  if (bad_data_ || batch == steps_) {
+    interrupts_.look();
     peers_.barrier("reading");
-    return model_->stop_if_hopeless();
+    const bool interrupted = peers_.any_raised(Peers::kInterrupt);
+    model_->stop_if_hopeless();
+    if (interrupted) interrupts_.handle();
+    return;
   }
   try {
-    const Samples& samples = next_batch(reader);
+    const Samples& samples = next_batch(*reader_);
     activity_.enter("training");
+    latest_batch_ = nullptr;
     model_->stage(samples);
+    latest_batch_ = &samples;
+    staged_digests_[batch % 2] = batch < batches_per_epoch(job_, data_.train) ? samples.digest : 0;
   } catch (const Error& error) {
     if (!error.on_every_rank() || error.kind() != ErrorKind::kInput) throw;
     bad_data_ = std::current_exception();
@@ -73,30 +78,38 @@ void Run::learn() {
   if (model_->staged() == 0) std::rethrow_exception(bad_data_);
   activity_.enter("training");
   if (journal_.changes_at(step())) model_->reconfigure(job_now());
+  may_save_ = false;
   model_->learn();
+  may_save_ = true;
+  trained_digest_ += staged_digests_[step() % 2];
   ++activity_.step;
   metrics_.set_step(step());
 }
 
-void Run::for_eval_batches(const std::function<void(const Samples&)>& use) {
-  const int64_t batches = batches_per_epoch(job_, data_.eval);
-  const std::unique_ptr<Reader> reader = open_reader(data_.eval, batches, 0, false);
+void Run::for_batches(const Dataset& dataset, int64_t batches, bool shuffles,
+                      const std::function<void(const Samples&)>& use) {
+  Reader reader(job_, dataset, {batches, peers_.rank(), peers_.size(), 0, shuffles});
   context_.timer().set_on(false);
-  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(*reader));
+  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(reader));
   context_.timer().set_on(true);
 }
 
 Evaluation Run::evaluate() {
   Scores scores;
-  for_eval_batches([&](const Samples& samples) {
+  for_batches(data_.eval, batches_per_epoch(job_, data_.eval), false, [&](const Samples& samples) {
     activity_.enter("evaluating");
     const std::vector<float> logits = model_->predict(samples);
     for (size_t b = 0; b < logits.size(); ++b) scores.add(logits[b], samples.labels[b]);
   });
-  peers_.sum(scores.sums());
-  const Evaluation result = scores.evaluation();
-  check_finite(result.logloss, step());
+  const Evaluation result =
+      scores.evaluation([this](std::span<double> counts) { peers_.sum(counts); });
+  if (!std::isfinite(result.logloss)) check_loss(result.logloss);
   return result;
+}
+
+std::string Run::eval_identity() const {
+  const Dataset& eval = data_.eval;
+  return eval.size() == 0 ? "" : fmt::format("{} {:016x}", eval.size(), eval.signature());
 }
 
 void Run::update_status() {
@@ -117,7 +130,7 @@ void Run::update_status() {
     warn({fmt::format("{} of Shampoo failed since this start; the earlier ones stay in use",
                       counted(failed, "inverse root"))});
   }
-  check_finite(loss, step());
+  check_loss(loss / samples);
   status_.step = step();
   status_.epoch = 1 + (step() - 1) / batches_per_epoch(job_, data_.train);
   status_.samples += std::llround(samples);
@@ -134,16 +147,15 @@ void Run::rest() {
   metrics_.lap(false);
 }
 
-bool Run::is_evaluated() const {
-  return status_.logged_step == step() && (status_.evaluation || data_.eval.size() == 0);
+void Run::close_line() {
+  update_status();
+  if (std::exchange(status_.logged_step, step()) == step()) return;
+  status_.loss = std::exchange(status_.unlogged_loss, 0) /
+                 static_cast<double>(std::exchange(status_.unlogged_samples, 0));
 }
 
 void Run::log(bool evaluates) {
-  update_status();
-  if (std::exchange(status_.logged_step, step()) < step()) {
-    status_.loss = std::exchange(status_.unlogged_loss, 0) /
-                   static_cast<double>(std::exchange(status_.unlogged_samples, 0));
-  }
+  close_line();
   const Job latest = changed(job_, journal_.in_force(step() - 1));
   const int64_t updates = step() - status_.skipped_updates;
   status_.learning_rate = scheduled_rate(latest.embeddings.optimizer, updates);
@@ -156,9 +168,9 @@ void Run::log(bool evaluates) {
   peers_.on_first_rank("output", [&] {
     folder_.log(status_);
     progress_->show(status_);
-    if (std::chrono::steady_clock::now() > next_totals_) peers_.raise_hand();
+    if (std::chrono::steady_clock::now() > next_totals_) peers_.raise(Peers::kInterrupt);
   });
-  if (peers_.any_hand()) write_totals();
+  if (peers_.any_raised(Peers::kInterrupt)) write_totals();
   metrics_.show(status_);
   report();
 }
@@ -168,33 +180,6 @@ void Run::write_totals() {
   next_totals_ = deadline_in(kTotalsSeconds);
   const std::string totals = metrics_.gather_totals();
   if (peers_.rank() == 0) folder_.write_totals(totals);
-}
-
-std::string Run::save() {
-  update_status();
-  activity_.enter("saving");
-  Stopwatch watch;
-  try {
-    const Checkpoint saved =
-        model_->save(folder_.shelf(), {.keep = job_.checkpoint.keep,
-                                       .changes = journal_.in_force(step()),
-                                       .step = step(),
-                                       .trainer = SavedRun{status_, journal_}.json(job_, data_)});
-    saved_step_ = step();
-    std::string text =
-        fmt::format("saved step {} to {}: {} in {:.1f} s", step(), printable(saved.path.string()),
-                    format_bytes(static_cast<double>(saved.manifest.bytes())), watch.lap());
-    if (peers_.rank() == 0) log_event(options_.out, "checkpoint", step(), text);
-    report();
-    rest();
-    return text;
-  } catch (const Error& error) {
-    if (!error.on_every_rank()) throw;
-    const std::string text = fmt::format("step {} was not saved: {}", step(), error.what());
-    if (peers_.rank() == 0) log_event(options_.out, "checkpoint_failure", step(), text);
-    rest();
-    throw SystemError(text, true);
-  }
 }
 
 std::string Run::set(const std::vector<std::string>& assignments) {
@@ -235,7 +220,9 @@ void Run::finish() {
   activity_.enter("finishing");
   write_totals();
   peers_.on_first_rank("output", [&] {
-    folder_.finish(status_, context_, data_.train.bad_rows + data_.eval.bad_rows);
+    folder_.finish(status_, context_,
+                   {data_.train.bad_rows + data_.eval.bad_rows,
+                    context_.backend().replays() - save_replays_, eval_identity()});
     if (status_.bad_ids > 0)
       warn({fmt::format("{} ids of the training data lay outside their tables", status_.bad_ids)});
     note("finish", fmt::format("trained on {} samples in {:.1f} s; the results are in {}",

@@ -2,24 +2,64 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
+#include <array>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "config/text.h"
-#include "config/write.h"
-#include "runtime/checkpoint/files.h"
+#include "base/output.h"
+#include "base/text.h"
+#include "config/run_format.h"
+#include "data/files.h"
+#include "runtime/checkpoint/directory.h"
 #include "sharding/describe.h"
 #include "tbe/error.h"
+#include "worker/file_list.h"
 #include "worker/program.h"
 
 namespace tbe {
 namespace {
 
+namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
-constexpr std::string_view kJobHeading = "# Resolved by tbe-worker";
+constexpr int kSummaryVersion = 1;
+constexpr const char* kJobName = "job.toml";
+constexpr const char* kNextJobName = "next-job.toml";
+constexpr const char* kSummaryName = "summary.json";
+constexpr const char* kHistoryName = "history.jsonl";
+constexpr const char* kFileListName = "data.json";
+
+struct RunFile {
+  const char* name;
+  /// A start that fails before there is a run may leave it. It then starts with this.
+  const char* start = nullptr;
+};
+
+constexpr auto kRunFiles = std::to_array<RunFile>({
+    {kJobName},
+    {kNextJobName},
+    {kSummaryName},
+    {kHistoryName},
+    {kFileListName},
+    {"plan.json"},
+    {"changes.json"},
+    {"ranks.json"},
+    {"lock", "\n"},
+    {"control.json", R"({"addresses":[)"},
+    {"events.jsonl", R"({"kind":")"},
+    {"targets.json", R"([{"labels":{"__metrics_path__":"/metrics/)"},
+});
+
+bool is_left_by_a_start(const fs::path& folder, const RunFile& file) {
+  const std::string start = start_of(folder / file.name, 64);
+  return file.start != nullptr && fs::is_regular_file(fs::symlink_status(folder / file.name)) &&
+         (start.empty() || start == "[]\n" || start.starts_with(file.start));
+}
+
+[[noreturn]] void refuse_folder(const fs::path& file) {
+  throw InputError(fmt::format("the run would overwrite {}: give --out a folder of its own",
+                               printable(file.string())));
+}
 
 Json to_json(const std::optional<Evaluation>& result) {
   if (!result) return nullptr;
@@ -28,51 +68,117 @@ Json to_json(const std::optional<Evaluation>& result) {
           {"samples", result->samples}};
 }
 
-// A line that a crash has cut short ends them too.
-uintmax_t bytes_up_to(const std::filesystem::path& history, int64_t step) {
-  std::ifstream lines(history);
-  uintmax_t bytes = 0;
-  for (std::string line; std::getline(lines, line) && !lines.eof(); bytes += line.size() + 1) {
-    const Json json = Json::parse(line, nullptr, false);
-    if (!json.contains("step") || json["step"] > step) break;
-  }
-  return bytes;
-}
-
 }  // namespace
 
-void RunFolder::check(const std::filesystem::path& folder) {
+void RunFolder::check(const fs::path& folder) {
+  const RunFolder run(folder);
+  const auto is_there = [&](const char* name) {
+    std::error_code ignored;
+    return fs::exists(fs::symlink_status(folder / name, ignored));
+  };
+  if (run.holds_a_run()) return;
+  if (is_there(kJobName)) refuse_folder(folder / kJobName);
+  const std::vector latest = CheckpointDirectory(run.checkpoints()).checkpoints(1);
+  const std::optional manifest = latest.empty() ? std::nullopt : manifest_if_readable(latest[0]);
+  if (manifest && manifest->trainer != "null") return;
+  for (const RunFile& file : kRunFiles) {
+    if (is_there(file.name) && !is_left_by_a_start(folder, file)) refuse_folder(folder / file.name);
+  }
+  // The launcher has written one of these by the time that it writes a log.
+  if (is_there("events.jsonl") || is_there("control.json")) return;
+  for (const std::string& name : names_in(folder / "logs")) {
+    if (name == "mpirun.log" || (name.starts_with("rank-") && name.ends_with(".log")))
+      refuse_folder(folder / "logs" / name);
+  }
+}
+
+bool RunFolder::holds_a_run() const { return holds_resolved_job(folder_); }
+
+std::optional<Finished> RunFolder::finished() const {
+  const Json summary = Json::parse(read_text(folder_ / kSummaryName).value_or(""), nullptr, false);
+  if (!summary.contains("steps") || !summary["steps"].is_number_integer()) return std::nullopt;
+  Finished result{summary["steps"]};
+  if (summary.contains("eval_data") && summary["eval_data"].is_string())
+    result.eval_data = summary["eval_data"].get<std::string>();
+  return result;
+}
+
+fs::path RunFolder::latest_job() const {
+  return folder_ / (fs::exists(folder_ / kNextJobName) ? kNextJobName : kJobName);
+}
+
+bool RunFolder::owns_job(const fs::path& file) const {
   std::error_code ignored;
-  if (!std::filesystem::exists(folder / "job.toml", ignored) || RunFolder(folder).holds_a_run())
-    return;
-  throw InputError(fmt::format("the run would overwrite {}: give --out a folder of its own",
-                               printable((folder / "job.toml").string())));
+  return fs::equivalent(file, folder_ / kJobName, ignored) ||
+         fs::equivalent(file, folder_ / kNextJobName, ignored);
 }
 
-bool RunFolder::holds_a_run() const {
-  std::string line;
-  std::ifstream job(folder_ / "job.toml");
-  return std::getline(job, line) && line.starts_with(kJobHeading);
+std::vector<fs::path> RunFolder::protected_paths() const {
+  std::vector<fs::path> paths = {checkpoints(), folder_ / "logs"};
+  for (const RunFile& file : kRunFiles) paths.push_back(folder_ / file.name);
+  const std::string list = read_file_list();
+  for (std::string& path : recorded_paths(list)) paths.emplace_back(std::move(path));
+  if (!list.empty()) return paths;
+  try {
+    const DataConfig data = load_job(folder_ / kJobName, {}).job.data;
+    for (const std::vector<std::string>& given : {data.train, data.eval})
+      std::ranges::move(list_files(given), std::back_inserter(paths));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): data that is gone needs no protection
+  }
+  return paths;
 }
 
-bool RunFolder::has_finished() const { return std::filesystem::exists(folder_ / "summary.json"); }
 std::string RunFolder::read_plan() const { return read_text(folder_ / "plan.json").value_or(""); }
 std::string RunFolder::read_journal() const {
   return read_text(folder_ / "changes.json").value_or("");
 }
+std::string RunFolder::read_file_list() const {
+  return read_text(folder_ / kFileListName).value_or("");
+}
 void RunFolder::write_journal(const std::string& text) const {
   replace_text(folder_ / "changes.json", text);
 }
+void RunFolder::write_file_list(const std::string& text) const {
+  replace_text(folder_ / kFileListName, text);
+}
 
-void RunFolder::begin(const Job& job, const Plan& plan, int64_t step) {
-  std::filesystem::remove(folder_ / "summary.json");
-  if (step == 0) std::filesystem::remove(folder_ / "ranks.json");
-  replace_text(folder_ / "job.toml",
-               fmt::format("{}, format {}.\n{}", kJobHeading, kFormatVersion, to_toml(job)));
+int64_t RunFolder::begin(const Job& job, const Plan& plan, int64_t step, bool resumes) {
+  remove_stale_temporaries(folder_);
+  if (!resumes || finished().value_or(Finished{step}).steps != step)
+    fs::remove(folder_ / kSummaryName);
+  const bool waits = resumes && holds_a_run();
+  replace_text(folder_ / (waits ? kNextJobName : kJobName), resolved_job_text(job));
+  if (!waits) fs::remove(folder_ / kNextJobName);
+  if (step == 0) fs::remove(folder_ / "ranks.json");
   replace_text(folder_ / "plan.json", plan_json(job.embeddings, plan));
-  const std::filesystem::path history = folder_ / "history.jsonl";
-  if (!std::ofstream(history, std::ios::app)) refuse_path("write", history, errno);
-  std::filesystem::resize_file(history, bytes_up_to(history, step));
+  return cut_history(step);
+}
+
+void RunFolder::adopt_job() {
+  if (is_adopted_) return;
+  fs::remove(folder_ / kSummaryName);
+  if (fs::exists(folder_ / kNextJobName)) move(folder_ / kNextJobName, folder_ / kJobName);
+  is_adopted_ = true;
+}
+
+// A line that a crash has cut short goes too, unless lines that stay come after it.
+int64_t RunFolder::cut_history(int64_t step) const {
+  const fs::path history = folder_ / kHistoryName;
+  File::open_log(history);
+  std::ifstream lines(history);
+  uintmax_t read = 0;
+  uintmax_t kept = 0;
+  int64_t last = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    read += line.size() + 1;
+    const Json json = Json::parse(line, nullptr, false);
+    if (!json.contains("step") || !json["step"].is_number_integer()) continue;
+    if (json["step"] > step) break;
+    kept = read;
+    last = json["step"];
+  }
+  fs::resize_file(history, kept);
+  return last;
 }
 
 void RunFolder::log(const Status& status) {
@@ -85,47 +191,42 @@ void RunFolder::log(const Status& status) {
                {"samples_per_second", status.samples_per_second()}};
   if (status.evaluation) line["eval"] = to_json(status.evaluation);
   // Ending the job for a full disk would lose more than a line.
-  const std::filesystem::path file = folder_ / "history.jsonl";
-  std::ofstream history(file, std::ios::app | std::ios::ate);
-  const std::streamoff before = history.tellp();
-  history << line << '\n';
-  history.close();
-  if (history) return;
-  if (!std::exchange(lost_a_line_, true)) {
-    warn({fmt::format("{} lacks step {}, and maybe later ones: {}", printable(file.string()),
-                      status.step, std::generic_category().message(errno))});
+  try {
+    append_line(folder_ / kHistoryName, line.dump());
+  } catch (const SystemError& error) {
+    if (std::exchange(lost_a_line_, true)) return;
+    warn({fmt::format("the history lacks step {}, and maybe later ones: {}", status.step,
+                      error.what())});
   }
-  std::error_code ignored;
-  if (before >= 0) std::filesystem::resize_file(file, before, ignored);
 }
 
 // Only the page reads it, so the job waits for no disk and goes on without it.
 void RunFolder::write_totals(const std::string& text) const {
-  const std::filesystem::path draft = folder_ / ".ranks.json.draft";
-  std::error_code ignored;
-  std::filesystem::remove(draft, ignored);
-  if (std::ofstream file(draft); file << text << std::flush)
-    std::filesystem::rename(draft, folder_ / "ranks.json", ignored);
-  std::filesystem::remove(draft, ignored);
+  try {
+    replace_text(folder_ / "ranks.json", text, {.syncs = false});
+  } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch)
+  }
 }
 
-void RunFolder::finish(const Status& status, const Context& context, int64_t bad_rows) {
-  const Json summary = {{"version", kFormatVersion},
+void RunFolder::finish(const Status& status, const Context& context, const Totals& totals) {
+  adopt_job();
+  const Json summary = {{"version", kSummaryVersion},
                         {"steps", status.step},
                         {"samples", status.samples},
                         {"bad_ids", status.bad_ids},
-                        {"bad_rows", bad_rows},
+                        {"bad_rows", totals.bad_rows},
                         {"skipped_updates", status.skipped_updates},
                         {"world_size", context.ranks()},
                         {"backend", context.backend().name()},
                         {"simd", context.backend().simd()},
                         {"threads", context.backend().threads()},
-                        {"graph_replays", context.backend().replays()},
+                        {"graph_replays", totals.graph_replays},
                         {"loss", status.loss},
                         {"seconds", status.seconds},
                         {"samples_per_second", status.samples_per_second()},
-                        {"eval", to_json(status.evaluation)}};
-  replace_text(folder_ / "summary.json", summary.dump(2) + "\n");
+                        {"eval", to_json(status.evaluation)},
+                        {"eval_data", totals.eval_data}};
+  replace_text(folder_ / kSummaryName, summary.dump(2) + "\n");
 }
 
 }  // namespace tbe

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "config/job.h"
 #include "runtime/context.h"
@@ -11,6 +13,20 @@
 
 namespace tbe {
 
+/// What `summary.json` says of a finished run.
+struct Finished {
+  int64_t steps = 0;
+  /// Tells its evaluation data from any other. Format 1 has none.
+  std::optional<std::string> eval_data{};
+};
+
+/// What a summary has beside the run's status.
+struct Totals {
+  int64_t bad_rows = 0;
+  int64_t graph_replays = 0;
+  std::string eval_data;
+};
+
 class RunFolder {
  public:
   /// Throws InputError if a run would overwrite files there that no run wrote.
@@ -18,23 +34,38 @@ class RunFolder {
 
   explicit RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  std::filesystem::path shelf() const { return folder_ / "checkpoints"; }
+  std::filesystem::path checkpoints() const { return folder_ / "checkpoints"; }
   bool holds_a_run() const;
-  bool has_finished() const;
+  std::optional<Finished> finished() const;
+  /// The job that was last started here, which a restart goes on with.
+  std::filesystem::path latest_job() const;
+  /// Whether this is one of the run's own job files.
+  bool owns_job(const std::filesystem::path& file) const;
+  /// All that no other output may replace: the run's files, made or not, and its data.
+  std::vector<std::filesystem::path> protected_paths() const;
+
   /// Empty if there is no such file.
   std::string read_plan() const;
   std::string read_journal() const;
+  std::string read_file_list() const;
 
   /// All but `log` and `write_totals` throw SystemError. `begin` keeps the history up to this step,
-  /// and replaces the rest.
-  void begin(const Job& job, const Plan& plan, int64_t step);
+  /// and returns the step of its last line. A job that resumes from a checkpoint gets the name
+  /// `job.toml` only with `adopt_job`, and any summary stays until then.
+  int64_t begin(const Job& job, const Plan& plan, int64_t step, bool resumes);
+  /// For when the latest checkpoint is this job's.
+  void adopt_job();
   void log(const Status& status);
   void write_totals(const std::string& text) const;
   void write_journal(const std::string& text) const;
-  void finish(const Status& status, const Context& context, int64_t bad_rows);
+  void write_file_list(const std::string& text) const;
+  void finish(const Status& status, const Context& context, const Totals& totals);
 
  private:
+  int64_t cut_history(int64_t step) const;
+
   std::filesystem::path folder_;
+  bool is_adopted_ = false;
   bool lost_a_line_ = false;
 };
 

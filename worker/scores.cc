@@ -9,36 +9,91 @@
 namespace tbe {
 namespace {
 
-// The bits of a float rise with it, so their leading ones make bins that are 1 part in 8192 wide,
-// for logits up to 64. Bins of the probability would be too coarse where clicks are rare.
-size_t bin_of(float logit) {
-  constexpr float kFloor = 0x1p-10F;
-  constexpr size_t kHalf = Scores::kBins / 2;
-  const uint32_t above =
-      std::bit_cast<uint32_t>(std::abs(logit) + kFloor) - std::bit_cast<uint32_t>(kFloor);
-  const size_t distance = std::min<size_t>(above >> 10, kHalf - 1);
-  return logit < 0 ? kHalf - 1 - distance : kHalf + distance;
+constexpr uint64_t kAllKeys = uint64_t{1} << 32;
+
+// The keys are in the order of the floats.
+uint32_t key_of(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value == 0 ? 0.0F : value);
+  return (bits >> 31) != 0 ? ~bits : bits | (1U << 31);
 }
 
 }  // namespace
 
-void Scores::add(float logit, float label) {
-  ++sums_[2 * bin_of(logit) + (label > 0 ? 1 : 0)];
-  sums_.back() += log_loss(logit, label);
+void RankSketch::add(uint32_t number, size_t level) {
+  constexpr size_t kCapacity = 1 << 19;
+  if (level == levels_.size()) levels_.emplace_back();
+  levels_[level].push_back(number);
+  if (levels_[level].size() < kCapacity) return;
+  std::ranges::sort(levels_[level]);
+  for (size_t i = level % 2; i < kCapacity; i += 2) add(levels_[level][i], level + 1);
+  levels_[level].clear();
 }
 
-Evaluation Scores::evaluation() const {
-  double negatives = 0;
-  double positives = 0;
-  double ordered_pairs = 0;
-  for (size_t bin = 0; bin < kBins; ++bin) {
-    ordered_pairs += sums_[2 * bin + 1] * (negatives + sums_[2 * bin] / 2);
-    negatives += sums_[2 * bin];
-    positives += sums_[2 * bin + 1];
+void RankSketch::sort() {
+  for (std::vector<uint32_t>& level : levels_) std::ranges::sort(level);
+}
+
+double RankSketch::count_below(uint64_t bound) const {
+  int64_t count = 0;
+  for (size_t level = 0; level < levels_.size(); ++level) {
+    const std::vector<uint32_t>& kept = levels_[level];
+    count += (std::lower_bound(kept.begin(), kept.end(), bound) - kept.begin()) << level;
   }
-  Evaluation result{std::nullopt, sums_.back() / (negatives + positives),
+  return static_cast<double>(count);
+}
+
+void Scores::add(float logit, float label) {
+  logits_[label > 0 ? 1 : 0].add(key_of(logit));
+  loss_ += log_loss(logit, label);
+}
+
+// A positive and a negative in different ranges of keys have a known order. A range is split
+// further while it holds more than 1 / kFineness^2 of all pairs, and its own pairs then count half.
+// By the Cauchy-Schwarz inequality, those are at most 1 / kFineness of all.
+double Scores::ordered_pairs(double all_pairs, const Sum& sum) const {
+  constexpr double kFineness = 1 << 14;
+  constexpr uint64_t kParts = 16;
+  double ordered = 0;
+  std::vector<uint64_t> ranges = {0};
+  for (uint64_t width = kAllKeys / kParts; !ranges.empty(); width /= kParts) {
+    std::vector<double> counts;
+    for (const uint64_t begin : ranges) {
+      for (uint64_t part = begin; part < begin + kParts * width; part += width) {
+        for (const RankSketch& sketch : logits_)
+          counts.push_back(sketch.count_below(part + width) - sketch.count_below(part));
+      }
+    }
+    sum(counts);
+    std::vector<uint64_t> finer;
+    auto count = counts.begin();
+    for (const uint64_t begin : ranges) {
+      double lower_negatives = 0;
+      for (uint64_t part = begin; part < begin + kParts * width; part += width) {
+        const double negatives = *count++;
+        const double positives = *count++;
+        ordered += positives * lower_negatives;
+        lower_negatives += negatives;
+        if (width > 1 && positives * negatives * kFineness * kFineness > all_pairs) {
+          finer.push_back(part);
+        } else {
+          ordered += positives * negatives / 2;
+        }
+      }
+    }
+    ranges = std::move(finer);
+  }
+  return ordered;
+}
+
+Evaluation Scores::evaluation(const Sum& sum) {
+  for (RankSketch& sketch : logits_) sketch.sort();
+  std::array totals = {logits_[0].count_below(kAllKeys), logits_[1].count_below(kAllKeys), loss_};
+  sum(totals);
+  const auto [negatives, positives, loss] = totals;
+  Evaluation result{std::nullopt, loss / (negatives + positives),
                     std::llround(negatives + positives)};
-  if (negatives > 0 && positives > 0) result.auc = ordered_pairs / (negatives * positives);
+  if (const double pairs = negatives * positives; pairs > 0)
+    result.auc = ordered_pairs(pairs, sum) / pairs;
   return result;
 }
 

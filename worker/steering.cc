@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "runtime/control/heartbeat.h"
 #include "tbe/error.h"
 #include "worker/program.h"
@@ -16,7 +16,7 @@ Steering::Steering(Peers& peers, Supervision& supervision, Actions actions)
 
 void Steering::look() {
   if (Supervision::signalled() != nullptr || supervision_.heartbeat().has_orders())
-    peers_.raise_hand();
+    peers_.raise(Peers::kInterrupt);
 }
 
 bool Steering::obey() {
@@ -28,7 +28,7 @@ bool Steering::obey() {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       look();
       peers_.barrier("pause");
-    } while (!peers_.any_hand());
+    } while (!peers_.any_raised(Peers::kInterrupt));
   }
 }
 
@@ -74,7 +74,7 @@ std::string Steering::perform(const Order& order) {
   if (command == "stop") {
     std::string text = fmt::format("stopped at step {}; the same command resumes the job", step);
     if (!stopped_) {
-      actions_.save();
+      if (!actions_.is_saved()) actions_.save();
       actions_.note("stop", text);
     }
     stopped_ = true;

@@ -16,8 +16,9 @@ class Steering {
  public:
   /// All are collective. An Error that they throw on every rank is the command's answer.
   struct Actions {
-    /// Each returns what it did, in words.
+    /// `save` and `set` return what they did, in words.
     std::function<std::string()> save;
+    std::function<bool()> is_saved;
     std::function<std::string(const std::vector<std::string>&)> set;
     /// For the run's log.
     std::function<void(const std::string& kind, const std::string& text)> note;
@@ -26,9 +27,9 @@ class Steering {
 
   Steering(Peers& peers, Supervision& supervision, Actions actions);
 
-  /// Raises this rank's hand if it has something for `obey`.
+  /// Raises Peers::kInterrupt if this rank has something for `obey`.
   void look();
-  /// Collective, for when a hand is up. It lasts as long as any pause. False means stop.
+  /// Collective, for when a rank has raised it. It lasts as long as any pause. False means stop.
   bool obey();
 
  private:

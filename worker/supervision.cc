@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/signals.h"
 #include "runtime/control/coordinator.h"
 #include "runtime/control/heartbeat.h"
 #include "worker/binding.h"
@@ -20,15 +21,12 @@ std::atomic<bool> stop_signal = false;
 std::atomic<bool> checkpoint_signal = false;
 
 void catch_signals() {
-  struct sigaction action{};
-  action.sa_handler = [](int number) {
+  catch_ending_signals([](int number) {
     (number == SIGUSR1 ? checkpoint_signal : stop_signal) = true;
-  };
-  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) {
     // A second Ctrl-C ends the process.
-    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
-    sigaction(number, &action, nullptr);
-  }
+    if (number == SIGINT) std::signal(SIGINT, SIG_DFL);
+  });
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 // MPI would tell these, but only once all ranks have joined. The variables are those of Open MPI,
@@ -112,8 +110,10 @@ void Supervision::leave(const std::exception* failure) {
                      .secondhand = kind == ErrorKind::kCommunication});
 }
 
+bool Supervision::is_told_to_stop() { return stop_signal || is_output_closed(); }
+
 const char* Supervision::signalled() {
-  return stop_signal ? "stop" : checkpoint_signal ? "checkpoint" : nullptr;
+  return is_told_to_stop() ? "stop" : checkpoint_signal ? "checkpoint" : nullptr;
 }
 
 void Supervision::forget_checkpoint_signal() { checkpoint_signal = false; }

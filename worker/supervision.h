@@ -41,7 +41,9 @@ class Supervision {
   const std::shared_ptr<Activity>& activity() const { return activity_; }
   Heartbeat& heartbeat() { return *heartbeat_; }
 
-  /// "stop" after SIGTERM or SIGINT, "checkpoint" after SIGUSR1, and otherwise null.
+  /// By a signal other than SIGUSR1, or by the end of the pipe that it prints to.
+  static bool is_told_to_stop();
+  /// "stop" then, "checkpoint" after SIGUSR1, and otherwise null.
   static const char* signalled();
   static void forget_checkpoint_signal();
 

@@ -4,16 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 
-#include "config/text.h"
 #include "worker/program.h"
 
 namespace tbe {
 namespace {
 
-constexpr std::string_view kOpening = R"({"otherData":)";
+constexpr std::string_view kOpening = R"({"otherData":{"version":1,"first_step":)";
 
 // A rank is a process of the trace, and a stream is a thread. The CPU backend has only one.
 std::string events_of(const std::vector<TracedSpan>& spans, int rank, bool on_gpu) {
@@ -36,27 +33,19 @@ std::string events_of(const std::vector<TracedSpan>& spans, int rank, bool on_gp
   return text;
 }
 
-std::string complaint(const std::filesystem::path& file) {
-  return fmt::format("cannot write the trace to {}: {}", quote(file.string()),
-                     std::generic_category().message(errno));
-}
-
 }  // namespace
 
-Tracer::Tracer(Context& context, std::filesystem::path file, int64_t step, int64_t last_step)
+Tracer::Tracer(Context& context, std::filesystem::path file, const RunFolder& run, int64_t step,
+               int64_t last_step)
     : context_(context),
       file_(std::move(file)),
       first_step_(std::max(step, std::min(step + kSteps, last_step - kSteps))) {
   if (file_.empty()) return;
   context_.peers().on_first_rank("trace", [&] {
-    std::error_code ignored;
-    const bool existed = std::filesystem::exists(file_, ignored);
-    std::string opening(kOpening);
-    if (existed) std::ifstream(file_).read(opening.data(), std::ssize(opening));
-    if (opening != kOpening || file_.extension() == ".jsonl")
-      throw InputError(quote(file_.string()) + " is no trace, and --trace would overwrite it");
-    if (!std::ofstream(file_, std::ios::app)) throw InputError(complaint(file_));
-    if (!existed) std::filesystem::remove(file_, ignored);
+    rule_ = {"an earlier trace", [](std::string_view start) { return start.starts_with(kOpening); },
+             run.protected_paths()};
+    // Opening a pipe would end what its reader reads.
+    if (!std::filesystem::is_fifo(file_)) const OutputFile trial(file_, rule_);
   });
 }
 
@@ -83,12 +72,14 @@ void Tracer::finish() {
   const std::vector<std::string> events = peers.gather_on_first(
       events_of(context_.timer().end_trace(), peers.rank(), context_.backend().gpu() >= 0));
   if (peers.rank() > 0) return;
-  std::ofstream stream(file);
-  stream << kOpening
-         << fmt::format(R"({{"version":1,"first_step":{}}},"traceEvents":[{}]}})", first_step_ + 1,
-                        fmt::join(events, ",\n"))
-         << '\n';
-  if (!stream.flush()) warn({complaint(file)});
+  try {
+    OutputFile output(file, rule_);
+    output.write(fmt::format(R"({}{}}},"traceEvents":[{}]}}{})", kOpening, first_step_ + 1,
+                             fmt::join(events, ",\n"), '\n'));
+    output.commit();
+  } catch (const Error& error) {
+    warn({fmt::format("there is no trace: {}", error.what())});
+  }
 }
 
 }  // namespace tbe

@@ -3,7 +3,9 @@
 
 #include <filesystem>
 
+#include "base/output.h"
 #include "runtime/context.h"
+#include "worker/run_folder.h"
 
 namespace tbe {
 
@@ -14,7 +16,8 @@ class Tracer {
   static constexpr int64_t kSteps = 10;
 
   /// For a run that goes from `step` to `last_step`. Throws InputError if it cannot write there.
-  Tracer(Context& context, std::filesystem::path file, int64_t step, int64_t last_step);
+  Tracer(Context& context, std::filesystem::path file, const RunFolder& run, int64_t step,
+         int64_t last_step);
 
   /// Before each step, with the number of those done.
   void reach(int64_t step);
@@ -24,6 +27,7 @@ class Tracer {
  private:
   Context& context_;
   std::filesystem::path file_;
+  ReplaceRule rule_;
   int64_t first_step_;
   bool running_ = false;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
 #include "worker/program.h"
 #include "worker/run.h"
 #include "worker/steering.h"
@@ -18,59 +18,68 @@ class Trainer {
   Trainer(Run& run, const TrainOptions& options, Supervision& supervision)
       : run_(run),
         peers_(run.context().peers()),
-        steering_(
-            peers_, supervision,
-            {[this] { return save(); }, [this](const auto& changes) { return run_.set(changes); },
-             [this](const auto& kind, const auto& text) { run_.note(kind, text); },
-             [this](bool paused) { run_.metrics().set_paused(paused); }}),
-        tracer_(run.context(), options.trace, run.step(), run.steps()) {
+        steering_(peers_, supervision,
+                  {[this] { return save(); }, [this] { return run_.is_saved(); },
+                   [this](const auto& changes) { return run_.set(changes); },
+                   [this](const auto& kind, const auto& text) { run_.note(kind, text); },
+                   [this](bool paused) { run_.metrics().set_paused(paused); }}),
+        tracer_(run.context(), options.trace, run.folder(), run.step(), run.steps()) {
     wind_clock();
   }
 
+  // The last save comes before the last evaluation, which may fail or take long.
   void train() {
-    const bool goes_on = take_steps();
-    tracer_.finish();
-    if (!goes_on) return;
-    const bool was_complete = run_.is_evaluated() && run_.is_saved();
-    if (!run_.is_evaluated()) run_.log(true);
-    if (!was_complete) run_.save();
-    run_.finish();
+    run_.begin_training({[this] { look(); }, [this] { interrupt(); }});
+    try {
+      take_steps();
+      tracer_.finish();
+      run_.close_line();
+      if (!run_.is_saved()) run_.save();
+      run_.log(true);
+      run_.finish();
+    } catch (const Stopped&) {
+      tracer_.finish();
+    } catch (const Error& error) {
+      if (!error.on_every_rank()) throw;
+      run_.end_with(error);
+    }
   }
 
  private:
-  // False if it was told to stop. The last step's line and checkpoint are left to the caller.
-  bool take_steps() {
+  // The last step's line and checkpoint are left to the caller.
+  void take_steps() {
+    if (run_.step() == run_.steps()) return;
     const TrainConfig& config = run_.job().train;
     const int64_t log_every = config.log_every_steps > 0
                                   ? config.log_every_steps
                                   : std::clamp<int64_t>(run_.steps() / 100, 1, 100);
-    const std::unique_ptr<Reader> reader = run_.open_reader();
-    if (config.pipeline) run_.stage(*reader);
-    while (run_.step() < run_.steps()) {
+    if (run_.owes_a_line()) run_.log(is_multiple(run_.step(), config.eval_every_steps));
+    if (config.pipeline) run_.stage();
+    for (;;) {
       tracer_.reach(run_.step());
-      // A hand travels with the ranks' verdict on their reading, and so costs no message.
-      steering_.look();
-      if (is_time_to_save()) peers_.raise_hand();
-      run_.stage(*reader);
-      if (peers_.any_hand() && !interrupt()) return false;
+      run_.stage();
       run_.learn();
 
       const int64_t step = run_.step();
-      if (step == run_.steps()) break;
+      if (step == run_.steps()) return;
       const bool evaluates = is_multiple(step, config.eval_every_steps);
       if (evaluates || is_multiple(step, log_every)) run_.log(evaluates);
-      if (is_multiple(step, run_.job().checkpoint.every_steps)) try_to_save();
+      if (is_multiple(step, run_.job().checkpoint.every_steps) && !run_.is_saved()) try_to_save();
     }
-    return true;
   }
 
-  bool interrupt() {
+  // The flag travels with the ranks' verdict on their reading, and so costs no message.
+  void look() {
+    steering_.look();
+    if (is_time_to_save()) peers_.raise(Peers::kInterrupt);
+  }
+
+  void interrupt() {
     run_.update_status();
     run_.write_totals();
-    if (!steering_.obey()) return false;
-    if (!peers_.broadcast(is_time_to_save() ? "due" : "").empty()) try_to_save();
+    if (!steering_.obey()) throw Stopped();  // NOLINT(*-exception-baseclass)
+    if (peers_.any(is_time_to_save())) try_to_save();
     run_.rest();
-    return true;
   }
 
   // By the clock of rank 0.
@@ -115,9 +124,14 @@ class Trainer {
 
 void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& supervision,
            const std::shared_ptr<Communicator>& communicator) {
-  Run run(loaded, options, supervision,
-          std::make_shared<WatchedCommunicator>(communicator, supervision.activity()));
-  run.context().telling_peers([&] { Trainer(run, options, supervision).train(); });
+  try {
+    Run run(loaded, options, supervision,
+            std::make_shared<WatchedCommunicator>(communicator, supervision.activity()));
+    if (run.was_finished()) return;
+    run.context().telling_peers([&] { Trainer(run, options, supervision).train(); });
+  } catch (const Stopped&) {
+    if (communicator->rank() == 0) say("stopped before the first step\n");
+  }
 }
 
 }  // namespace tbe

@@ -16,6 +16,10 @@ class SerialBlas {
   ~SerialBlas();
 };
 
+/// OpenBLAS maps a work buffer for each thread that is inside it, and tries for ever if it cannot.
+/// This has it map them now, and throws SystemError if the address space has no room.
+void reserve_blas_buffers(int threads);
+
 inline blasint blas_int(int64_t value) { return static_cast<blasint>(value); }
 
 /// Row-major.

@@ -18,7 +18,9 @@ class CpuDenseOps final : public DenseOps {
   explicit CpuDenseOps(cpu::CpuBackend& backend)
       : pool_(backend.thread_pool()),
         kernels_(cpu::interaction_kernels(backend.target())),
-        scratch_(backend) {}
+        scratch_(backend) {
+    cpu::reserve_blas_buffers(pool_.threads());
+  }
 
   void layer_forward(const LayerArgs& args) override {
     const Layer& layer = args.layer;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "config/validate.h"
 #include "config/write.h"
 
@@ -80,7 +80,7 @@ ShampooWorkspace::ShampooWorkspace(const OptimizerConfig& config,
 }
 ShampooWorkspace::ShampooWorkspace(ShampooWorkspace&&) noexcept = default;
 ShampooWorkspace& ShampooWorkspace::operator=(ShampooWorkspace&&) noexcept = default;
-ShampooWorkspace::~ShampooWorkspace() = default;
+ShampooWorkspace::~ShampooWorkspace() { abandon_if_forked(impl_); }
 
 int64_t ShampooWorkspace::state_size() const { return impl_->stepper->state_size(); }
 const std::vector<std::string>& ShampooWorkspace::warnings() const { return impl_->warnings; }
@@ -149,7 +149,7 @@ Shampoo::Shampoo(const OptimizerConfig& config, const std::vector<MatrixShape>& 
 }
 Shampoo::Shampoo(Shampoo&&) noexcept = default;
 Shampoo& Shampoo::operator=(Shampoo&&) noexcept = default;
-Shampoo::~Shampoo() = default;
+Shampoo::~Shampoo() { abandon_if_forked(impl_); }
 
 int64_t Shampoo::steps() const { return impl_->steps; }
 int64_t Shampoo::failed_roots() const { return impl_->failed_roots; }
@@ -164,6 +164,7 @@ void Shampoo::step(std::span<const DenseParameter> parameters) {
 
 void Shampoo::set_hyperparameters(const Hyperparameters& changes) {
   const OptimizerConfig next = changed(impl_->config, changes);
+  impl_->context.check_process();
   impl_->context.peers().agree(kShampooSettings, [&] {
     validate_shampoo(next);
     for (const Hyperparameter& each : kHyperparameters) {
@@ -200,6 +201,7 @@ ShampooState Shampoo::read_state() const {
 
 void Shampoo::write_state(const ShampooState& state) {
   Context& context = impl_->context;
+  context.check_process();
   context.peers().agree(kShampooState, [&] {
     if (state.layout != impl_->layout()) {
       throw InputError(fmt::format("the state is for \"{}\", and this is \"{}\"",

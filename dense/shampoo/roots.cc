@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <functional>
+#include <future>
 #include <vector>
 
 #include "dense/cpu/blas.h"
@@ -22,6 +23,9 @@ namespace {
 // Below this share of the largest, an eigenvalue of a float32 factor is rounding noise. Its inverse
 // root would otherwise steer the step.
 constexpr double kEigenvalueFloor = 1e-6;
+
+// A root of this size takes a few milliseconds.
+constexpr int64_t kQuickRootDim = 128;
 
 struct Task {
   Side side;
@@ -70,7 +74,7 @@ bool invert(const Task& task, double correction, double eps, std::vector<float>&
 }  // namespace
 
 int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, double correction,
-                        double eps) {
+                        double eps, const Peers::Progress& progress) {
   std::vector<Task> tasks;
   for (const BlockView& block : blocks) {
     tasks.push_back({block.right(), block.shape.of_vector ? -0.5 : -0.25});
@@ -91,13 +95,22 @@ int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, dou
       matrices.push_back(context.download(task.side.factor, task.side.dim * task.side.dim));
     std::vector<char> inverted(round.size());
     std::atomic<bool> out_of_memory = false;
-    pool.run(std::ssize(round), [&](int64_t i, int /*thread*/) {
+    const auto invert_one = [&](int64_t i, int /*thread*/) {
       try {
         inverted[i] = invert(round[i], correction, eps, matrices[i]) ? 1 : 0;
       } catch (const std::bad_alloc&) {
         out_of_memory = true;
       }
-    });
+    };
+    // One large root can take minutes, in which this thread shows that the rank is alive.
+    const auto invert_all = [&] { pool.run(std::ssize(round), invert_one); };
+    if (round.front().side.dim <= kQuickRootDim) {
+      invert_all();
+    } else {
+      const std::future<void> done = std::async(std::launch::async, invert_all);
+      while (done.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) progress();
+    }
+    progress();
     if (out_of_memory)
       throw SystemError("out of memory for Shampoo's roots: lower max_preconditioner_dim");
     for (size_t i = 0; i < round.size(); ++i) {

@@ -9,10 +9,10 @@
 
 namespace tbe::shampoo {
 
-/// Not collective. Each factor is first scaled by `correction`. Returns how many roots stayed as
-/// they were, because the decomposition failed or a number was not finite.
+/// For Peers::work_at_length. Each factor is first scaled by `correction`. Returns how many roots
+/// stayed as they were, because the decomposition failed or a number was not finite.
 int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, double correction,
-                        double eps);
+                        double eps, const Peers::Progress& progress);
 
 /// What it takes of the host's memory for a while, on each thread.
 double root_scratch_bytes(int64_t dim);

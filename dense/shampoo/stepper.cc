@@ -31,6 +31,7 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
       their_directions_(context.ranks()),
       scratch_(context.backend()),
       squares_(context.backend()) {
+  cpu::reserve_blas_buffers(context.host_threads());
   const int rank = context.rank();
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::stable_sort(order_, {}, [&](size_t i) {
@@ -114,9 +115,9 @@ int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& conf
     const Clock clock = context_.download(optimizer.clocks, 1).front();
     steps = clock.step;
     if (!clock.scalars.frozen() && is_root_step(config, steps)) {
-      context_.peers().agree("Shampoo's roots", [&] {
+      context_.peers().work_at_length("Shampoo's roots", [&](const Peers::Progress& progress) {
         failed[0] = static_cast<double>(recompute_roots(
-            context_, own_.views, clock.scalars.correction2, config.preconditioner_eps));
+            context_, own_.views, clock.scalars.correction2, config.preconditioner_eps, progress));
       });
       context_.peers().sum(failed);
     }

@@ -50,6 +50,8 @@ struct TableConfig {
   Sharding sharding = Sharding::kAuto;
   /// How the worker's reader turns a cell into a row number. The library takes row numbers.
   Ids ids = Ids::kHash;
+  /// What stands between the ids of a bag in the worker's text files.
+  std::string separator = "|";
   /// Of the stored weights. Arithmetic and optimizer state are float32.
   Precision precision = Precision::kFp32;
   /// Otherwise an update rounds to the nearest, and loses what is below half a step.

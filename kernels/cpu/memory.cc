@@ -8,7 +8,7 @@
 #include <cstring>
 #include <new>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe::cpu {

@@ -17,7 +17,7 @@
 #include <system_error>
 #include <utility>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe::cpu {

@@ -41,6 +41,8 @@ ThreadPool::ThreadPool(int threads) {
 ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
+  // A forked child has none of the threads, so their handles can be neither joined nor destroyed.
+  if (origin_.is_forked()) new std::vector(std::move(workers_));
   stopping_ = true;
   ++generation_;
   generation_.notify_all();

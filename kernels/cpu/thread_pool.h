@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.h"
+
 namespace tbe::cpu {
 
 class ThreadPool {
@@ -57,6 +59,7 @@ class ThreadPool {
   alignas(64) std::atomic<uint32_t> generation_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> workers_;
+  ProcessOfOrigin origin_;
 };
 
 }  // namespace tbe::cpu

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe::cuda {
 namespace {

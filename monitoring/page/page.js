@@ -27,8 +27,8 @@ function show(id, draw, ...inputs) {
 
 function stateOf({ live, held, summary, events }) {
   if (live) return live.state;
-  if (summary) return "finished";
   if (held) return "running";
+  if (summary) return "finished";
   return { stop: "stopped", failure: "failed", give_up: "failed" }[events.at(-1)?.kind] ?? "not finished";
 }
 

@@ -25,11 +25,14 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
     const nb::gil_scoped_acquire acquire;
     Py_DECREF(object);
   });
-  const auto calling = [held](const auto& call) {
+  // A KeyboardInterrupt waits here while the transport aborts, and is then made pending again.
+  const auto interrupted = std::make_shared<bool>(false);
+  const auto calling = [held, interrupted](const auto& call) {
     const nb::gil_scoped_acquire acquire;
     try {
       call(nb::handle(held.get()));
     } catch (const nb::python_error& error) {
+      *interrupted = *interrupted || error.matches(PyExc_KeyboardInterrupt);
       const std::string text = nb::str(error.value()).c_str();
       throw std::runtime_error(text.empty() ? nb::inst_name(error.value()).c_str() : text);
     }
@@ -43,7 +46,11 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
          });
        },
        [=](const std::string& reason) {
-         calling([&](nb::handle object) { object.attr("abort")(reason); });
+         try {
+           calling([&](nb::handle object) { object.attr("abort")(reason); });
+         } catch (const std::runtime_error&) {  // NOLINT(*-empty-catch): the peers have a deadline
+         }
+         if (*interrupted) PyErr_SetInterrupt();
        }});
 }
 

@@ -3,7 +3,9 @@
 #include <array>
 #include <cstring>
 
+#include "base/text.h"
 #include "config/id_text.h"
+#include "config/names.h"
 #include "tbe/error.h"
 #include "tbe/version.h"
 
@@ -16,12 +18,29 @@ void translate(const std::exception_ptr& failure, void* /*payload*/) {
   try {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
+    if (PyErr_CheckSignals() != 0) return;  // such as the Ctrl-C that ended a wait
     const nb::object type = nb::module_::import_("tbe_runtime.errors")
                                 .attr(kNames.at(static_cast<size_t>(error.kind())));
     const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
     PyErr_SetObject(type.ptr(), type(message, error.on_every_rank()).ptr());
   }
+}
+
+template <class Enum>
+Enum value_named(const char* key, const std::string& name) {
+  if (const std::optional<Enum> value = parse_name<Enum>(name)) return *value;
+  throw InputError(std::string(key) + " cannot be " + quote(name) +
+                   suggestion(name, names_of<Enum>()));
+}
+
+uint64_t hash_of(const std::string& text, const std::string& id_text, const std::string& decimal) {
+  IdNormalizer normalizer(value_named<Decimal>("decimal", decimal));
+  if (value_named<IdText>("id_text", id_text) == IdText::kLiteral) return hash_id(literal_id(text));
+  const NormalId id = normalizer.normalize(text);
+  if (id.problem == IdProblem::kLostDigits)
+    throw InputError(quote(text) + explanation_of(id.problem));
+  return hash_id(id.text);
 }
 
 // For arrays that NumPy cannot take: the shape, the dtype's DLPack code and bits, and whether it is
@@ -46,9 +65,10 @@ NB_MODULE(_native, module) {  // NOLINT
   // Other libraries' caches keep tables until the very end, which is no leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  let_ctrl_c_end_waits();
   module.attr("version") = tbe::version();
   module.def("inspect", &inspect);
-  module.def("hash_id", [](const std::string& text) { return tbe::hash_id(tbe::plain_id(text)); });
+  module.def("hash_id", &hash_of);
   add_communicators(module);
   add_embeddings(module);
   add_functional(module);

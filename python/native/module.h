@@ -10,10 +10,12 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <mutex>
 #include <optional>
 #include <span>
 
+#include "base/poll.h"
 #include "tbe/values.h"
 
 namespace tbe::python {
@@ -66,6 +68,25 @@ auto released(std::mutex& mutex, const Call& call) {
   const WithoutGil release;
   const std::scoped_lock lock(mutex);
   return call();
+}
+
+/// Lets Ctrl-C end a long wait for a peer, as long as Python's own handler takes it. The signal is
+/// left pending, so the call then raises KeyboardInterrupt. Each module has a runtime of its own,
+/// and calls this when it loads.
+inline void let_ctrl_c_end_waits() {
+  static const auto main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  static const nb::handle getsignal =
+      nb::getattr(nb::module_::import_("_signal"), "getsignal").release();
+  static const nb::handle usual =
+      nb::getattr(nb::module_::import_("_signal"), "default_int_handler").release();
+  interrupt_check = [] {
+    if (PyThread_get_thread_ident() != main_thread || !nb::is_alive()) return false;
+    const nb::gil_scoped_acquire acquire;
+    if (!getsignal(SIGINT).is(usual) || PyOS_InterruptOccurred() == 0) return false;
+    PyErr_SetInterrupt();
+    return true;
+  };
 }
 
 /// A CUDA stream, as Python's libraries give it.

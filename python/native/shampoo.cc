@@ -132,6 +132,7 @@ std::pair<int64_t, int64_t> counts(Shared<Shampoo>& self) {
 NB_MODULE(_shampoo, module) {  // NOLINT
   using namespace tbe::python;
   nb::module_::import_("tbe_runtime._native");
+  let_ctrl_c_end_waits();
   add_class<tbe::ShampooWorkspace>(module, "Workspace")
       .def("update", &update, nb::arg("optimizer"), nb::arg("step"), nb::arg("pairs").noconvert(),
            exactly("state"));

@@ -11,17 +11,21 @@ from . import _native
 from .errors import InputError
 
 
-def hash_ids(ids: Iterable[str | float], rows: int) -> NDArray[np.int64]:
+def hash_ids(
+    ids: Iterable[str | float], rows: int, *, id_text: str = "normalized", decimal: str = "auto"
+) -> NDArray[np.int64]:
     """The row of each id. A number counts as its text, so 12, 12.0 and "12" share one.
 
-    Split a bag such as "a|b" first, and leave out empty cells: they have no row.
+    Split a bag such as "a|b" first, and leave out empty cells: they have no row. `id_text` and
+    `decimal` are those under `[data]` in the run's job.toml.
     """
     rows = operator.index(rows)
     if rows < 1:
         raise InputError(f"a table cannot have {rows} rows")
     if isinstance(ids, str):
         raise InputError("ids must be a list of ids, not one text")
-    return np.fromiter((_native.hash_id(_text_of(each)) % rows for each in ids), np.int64)
+    hashes = (_native.hash_id(_text_of(each), id_text, decimal) for each in ids)
+    return np.fromiter((each % rows for each in hashes), np.int64)
 
 
 def _text_of(value: object) -> str:

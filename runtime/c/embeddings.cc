@@ -6,8 +6,8 @@
 #include <optional>
 #include <variant>
 
+#include "base/text.h"
 #include "config/hyperparameters.h"
-#include "config/text.h"
 #include "config/validate.h"
 #include "runtime/c/status.h"
 #include "tbe/functional.h"

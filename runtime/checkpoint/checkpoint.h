@@ -10,13 +10,17 @@
 
 #include "runtime/checkpoint/live_arrays.h"
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/retention.h"
 #include "runtime/step.h"
 
 namespace tbe {
 
 struct SaveOptions {
-  /// Earlier checkpoints go once the new one is on the disk, until this many are left.
+  /// Earlier checkpoints go once the new one is on the disk, until this many sound ones are left.
   int64_t keep = 1;
+  /// Whether the model may be diverging. Unless the caller knows, a skipped last update shows that.
+  /// Values that are not finite always do.
+  std::optional<bool> suspect{};
   Changes changes{};
   /// What a trainer has beside the tables.
   std::optional<int64_t> step{};
@@ -30,9 +34,20 @@ struct Checkpoint {
   Manifest manifest;
 };
 
-/// Adds one to the shelf. A failure leaves the shelf as it was.
-Checkpoint save_checkpoint(Step& step, const std::filesystem::path& shelf,
-                           const SaveOptions& options);
+struct Saved {
+  Checkpoint checkpoint;
+  /// Of earlier checkpoints that are damaged, or could not be deleted.
+  std::vector<std::string> warnings{};
+};
+
+/// Adds one to the folder. A failure leaves the folder as it was.
+Saved save_checkpoint(Step& step, const std::filesystem::path& folder, KnownCheckpoints& known,
+                      const SaveOptions& options);
+
+/// Throws ConfigError if the folder's disk has no room for one, with these arrays beside the
+/// tables.
+void check_room_for_checkpoint(Step& step, const std::filesystem::path& folder,
+                               const std::vector<LiveArray>& arrays);
 
 struct LoadOptions {
   std::vector<LiveArray> arrays{};
@@ -54,6 +69,7 @@ struct Loaded {
 
 /// Takes the latest sound one that `find_checkpoints(path)` gives. It leaves `changes` to the
 /// caller.
-Loaded load_checkpoint(Step& step, const std::filesystem::path& path, const LoadOptions& options);
+Loaded load_checkpoint(Step& step, const std::filesystem::path& path, KnownCheckpoints& known,
+                       const LoadOptions& options);
 
 }  // namespace tbe

@@ -1,8 +1,6 @@
 #include "runtime/checkpoint/export.h"
 
-#include <unistd.h>
-
-#include "config/text.h"
+#include "base/text.h"
 #include "runtime/checkpoint/rank_file.h"
 
 namespace tbe {
@@ -53,8 +51,7 @@ class Part {
 };
 
 void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& files,
-                  const StoredTable& table,
-                  const std::function<void(std::span<const char>)>& write) {
+                  const StoredTable& table, OutputFile& output) {
   const bool int8 = table.precision == Precision::kInt8;
   const bool stamped = checkpoint.manifest.global_decay;
   Part weights(checkpoint, table, "weights",
@@ -77,7 +74,7 @@ void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& f
                                                   : load_weight(table.precision, row, c));
       }
     }
-    write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    output.write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
   }
 }
 
@@ -94,13 +91,11 @@ std::vector<RankReader> open_verified(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint open_checkpoint(const fs::path& path) {
-  return {path, parse_manifest(read_manifest_text(path), path)};
-}
+Checkpoint open_checkpoint(const fs::path& path) { return {path, read_manifest(path)}; }
 
 void verify(const Checkpoint& checkpoint) { open_verified(checkpoint); }
 
-void export_tables(const Checkpoint& checkpoint, const fs::path& file) {
+void export_tables(const Checkpoint& checkpoint, OutputFile& file) {
   std::vector<TensorEntry> tensors;
   int64_t bytes = 0;
   for (const StoredTable& table : checkpoint.manifest.tables) {
@@ -109,25 +104,18 @@ void export_tables(const Checkpoint& checkpoint, const fs::path& file) {
     bytes += table.rows * table.dim * size_of(Dtype::kF32);
   }
   const std::string header = safetensors_header(tensors);
-  const fs::path draft = file.string() + ".draft-" + random_hex(8);
-  File out = File::create(draft);
-  try {
-    const std::vector<RankReader> files = open_verified(checkpoint);
-    out.reserve(std::ssize(header) + bytes);
-    int64_t offset = 0;
-    const auto write = [&](std::span<const char> more) {
-      out.stream(offset, more);
-      offset += std::ssize(more);
-    };
-    write(header);
-    for (const StoredTable& table : checkpoint.manifest.tables)
-      export_table(checkpoint, files, table, write);
-    out.sync();
-    move(draft, file);
-  } catch (const std::exception&) {
-    unlink(draft.c_str());
-    throw;
-  }
+  const std::vector<RankReader> files = open_verified(checkpoint);
+  file.reserve(std::ssize(header) + bytes);
+  file.write(header);
+  for (const StoredTable& table : checkpoint.manifest.tables)
+    export_table(checkpoint, files, table, file);
+}
+
+// The safetensors library starts each entry with its dtype, so its files never look like this.
+bool is_export(std::string_view start) {
+  return start.size() > 8 &&
+         start.substr(8).starts_with(R"({"__metadata__":{"format":"pt"},"embedding_bags.)") &&
+         start.find(R"(.weight":{"data_offsets":[)") != std::string_view::npos;
 }
 
 }  // namespace tbe

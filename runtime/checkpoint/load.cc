@@ -1,13 +1,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/reshard.h"
-#include "runtime/checkpoint/shelf.h"
 
 namespace tbe {
 namespace {
@@ -99,7 +99,8 @@ Checkpoint load_one(Step& step, const fs::path& path, const LoadOptions& options
 
 }  // namespace
 
-Loaded load_checkpoint(Step& step, const fs::path& path, const LoadOptions& options) {
+Loaded load_checkpoint(Step& step, const fs::path& path, KnownCheckpoints& known,
+                       const LoadOptions& options) {
   Peers& peers = step.context().peers();
   std::vector<fs::path> candidates;
   peers.on_first_rank("load", [&] { candidates = find_checkpoints(path); });
@@ -112,6 +113,10 @@ Loaded load_checkpoint(Step& step, const fs::path& path, const LoadOptions& opti
     const fs::path candidate = name == "." ? path : path / name;
     try {
       loaded.checkpoint = load_one(step, candidate, options);
+      peers.on_first_rank("load", [&] {
+        known.note(candidate, loaded.checkpoint.manifest);
+        for (const fs::path& damaged : loaded.damaged) known.note(damaged, Condition::kUnusable);
+      });
       for (std::string& warning : loaded.warnings)
         warning += fmt::format("; took the checkpoint of step {} instead",
                                loaded.checkpoint.manifest.step);

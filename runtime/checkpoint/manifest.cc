@@ -8,9 +8,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
-#include "runtime/checkpoint/files.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -18,7 +18,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr const char* kFormat = "tbe-checkpoint";
 // The manifest's own checksum is its first, and is taken with these digits in its place.
 constexpr std::string_view kChecksumKey = R"("checksum": ")";
 constexpr std::string_view kNoChecksum = "0000000000000000";
@@ -109,6 +108,7 @@ Manifest manifest_of(const Json& json) {
       .time = json.at("time"),
       .optimizer = named<OptimizerType>(json, "optimizer"),
       .global_decay = json.at("global_decay"),
+      .suspect = json.value("suspect", false),
       .gate = {number(skips, "count"), number(skips, "in_a_row"), number(skips, "step"),
                small_number(skips, "rank"), small_number(skips, "feature")},
       .changes = json.at("changes").get<Changes>(),
@@ -124,6 +124,8 @@ Manifest manifest_of(const Json& json) {
 }
 
 }  // namespace
+
+std::string rank_file_name(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
 
 uint64_t checksum_of(std::span<const char> bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
@@ -142,13 +144,14 @@ int64_t Manifest::find(const std::string& array) const {
 
 std::string to_text(const Manifest& manifest) {
   const Gate& gate = manifest.gate;
-  const Json json = {{"format", kFormat},
+  const Json json = {{"format", kCheckpointFormat},
                      {"version", kCheckpointVersion},
                      {"checksum", kNoChecksum},
                      {"step", manifest.step},
                      {"time", manifest.time},
                      {"optimizer", name_of(manifest.optimizer)},
                      {"global_decay", manifest.global_decay},
+                     {"suspect", manifest.suspect},
                      {"skips",
                       {{"count", gate.skipped},
                        {"in_a_row", gate.in_a_row},
@@ -168,7 +171,7 @@ Manifest parse_manifest(std::string text, const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / kManifestName;
   const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 32; };
   const Json json = Json::parse(text, shallow, false);
-  if (!json.is_object() || !json.contains("format") || json["format"] != kFormat)
+  if (!json.is_object() || !json.contains("format") || json["format"] != kCheckpointFormat)
     report_damage(file, "it is not a checkpoint's manifest");
   try {
     // First, since a later version may have another checksum.
@@ -193,6 +196,18 @@ std::string read_manifest_text(const std::filesystem::path& folder) {
   std::optional<std::string> text = read_text(folder / kManifestName);
   if (!text) report_damage(folder / kManifestName, "it is missing");
   return std::move(*text);
+}
+
+Manifest read_manifest(const std::filesystem::path& folder) {
+  return parse_manifest(read_manifest_text(folder), folder);
+}
+
+std::optional<Manifest> manifest_if_readable(const std::filesystem::path& folder) {
+  try {
+    return read_manifest(folder);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 void report_damage(const std::filesystem::path& file, const std::string& problem) {

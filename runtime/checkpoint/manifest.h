@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,7 +21,10 @@
 namespace tbe {
 
 constexpr int kCheckpointVersion = 1;
+constexpr const char* kCheckpointFormat = "tbe-checkpoint";
 constexpr const char* kManifestName = "manifest.json";
+
+std::string rank_file_name(int rank);
 
 /// A matrix whose rows are dealt out to ranks as a table's are. Each shard is cut into *chunks*,
 /// the units that have a checksum and that are in memory at once.
@@ -66,6 +70,8 @@ struct Manifest {
   std::string time{};
   OptimizerType optimizer = OptimizerType::kSgd;
   bool global_decay = false;
+  /// The model shows signs of diverging, so this must not be the only checkpoint that is kept.
+  bool suspect = false;
   std::vector<StoredTable> tables{};
   Gate gate{};
   Changes changes{};
@@ -87,6 +93,9 @@ std::string to_text(const Manifest& manifest);
 /// `folder` is for messages.
 Manifest parse_manifest(std::string text, const std::filesystem::path& folder);
 std::string read_manifest_text(const std::filesystem::path& folder);
+Manifest read_manifest(const std::filesystem::path& folder);
+/// None if it is damaged, or of a later format.
+std::optional<Manifest> manifest_if_readable(const std::filesystem::path& folder);
 
 [[noreturn]] void report_damage(const std::filesystem::path& file, const std::string& problem);
 

@@ -2,16 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe {
 namespace {
 
 constexpr int64_t kWord = sizeof(uint64_t);
-
-std::filesystem::path file_of(const std::filesystem::path& folder, int rank) {
-  return folder / fmt::format("rank-{:05}.safetensors", rank);
-}
 
 File open_or_damaged(const std::filesystem::path& path) {
   std::optional<File> file = File::open(path);
@@ -43,7 +39,7 @@ std::vector<RankLayout::Chunk> RankLayout::list_chunks(const Manifest& manifest)
 }
 
 RankWriter::RankWriter(const std::filesystem::path& folder, const Manifest& manifest, int rank)
-    : layout_(manifest, rank), file_(File::create(file_of(folder, rank))) {
+    : layout_(manifest, rank), file_(File::create(folder / rank_file_name(rank))) {
   std::vector<TensorEntry> tensors = {{"checksums", Dtype::kI64, {layout_.chunks}}};
   for (size_t a = 0; a < manifest.arrays.size(); ++a) {
     const StoredArray& array = manifest.arrays[a];
@@ -72,7 +68,7 @@ RankReader::RankReader(const std::filesystem::path& folder, const Manifest& mani
     : manifest_(&manifest),
       rank_(rank),
       layout_(manifest, rank),
-      file_(open_or_damaged(file_of(folder, rank))) {
+      file_(open_or_damaged(folder / rank_file_name(rank))) {
   constexpr int64_t kMaxHeaderBytes = 100 << 20;
   const StoredFile& stored = manifest.files[rank];
   if (const int64_t size = file_.size(); size != stored.bytes)
@@ -118,12 +114,13 @@ void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
                                           first + count - 1, quote(array.name)));
 }
 
-void RankReader::verify() const {
+void RankReader::verify(const std::function<void()>& progress) const {
   std::vector<char> buffer;
   for (const RankLayout::Chunk& chunk : layout_.list_chunks(*manifest_)) {
     const StoredArray& array = manifest_->arrays[chunk.array];
     buffer.resize(std::max<size_t>(buffer.size(), array.rows_in(0, 0) * array.row_bytes()));
     read_chunk(chunk, buffer.data());
+    progress();
   }
 }
 

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "runtime/checkpoint/files.h"
+#include "base/files.h"
 #include "runtime/checkpoint/manifest.h"
 
 namespace tbe {
@@ -63,7 +64,8 @@ class RankReader {
   void read_ahead(RankLayout::Chunk first, int64_t chunks) const;
   /// Any rows of its shard, for a caller who has had all chunks checked.
   void read_rows(size_t array, int64_t first, int64_t count, char* to) const;
-  void verify() const;
+  /// Reads every chunk, and calls `progress` after each.
+  void verify(const std::function<void()>& progress = [] {}) const;
 
  private:
   const Manifest* manifest_;

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/poll.h"
+
 namespace tbe {
 
 std::string timeout_message(int rank, double seconds, const std::vector<int>& late) {
+  if (is_interrupted()) return fmt::format("rank {} was interrupted", rank);
   const std::span listed(late.data(), std::min<size_t>(late.size(), 8));
   return fmt::format(
       "rank {} waited {} s for rank{} {}{} and gave up; if that is only slow, raise "

@@ -10,7 +10,7 @@
 
 namespace tbe {
 
-/// What a rank says when `late` ranks have kept it waiting for `seconds`.
+/// What a rank says when `late` ranks have kept it waiting for `seconds`, or until an interrupt.
 std::string timeout_message(int rank, double seconds, const std::vector<int>& late);
 
 /// An all-reduce made of two all-to-alls. Each rank adds up one slice, in rank order, so all get

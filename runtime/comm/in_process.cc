@@ -6,9 +6,9 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/overlapping.h"
-#include "runtime/comm/poll.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -91,15 +91,24 @@ class InProcessCommunicator final : public HostCommunicator {
     own.extents = to;
     const int64_t round = ++own.entered;
     meeting.changed.notify_all();
-    meeting.changed.wait_until(lock, deadline_in(timeout_seconds()), [&] {
-      return !meeting.failure.empty() || meeting.all_reached(&Offer::entered, round);
-    });
-    if (meeting.all_reached(&Offer::entered, round)) return round;
+    lock.unlock();
     std::vector<int> late;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (meeting.offers[peer].entered < round) late.push_back(peer);
-    }
-    meeting.fail(timeout_message(rank(), timeout_seconds(), late));
+    const bool decided = block_until(timeout_seconds(), [&](auto time) {
+      std::unique_lock waiting(meeting.mutex);
+      const bool over = meeting.changed.wait_until(waiting, time, [&] {
+        return !meeting.failure.empty() || meeting.all_reached(&Offer::entered, round);
+      });
+      late.clear();
+      for (int peer = 0; !over && peer < size(); ++peer) {
+        if (meeting.offers[peer].entered < round) late.push_back(peer);
+      }
+      return over;
+    });
+    // Asking about an interrupt may wait for a lock of the caller's, so the mutex is not held.
+    const std::string reason = decided ? "" : timeout_message(rank(), timeout_seconds(), late);
+    lock.lock();
+    if (meeting.all_reached(&Offer::entered, round)) return round;
+    meeting.fail(reason);
     throw CommunicationError(meeting.failure);
   }
 

@@ -8,10 +8,10 @@
 #include <array>
 #include <set>
 
+#include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/mpi_lifetime.h"
 #include "runtime/comm/overlapping.h"
-#include "runtime/comm/poll.h"
 #include "tbe/error.h"
 
 namespace tbe {

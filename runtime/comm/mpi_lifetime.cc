@@ -10,7 +10,8 @@
 #include <string_view>
 #include <thread>
 
-#include "runtime/comm/poll.h"
+#include "base/fork.h"
+#include "base/poll.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -20,6 +21,7 @@ namespace {
 // So they get a thread of their own, which the caller can stop waiting for.
 struct Lifetime {
   double timeout_seconds = 0;
+  ProcessOfOrigin origin;
   std::promise<void> started;
   std::promise<void> exiting;
   std::promise<void> finalized;
@@ -40,8 +42,8 @@ std::atomic<bool> skip_finalize = false;
 
 // A process that fails leaves at once, and mpirun ends the others.
 void finalize_at_exit(int status, void* argument) {
-  if (status != 0 || skip_finalize) return;
   auto* lifetime = static_cast<Lifetime*>(argument);
+  if (status != 0 || skip_finalize || lifetime->origin.is_forked()) return;
   const std::future<void> finalized = lifetime->finalized.get_future();
   lifetime->exiting.set_value();
   if (finalized.wait_until(deadline_in(lifetime->timeout_seconds)) == std::future_status::ready)
@@ -81,7 +83,9 @@ void start_mpi(double timeout_seconds) {
     started = lifetime->started.get_future();
     std::thread(&Lifetime::run, lifetime).detach();
   }
-  if (started.wait_until(deadline_in(timeout_seconds)) != std::future_status::ready) {
+  if (!block_until(timeout_seconds, [](auto time) {
+        return started.wait_until(time) == std::future_status::ready;
+      })) {
     throw CommunicationError(
         fmt::format("not all ranks joined the job within {} s; if one is only slow to start, raise "
                     "runtime.timeout_seconds",

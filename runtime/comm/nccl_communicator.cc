@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 #include <nccl.h>
 
+#include "base/poll.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/library.h"
-#include "runtime/comm/poll.h"
 
 namespace tbe {
 namespace {
@@ -147,7 +147,9 @@ class NcclCommunicator final : public Communicator {
     if (result == ncclSuccess ||
         poll_until(options_.timeout_seconds, [this] { return state() == ncclSuccess; }))
       return;
-    fail(fmt::format("NCCL did not reach its peers within {} s", options_.timeout_seconds));
+    fail(is_interrupted()
+             ? "it was interrupted"
+             : fmt::format("NCCL did not reach its peers within {} s", options_.timeout_seconds));
   }
 
   ncclResult_t state() {

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
 
 namespace tbe {
 namespace {
@@ -68,7 +68,7 @@ class Overlapping final : public Communicator {
     std::unique_lock lock(mutex_);
     caller_works_ = false;
     while (done_ < started_) {
-      changed_.wait(lock, [this] { return !running_; });  // `inner_` has the deadline
+      await_running_call(lock);
       if (done_ < started_) run_next(lock);
     }
     if (failure_) std::rethrow_exception(failure_);
@@ -85,7 +85,7 @@ class Overlapping final : public Communicator {
   void abort(const std::string& reason) noexcept override {
     std::unique_lock lock(mutex_);
     caller_works_ = false;
-    changed_.wait(lock, [this] { return !running_; });
+    await_running_call(lock);
     inner_->abort(reason);
   }
 
@@ -110,7 +110,18 @@ class Overlapping final : public Communicator {
     changed_.notify_all();
   }
 
+  // `inner_` has the deadline. An interrupt is passed on to the thread that is in that call.
+  void await_running_call(std::unique_lock<std::mutex>& lock) {
+    while (!changed_.wait_for(lock, kLongWait, [this] { return !running_; })) {
+      lock.unlock();
+      interrupted_ = is_interrupted();
+      lock.lock();
+    }
+    interrupted_ = false;
+  }
+
   void serve() {
+    interrupt_flag = &interrupted_;
     spare_the_core_while = &caller_works_;
     std::unique_lock lock(mutex_);
     for (;;) {
@@ -149,6 +160,7 @@ class Overlapping final : public Communicator {
   bool closing_ = false;
   /// From a start until the caller waits.
   std::atomic<bool> caller_works_ = false;
+  std::atomic<bool> interrupted_ = false;
   std::exception_ptr failure_;
   std::thread thread_;
 };

@@ -7,7 +7,7 @@
 #include <sstream>
 #include <utility>
 
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -64,7 +64,7 @@ void Peers::gather_in_place(void* all, size_t bytes) {
 
 void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
   Vote& own = votes_[rank()] = {
-      .failed = failure != nullptr, .hand = std::exchange(hand_, false), .subject = subject};
+      .failed = failure != nullptr, .flags = std::exchange(flags_, 0), .subject = subject};
   call.copy(own.call.data(), own.call.size() - 1);
   gather_in_place(votes_.data(), sizeof(Vote));
   if (std::ranges::any_of(votes_, &Vote::failed)) raise_first(failure);
@@ -82,16 +82,40 @@ void Peers::settle(std::string_view call, int64_t subject, const std::exception_
   }
 }
 
+void Peers::work_at_length(std::string_view call,
+                           const std::function<void(const Progress&)>& work) {
+  // It is no std::exception, so it passes through the work's own handlers and through `agree`.
+  struct FailedMeeting {
+    std::exception_ptr failure;
+  };
+  constexpr double kMeetingSeconds = 0.1;
+  auto next_meeting = deadline_in(kMeetingSeconds);
+  const Progress progress = [&] {
+    if (std::chrono::steady_clock::now() < next_meeting) return;
+    try {
+      raise(kUnfinished);
+      barrier(call);
+    } catch (const std::exception&) {
+      throw FailedMeeting{std::current_exception()};  // NOLINT(*-exception-baseclass)
+    }
+    next_meeting = deadline_in(kMeetingSeconds);
+  };
+  try {
+    agree(call, [&] { work(progress); });
+  } catch (const FailedMeeting& meeting) {
+    std::rethrow_exception(meeting.failure);
+  }
+  while (any_raised(kUnfinished)) barrier(call);
+}
+
 void Peers::work_through(std::string_view call, size_t count,
                          const std::function<void(size_t)>& task) {
-  size_t next = 0;
-  do {
-    agree(call, [&] {
-      const auto meeting = deadline_in(0.1);
-      while (next < count && std::chrono::steady_clock::now() < meeting) task(next++);
-      if (next < count) raise_hand();
-    });
-  } while (any_hand());
+  work_at_length(call, [&](const Progress& progress) {
+    for (size_t i = 0; i < count; ++i) {
+      task(i);
+      progress();
+    }
+  });
 }
 
 void Peers::raise_first(const std::exception_ptr& failure) {
@@ -104,8 +128,9 @@ std::string Peers::first_problem(const std::string& own) {
   const auto first = std::ranges::find_if(all, [](const std::string& one) { return !one.empty(); });
   if (first == all.end()) return "";
   const std::string where = fmt::format("rank {}", first - all.begin());
-  const bool needs_rank =
-      std::ranges::count(all, *first) < size() && first->find(where + ":") == std::string::npos;
+  const bool needs_rank = std::ranges::count(all, *first) < size() &&
+                          first->find(where + ":") == std::string::npos &&
+                          first->find(where + " on ") == std::string::npos;
   return needs_rank ? fmt::format("{} (on {})", *first, where) : *first;
 }
 

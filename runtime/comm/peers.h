@@ -50,14 +50,24 @@ class Peers {
     });
   }
 
-  /// Calls `task(i)` for each i below this rank's `count`, and stops all ranks if one throws. They
-  /// meet now and then, so a rank may have more to do than the others would wait for.
+  /// `agree` for work that may take longer than the ranks wait for each other. The work calls
+  /// `progress` whenever it has made some, and there the ranks meet ten times a second. If one
+  /// throws, all stop.
+  using Progress = std::function<void()>;
+  void work_at_length(std::string_view call, const std::function<void(const Progress&)>& work);
+  /// The same for `task(i)` with each i below this rank's `count`.
   void work_through(std::string_view call, size_t count, const std::function<void(size_t)>& task);
 
-  /// A hand travels with the next `agree`, after which `any_hand` tells whether a rank had one up.
-  /// These two are not collective.
-  void raise_hand() { hand_ = true; }
-  bool any_hand() const { return std::ranges::any_of(votes_, &Vote::hand); }
+  /// A flag travels with the next `agree`, after which `any_raised` tells whether a rank had raised
+  /// it. These two are not collective.
+  enum Flag : uint8_t { kInterrupt = 1, kUnfinished = 2 };
+  void raise(Flag flag) { flags_ |= flag; }
+  bool any_raised(Flag flag) const {
+    return std::ranges::any_of(votes_, [=](const Vote& vote) { return (vote.flags & flag) != 0; });
+  }
+
+  /// Whether this is true on any rank.
+  bool any(bool own) { return !same(own ? 1 : 0) || own; }
 
   /// For when all ranks know that some have failed: throws the lowest such rank's error.
   [[noreturn]] void raise_first(const std::exception_ptr& failure);
@@ -82,7 +92,7 @@ class Peers {
   struct Vote {
     std::array<char, 30> call{};
     bool failed = false;
-    bool hand = false;
+    uint8_t flags = 0;
     int64_t subject = 0;
   };
 
@@ -95,7 +105,7 @@ class Peers {
   std::vector<Extent> to_;
   std::vector<Extent> from_;
   Reducer<double> reducer_;
-  bool hand_ = false;
+  uint8_t flags_ = 0;
 };
 
 }  // namespace tbe

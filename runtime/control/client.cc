@@ -4,8 +4,8 @@
 
 #include <future>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "runtime/control/run_files.h"
 #include "runtime/control/wire.h"
 #include "tbe/error.h"

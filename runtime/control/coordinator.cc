@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/checkpoint/files.h"
+#include "base/output.h"
 #include "tbe/error.h"
 
 namespace tbe {

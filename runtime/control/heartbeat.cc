@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {

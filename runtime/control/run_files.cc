@@ -10,12 +10,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <fstream>
 #include <utility>
 
-#include "config/text.h"
-#include "runtime/checkpoint/files.h"
-#include "runtime/comm/poll.h"
+#include "base/output.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -138,7 +137,7 @@ std::optional<Contact> Contact::read(const fs::path& run) {
 }
 
 void Contact::write(const fs::path& run) const {
-  replace_text(run / kContactName, to_line(*this) + "\n", S_IRUSR | S_IWUSR);
+  replace_text(run / kContactName, to_line(*this) + "\n", {.mode = S_IRUSR | S_IWUSR});
 }
 
 std::vector<std::string> Contact::routes() const {
@@ -164,7 +163,10 @@ Message list_as_target(HttpServer& server, const fs::path& run) {
 void log_event(const fs::path& run, const std::string& kind, int64_t step,
                const std::string& text) {
   const Message event = {{"time", utc_now()}, {"kind", kind}, {"step", step}, {"text", text}};
-  std::ofstream(run / "events.jsonl", std::ios::app) << to_line(event) + "\n";
+  try {
+    append_line(run / "events.jsonl", to_line(event));
+  } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): it is no reason to end the job
+  }
 }
 
 }  // namespace tbe

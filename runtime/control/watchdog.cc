@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe {
 namespace {

@@ -19,8 +19,8 @@
 #include <map>
 #include <thread>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {

@@ -52,6 +52,7 @@ class PhaseTimer {
   void end_round();
   /// Nothing is timed while it is off.
   void set_on(bool on) { on_ = on; }
+  bool is_on() const { return on_; }
 
   /// Every round between these two is timed and kept. The backend must be idle at both.
   void begin_trace();

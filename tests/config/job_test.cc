@@ -1,6 +1,6 @@
 #include "config/job.h"
 
-#include "config/text.h"
+#include "base/text.h"
 #include "config/write.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
@@ -40,7 +40,7 @@ class JobFiles : public testing::Test {
 };
 
 TEST_F(JobFiles, DefaultsAreFilledInAndPathsStartAtTheFile) {
-  const auto [job, warnings] = load("");
+  const auto [job, warnings, file, given, overridden] = load("");
   EXPECT_EQ(job.data.train, Strings{scratch.path("clicks.csv")});
   EXPECT_EQ(job.embeddings.tables[0].rows, 1000);
   EXPECT_EQ(job.embeddings.tables[0].features, Strings{"user"});
@@ -112,7 +112,7 @@ TEST_F(JobFiles, AKeyWithoutEffectGetsAWarning) {
 }
 
 TEST_F(JobFiles, ATablesOverridesAreKeptUnlessTheyHaveNoEffect) {
-  const auto [job, warnings] = load("learning_rate = 0\nmomentum = 0.5");
+  const auto [job, warnings, file, given, overridden] = load("learning_rate = 0\nmomentum = 0.5");
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_NE(warnings[0].find("job.toml:12: tables.item.v2.momentum has no effect"),
             std::string::npos);

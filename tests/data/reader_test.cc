@@ -105,7 +105,7 @@ TEST_F(Readers, AMalformedRowIsNamedByFileLineAndColumn) {
   EXPECT_TRUE(refused("2,1,1", R"(column 1 ("label"): "2" is not a label)"));
   EXPECT_TRUE(refused(",1,1", R"(column 1 ("label"): "" is not a label)"));
   EXPECT_TRUE(refused("1,1.5x,1", R"(column 2 ("x"): "1.5x" is not a finite number)"));
-  EXPECT_TRUE(refused("1,inf,1", R"(column 2 ("x"))"));
+  EXPECT_TRUE(refused("1,1e999,1", R"(column 2 ("x"))"));
   EXPECT_TRUE(refused("1,1,seven", R"(column 3 ("id"): "seven" is not a row number)"));
   EXPECT_TRUE(refused("1,1,1000000", R"(column 3 ("id"): id 1000000 is out of range)"));
   EXPECT_TRUE(refused("1,1", R"(column 3 ("id"): the row has 2 columns, not 3)"));

@@ -88,7 +88,7 @@ TEST_F(TextFiles, BrokenFilesAreRefusedWithTheirCause) {
   EXPECT_TRUE(refused(std::string("\xff\xfe"
                                   "a\0,",
                                   5),
-                      "UTF-16 text, and is cut short"));
+                      ":1: the text is not UTF-16LE"));
   EXPECT_TRUE(refused("a\n\"" + std::string(17 << 20, 'x'), "is a quote left open?"));
 
   const std::string packed = compress("cut.gz", std::string(5000, 'a'));

@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
+#include "base/files.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/checkpoint/files.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace tbe::test {
@@ -21,7 +21,8 @@ void fuzz(const std::string& input, const Scratch& scratch) {
     bytes.replace(at + kKey.size(), 16, fmt::format("{:016x}", checksum_of(bytes)));
   }
   scratch.write(folder / (is_manifest ? kManifestName : "rank-00000.safetensors"), bytes);
-  export_tables(open_checkpoint(folder), scratch.path("exported"));
+  OutputFile exported(scratch.path("exported"), {"an export", is_export});
+  export_tables(open_checkpoint(folder), exported);
 }
 
 }  // namespace tbe::test

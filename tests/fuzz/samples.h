@@ -16,7 +16,7 @@ inline Job small_job() {
 }
 
 inline Samples read_all(const Job& job, const std::string& path, const Wanted& wanted = {}) {
-  const Dataset data = open_files(job, {path}, "data.train", wanted);
+  const Dataset data = open_files(job, {{path}}, "data.train", wanted);
   Batcher batcher(job);
   Cursor cursor(job, data, false, [] {});
   for (int64_t sample = 0; sample < data.size(); ++sample) cursor.add_to(batcher, sample);

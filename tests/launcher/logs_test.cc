@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/checkpoint/files.h"
+#include "base/files.h"
 #include "tests/support/scratch.h"
 
 namespace tbe::test {

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -32,3 +33,14 @@ def job(tmp_path, clicks):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run"
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Of 1 MiB."""
+    (disk := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("a small disk takes the right to mount")
+    yield disk
+    run("umount", disk)

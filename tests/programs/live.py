@@ -111,8 +111,11 @@ class Job:
 
     def leftovers(self):
         files = [*self.memory, self.out / "lock", self.out / "control.json"]
-        drafts = [*self.out.glob(".*draft*"), *self.out.glob("checkpoints/.draft*")]
-        return [*processes_with(self.scratch), *filter(os.path.exists, files), *drafts]
+        return [
+            *processes_with(self.scratch),
+            *filter(os.path.exists, files),
+            *self.out.rglob(".*"),
+        ]
 
 
 @contextmanager

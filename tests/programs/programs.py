@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TBE_BUILD", ROOT / "build"))
 WORKER = BUILD / "bin/tbe-worker"
 TBE = BUILD / "bin/tbe"
+SANITIZED = "TBE_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
 #: Several blocks, and several roots, in a small and short job.
 SHAMPOO = [
@@ -51,6 +52,10 @@ def summary(out):
 
 def history(out):
     return [json.loads(line) for line in (out / "history.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def errors(stderr):

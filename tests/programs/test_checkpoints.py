@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
@@ -117,7 +116,7 @@ def test_a_run_resumes_after_a_row_is_mended_but_not_on_other_data(job, out):
     data.write_text("".join([header, *reversed(rows)]))
     assert "--init-from" in train(job, out, status=2).stderr
     data.write_text("".join([header, *rows]))
-    assert "from the checkpoint of step 4" in train(job, out).stdout
+    assert "from the checkpoint of step 5" in train(job, out).stdout
 
 
 def test_init_from_takes_the_model_and_its_state_and_begins_the_schedules_anew(job, tmp_path, out):
@@ -201,30 +200,20 @@ def test_a_newer_format_is_refused_and_left_alone(job, out):
     assert saved_steps(out) == [20, 24]
 
 
-def test_a_disk_that_fills_up_loses_no_checkpoint(job, tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True
-    ).returncode:
-        pytest.skip("a small disk takes the right to mount")
-    try:
-        out = disk / "run"
-        done = train(
-            job, out, *STEADY, "checkpoint.every_steps=4", "checkpoint.keep=9", ranks=2, status=1
-        )
-        [message] = errors(done.stderr)
-        assert "step 24 was not saved" in message
-        assert "No space left" in message
-        assert "warning: step 20 was not saved" in done.stderr
-        assert events(out, "checkpoint_failure")
-        assert saved_steps(out)[0] == 4
-        assert sorted((out / "checkpoints").iterdir()) == checkpoints(out)
-        run(TBE, "inspect", out)
-        run("mount", "-o", "remount,size=9m", disk)
-        assert "resumed" in train(job, out, *STEADY).stdout
-    finally:
-        run("umount", disk)
+def test_a_disk_that_fills_up_loses_no_checkpoint(job, small_disk):
+    out = small_disk / "run"
+    settings = [*STEADY, "checkpoint.every_steps=4", "checkpoint.keep=9"]
+    done = train(job, out, *settings, ranks=2, status=1)
+    [message] = errors(done.stderr)
+    assert "step 24 was not saved" in message
+    assert "No space left" in message
+    assert "warning: step 20 was not saved" in done.stderr
+    assert events(out, "checkpoint_failure")
+    assert saved_steps(out)[0] == 4
+    assert sorted((out / "checkpoints").iterdir()) == checkpoints(out)
+    run(TBE, "inspect", out)
+    run("mount", "-o", "remount,size=9m", small_disk)
+    assert "resumed" in train(job, out, *STEADY).stdout
 
 
 def test_ranks_that_do_not_share_the_folder_are_refused_at_the_start(job, tmp_path):
@@ -281,7 +270,7 @@ def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
     assert (
         'features is ["user"] there, and ["item"] here' in run(*swapped, "--init-from", out).stderr
     )
-    assert "not a safetensors file" in run(TBE, "export", out, out / "job.toml", status=2).stderr
+    assert "is part of the run" in run(TBE, "export", out, out / "job.toml", status=2).stderr
 
 
 def test_a_history_that_the_disk_does_not_take_leaves_the_job_running(job, out):

@@ -3,17 +3,16 @@
 import csv
 import gzip
 import io
+import json
 import random
 import resource
 import subprocess
+import unicodedata
 import zipfile
 
 import pytest
 
-from programs import BUILD, errors, history, summary, train, training
-
-#: AddressSanitizer reserves terabytes.
-SANITIZED = "TBE_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+from programs import SANITIZED, errors, history, summary, train, training
 
 JOB = """
 data = {train = "data", holdout = 0.2, dense = ["price", "count"]}
@@ -59,6 +58,14 @@ def labels(no, yes):
     return text(changed("label", lambda cell: yes if cell == "1" else no))
 
 
+def lists(form):
+    return text(changed("tags", lambda cell: form(cell.split("|") if cell else [])))
+
+
+def prices(form):
+    return text(changed("price", lambda cell: cell and form(float(cell))), "\t")
+
+
 FLOATS = changed("label user slot count", lambda cell: cell and cell + ".0")
 COMMAS = changed("label user slot price count", lambda cell: cell.replace(".", ","), FLOATS)
 FORMS = {
@@ -73,8 +80,24 @@ FORMS = {
     "BOM": text().encode("utf-8-sig"),
     "UTF-16": text(separator="\t", end="\r\n").encode("utf-16"),
     "UTF-16BE": ("\ufeff" + text()).encode("utf-16-be"),
-    "UTF-16 without BOM": text().encode("utf-16-le"),
-    "Windows-1252": text().encode("cp1252"),
+    "UTF-32": ("\ufeff" + text()).encode("utf-32-be"),
+    "decomposed": unicodedata.normalize("NFD", text()),
+    "padded ids": text(changed("user town", lambda cell: cell and f"\xa0{cell} ")),
+    "Python's lists": lists(repr),
+    "JSON lists": lists(json.dumps),
+    "NumPy's arrays": lists(lambda ids: repr(ids).replace(",", "")),
+    "lists of NumPy's strings": lists(lambda ids: f"[{', '.join(f'np.str_({i!r})' for i in ids)}]"),
+    "Spark's lists": lists(lambda ids: f"[{', '.join(ids)}]"),
+    "PostgreSQL's arrays": lists(lambda ids: "{" + ",".join(ids) + "}"),
+    "tuples": lists(lambda ids: repr(tuple(ids))),
+    "ids in lists of one": text(changed("user slot", lambda cell: f"[{cell}.]")),
+    "towns in JSON": text(changed("town", lambda cell: json.dumps([cell] if cell else []))),
+    "ids as savetxt has them": text(changed("user slot", lambda cell: f"{int(cell):.18e}")),
+    "dollars": prices(lambda value: f"{'-' * (value < 0)}${abs(value):,}"),
+    "accounts": prices(lambda value: f"(${-value})" if value < 0 else f"${value}"),
+    "euros": prices(lambda value: f"{value:_} €".translate({95: " ", 46: ",", 45: "\u2212"})),
+    "francs": prices(lambda value: f"CHF {value:_}".replace("_", "'")),
+    "minus one": labels("-1", "+1"),
     "title": 'Clicks, by "user"; 2024\n\n' + text(separator="\t"),
     "padded title": "Clicks,,,,,,\n" + text(),
     "sep line": "sep=;\n" + text(separator=";"),
@@ -91,7 +114,7 @@ FORMS = {
     "yes and no": labels("no", "Yes"),
     **{
         f"missing as {word}": text(changed("price count", lambda cell, word=word: cell or word))
-        for word in ("NA", "NaN", "null")
+        for word in ("NA", "NaN", "null", "inf", "-Infinity")
     },
     "gzip": gzip.compress(text().encode()),
     "gzip members": b"".join(gzip.compress(part) for part in text().encode().partition(b"K")),
@@ -102,7 +125,7 @@ FORMS = {
 @pytest.fixture
 def attempt(tmp_path, out):
     def attempt(content, *settings, job=JOB, **options):
-        (tmp_path / "job.toml").write_bytes(job.encode())
+        (tmp_path / "job.toml").write_bytes(job if isinstance(job, bytes) else job.encode())
         (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
         return train(tmp_path / "job.toml", out, *settings, **options)
 
@@ -136,7 +159,7 @@ def test_one_changed_cell_gives_another(attempt, out, clean):
 @pytest.mark.parametrize("path", ["parts", "parts/*.txt"])
 def test_files_may_differ_from_each_other(attempt, out, clean, tmp_path, path):
     (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/1.txt").write_bytes(text(COMMAS[:40], ";").encode("cp1252"))
+    (tmp_path / "parts/1.txt").write_bytes(text(COMMAS[:40], ";").encode("utf-16"))
     (tmp_path / "parts/2.txt").touch()
     rest = text([row[::-1] for row in [HEADER, *ROWS[40:]]], "\t")
     (tmp_path / "parts/3.txt").write_bytes(gzip.compress(rest.encode()))
@@ -144,9 +167,35 @@ def test_files_may_differ_from_each_other(attempt, out, clean, tmp_path, path):
     assert result(out) == clean
 
 
-def test_the_job_file_may_have_a_bom_and_crlf(attempt, out, clean):
-    attempt(text(), job="\ufeff" + JOB.replace("\n", "\r\n"))
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_job_file_may_have_a_bom_and_crlf(attempt, out, clean, encoding):
+    attempt(text(), job=JOB.replace("\n", "\r\n").encode(encoding))
     assert result(out) == clean
+
+
+def test_a_job_file_in_another_encoding_is_refused_by_line(attempt):
+    [message] = errors(attempt(text(), job=(JOB + "# Köln").encode("cp1252"), status=2).stderr)
+    assert "job.toml:10: the text is not UTF-8" in message
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "gb18030", "utf-16le"])
+def test_another_encoding_is_refused_by_line_until_it_is_named(attempt, out, clean, encoding):
+    content = text().encode(encoding)
+    [message] = errors(attempt(content, "data.bad_rows=skip", status=2).stderr)
+    assert f"data:{1 if '16' in encoding else 2}:" in message
+    assert "data.encoding" in message
+    attempt(content, f"data.encoding={encoding}")
+    assert result(out) == clean
+
+
+def test_a_byte_order_mark_comes_before_the_named_encoding(attempt, out, clean):
+    attempt(text().encode("utf-8-sig"), "data.encoding=gbk")
+    assert result(out) == clean
+
+
+@pytest.mark.parametrize("name", ["utf-9", "", "gbk//IGNORE"])
+def test_an_unknown_encoding_is_refused(attempt, name):
+    assert "iconv -l" in attempt(text(), f'data.encoding="{name}"', status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -225,6 +274,7 @@ def test_a_line_of_a_gigabyte_is_refused_in_little_memory(tmp_path, out, packed)
         capture_output=True,
         text=True,
         timeout=300,
+        # AddressSanitizer reserves terabytes.
         preexec_fn=lambda: SANITIZED or resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)),
     )
     assert done.returncode == 2

@@ -174,7 +174,7 @@ def test_a_port_in_use_ends_all_ranks_with_one_message(job, out):
         (["monitoring.port=9", "monitoring.address=here"], [], '"here" is not an IP address'),
         ([], ["--metrics-port=9"], "needs monitoring.port"),
         ([], ["--page=localhost"], "is not PORT, ADDRESS:PORT or off"),
-        ([], ["--trace=/dev/null/trace"], "cannot write the trace"),
+        ([], ["--trace=/dev/null/trace"], "Not a directory"),
     ],
 )
 def test_bad_settings_are_refused(job, out, settings, flags, says):
@@ -222,10 +222,20 @@ def test_a_trace_has_the_phases_of_all_ranks_in_order(job, out, steps, first, tr
         assert all(span["ts"] >= end - 0.01 for span, end in zip(spans, ends, strict=False))
 
 
+def test_metrics_on_loopback_are_refused_to_a_foreign_host_name(job, out):
+    port = free_ports(1)
+    with running(training(job, out, *ENDLESS, f"monitoring.port={port}"), out) as live:
+        live.hold()
+        url = f"http://127.0.0.1:{port}/metrics"
+        assert "tbe_" in get(url, Host=f"localhost:{port}")
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            get(url, Host="elsewhere.example")
+
+
 def test_a_trace_replaces_no_other_kind_of_file(job, out):
     command = [*training(job, out, "tables.*.rows=99"), "--trace"]
-    assert "is no trace" in run(*command, out / "plan.json", status=2).stderr
-    assert "is no trace" in run(*command, out / "history.jsonl", status=2).stderr
+    assert "part of the run" in run(*command, out / "plan.json", status=2).stderr
+    assert "part of the run" in run(*command, out / "history.jsonl", status=2).stderr
 
 
 def test_the_benchmark_of_their_cost_runs():

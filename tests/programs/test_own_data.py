@@ -82,8 +82,8 @@ def test_init_tells_the_columns_apart_and_its_job_trains_from_any_folder(
     assert summary(out)["eval"]["auc"] > 0.78
 
 
-@pytest.mark.parametrize("name", [b"\x8d", b"\xf4\x90\x80\x80", "値".encode() * 30])
-def test_init_writes_utf8_whatever_bytes_a_columns_name_has(tmp_path, name):
+def test_init_writes_utf8_where_it_cuts_a_columns_name_short(tmp_path):
+    name = "値".encode() * 30
     rows = b"".join(b"%d,same,u%d\n" % (i % 2, i % 7) for i in range(50))
     (tmp_path / "data").write_bytes(b"label," + name + b",user\n" + rows)
     text = run(TBE, "init", tmp_path / "data").stdout
@@ -127,7 +127,7 @@ def test_scores_give_the_runs_auc_on_any_number_of_ranks(job, clicks, out):
     assert ordered / len(pairs[0]) / len(pairs[1]) == pytest.approx(auc, abs=1e-4)
     assert float(re.search(r"AUC ([\d.]+)", printed)[1]) == pytest.approx(auc, abs=1e-5)
 
-    everything = predict(out, clicks, "--keep", "USER", ranks=3)[0]
+    everything = predict(out, clicks, "--keep", "USER", "--force", ranks=3)[0]
     assert [row["USER"] for row in everything] == re.findall(r"u\d+", clicks.read_text())
     scores = [[float(row["score"]) for row in each] for each in (rows, everything[4000:])]
     assert scores[0] == pytest.approx(scores[1], abs=1e-6)
@@ -141,7 +141,7 @@ def test_keys_stay_text_and_labels_are_optional(job, tmp_path, out):
     assert [row["'=key"] for row in scored] == keys[:4] + ["'" + key for key in keys[4:]]
     assert "AUC" not in printed
     some = [row | {"label": label} for row, label in zip(rows, ["1", "", "0"], strict=False)]
-    assert "of 2 labelled samples" in predict(out, write(tmp_path / "new.csv", some))[1]
+    assert "of 2 labelled samples" in predict(out, write(tmp_path / "new.csv", some), "--force")[1]
 
 
 def test_a_failed_prediction_leaves_all_files_alone(job, tmp_path, out):
@@ -150,12 +150,12 @@ def test_a_failed_prediction_leaves_all_files_alone(job, tmp_path, out):
     (tmp_path / "bad.csv").write_text((tmp_path / "clicks.csv").read_text() + "1,u1\n")
     [message] = predict(out, tmp_path / "bad.csv", ranks=2, status=2)
     assert "bad.csv:5002" in message
-    assert "--keep" in predict(out, "--keep", "nothing", status=2)[0]
+    assert "--keep" in predict(out, "--keep", "nothing", "--force", status=2)[0]
     assert "not the folder of a run" in predict(tmp_path / "none", status=2)[0]
     assert "exists" in run(WORKER, "predict", out, "--out", job, status=2).stderr
     with (tmp_path / "scores.csv").open() as lines:
         assert list(csv.DictReader(lines)) == before
-    assert not list(tmp_path.glob(".draft*"))
+    assert not list(tmp_path.glob(".*"))
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -29,8 +29,8 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
         launching(job, out, *SETTINGS, ranks=3, flags=["--max-restarts", 20]), out
     ) as live:
 
-        def drafts():
-            return set(out.glob("checkpoints/.draft-*"))
+        def temporaries():
+            return set(out.glob("checkpoints/.tbe-tmp-*"))
 
         for kill in range(20):
             # Every fifth comes during start-up, as soon as all ranks have joined.
@@ -42,12 +42,12 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
                 ready = status.get("restarts") == kill and status["state"] in states
                 return ready and all(found) and found
 
-            left = drafts()
+            left = temporaries()
             victim = moments.choice(wait_for(pids))
             live.note_memory()
             time.sleep(moments.uniform(0, longest) * bool(kill % 5))
             if kill % 5 in (1, 3):
-                wait_for(lambda left=left: drafts() - left)
+                wait_for(lambda left=left: temporaries() - left)
                 time.sleep(moments.uniform(0, 0.01))
             os.kill(victim, signal.SIGKILL)
             wait_for(
@@ -55,7 +55,7 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
                     (out / "events.jsonl").exists() and len(events(out, "restart")) > kill
                 )
             )
-            in_a_save += bool(drafts() - left)
+            in_a_save += bool(temporaries() - left)
         live.ends()
         assert not live.leftovers()
         assert not os.listdir(live.scratch)

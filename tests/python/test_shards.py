@@ -55,12 +55,19 @@ def test_numpy_reads_what_convert_writes(job, documented, tmp_path):
     np.testing.assert_equal(tensors, documented)
 
 
+def test_minus_one_is_a_label_and_an_infinity_is_missing(job, documented, tmp_path):
+    other = {"label": np.array([1, -1, 1]), "dense.price": np.array([9.5, -np.inf, 2])}
+    for name, tensors in [("clean", documented), ("other", documented | other)]:
+        save_file(tensors, tmp_path / "data")
+        train(job, tmp_path / name)
+    assert exported(tmp_path / "other") == exported(tmp_path / "clean")
+
+
 @pytest.mark.parametrize(
     ("name", "values", "says"),
     [
         ("label", [1, 2, 1], 'sample 1 of "label": 2 is not a label'),
         ("label", [[1], [0], [1]], "one dimension"),
-        ("dense.price", [1.0, np.inf, 0], "not a finite number"),
         ("dense.price", None, 'no tensor "dense.price", which data.dense needs'),
         ("ids.user", [1, 2], "has 2 values, and needs 3"),
         ("ids.user", [1.0, 2, 3], "must hold integers"),
@@ -105,6 +112,14 @@ def test_the_hash_is_xxh3_of_the_plain_text():
     plain = ["12"] * 4 + ["-3", "012", "1,000", "v1.0", "Köln", "1000000"]
     expected = [xxh3_64_intdigest(each.encode()) % 10**9 for each in plain]
     assert tbe.hash_ids(ids, 10**9).tolist() == expected
-    for bad in (["a|b"], [""], [None], [np.nan], [1e17], "abc"):
+    forms = ["3e+05", "cafe\u0301", "1.000"]
+    for settings, texts in [
+        ({}, ["300000", "café", "1"]),
+        ({"decimal": "comma"}, ["300000", "café", "1000"]),
+        ({"id_text": "literal"}, ["3e+05", "cafe\u0301", "1"]),
+    ]:
+        expected = [xxh3_64_intdigest(each.encode()) % 10**9 for each in texts]
+        assert tbe.hash_ids(forms, 10**9, **settings).tolist() == expected
+    for bad in (["7.31032E+18"], ["a|b"], [""], [None], [np.nan], [1e17], "abc"):
         with pytest.raises(tbe.InputError):
             tbe.hash_ids(bad, 9)

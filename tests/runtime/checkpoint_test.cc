@@ -7,9 +7,9 @@
 #include <numeric>
 #include <random>
 
+#include "base/output.h"
 #include "config/names.h"
-#include "runtime/checkpoint/files.h"
-#include "runtime/checkpoint/shelf.h"
+#include "runtime/checkpoint/directory.h"
 #include "runtime/row_access.h"
 #include "sharding/planner.h"
 #include "tests/support/bags.h"
@@ -126,7 +126,8 @@ TEST_P(Checkpoints, EveryRowFindsItsOwnerWhateverTheRanksAndChunks) {
       Context context(config, comm);
       Step step(context, config, make_plan(config, context.cluster()));
       write_table(step, 0, RowPart::kWeights, rows);
-      save_checkpoint(step, scratch.path("saved"), {.chunk_bytes = 12 * from});
+      KnownCheckpoints known;
+      save_checkpoint(step, scratch.path("saved"), known, {.chunk_bytes = 12 * from});
     });
     for (const int to : {1, 2, 3, 4, 6}) {
       on_threads(to, [&](const Comm& comm) {
@@ -229,7 +230,7 @@ class Damage : public testing::Test {
         embeddings.save(folder, 2);
       }
     });
-    latest = checkpoints_in(folder).front();
+    latest = CheckpointDirectory(folder).checkpoints().front();
   }
 
   const Config config{.tables = {{.name = "t", .rows = 5, .dim = 2, .sharding = Sharding::kRow}},
@@ -285,7 +286,7 @@ TEST_F(Damage, ANewerFormatIsRefusedAndNotPassedOver) {
 
 TEST_F(Damage, AFailedSaveLeavesTheFolderAsItWas) {
   Embeddings embeddings(config, alone());
-  const std::vector before = checkpoints_in(folder);
+  const std::vector before = CheckpointDirectory(folder).checkpoints();
   rlimit usual{};
   getrlimit(RLIMIT_FSIZE, &usual);
   // The first has no room for a rank's file, and the second none for the manifest.
@@ -297,18 +298,18 @@ TEST_F(Damage, AFailedSaveLeavesTheFolderAsItWas) {
               [&] { embeddings.save(folder); });
     setrlimit(RLIMIT_FSIZE, &usual);
     EXPECT_TRUE(result);
-    EXPECT_EQ(checkpoints_in(folder), before);
-    EXPECT_TRUE(litter_in(folder).empty());
+    EXPECT_EQ(CheckpointDirectory(folder).checkpoints(), before);
+    EXPECT_EQ(names_in(folder).size(), before.size());
   }
 }
 
-TEST_F(Damage, ASaveDeletesOnlyEarlierCheckpointsAndDraftsAndIsTheLatestAtAnyStep) {
-  scratch.write("saved/.draft-left/rank-00000.safetensors", "of a crash");
+TEST_F(Damage, ASaveDeletesOnlyEarlierCheckpointsAndIsTheLatestAtAnyStep) {
   const std::string own = scratch.write("saved/000001-step-1.copy/notes", "a user's");
   Embeddings embeddings(config, alone());
   embeddings.save(folder);
-  EXPECT_EQ(checkpoints_in(folder), std::vector{fs::path(folder) / "000003-step-0"});
-  EXPECT_TRUE(litter_in(folder).empty());
+  EXPECT_EQ(CheckpointDirectory(folder).checkpoints(),
+            std::vector{fs::path(folder) / "000003-step-0"});
+  EXPECT_EQ(names_in(folder).size(), 2);
   EXPECT_TRUE(fs::exists(own));
 }
 

@@ -9,17 +9,22 @@ namespace {
 
 TBE_SUITE_ON_TARGETS(Property);
 
-// TBE_SEEDS asks for more than the 32 that hold every optimizer and kind of decay.
+// TBE_SEEDS asks for more than the 32 that hold every optimizer and kind of decay. One of
+// each 32 is also run with large batches, in which rows are hot.
 void check_seeds(int ranks, RuntimeConfig runtime) {
   const char* wanted = std::getenv("TBE_SEEDS");
   const int count = wanted == nullptr ? 32 : std::stoi(wanted);
   on_ranks(ranks, [&](const Comm& comm) {
+    int with_hot_rows = 0;
     for (uint64_t seed = ranks << 20, end = seed + count; seed < end; ++seed) {
       RuntimeConfig drawn = runtime;
       drawn.threads = 1 + static_cast<int>(seed % 3);
-      EXPECT_EQ(check_scenario({seed, drawn, seed % 33 == 0}, comm).difference, "")
-          << "seed " << seed;
+      EXPECT_EQ(check_scenario({seed, drawn}, comm).difference, "") << "seed " << seed;
+      if (seed % 32 != seed / 32 % 31) continue;
+      ++with_hot_rows;
+      EXPECT_EQ(check_scenario({seed, drawn, true}, comm).difference, "") << "hot seed " << seed;
     }
+    EXPECT_GE(with_hot_rows, count / 32);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "sharding/describe.h"
+#include "sharding/refusal.h"
 #include "tests/support/checks.h"
 
 namespace tbe::test {
@@ -87,6 +88,20 @@ TEST(Planner, ARefusalProposesWhatWouldFitAndNothingElse) {
   EXPECT_EQ(advice(2, 0.1), R"(placement = "resident" for "big")");
   config.cache.fraction = 0.05;
   EXPECT_EQ(advice(0.1, 2), "fits");
+}
+
+TEST(Planner, AdviceForThousandsOfTablesTakesFewTrialsAndFits) {
+  Config config;
+  for (int t = 0; t < 2600; ++t) config.tables.push_back(table(std::to_string(t), 1 << 20, 128));
+  Plan plan = make_plan(config, {.ranks = 128, .budget = 1e12});
+  plan.cluster.budget = 8 * kGiB;
+  int trials = 0;
+  const std::string advice = explain_refusal(config, plan, [&](const Config& other, Tiers) {
+    ++trials;
+    return std::ranges::count(other.tables, Precision::kFp16, &TableConfig::precision) >= 1234;
+  });
+  EXPECT_NE(advice.find("and the next 1218 by size"), std::string::npos) << advice;
+  EXPECT_LT(trials, 40);
 }
 
 TEST(Planner, SplitsAnOffloadedTableThatFitsNoRanksDisk) {

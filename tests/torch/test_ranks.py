@@ -82,3 +82,28 @@ def test_a_fault_on_one_rank_ends_the_other_under_torchrun(tmp_path, fault, time
     assert done.returncode != 0
     assert says in done.stderr
     assert done.stdout.count("refused: ") == 2
+
+
+INTERRUPTED = """
+import os, signal, sys, threading, time, torch, tbe_runtime, tbe_runtime.torch
+torch.distributed.init_process_group("gloo")
+config = {"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": {"backend": "cpu"}}
+module = tbe_runtime.torch.Embeddings(config)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if module.tables.rank == 0:
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+while module.tables.rank == 1 and not os.path.exists(sys.argv[1]):
+    time.sleep(0.01)
+try:
+    module(torch.tensor([0]), torch.tensor([0, 1]))
+except (KeyboardInterrupt, tbe_runtime.CommunicationError) as error:
+    print(type(error).__name__, flush=True)
+    open(sys.argv[1], "w").close()
+"""
+
+
+def test_ctrl_c_ends_a_wait_for_a_peer_under_torchrun(tmp_path):
+    (tmp_path / "waits.py").write_text(INTERRUPTED)
+    done = launch("torchrun", tmp_path / "waits.py", tmp_path / "interrupted")
+    assert done.stdout.split() == ["KeyboardInterrupt", "CommunicationError"], done.stderr
+    assert done.returncode == 0

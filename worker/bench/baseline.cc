@@ -7,8 +7,8 @@
 #include <ranges>
 #include <sstream>
 
-#include "config/text.h"
-#include "runtime/checkpoint/files.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "tbe/error.h"
 #include "worker/program.h"
 

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "kernels/random.h"
 #include "runtime/step.h"
 #include "sharding/cost.h"

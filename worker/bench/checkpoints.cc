@@ -2,13 +2,15 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "config/text.h"
+#include "base/files.h"
+#include "base/temporary.h"
+#include "base/text.h"
 #include "kernels/cpu/offload_file.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/files.h"
 #include "sharding/planner.h"
 #include "worker/bench/measure.h"
 #include "worker/bench/report.h"
@@ -28,14 +30,15 @@ class CheckpointBenchmark {
     peers_.agree("allocation", [&] {
       step_ = std::make_unique<Step>(context_, config, make_plan(config, context_.cluster()));
     });
-    folder_ =
-        peers_.broadcast(fs::path(parent.empty() ? cpu::find_offload_folder("").path : parent) /
-                         ("tbe-bench-" + random_hex(8)));
+    peers_.on_first_rank("bench", [&] {
+      const fs::path place = parent.empty() ? cpu::find_offload_folder("").path : parent;
+      make_folders(place);
+      remove_stale_temporaries(place);
+      folder_ = temporary_.emplace(place).path() / "checkpoints";
+    });
+    folder_ = peers_.broadcast(folder_);
     for (size_t i = 0; i < block_.size(); ++i) block_[i] = static_cast<char>(random_bits(0, i));
   }
-  CheckpointBenchmark(const CheckpointBenchmark&) = delete;
-  CheckpointBenchmark& operator=(const CheckpointBenchmark&) = delete;
-  ~CheckpointBenchmark() { clear(); }
 
   BenchResult run(int64_t rounds) {
     std::ofstream("/proc/self/clear_refs") << "5";  // forgets the peak
@@ -53,9 +56,9 @@ class CheckpointBenchmark {
  private:
   // Plain I/O goes through one small buffer, as that of dd does.
   void take_turns() {
-    time("save", [&] { saved_ = save_checkpoint(*step_, folder_, {}); });
-    time("resume", [&] { load_checkpoint(*step_, folder_, {}); });
-    time("load", [&] { load_checkpoint(*step_, folder_, {.verifies_first = true}); });
+    time("save", [&] { saved_ = save_checkpoint(*step_, folder_, known_, {}).checkpoint; });
+    time("resume", [&] { load_checkpoint(*step_, folder_, known_, {}); });
+    time("load", [&] { load_checkpoint(*step_, folder_, known_, {.verifies_first = true}); });
     clear();
     peers_.barrier("bench");
     const fs::path path = folder_ / fmt::format("plain-{}", peers_.rank());
@@ -107,7 +110,10 @@ class CheckpointBenchmark {
   Context context_;
   Peers& peers_;
   std::unique_ptr<Step> step_;
+  /// Rank 0's.
+  std::optional<TemporaryFolder> temporary_;
   fs::path folder_;
+  KnownCheckpoints known_;
   std::vector<char> block_ = std::vector<char>(1 << 20);
   Checkpoint saved_;
   std::map<std::string, std::vector<double>> seconds_;

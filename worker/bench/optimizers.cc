@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "config/names.h"
-#include "config/text.h"
 #include "dense/dlrm.h"
 #include "kernels/random.h"
 #include "worker/bench/measure.h"

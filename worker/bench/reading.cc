@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "data/reader.h"
 #include "worker/bench/measure.h"
 #include "worker/program.h"
@@ -15,7 +15,9 @@ BenchResults bench_reader(const Job& job, bool json,
   Peers peers(communicator);
   Stopwatch watch;
   Dataset data;
-  peers.agree("counting", [&] { data = open_files(job, job.data.train, "data.train"); });
+  peers.agree("counting", [&] {
+    data = open_files(job, list_data(job, job.data.train, "data.train"), "data.train");
+  });
   const double counting = watch.lap();
   const bool shuffles = job.train.shuffle && std::ranges::all_of(*data.files, &DataFile::is_shard);
   peers.agree("reading", [&] {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "config/text.h"
+#include "base/text.h"
 
 namespace tbe {
 

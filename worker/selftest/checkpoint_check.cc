@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <numeric>
 
+#include "base/temporary.h"
 #include "config/names.h"
-#include "runtime/checkpoint/files.h"
 #include "tbe/embeddings.h"
 
 namespace tbe {
@@ -47,10 +47,10 @@ std::string check_checkpoints(const RuntimeConfig& runtime) {
   std::iota(state.begin(), state.end(), 1);
   for (const TableConfig& table : first.config().tables) first.write_table_state(table.name, state);
 
-  const std::string folder =
-      std::filesystem::temp_directory_path() / ("tbe-selftest-" + random_hex(8));
   std::string difference;
   try {
+    const TemporaryFolder temporary(std::filesystem::temp_directory_path());
+    const std::string folder = temporary.path() / "checkpoints";
     first.save(folder);
     second.load(folder);
     second.save(folder);
@@ -60,8 +60,6 @@ std::string check_checkpoints(const RuntimeConfig& runtime) {
   } catch (const Error& error) {
     difference = error.what();
   }
-  std::error_code ignored;
-  std::filesystem::remove_all(folder, ignored);
   return difference;
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <future>
 
-#include "config/text.h"
+#include "base/text.h"
 #include "runtime/comm/nccl_communicator.h"
 #include "tbe/error.h"
 #include "worker/bench/bench.h"

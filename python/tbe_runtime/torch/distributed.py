@@ -1,6 +1,10 @@
 """The ranks of a torch.distributed process group."""
 
+import queue
+import threading
 import time
+import weakref
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -24,24 +28,22 @@ def process_group_communicator(group: Any = None) -> Communicator:
     return transport_communicator(own.rank(), own.size(), _Gloo(own))
 
 
-class _Gloo:
-    def __init__(self, group: Any) -> None:
-        self.group = group
+#: A peer, and the work of a send to it or a receive from it.
+_Transfer = tuple[int, Any]
 
-    def all_to_all(self, to: list[memoryview], received: list[memoryview], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        transfers = []
-        peer = 0
+
+def _begin(start: Any, view: memoryview, peer: int) -> Any:
+    try:
+        return start([torch.frombuffer(view, dtype=torch.uint8)], peer, 0)
+    except RuntimeError as error:
+        raise RuntimeError(f"it lost rank {peer}: {error}") from None
+
+
+def _wait_for(transfers: list[_Transfer], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for peer, transfer in transfers:
         try:
-            for start, views in ((self.group.recv, received), (self.group.send, to)):
-                for peer, view in enumerate(views):
-                    if view:
-                        transfers.append(
-                            (peer, start([torch.frombuffer(view, dtype=torch.uint8)], peer, 0))
-                        )
-            while transfers:
-                peer, transfer = transfers.pop(0)
-                transfer.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+            transfer.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
         except RuntimeError as error:
             if time.monotonic() < deadline:
                 raise RuntimeError(f"it lost rank {peer}: {error}") from None
@@ -49,6 +51,62 @@ class _Gloo:
                 f"it waited {seconds:g} s for rank {peer}; if that is only slow, raise "
                 "runtime.timeout_seconds"
             ) from None
+
+
+class _Waiter:
+    """Waits on a thread of its own, since Gloo's wait is deaf to Ctrl-C and a queue's is not."""
+
+    def __init__(self) -> None:
+        self.requests: queue.SimpleQueue[tuple[list[_Transfer], float] | None] = queue.SimpleQueue()
+        self.failures: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(
+            target=self._serve, args=(self.requests, self.failures), daemon=True
+        ).start()
+        weakref.finalize(self, self.requests.put, None)
+
+    @staticmethod
+    def _serve(requests: Any, failures: Any) -> None:
+        while request := requests.get():
+            failure = ""
+            try:
+                _wait_for(*request)
+            except RuntimeError as error:
+                failure = str(error)
+            del request  # the transfers would keep the group alive
+            failures.put(failure)
+
+    def wait_for(self, transfers: list[_Transfer], seconds: float) -> None:
+        self.requests.put((transfers, seconds))
+        if failure := self.failures.get():
+            raise RuntimeError(failure)
+
+
+class _Gloo:
+    def __init__(self, group: Any) -> None:
+        self.group = group
+        self.waiter = _Waiter()
+
+    def all_to_all(self, to: list[memoryview], received: list[memoryview], seconds: float) -> None:
+        transfers = []
+        try:
+            for start, views in ((self.group.recv, received), (self.group.send, to)):
+                for peer, view in enumerate(views):
+                    if view:
+                        transfers.append((peer, _begin(start, view, peer)))
+            self.waiter.wait_for(transfers, seconds)
+        except RuntimeError:
+            raise
+        except BaseException:
+            self._close_connections()
+            raise
+
+    def _close_connections(self) -> None:
+        """No transfer may outlive its views. Gloo fails them all when any wait times out."""
+        peer = (self.group.rank() + 1) % self.group.size()
+        with suppress(RuntimeError):
+            self.group.recv([torch.empty(1)], peer, 1).wait(timedelta(milliseconds=1))
+        with suppress(queue.Empty):
+            self.waiter.failures.get(timeout=0.5)
 
     def abort(self, reason: str) -> None:
         """The peers see their connections close."""

@@ -1,16 +1,20 @@
-#include "runtime/checkpoint/files.h"
+#include "base/files.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
+#include <memory>
 #include <utility>
 
-#include "config/text.h"
-#include "runtime/comm/poll.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -23,6 +27,11 @@ constexpr int64_t kStreamBytes = 8 << 20;
 constexpr int64_t kLagBytes = 256 << 20;
 
 fs::path folder_of(const fs::path& path) { return fs::absolute(path).parent_path(); }
+
+int writable(int descriptor, const fs::path& path) {
+  if (descriptor < 0) refuse_path("write", path, errno);
+  return descriptor;
+}
 
 }  // namespace
 
@@ -49,9 +58,8 @@ File::~File() {
 
 File File::create(const fs::path& path, mode_t mode) {
   unlink(path.c_str());
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (descriptor < 0) refuse_path("write", path, errno);
-  return {path, descriptor};
+  return {path,
+          writable(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), path)};
 }
 
 std::optional<File> File::open(const fs::path& path) {
@@ -61,6 +69,27 @@ std::optional<File> File::open(const fs::path& path) {
   if (errno != ENOENT && errno != ENOTDIR) refuse_path("read", path, errno);
   return std::nullopt;
 }
+
+// NFS locks only a file that is open for writing.
+std::optional<File> File::open_to_lock(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
+  return descriptor < 0 ? std::nullopt : std::optional(File(path, descriptor));
+}
+
+File File::open_log(const fs::path& path) {
+  return {path,
+          writable(::open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666), path)};
+}
+
+File File::open_stream(const fs::path& path) {
+  return {path, writable(::open(path.c_str(), O_WRONLY | O_CLOEXEC), path)};
+}
+
+File File::standard_output(const fs::path& name) {
+  return {name, writable(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), name)};
+}
+
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
 
 int64_t File::size() const {
   struct stat facts{};
@@ -100,6 +129,14 @@ void File::write(int64_t offset, std::span<const char> bytes) const {
   }
 }
 
+void File::append(std::span<const char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t done = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    if (done < 0) refuse_path("write", path_, errno);
+    bytes = bytes.subspan(done);
+  }
+}
+
 void File::stream(int64_t offset, std::span<const char> bytes) {
   write(offset, bytes);
   const int64_t end = offset + std::ssize(bytes);
@@ -135,18 +172,33 @@ std::optional<std::string> read_text(const fs::path& path) {
   return text;
 }
 
-void replace_text(const fs::path& path, std::string_view text, mode_t mode) {
-  const fs::path draft = path.parent_path() / ("." + path.filename().string() + ".draft");
-  try {
-    const File file = File::create(draft, mode);
-    file.reserve(std::ssize(text));
-    file.write(0, text);
-    file.sync();
-    move(draft, path);
-  } catch (const SystemError&) {
-    unlink(draft.c_str());
-    throw;
+std::string start_of(const fs::path& path, size_t bytes) {
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return "";
+  std::string start(bytes, '\0');
+  start.resize(
+      std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+  return start;
+}
+
+// std::filesystem takes several times as long over each entry.
+std::vector<std::string> names_in(const fs::path& folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (!listing && errno != ENOENT && errno != ENOTDIR) refuse_path("read", folder, errno);
+  std::vector<std::string> names;
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    if (const std::string_view name = entry->d_name; name != "." && name != "..")
+      names.emplace_back(name);
   }
+  return names;
+}
+
+uint64_t signature_of(const fs::path& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) return 0;
+  uint64_t signature = facts.st_ino;
+  for (const int64_t part : {facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec})
+    signature = signature * 0x9e3779b97f4a7c15 + static_cast<uint64_t>(part);
+  return signature;
 }
 
 void sync_folder(const fs::path& folder) {

@@ -9,7 +9,15 @@
 
 namespace tbe {
 
-bool is_utf8(std::string_view text);
+inline bool is_ascii(std::string_view text) {
+  unsigned char bits = 0;
+  for (const char c : text) bits |= c;
+  return bits < 0x80;
+}
+
+/// Of its longest start that is valid UTF-8.
+size_t utf8_length(std::string_view text);
+inline bool is_utf8(std::string_view text) { return utf8_length(text) == text.size(); }
 
 /// Users' text with control characters escaped, so that it cannot steer a terminal.
 std::string printable(std::string_view text);
@@ -17,12 +25,27 @@ std::string printable(std::string_view text);
 /// `printable`, cut short and in quotes.
 std::string quote(std::string_view text);
 
+/// As one word of a command that a user is to paste into a shell.
+std::string shell_word(std::string_view text);
+
 /// `; did you mean "x"?` for the nearest of `valid` or, if none is near, a list of them.
 std::string suggestion(std::string_view given, const std::vector<std::string>& valid);
 
 inline std::string_view without_spaces(std::string_view text) {
   while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
   while (text.ends_with(' ') || text.ends_with('\t')) text.remove_suffix(1);
+  return text;
+}
+
+/// The same, and without no-break spaces.
+inline std::string_view without_padding(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  for (size_t before = SIZE_MAX; text.size() < before;) {
+    before = text.size();
+    text = without_spaces(text);
+    if (text.starts_with(kNoBreakSpace)) text.remove_prefix(kNoBreakSpace.size());
+    if (text.ends_with(kNoBreakSpace)) text.remove_suffix(kNoBreakSpace.size());
+  }
   return text;
 }
 

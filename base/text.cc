@@ -1,4 +1,4 @@
-#include "config/text.h"
+#include "base/text.h"
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
@@ -8,6 +8,7 @@
 #include <bit>
 #include <cctype>
 #include <charconv>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -51,9 +52,17 @@ size_t character_length(std::string_view text) {
 
 }  // namespace
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
-  return text.empty();
+size_t utf8_length(std::string_view text) {
+  constexpr size_t kWord = 8;
+  constexpr uint64_t kHighBits = 0x8080808080808080;
+  std::string_view rest = text;
+  for (size_t length = 1; !rest.empty() && length > 0; rest.remove_prefix(length)) {
+    uint64_t word = kHighBits;
+    if (rest.size() >= kWord) std::memcpy(&word, rest.data(), kWord);
+    const size_t ascii_bytes = std::countr_zero(word & kHighBits) / 8;
+    length = ascii_bytes > 0 ? ascii_bytes : character_length(rest);
+  }
+  return text.size() - rest.size();
 }
 
 std::string printable(std::string_view text) {
@@ -75,6 +84,17 @@ bool same_but_case(std::string_view a, std::string_view b) {
 std::string quote(std::string_view text) {
   return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)),
                      text.size() > kLongestQuote ? "..." : "");
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=./").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_safe)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? R"('\'')" : std::string(1, c);
+  return word + "'";
 }
 
 std::string suggestion(std::string_view given, const std::vector<std::string>& valid) {

@@ -1,0 +1,120 @@
+#include "base/temporary.h"
+
+#include <semaphore.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "base/signals.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kTemporaryPrefix = ".tbe-tmp-";
+constexpr const char* kMarkerName = "owner";
+constexpr std::string_view kMarkerText =
+    "tbe keeps unfinished output in this folder, and deletes it once this file is not locked.\n";
+
+struct OpenFolders {
+  std::mutex mutex;
+  std::set<fs::path> paths;
+};
+
+// It is never freed, since a signal may come while the process exits.
+OpenFolders& open_folders() {
+  static auto* const all = new OpenFolders();
+  return *all;
+}
+
+// The marker goes last, so that what a crash leaves is still known by it. NFS cannot delete an open
+// file, so it is closed first.
+void remove_marked(const fs::path& folder, std::optional<File>& marker) {
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, ignored); entry != end(entry);
+       entry.increment(ignored)) {
+    if (entry->path().filename() != kMarkerName) fs::remove_all(entry->path(), ignored);
+  }
+  marker.reset();
+  fs::remove_all(folder, ignored);
+}
+
+sem_t signal_arrived;
+std::atomic<int> ending_signal = 0;
+
+// It keeps the mutex, so the other threads stop at the next folder that they make or drop.
+void clean_up_and_end() {
+  while (sem_wait(&signal_arrived) != 0) {
+  }
+  open_folders().mutex.lock();
+  for (const fs::path& folder : open_folders().paths) {
+    // Another thread may still be adding files.
+    std::error_code ignored;
+    for (int tries = 0; tries < 100 && fs::exists(folder, ignored); ++tries)
+      fs::remove_all(folder, ignored);
+  }
+  std::signal(ending_signal, SIG_DFL);
+  raise(ending_signal);
+  _exit(128 + ending_signal);
+}
+
+}  // namespace
+
+TemporaryFolder::TemporaryFolder(const fs::path& parent)
+    : path_(parent / (std::string(kTemporaryPrefix) + random_hex(12))) {
+  const std::scoped_lock lock(open_folders().mutex);
+  if (mkdir(path_.c_str(), 0777) != 0) refuse_path("write in", parent, errno);
+  try {
+    marker_ = File::create(path_ / kMarkerName);
+    // On a file system without locks the marker stays empty, and no other process deletes it.
+    if (marker_->try_lock()) {
+      marker_->reserve(std::ssize(kMarkerText));
+      marker_->write(0, kMarkerText);
+    }
+  } catch (const SystemError&) {
+    remove_marked(path_, marker_);
+    throw;
+  }
+  open_folders().paths.insert(path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  const std::scoped_lock lock(open_folders().mutex);
+  remove_marked(path_, marker_);
+  open_folders().paths.erase(path_);
+}
+
+void remove_if_stale_temporary(const fs::path& folder) {
+  std::error_code ignored;
+  if (!folder.filename().string().starts_with(kTemporaryPrefix) ||
+      fs::is_symlink(folder, ignored) ||
+      start_of(folder / kMarkerName, kMarkerText.size() + 1) != kMarkerText)
+    return;
+  std::optional<File> marker = File::open_to_lock(folder / kMarkerName);
+  if (marker && marker->try_lock()) remove_marked(folder, marker);
+}
+
+void remove_stale_temporaries(const fs::path& parent) {
+  std::error_code ignored;
+  for (const fs::path& entry : fs::directory_iterator(parent, ignored))
+    remove_if_stale_temporary(entry);
+}
+
+// A signal handler may not walk a folder, so it wakes a thread for that.
+void remove_temporaries_on_signals() {
+  sem_init(&signal_arrived, 0, 0);
+  std::thread(clean_up_and_end).detach();
+  catch_ending_signals([](int number) {
+    ending_signal = number;
+    sem_post(&signal_arrived);
+  });
+}
+
+}  // namespace tbe

@@ -1,0 +1,150 @@
+#include "runtime/checkpoint/retention.h"
+
+#include <fmt/format.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "config/names.h"
+#include "runtime/checkpoint/rank_file.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+
+uint64_t signature_of_files(const fs::path& checkpoint) {
+  uint64_t sum = 0;
+  for (const std::string& name : names_in(checkpoint)) sum += signature_of(checkpoint / name);
+  return sum;
+}
+
+// What a load of one model's checkpoint into another would refuse, in words.
+std::vector<std::string> traits_of(const Manifest& manifest) {
+  std::vector<std::string> traits;
+  traits.reserve(manifest.tables.size() + 3);
+  for (const StoredTable& table : manifest.tables) {
+    traits.push_back(fmt::format("the table {} of {} x {} in {}", quote(table.name), table.rows,
+                                 table.dim, name_of(table.precision)));
+  }
+  traits.push_back("the optimizer " + name_of(manifest.optimizer));
+  traits.emplace_back(manifest.global_decay ? "global decay" : "no global decay");
+  traits.emplace_back(manifest.trainer == "null" ? "no dense model" : "a dense model");
+  std::ranges::sort(traits);
+  return traits;
+}
+
+// Collective. The ranks share out its files, and read every byte. Returns what is wrong with it.
+std::string verify_together(Peers& peers, const fs::path& checkpoint) {
+  try {
+    peers.work_at_length("save", [&](const Peers::Progress& progress) {
+      const Manifest manifest = read_manifest(checkpoint);
+      for (int file = peers.rank(); file < manifest.ranks(); file += peers.size())
+        RankReader(checkpoint, manifest, file).verify(progress);
+    });
+    return "";
+  } catch (const Error& error) {
+    if (!error.on_every_rank()) throw;
+    return error.what();
+  }
+}
+
+// Rank 0's walk through the checkpoints, from the latest to the earliest.
+class RetentionWalk {
+ public:
+  RetentionWalk(std::vector<fs::path> checkpoints, const Manifest& saved, int64_t keep,
+                KnownCheckpoints& known, fs::path trash)
+      : checkpoints_(std::move(checkpoints)),
+        traits_(traits_of(saved)),
+        wanted_(keep),
+        known_(known),
+        trash_(std::move(trash)) {}
+
+  // Goes on until it needs to know whether a checkpoint is sound, and returns that one's name.
+  std::string advance() {
+    for (; next_ < checkpoints_.size(); ++next_) {
+      const fs::path& path = checkpoints_[next_];
+      if (fs::is_symlink(path)) continue;  // its user made it
+      const bool has_enough = wanted_ <= 0 && has_healthy_;
+      if (const std::optional condition = has_enough ? std::nullopt : known_.find(path)) {
+        if (condition == Condition::kUnusable) continue;
+        if (wanted_ > 0 || condition == Condition::kHealthy) {
+          --wanted_;
+          has_healthy_ = has_healthy_ || condition == Condition::kHealthy;
+          continue;
+        }
+      }
+      manifest_ = manifest_if_readable(path);
+      if (!manifest_ || traits_of(*manifest_) != traits_) continue;
+      if (wanted_ > 0 || !(has_healthy_ || manifest_->suspect)) return path.filename();
+      discard(path, *manifest_, trash_);
+      known_.forget(path);
+    }
+    return "";
+  }
+
+  void answer(bool sound) {
+    sound ? known_.note(checkpoints_[next_], manifest_.value())
+          : known_.note(checkpoints_[next_], Condition::kUnusable);
+  }
+
+ private:
+  std::vector<fs::path> checkpoints_;
+  std::vector<std::string> traits_;
+  int64_t wanted_;
+  KnownCheckpoints& known_;
+  fs::path trash_;
+  size_t next_ = 0;
+  bool has_healthy_ = false;
+  std::optional<Manifest> manifest_;
+};
+
+}  // namespace
+
+void KnownCheckpoints::note(const fs::path& checkpoint, Condition condition) {
+  known_[checkpoint] = {signature_of_files(checkpoint), condition};
+}
+
+std::optional<Condition> KnownCheckpoints::find(const fs::path& checkpoint) const {
+  const auto found = known_.find(checkpoint);
+  if (found == known_.end() || found->second.first != signature_of_files(checkpoint))
+    return std::nullopt;
+  return found->second.second;
+}
+
+void refuse_other_model(const CheckpointDirectory& directory, const Manifest& saving) {
+  std::vector<fs::path> paths = directory.checkpoints(1);
+  std::optional<Manifest> latest = paths.empty() ? std::nullopt : manifest_if_readable(paths[0]);
+  if (!latest) paths = directory.checkpoints();
+  for (size_t i = 1; i < paths.size() && !latest; ++i) latest = manifest_if_readable(paths[i]);
+  if (!latest) return;
+  const std::vector<std::string> there = traits_of(*latest);
+  const std::vector<std::string> here = traits_of(saving);
+  if (there == here) return;
+  std::vector<std::string> only_there;
+  std::ranges::set_difference(there, here, std::back_inserter(only_there));
+  throw InputError(
+      fmt::format("{} holds the checkpoints of another model, which has {}: save this "
+                  "one to a folder of its own",
+                  quote(paths[0].parent_path().string()),
+                  only_there.empty() ? "fewer tables" : only_there.back()));
+}
+
+std::vector<std::string> retire_checkpoints(Peers& peers, const fs::path& folder,
+                                            std::vector<fs::path> listed, const Manifest& saved,
+                                            int64_t keep, KnownCheckpoints& known,
+                                            const fs::path& trash) {
+  RetentionWalk walk(std::move(listed), saved, keep, known, trash);
+  std::vector<std::string> warnings;
+  // A checkpoint that changes while it is read would be asked about for ever.
+  for (std::string name, before;; before = name) {
+    peers.on_first_rank("save", [&] { name = walk.advance(); });
+    name = peers.broadcast(name);
+    if (name.empty() || name == before) return warnings;
+    const std::string damage = verify_together(peers, folder / name);
+    if (!damage.empty()) warnings.push_back(damage + "; it does not count among those to keep");
+    peers.on_first_rank("save", [&] { walk.answer(damage.empty()); });
+  }
+}
+
+}  // namespace tbe

@@ -1,0 +1,147 @@
+// How a Run saves its model, tells a healthy one from one that has diverged, and ends on an error.
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "base/text.h"
+#include "dense/logistic.h"
+#include "runtime/checkpoint/directory.h"
+#include "runtime/control/run_files.h"
+#include "worker/file_list.h"
+#include "worker/program.h"
+#include "worker/run.h"
+
+namespace tbe {
+
+void Run::check_loss(double mean_loss) {
+  if (mean_loss <= job_.train.max_loss) return;
+  may_save_ = false;
+  const std::string loss = std::isfinite(mean_loss)
+                               ? fmt::format("{:.3g}, above train.max_loss", mean_loss)
+                               : "not finite";
+  throw NumericError(
+      fmt::format("the model diverged by step {}: its loss is {}. Lower the learning rates", step(),
+                  loss),
+      true);
+}
+
+// The losses so far are those of earlier weights, and one update can ruin a model. So it scores a
+// batch with the weights of now. A model is suspect if it does clearly worse than a coin.
+bool Run::looks_unhealthy() {
+  if (latest_batch_ == nullptr) return is_suspect_;
+  const bool was_timing = context_.timer().is_on();
+  model_->metrics().set_on(false);
+  const int64_t replays = context_.backend().replays();
+  const std::vector<float> logits = model_->predict(*latest_batch_);
+  save_replays_ += context_.backend().replays() - replays;
+  model_->metrics().set_on(true);
+  context_.timer().set_on(was_timing);
+  std::array loss = {0.0};
+  for (size_t b = 0; b < logits.size(); ++b)
+    loss[0] += log_loss(logits[b], latest_batch_->labels[b]);
+  peers_.sum(loss);
+  const auto samples = static_cast<double>(latest_batch_->global_count);
+  check_loss(loss[0] / samples);
+  return loss[0] / samples > std::numbers::ln2 + 2 / std::sqrt(samples);
+}
+
+uint64_t Run::digest_of_all_ranks() {
+  uint64_t sum = 0;
+  for (const std::string& part : peers_.gather(std::to_string(trained_digest_)))
+    sum += std::stoull(part);
+  return sum;
+}
+
+std::string Run::save() {
+  update_status();
+  activity_.enter("saving");
+  Stopwatch watch;
+  is_suspect_ = looks_unhealthy();
+  const SavedRun run{status_,
+                     journal_,
+                     RunSettings(job_),
+                     {data_.train.size(), data_.train.signature(), digest_of_all_ranks()}};
+  try {
+    const auto [checkpoint, warnings] = model_->save(folder_.checkpoints(), known_checkpoints_,
+                                                     {.keep = job_.checkpoint.keep,
+                                                      .suspect = is_suspect_,
+                                                      .changes = journal_.in_force(step()),
+                                                      .step = step(),
+                                                      .trainer = run.json()});
+    saved_step_ = step();
+    peers_.on_first_rank("output", [&] { folder_.adopt_job(); });
+    std::string text = fmt::format(
+        "saved step {} to {}: {} in {:.1f} s", step(), printable(checkpoint.path.string()),
+        format_bytes(static_cast<double>(checkpoint.manifest.bytes())), watch.lap());
+    if (peers_.rank() == 0) {
+      warn(warnings);
+      log_event(options_.out, "checkpoint", step(), text);
+    }
+    report();
+    rest();
+    return text;
+  } catch (const Error& error) {
+    if (!error.on_every_rank() || is_saved()) throw;
+    failed_save_step_ = step();
+    const std::string text = fmt::format("step {} was not saved: {}", step(), error.what());
+    if (peers_.rank() == 0) log_event(options_.out, "checkpoint_failure", step(), text);
+    rest();
+    throw SystemError(text, true);
+  }
+}
+
+// Returns what the user is to know of the next start.
+std::string Run::set_diverged_aside() {
+  std::string advice = ". No checkpoint is from before that, so the job will start again at step 0";
+  peers_.on_first_rank("save", [&] {
+    for (const std::filesystem::path& path :
+         CheckpointDirectory(folder_.checkpoints()).checkpoints()) {
+      const std::optional<Manifest> manifest = manifest_if_readable(path);
+      if (manifest && manifest->suspect) set_aside(path, SetAside::kDiverged);
+      if (!manifest || manifest->suspect) continue;
+      advice = fmt::format(". The job will resume from step {}, which is from before that",
+                           manifest->step);
+      return;
+    }
+  });
+  const std::string undo = journal_.undoing_overrides(job_);
+  return peers_.broadcast(advice) +
+         (undo.empty() ? ""
+                       : ". What tbe set changed holds, unless --set overrules it: pass " + undo);
+}
+
+void Run::end_with(const Error& error) {
+  std::string text = error.what();
+  ErrorKind kind = error.kind();
+  if (may_save_ && step() > 0 && failed_save_step_ != step() && !is_saved()) {
+    try {
+      save();
+    } catch (const Error& failure) {
+      if (!failure.on_every_rank()) throw;
+      if (failure.kind() == ErrorKind::kNumeric && kind != ErrorKind::kNumeric) {
+        text += fmt::format(". Also, {}", failure.what());
+      } else if (failure.kind() != ErrorKind::kNumeric && peers_.rank() == 0) {
+        warn({failure.what()});
+      }
+      if (failure.kind() == ErrorKind::kNumeric) kind = ErrorKind::kNumeric;
+    }
+  }
+  if (kind == ErrorKind::kInput && step() < batches_per_epoch(job_, data_.train) &&
+      peers_.rank() == 0) {
+    try {
+      folder_.write_file_list(file_list_text(job_, data_, step()));
+    } catch (const SystemError& failure) {
+      warn({failure.what()});
+    }
+  }
+  if (kind == ErrorKind::kNumeric) {
+    text += set_diverged_aside();
+  } else if (is_saved()) {
+    text += fmt::format(". The run is saved at step {}", step());
+  }
+  throw Error(kind, text, true);
+}
+
+}  // namespace tbe
