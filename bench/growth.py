@@ -1,36 +1,39 @@
-"""Work that must grow no faster than its input: saves that are kept, and tables that cannot fit."""
+"""Times thousands of saves that are all kept, and the refusal of thousands of tables."""
 
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from subprocess import run
 
 import tbe_runtime as tbe
-from figures import Figure, ratio_of
+from figures import Figure
 from recording import BUILD
-from turns import take_turns
+
+SAVES = 2000
+TABLES = 2600
 
 
-def time_saves(count: int) -> float:
+def time_saves() -> list[float]:
+    """The seconds until each save was done."""
     tables = tbe.Embeddings({"tables": [{"name": "t", "rows": 100, "dim": 4}]})
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        for _ in range(count):
-            tables.save(folder, keep=2000)
-        return time.perf_counter() - start
+        start, times = time.perf_counter(), []
+        for _ in range(SAVES):
+            tables.save(folder, keep=SAVES)
+            times.append(time.perf_counter() - start)
+    return times
 
 
-def time_refusal(tables: int) -> float:
-    """The budget grows with the tables, and is too small for them in float32."""
+def time_refusal() -> float:
+    """The budget is too small for the tables in float32."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder) / "job.toml"
         lines = (
-            f'[[tables]]\nname = "t{t}"\nrows = {10**6 + t}\ndim = 128\n' for t in range(tables)
+            f'[[tables]]\nname = "t{t}"\nrows = {10**6 + t}\ndim = 128\n' for t in range(TABLES)
         )
         job.write_text("".join(lines))
-        budget = f"--set=runtime.memory_budget={3 * tables}MB"
+        budget = "--set=runtime.memory_budget=7800MB"
         command = [str(BUILD / "bin/tbe"), "plan", "--config", str(job), "-n", "128", budget]
         start = time.perf_counter()
         done = run([*command, "--set=model.top=[]"], capture_output=True, text=True)
@@ -41,7 +44,7 @@ def time_refusal(tables: int) -> float:
 
 
 def limits(rounds: int) -> Iterator[Figure]:
-    for case, timed, size in [("saves", time_saves, 200), ("tables", time_refusal, 260)]:
-        few, many = f"{size} {case}", f"{10 * size} {case}"
-        turns = take_turns({few: partial(timed, size), many: partial(timed, 10 * size)}, rounds)
-        yield ratio_of(turns, many, few, "seconds", at_most=12)
+    ratios = [times[-1] / times[SAVES // 10 - 1] for times in (time_saves() for _ in range(rounds))]
+    yield Figure(f"{SAVES} saves / the first tenth", f"keep={SAVES}", ratios, at_most=12)
+    seconds = [time_refusal() for _ in range(rounds)]
+    yield Figure("seconds to refuse a plan", f"{TABLES} tables", seconds, at_most=2)

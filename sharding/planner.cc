@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -68,6 +69,7 @@ class Planner {
     mean_seconds_ = std::max(mean_seconds_, 1e-12);
     mean_memory_ = std::max(mean_memory_, kSmallMemory);
     mean_offloaded_ = std::max(mean_offloaded_, kSmallMemory);
+    heaviest_first_ = {heaviest_first(false), heaviest_first(true)};
   }
 
   // If no plan fits, it gives the nearest.
@@ -119,7 +121,7 @@ class Planner {
     std::vector<bool> split;
     split.reserve(config_.tables.size());
     std::vector<size_t> free;
-    for (const size_t t : heaviest_first(false)) {
+    for (const size_t t : heaviest_first_[0]) {
       if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);
     }
     for (const TableConfig& table : config_.tables) {
@@ -199,15 +201,29 @@ class Planner {
         tables[t] = {.shards = cluster_.ranks, .first_rank = first_rank++ % cluster_.ranks};
     }
     Plan plan = begin(tables);
-    for (const size_t t : heaviest_first(memory_only)) {
+    // Each table looks at every rank, so what it compares is worked out once.
+    struct Standing {
+      double memory;
+      double offloaded;
+      double weight;
+    };
+    const auto standing_of = [&](const Load& load) {
+      return Standing{load.memory(), load.offloaded, weight(load, memory_only)};
+    };
+    std::vector<Standing> ranks(plan.loads.size());
+    std::ranges::transform(plan.loads, ranks.begin(), standing_of);
+    for (const size_t t : heaviest_first_[memory_only ? 1 : 0]) {
       if (tables[t].shards > 1) continue;
-      const auto lightest = std::ranges::min_element(plan.loads, {}, [&](const Load& load) {
-        const bool overflows = load.memory() + alone(t).memory() > cluster_.budget ||
-                               load.offloaded + alone(t).offloaded > cluster_.offload_budget;
-        return std::pair(overflows, weight(load, memory_only));
-      });
-      plan.tables[t].first_rank = static_cast<int>(lightest - plan.loads.begin());
-      *lightest += alone(t);
+      const Standing own = standing_of(alone(t));
+      std::pair least(true, HUGE_VAL);
+      int& lightest = plan.tables[t].first_rank;
+      for (int r = 0; r < cluster_.ranks; ++r) {
+        const bool overflows = ranks[r].memory + own.memory > cluster_.budget ||
+                               ranks[r].offloaded + own.offloaded > cluster_.offload_budget;
+        if (const std::pair here(overflows, ranks[r].weight); here < least)
+          std::tie(least, lightest) = std::pair(here, r);
+      }
+      ranks[lightest] = standing_of(plan.loads[lightest] += alone(t));
     }
     plan.time = speeds_.predict(plan.loads);
     return plan;
@@ -221,6 +237,8 @@ class Planner {
   // By table.
   std::vector<Choice> whole_;
   std::vector<Choice> split_;
+  // By all costs, and by memory alone.
+  std::array<std::vector<size_t>, 2> heaviest_first_;
   double mean_seconds_ = 0;
   double mean_memory_ = 0;
   double mean_offloaded_ = 0;

@@ -218,8 +218,8 @@ class Embeddings {
 
   /// Adds a checkpoint to `folder`, which all ranks must see: weights, optimizer state, decay, the
   /// count of updates, and what `set_hyperparameters` has changed. Once it is on the disk, earlier
-  /// ones there are deleted until `keep` are left. It is refused while gradients wait for an
-  /// update.
+  /// ones there are deleted until `keep` sound ones are left, and the latest healthy one. It is
+  /// refused while gradients wait for an update, or if the folder is another model's.
   void save(const std::string& folder, int64_t keep = 1);
 
   /// Takes the latest sound checkpoint of a folder that `save` or a worker wrote, with any ranks,

@@ -286,7 +286,7 @@ class Embeddings:
         self._native.reset_cache()
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
-        """Adds a checkpoint to a folder that all ranks see, and keeps the last `keep` sound ones."""
+        """Adds a checkpoint to a folder that all ranks see. The last `keep` sound ones stay."""
         if not isinstance(keep, int | np.integer) or abs(keep) >= 2**62:
             self.refuse(f"keep must be a whole number, not {keep!r}")
         self._native.save(self._path(folder), int(keep))

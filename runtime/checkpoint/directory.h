@@ -19,6 +19,7 @@ class CheckpointDirectory {
  public:
   explicit CheckpointDirectory(std::filesystem::path path);
 
+  const std::filesystem::path& path() const { return path_; }
   /// Sound or not, the latest first. It looks into each, and stops once it has found `most`.
   std::vector<std::filesystem::path> checkpoints(size_t most = SIZE_MAX) const;
   /// How many entries are named like checkpoints.

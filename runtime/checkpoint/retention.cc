@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "config/names.h"
@@ -17,6 +19,12 @@ uint64_t signature_of_files(const fs::path& checkpoint) {
   uint64_t sum = 0;
   for (const std::string& name : names_in(checkpoint)) sum += signature_of(checkpoint / name);
   return sum;
+}
+
+// Its time of change is coarse, and its count of links is that of its subfolders.
+uint64_t signature_of_folder(const fs::path& folder) {
+  std::error_code ignored;
+  return signature_of(folder) + fs::hard_link_count(folder, ignored);
 }
 
 // What a load of one model's checkpoint into another would refuse, in words.
@@ -110,6 +118,18 @@ std::optional<Condition> KnownCheckpoints::find(const fs::path& checkpoint) cons
   if (found == known_.end() || found->second.first != signature_of_files(checkpoint))
     return std::nullopt;
   return found->second.second;
+}
+
+CheckpointDirectory KnownCheckpoints::list(const fs::path& folder) {
+  std::optional<CheckpointDirectory> kept = std::exchange(listing_, std::nullopt);
+  if (kept && kept->path() == folder && listed_signature_ == signature_of_folder(folder))
+    return std::move(*kept);
+  return CheckpointDirectory(folder);
+}
+
+void KnownCheckpoints::keep_listing(CheckpointDirectory listing) {
+  listed_signature_ = signature_of_folder(listing.path());
+  listing_ = std::move(listing);
 }
 
 void refuse_other_model(const CheckpointDirectory& directory, const Manifest& saving) {

@@ -26,7 +26,13 @@ class KnownCheckpoints {
   void forget(const std::filesystem::path& checkpoint) { known_.erase(checkpoint); }
   std::optional<Condition> find(const std::filesystem::path& checkpoint) const;
 
+  /// A listing of the folder. It is the one given to `keep_listing` if nothing has changed since.
+  CheckpointDirectory list(const std::filesystem::path& folder);
+  void keep_listing(CheckpointDirectory listing);
+
  private:
+  std::optional<CheckpointDirectory> listing_;
+  uint64_t listed_signature_ = 0;
   /// With a signature of its files.
   std::map<std::filesystem::path, std::pair<uint64_t, Condition>> known_;
 };

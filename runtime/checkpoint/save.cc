@@ -124,7 +124,7 @@ Saved save(Step& step, const fs::path& folder, KnownCheckpoints& known,
   std::optional<TemporaryFolder> temporary;
   fs::path unfinished;
   peers.on_first_rank("save", [&] {
-    refuse_other_model(directory.emplace(folder), manifest);
+    refuse_other_model(directory.emplace(known.list(folder)), manifest);
     directory->remove_stale_temporaries();
     make_folders(folder);
     unfinished = temporary.emplace(folder).path().filename() / "new";
@@ -151,6 +151,8 @@ Saved save(Step& step, const fs::path& folder, KnownCheckpoints& known,
     saved.warnings = {fmt::format("an earlier checkpoint was not deleted: {}", error.what())};
   }
   empty_temporary(peers, temporary);
+  if (directory && directory->named_like_checkpoints() <= options.keep)
+    known.keep_listing(std::move(*directory));
   return saved;
 }
 

@@ -97,7 +97,15 @@ def test_scores_follow_a_link_and_can_be_appended_to_standard_output(trained, tm
 @pytest.mark.parametrize("start", [training, launching])
 @pytest.mark.parametrize(
     "name",
-    "summary.json plan.json history.jsonl events.jsonl data.json lock logs/rank-0.log".split(),
+    [
+        "summary.json",
+        "plan.json",
+        "history.jsonl",
+        "events.jsonl",
+        "data.json",
+        "lock",
+        "logs/rank-0.log",
+    ],
 )
 def test_a_folder_with_a_users_own_files_is_no_run(job, out, start, name):
     (out / name).parent.mkdir(parents=True)
