@@ -63,13 +63,13 @@ OutputFile::OutputFile(fs::path path, ReplaceRule rule)
     throw InputError(quote(path_.string()) + " is a folder");
   is_standard_output_ = is_open_as(path_, STDOUT_FILENO);
   if (is_standard_output_) {
-    file_ = File::standard_output(path_);
+    file_ = std::make_unique<File>(File::standard_output(path_));
   } else if (fs::is_fifo(status) || fs::is_character_file(status)) {
-    file_ = File::open_stream(path_);
+    file_ = std::make_unique<File>(File::open_stream(path_));
   } else {
     refuse_foreign_file();
     temporary_.emplace(prepare_parent(target_));
-    file_ = File::create(temporary_->path() / "contents");
+    file_ = std::make_unique<File>(File::create(temporary_->path() / "contents"));
     file_->report_as(path_);
     // A file that its user has made private stays so.
     if (fs::exists(status))
@@ -105,17 +105,17 @@ void OutputFile::refuse_foreign_file() const {
 }
 
 void OutputFile::reserve(int64_t bytes) {
-  if (temporary_) file_.value().reserve(bytes);
+  if (temporary_) file_->reserve(bytes);
 }
 
 void OutputFile::write(std::string_view bytes) {
-  temporary_ ? file_.value().stream(written_, bytes) : file_.value().append(bytes);
+  temporary_ ? file_->stream(written_, bytes) : file_->append(bytes);
   written_ += std::ssize(bytes);
 }
 
 void OutputFile::commit() {
   if (!temporary_) return;
-  file_.value().sync();
+  file_->sync();
   // The user may have put a file there since the start.
   refuse_foreign_file();
   move(temporary_->path() / "contents", target_);

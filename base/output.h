@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -51,7 +52,7 @@ class OutputFile {
   bool is_standard_output_ = false;
   /// A stream has none.
   std::optional<TemporaryFolder> temporary_;
-  std::optional<File> file_;
+  std::unique_ptr<File> file_;
   int64_t written_ = 0;
 };
 

@@ -27,6 +27,10 @@ const char* explanation_of(IdProblem problem) {
     return " has lost digits on its way through a floating-point number: export the column as text "
            R"(or as integers. If it is no integer, set data.id_text = "literal")";
   }
+  if (problem == IdProblem::kNestedList) {
+    return " is a list of lists or of records: save a plain list of its ids. If it is one id, set "
+           R"(data.id_text = "literal")";
+  }
   return problem == IdProblem::kTwoReadings
              ? R"( may be a fraction or thousands: set data.decimal to "point" or "comma". If it )"
                "is a list, set the table's separator"
@@ -85,7 +89,8 @@ NormalId IdNormalizer::from_exponent_form(std::string_view text) {
   const bool was_rounded =
       text[letter] == 'E' && has_sign && exponent >= 11 && fraction.size() < exponent;
   return {scratch_,
-          was_rounded || exceeds_double(scratch_) ? IdProblem::kLostDigits : IdProblem::kNone};
+          was_rounded || exceeds_double(scratch_) ? IdProblem::kLostDigits : IdProblem::kNone,
+          fraction.size() < exponent};
 }
 
 // Such as 1,234 or 12.345.678.

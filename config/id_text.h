@@ -40,7 +40,7 @@ inline bool is_plain_id(std::string_view text) {
   return found == 0;
 }
 
-enum class IdProblem { kNone, kLostDigits, kTwoReadings, kShortenedList };
+enum class IdProblem { kNone, kLostDigits, kTwoReadings, kShortenedList, kNestedList };
 
 /// What follows the id's text in a message.
 const char* explanation_of(IdProblem problem);
@@ -48,6 +48,8 @@ const char* explanation_of(IdProblem problem);
 struct NormalId {
   std::string_view text;
   IdProblem problem = IdProblem::kNone;
+  /// Whether its last digit is a zero that an exponent stands for.
+  bool is_padded = false;
 };
 
 /// The ids of `data.id_text = "normalized"`. An integer is its digits however it was written, and

@@ -43,6 +43,8 @@ std::optional<std::string> take_element(std::string_view& rest, std::string_view
   const size_t bracket = rest.starts_with("np.") ? rest.substr(0, 16).find('(') : rest.npos;
   const bool wrapped = bracket != rest.npos;
   if (wrapped) rest.remove_prefix(bracket + 1);
+  // Python prints bytes as b'a', and Python 2 text as u'a'.
+  if (rest.starts_with("b'") || rest.starts_with("u'")) rest.remove_prefix(1);
   std::optional<std::string> element;
   if (rest.starts_with('\'') || rest.starts_with('"')) {
     element = take_quoted(rest);
@@ -67,16 +69,40 @@ bool has_word_without_digits(std::string_view text) {
   return false;
 }
 
-}  // namespace
-
-std::optional<std::vector<std::string>> list_elements(std::string_view cell) {
-  cell = without_spaces(cell);
+// What stands between the brackets of a list. None if the cell is no list.
+std::optional<std::string_view> inside_of_list(std::string_view cell) {
+  if (const size_t open = cell.find('('); open != cell.npos && open > 0 && cell.ends_with(')')) {
+    const auto is_called = [name = cell.substr(0, open)](std::initializer_list<const char*> names) {
+      return std::ranges::find(names, name) != names.end();
+    };
+    const std::string_view inside = cell.substr(open + 1, cell.size() - open - 2);
+    if (is_called({"c", "set", "WrappedArray", "ArraySeq", "ArrayBuffer"})) return inside;
+    if (is_called({"character", "integer", "numeric"}) && inside == "0") return "";
+    // Such as array([1, 2], dtype=int32).
+    if (is_called({"array", "tensor"})) cell = inside.substr(0, inside.rfind(']') + 1);
+  }
   const size_t kind = cell.size() < 2 ? cell.npos : std::string_view("[{(").find(cell.front());
   if (kind == cell.npos || cell.back() != "]})"[kind]) return std::nullopt;
-  std::string_view rest = cell.substr(1, cell.size() - 2);
-  const bool has_commas = rest.find(',') != rest.npos;
+  const std::string_view inside = cell.substr(1, cell.size() - 2);
   // Every tuple but the empty one has a comma, and "(not set)" is an id.
-  if (cell.front() == '(' && !rest.empty() && !has_commas) return std::nullopt;
+  if (cell.front() == '(' && !inside.empty() && inside.find(',') == inside.npos)
+    return std::nullopt;
+  return inside;
+}
+
+}  // namespace
+
+bool is_nested_list(std::string_view cell) {
+  cell = without_spaces(cell);
+  return (cell.starts_with("[[") && cell.ends_with("]]") && cell.find(',') != cell.npos) ||
+         (cell.starts_with("[{") && cell.ends_with("}]"));
+}
+
+std::optional<std::vector<std::string>> list_elements(std::string_view cell) {
+  const std::optional<std::string_view> inside = inside_of_list(without_spaces(cell));
+  if (!inside) return std::nullopt;
+  std::string_view rest = *inside;
+  const bool has_commas = rest.find(',') != rest.npos;
   const std::string_view stops = has_commas || has_word_without_digits(rest) ? "," : kBlanks;
 
   std::vector<std::string> elements;

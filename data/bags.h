@@ -10,9 +10,12 @@
 
 namespace tbe {
 
-/// The elements of a list as Python, NumPy, JSON, Spark or PostgreSQL print it. None if the cell is
-/// no list.
+/// The elements of a list as Python, NumPy, PyTorch, R, JSON, Spark or PostgreSQL print it. None if
+/// the cell is no list.
 std::optional<std::vector<std::string>> list_elements(std::string_view cell);
+
+/// Such as [[1, 2], [3]] or [{"id": 1}].
+bool is_nested_list(std::string_view cell);
 
 class BagReader {
  public:
@@ -29,6 +32,7 @@ class BagReader {
                            : take_one(element, take);
         return;
       }
+      if (is_nested_list(cell)) return take(NormalId{cell, IdProblem::kNestedList});
     }
     while (!cell.empty()) {
       const size_t length = length_before(separator, cell);

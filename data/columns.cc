@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/validate.h"
 #include "data/decimal.h"
+#include "data/first_rows.h"
 #include "data/numbers.h"
 
 namespace tbe {
@@ -185,6 +186,8 @@ Columns find_columns(const Job& job, const Wanted& wanted, const std::string& pa
   check_titles(path, columns);
   columns.decimal = columns.stated_decimal = job.data.decimal;
   if (columns.decimal == Decimal::kAuto) columns.decimal = find_decimal(path, columns);
+  columns.negative = find_negative_label(path, columns);
+  refuse_rounded_ids(path, job, columns);
   return columns;
 }
 

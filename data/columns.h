@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "config/job.h"
+#include "data/labels.h"
 #include "data/records.h"
 
 namespace tbe {
@@ -33,6 +34,7 @@ struct Columns {
 
   std::optional<size_t> label{};
   bool needs_label = true;
+  NegativeLabel negative{};
   std::vector<size_t> dense{};
   /// For the features of all tables, in order.
   std::vector<size_t> features{};

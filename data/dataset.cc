@@ -175,7 +175,10 @@ void check_both_labels(const Job& job, const Dataset& train, const OnRead& on_re
   Cursor cursor(job, train, false, on_read);
   Samples one;
   std::optional<float> first;
-  for (int64_t sample = 0; sample < train.size(); ++sample) {
+  const bool ends_early = !job.train.shuffle && job.train.max_steps > 0 &&
+                          job.train.max_steps <= (train.size() - 1) / job.train.batch_size;
+  const int64_t samples = ends_early ? job.train.max_steps * job.train.batch_size : train.size();
+  for (int64_t sample = 0; sample < samples; ++sample) {
     try {
       cursor.add_to(batcher, sample);
     } catch (const InputError&) {
@@ -185,11 +188,13 @@ void check_both_labels(const Job& job, const Dataset& train, const OnRead& on_re
     if (one.labels.front() != first.value_or(one.labels.front())) return;
     first = one.labels.front();
   }
+  const std::string sorted = ". If the rows are sorted by their label, shuffle them";
   throw InputError(
       fmt::format("all {} training samples have the label {}, so there is nothing to learn{}",
-                  train.size(), first.value_or(0),
-                  train.bad_rows > 0     ? "; " + train.warnings.front()
-                  : job.data.holdout > 0 ? ". If the rows are sorted by their label, shuffle them"
+                  samples, first.value_or(0),
+                  ends_early             ? sorted + "; otherwise raise train.max_steps"
+                  : train.bad_rows > 0   ? "; " + train.warnings.front()
+                  : job.data.holdout > 0 ? sorted
                                          : ""));
 }
 

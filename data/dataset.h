@@ -77,7 +77,7 @@ FileList list_data(const Job& job, const std::vector<std::string>& paths, const 
 /// The counting pass: reads every text file once, and checks its columns and its encoding. It looks
 /// at cells only to find the rows to skip. `on_read` is called for each block.
 Dataset open_files(
-    const Job& job, const FileList& files, const char* key, const Wanted& wanted = {},
+    const Job& job, const FileList& listed, const char* key, const Wanted& wanted = {},
     const std::function<void()>& on_read = [] {});
 
 /// The job's own data. An empty list stands for the files that its paths name now.
@@ -89,7 +89,8 @@ JobData open_data(
     const Job& job, const JobFiles& files = {}, const Wanted& wanted = {},
     const std::function<void()>& on_read = [] {});
 
-/// Throws InputError if all labels are the same. It reads until it has seen both.
+/// Throws InputError if all that the job would train on have one label. It reads until it has seen
+/// both.
 void check_both_labels(const Job& job, const Dataset& train, const std::function<void()>& on_read);
 
 }  // namespace tbe

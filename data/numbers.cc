@@ -136,7 +136,7 @@ std::optional<float> read_label(std::string_view text, Numbers rule) {
   const std::optional<double> value =
       read_number(text, text.find(',') == text.npos ? '.' : ',', rule);
   if (value == 0.0 || value == 1.0 || (value == -1.0 && rule == Numbers::kFormatted))
-    return value == 1.0 ? 1 : 0;
+    return value == 0.0 ? 0 : static_cast<float>(*value);
   return std::nullopt;
 }
 

@@ -16,7 +16,7 @@ bool is_missing(std::string_view text, Numbers rule);
 /// `12%`.
 std::optional<double> read_number(std::string_view text, char decimal_mark, Numbers rule);
 
-/// 0 or 1, from a number or from words such as true and no. Numbers::kFormatted takes -1 for 0.
+/// 0 or 1, from a number or from words such as true and no. Numbers::kFormatted also reads -1.
 std::optional<float> read_label(std::string_view text, Numbers rule);
 
 /// What the model gets: sign(x) log(1 + |x|).

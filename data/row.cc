@@ -27,7 +27,10 @@ TextRow::TextRow(Records& records, const Columns& columns)
 [[gnu::noinline]] float TextRow::label() const {
   if (!columns_.label) return NAN;
   const std::string_view cell = cells_[*columns_.label];
-  if (const std::optional<float> label = read_label(cell, columns_.rules.numbers)) return *label;
+  if (const std::optional<float> label = read_label(cell, columns_.rules.numbers)) {
+    if (columns_.negative.refuses(*label)) fail(*columns_.label, NegativeLabel::kRefusal);
+    return std::max(*label, 0.0F);
+  }
   if (!columns_.needs_label && is_missing(cell, columns_.rules.numbers)) return NAN;
   fail(*columns_.label, quote(cell) + " is not a label: 0 or 1, true or false, yes or no");
 }

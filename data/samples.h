@@ -1,6 +1,7 @@
 // A batch, and how samples are gathered into one.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -30,6 +31,7 @@ struct Samples {
   uint64_t digest = 0;
 
   int64_t count() const { return std::ssize(labels); }
+  double positives() const { return static_cast<double>(std::ranges::count(labels, 1.0F)); }
   /// Fills `part` with samples [begin, end). This must have at least one.
   void copy_part(int64_t begin, int64_t end, Samples& part) const;
 };

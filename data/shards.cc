@@ -19,7 +19,11 @@ SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& 
                              quote(version), kShardVersion));
   }
   if (!wanted.keys.empty()) file_.refuse("a shard has no text for --keep: score the text file");
-  if (wanted.label || file_.has("label")) label_ = column("label", "training");
+  if (wanted.label || file_.has("label")) {
+    const MappedTensor& labels = label_.emplace(column("label", "training"));
+    const int64_t first = std::min<int64_t>(size_, NegativeLabel::kFirstLabels);
+    for (int64_t sample = 0; sample < first && negative_.see(labels.number(sample));) ++sample;
+  }
   for (const std::string& name : job.data.dense)
     dense_.push_back(column("dense." + name, "data.dense"));
   for (const TableConfig& table : job.embeddings.tables) {
@@ -88,6 +92,7 @@ void SampleShard::add_to(Batcher& batcher, int64_t sample) const {
   const double label = label_ ? label_->number(sample) : NAN;
   if (label_ && label != 0 && std::abs(label) != 1 && (needs_label_ || !std::isnan(label)))
     fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
+  if (label_ && negative_.refuses(label)) fail(*label_, sample, NegativeLabel::kRefusal);
   batcher.add_label(label == -1 ? 0 : static_cast<float>(label));
   for (const MappedTensor& tensor : dense_) {
     const double value = tensor.number(sample);

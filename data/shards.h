@@ -10,6 +10,7 @@
 
 #include "config/job.h"
 #include "data/columns.h"
+#include "data/labels.h"
 #include "data/samples.h"
 #include "data/tensors.h"
 
@@ -53,6 +54,7 @@ class SampleShard {
   std::optional<IdText> id_text_;
   int64_t size_ = -1;
   std::optional<MappedTensor> label_;
+  NegativeLabel negative_;
   std::vector<MappedTensor> dense_;
   std::vector<Bags> features_;
 };

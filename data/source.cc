@@ -75,7 +75,7 @@ Source::Source(const std::string& path, const std::string& encoding, Rereading r
 bool Source::decode_more() {
   std::string bytes(kBlock, '\0');
   bytes.resize(file_.read(bytes));
-  return decoder_.value().decode(bytes, ready_);
+  return decoder_ && decoder_->decode(bytes, ready_);
 }
 
 size_t Source::read(std::span<char> to) {

@@ -71,7 +71,7 @@ bool separates_bags(const std::vector<std::string>& cells, char separator) {
 
 std::string separator_of(const std::vector<std::string>& cells) {
   const auto is_bag = [](const std::string& cell) {
-    return cell.find('|') != std::string::npos || list_elements(cell);
+    return cell.find('|') != std::string::npos || list_elements(cell) || is_nested_list(cell);
   };
   if (100 * std::ranges::count_if(cells, is_bag) > std::ssize(cells)) return "|";
   for (const char separator : {',', ';', '^', ' '}) {
@@ -81,9 +81,9 @@ std::string separator_of(const std::vector<std::string>& cells) {
 }
 
 void survey_column(const std::vector<std::string>& cells, const std::vector<float>& labels,
-                   Decimal decimal, ColumnSurvey& column) {
+                   const DataConfig& data, ColumnSurvey& column) {
   column.separator = separator_of(cells);
-  BagReader bags(IdText::kNormalized, IdNormalizer(decimal));
+  BagReader bags(data.rules.id_text, IdNormalizer(data.decimal));
   std::unordered_set<uint64_t> seen;
   double last = -HUGE_VAL;
   for (size_t row = 0; row < cells.size(); ++row) {
@@ -212,7 +212,7 @@ Survey survey(const DataConfig& data) {
   found.alike_rows =
       std::ranges::find(sample.labels, 1 - sample.labels.front()) - sample.labels.begin();
   for (size_t c = 0; c < found.columns.size(); ++c)
-    survey_column(sample.cells[c], sample.labels, data.decimal, found.columns[c]);
+    survey_column(sample.cells[c], sample.labels, data, found.columns[c]);
   return found;
 }
 

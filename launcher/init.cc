@@ -63,6 +63,7 @@ std::string data_section(const Survey& survey) {
     text += "format = \"criteo\"    # the files have no header\n";
   if (data.decimal != Decimal::kAuto)
     text += fmt::format("decimal = \"{}\"\n", name_of(data.decimal));
+  if (data.rules.id_text == IdText::kLiteral) text += "id_text = \"literal\"\n";
   if (!data.quotes) text += "quotes = false\n";
   if (data.encoding != DataConfig().encoding)
     text += fmt::format("encoding = {}\n", toml_string(data.encoding));

@@ -168,6 +168,17 @@ Action add_reader(CLI::App& app) {
   };
 }
 
+// The reader's advice names settings, and there is no job file yet.
+std::string with_flags_of_init(std::string message) {
+  for (const auto& [key, flag] : {std::pair("data.decimal", "--decimal"),
+                                  {"data.id_text", "--id-text"},
+                                  {"data.encoding", "--encoding"},
+                                  {"data.quotes", "--no-quotes"}}) {
+    if (message.find(key) != message.npos) message += fmt::format(" (for tbe init: {})", flag);
+  }
+  return message;
+}
+
 Action add_init(CLI::App& app) {
   app.footer("Save what it prints: tbe init clicks.csv --label clicked > job.toml");
   const auto given = std::make_shared<DataConfig>();
@@ -176,13 +187,18 @@ Action add_init(CLI::App& app) {
       ->type_name("COLUMN")
       ->capture_default_str();
   add_choice(app, "--decimal", given->decimal, "The decimal mark, if the data leaves that open");
+  add_choice(app, "--id-text", given->rules.id_text, "Whether ids are taken as they are written");
   app.add_option("--encoding", given->encoding,
                  "Of files without a byte-order mark, as iconv names it")
       ->type_name("NAME")
       ->capture_default_str();
   app.add_flag("!--no-quotes", given->quotes, "Take quotes for plain text");
   return [given] {
-    say(draft_job(*given));
+    try {
+      say(draft_job(*given));
+    } catch (const InputError& error) {
+      throw InputError(with_flags_of_init(error.what()));
+    }
     return 0;
   };
 }

@@ -84,7 +84,7 @@ class Planner {
       }
       return true;
     });
-    return best ? *best : tightest.value();
+    return best ? *best : tightest.value_or(Plan());
   }
 
   // Whether `best` fits. Most jobs that do not are too large for all ranks together.

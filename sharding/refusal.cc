@@ -77,6 +77,7 @@ class Adviser {
     }
     if (!fits_(with_first(count), Tiers::kBoth)) return "";
     std::vector<std::string> names;
+    names.reserve(kMostNames + 1);
     for (size_t i = 0; i < std::min(count, kMostNames); ++i)
       names.push_back(quote(config.tables[gains[i].second].name));
     if (count > kMostNames)

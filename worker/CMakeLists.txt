@@ -1,7 +1,7 @@
 tbe_library(tbe_worker
-  SOURCES binding.cc feed.cc file_list.cc journal.cc model.cc predict.cc program.cc progress.cc
-          resuming.cc run.cc run_folder.cc run_metrics.cc saved_run.cc saving.cc score_file.cc
-          scores.cc start_up.cc steering.cc supervision.cc tracer.cc train.cc
+  SOURCES binding.cc feed.cc file_list.cc health.cc journal.cc model.cc predict.cc program.cc
+          progress.cc resuming.cc run.cc run_folder.cc run_metrics.cc saved_run.cc saving.cc
+          score_file.cc scores.cc start_up.cc steering.cc supervision.cc tracer.cc train.cc
           bench/baseline.cc bench/bench.cc bench/checkpoints.cc bench/metrics_cost.cc
           bench/measure.cc bench/model.cc bench/optimizers.cc bench/reading.cc
           bench/report.cc bench/workload.cc selftest/checkpoint_check.cc selftest/draws.cc

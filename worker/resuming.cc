@@ -58,22 +58,21 @@ std::string Run::restore(const LoadedJob& loaded, bool resumes) {
 }
 
 void Run::resume(const LoadedJob& loaded) {
-  std::optional<SavedRun> found;
+  SavedRun saved;
   const auto check = [&](const Manifest& manifest) {
-    found = SavedRun::of(manifest, options_.out);
-    found->check_same_run(job_, data_.train, steps_, manifest.step <= bad_data_step_);
+    saved = SavedRun::of(manifest, options_.out);
+    saved.check_same_run(job_, data_.train, steps_, manifest.step <= bad_data_step_);
     if (manifest.step < steps_) return;
     Job ended = job_;
-    keep_schedule_ends(loaded, found->settings.training, ended);
-    found->check_same_training(ended);
+    keep_schedule_ends(loaded, saved.settings.training, ended);
+    saved.check_same_training(ended);
   };
   const Loaded taken = model_->load(folder_.checkpoints(), known_checkpoints_, {.check = check});
-  const SavedRun& saved = found.value();
   if (peers_.rank() == 0) warn(taken.warnings);
   check_trained_data(saved, taken.checkpoint.path);
   status_ = saved.status;
   journal_ = saved.journal;
-  is_suspect_ = taken.checkpoint.manifest.suspect;
+  health_ = Health(taken.checkpoint.manifest.suspect, status_.loss);
   activity_.step = saved_step_ = status_.step;
   if (step() < steps_) {
     model_->check_room(folder_.checkpoints());
@@ -104,15 +103,21 @@ void Run::check_trained_data(const SavedRun& saved, const std::filesystem::path&
   const int64_t batches = std::min(saved.status.step, batches_per_epoch(job_, data_.train));
   for_batches(data_.train, batches, job_.train.shuffle,
               [this](const Samples& samples) { trained_digest_ += samples.digest; });
-  if (digest_of_all_ranks() == trained.digest || trained.spot_check) return;
+  if (digest_of_all_ranks() == trained.digest || trained.spot_check) {
+    if (peers_.rank() > 0 || data_.train.size() <= trained.samples) return;
+    return warn({fmt::format("the mended data has {} to train on, where the run began with {}",
+                             counted(data_.train.size(), "sample"), trained.samples)});
+  }
+  const std::string setting = saved.other_reading(job_);
   throw ConfigError(
-      fmt::format("the checkpoint {} does not fit: the data that it has trained on has changed, "
-                  "within the first {}{}",
+      fmt::format("the checkpoint {} does not fit: {} has changed, within the first {}{}{}",
                   printable(checkpoint.string()),
+                  setting.empty() ? "the data that it has trained on"
+                                  : "the meaning of the data that it has trained on",
                   counted(job_.train.shuffle ? data_.train.size()
                                              : std::min(saved.status.samples, data_.train.size()),
                           "sample"),
-                  kInitFromAdvice),
+                  setting.empty() ? "" : ", since " + setting, kInitFromAdvice),
       true);
 }
 

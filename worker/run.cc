@@ -67,7 +67,8 @@ void Run::stage() {
     latest_batch_ = nullptr;
     model_->stage(samples);
     latest_batch_ = &samples;
-    staged_digests_[batch % 2] = batch < batches_per_epoch(job_, data_.train) ? samples.digest : 0;
+    staged_[batch % 2] = {batch < batches_per_epoch(job_, data_.train) ? samples.digest : 0,
+                          samples.positives()};
   } catch (const Error& error) {
     if (!error.on_every_rank() || error.kind() != ErrorKind::kInput) throw;
     bad_data_ = std::current_exception();
@@ -81,7 +82,8 @@ void Run::learn() {
   may_save_ = false;
   model_->learn();
   may_save_ = true;
-  trained_digest_ += staged_digests_[step() % 2];
+  trained_digest_ += staged_[step() % 2].digest;
+  positives_ += staged_[step() % 2].positives;
   ++activity_.step;
   metrics_.set_step(step());
 }
@@ -117,9 +119,9 @@ void Run::update_status() {
   model_->metrics().settle();
   const Model::Counts own = model_->take_counts();
   std::array sums = {model_->take_loss(), static_cast<double>(own.samples),
-                     static_cast<double>(own.bad_ids)};
+                     static_cast<double>(own.bad_ids), std::exchange(positives_, 0)};
   peers_.sum(sums);
-  const auto [loss, samples, bad_ids] = sums;
+  const auto [loss, samples, bad_ids, positives] = sums;
   const Skips skips = model_->skips();
   if (std::exchange(status_.skipped_updates, skips.count) < skips.count && peers_.rank() == 0) {
     warn({fmt::format("{} skipped so far, the latest since {}", counted(skips.count, "update"),
@@ -131,6 +133,7 @@ void Run::update_status() {
                       counted(failed, "inverse root"))});
   }
   check_loss(loss / samples);
+  health_.add_training({loss, samples, positives});
   status_.step = step();
   status_.epoch = 1 + (step() - 1) / batches_per_epoch(job_, data_.train);
   status_.samples += std::llround(samples);
@@ -220,9 +223,15 @@ void Run::finish() {
   activity_.enter("finishing");
   write_totals();
   peers_.on_first_rank("output", [&] {
+    folder_.adopt_job(health_.is_suspect());
     folder_.finish(status_, context_,
                    {data_.train.bad_rows + data_.eval.bad_rows,
                     context_.backend().replays() - save_replays_, eval_identity()});
+    if (health_.is_suspect()) {
+      warn(
+          {"the loss has exploded, and the model has done no better than a constant guess since. "
+           "Lower the learning rates. Any checkpoint from before that is kept"});
+    }
     if (status_.bad_ids > 0)
       warn({fmt::format("{} ids of the training data lay outside their tables", status_.bad_ids)});
     note("finish", fmt::format("trained on {} samples in {:.1f} s; the results are in {}",

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "data/reader.h"
+#include "worker/health.h"
 #include "worker/journal.h"
 #include "worker/model.h"
 #include "worker/run_folder.h"
@@ -93,7 +94,7 @@ class Run {
   bool is_finished(const SavedRun& saved);
 
   // saving.cc
-  bool looks_unhealthy();
+  void try_latest_batch();
   uint64_t digest_of_all_ranks();
   void check_loss(double mean_loss);
   std::string set_diverged_aside();
@@ -128,14 +129,20 @@ class Run {
   std::exception_ptr bad_data_;
   /// Where bad data ended an earlier start in the first epoch, or -1.
   int64_t bad_data_step_ = -1;
-  /// Of the batches that are staged, by step, and this rank's part of TrainedData::digest.
-  std::array<uint64_t, 2> staged_digests_{};
+  struct Staged {
+    uint64_t digest = 0;
+    double positives = 0;
+  };
+  /// By step.
+  std::array<Staged, 2> staged_{};
+  /// This rank's part of TrainedData::digest, and its positive samples since `update_status`.
   uint64_t trained_digest_ = 0;
+  double positives_ = 0;
 
   KnownCheckpoints known_checkpoints_;
   int64_t saved_step_ = -1;
   int64_t failed_save_step_ = -1;
-  bool is_suspect_ = false;
+  Health health_;
   /// Of graphs, for the scoring that saves do.
   int64_t save_replays_ = 0;
   /// False in the middle of a step, and once the model has diverged.

@@ -26,6 +26,8 @@ constexpr int kSummaryVersion = 1;
 constexpr const char* kJobName = "job.toml";
 constexpr const char* kNextJobName = "next-job.toml";
 constexpr const char* kSummaryName = "summary.json";
+constexpr const char* kHealthyJobName = "healthy-job.toml";
+constexpr const char* kHealthySummaryName = "healthy-summary.json";
 constexpr const char* kHistoryName = "history.jsonl";
 constexpr const char* kFileListName = "data.json";
 
@@ -39,6 +41,8 @@ constexpr auto kRunFiles = std::to_array<RunFile>({
     {kJobName},
     {kNextJobName},
     {kSummaryName},
+    {kHealthyJobName},
+    {kHealthySummaryName},
     {kHistoryName},
     {kFileListName},
     {"plan.json"},
@@ -148,17 +152,42 @@ int64_t RunFolder::begin(const Job& job, const Plan& plan, int64_t step, bool re
     fs::remove(folder_ / kSummaryName);
   const bool waits = resumes && holds_a_run();
   replace_text(folder_ / (waits ? kNextJobName : kJobName), resolved_job_text(job));
-  if (!waits) fs::remove(folder_ / kNextJobName);
+  if (!waits) {
+    for (const char* name : {kNextJobName, kHealthyJobName, kHealthySummaryName})
+      fs::remove(folder_ / name);
+  }
   if (step == 0) fs::remove(folder_ / "ranks.json");
   replace_text(folder_ / "plan.json", plan_json(job.embeddings, plan));
   return cut_history(step);
 }
 
-void RunFolder::adopt_job() {
+void RunFolder::copy(const char* from, const char* to) const {
+  if (const std::optional text = read_text(folder_ / from)) replace_text(folder_ / to, *text);
+}
+
+void RunFolder::adopt_job(bool is_suspect) {
+  if (!is_suspect) {
+    for (const char* name : {kHealthyJobName, kHealthySummaryName}) fs::remove(folder_ / name);
+  }
   if (is_adopted_) return;
+  const bool waits = fs::exists(folder_ / kNextJobName);
+  if (is_suspect && waits && !fs::exists(folder_ / kHealthyJobName)) {
+    copy(kSummaryName, kHealthySummaryName);
+    copy(kJobName, kHealthyJobName);
+  }
   fs::remove(folder_ / kSummaryName);
-  if (fs::exists(folder_ / kNextJobName)) move(folder_ / kNextJobName, folder_ / kJobName);
+  if (waits) move(folder_ / kNextJobName, folder_ / kJobName);
   is_adopted_ = true;
+}
+
+void RunFolder::fall_back(int64_t step) const {
+  if (fs::exists(folder_ / kHealthyJobName)) {
+    if (!fs::exists(folder_ / kNextJobName)) copy(kJobName, kNextJobName);
+    copy(kHealthySummaryName, kSummaryName);
+    move(folder_ / kHealthyJobName, folder_ / kJobName);
+    fs::remove(folder_ / kHealthySummaryName);
+  }
+  if (finished().value_or(Finished{step}).steps != step) fs::remove(folder_ / kSummaryName);
 }
 
 // A line that a crash has cut short goes too, unless lines that stay come after it.
@@ -208,8 +237,7 @@ void RunFolder::write_totals(const std::string& text) const {
   }
 }
 
-void RunFolder::finish(const Status& status, const Context& context, const Totals& totals) {
-  adopt_job();
+void RunFolder::finish(const Status& status, const Context& context, const Totals& totals) const {
   const Json summary = {{"version", kSummaryVersion},
                         {"steps", status.step},
                         {"samples", status.samples},

@@ -53,15 +53,18 @@ class RunFolder {
   /// and returns the step of its last line. A job that resumes from a checkpoint gets the name
   /// `job.toml` only with `adopt_job`, and any summary stays until then.
   int64_t begin(const Job& job, const Plan& plan, int64_t step, bool resumes);
-  /// For when the latest checkpoint is this job's.
-  void adopt_job();
+  /// For when the latest checkpoint is this job's. While that is suspect, the job and the summary
+  /// of the last healthy one are kept, and `fall_back` to its step gives them their names again.
+  void adopt_job(bool is_suspect);
+  void fall_back(int64_t step) const;
   void log(const Status& status);
   void write_totals(const std::string& text) const;
   void write_journal(const std::string& text) const;
   void write_file_list(const std::string& text) const;
-  void finish(const Status& status, const Context& context, const Totals& totals);
+  void finish(const Status& status, const Context& context, const Totals& totals) const;
 
  private:
+  void copy(const char* from, const char* to) const;
   int64_t cut_history(int64_t step) const;
 
   std::filesystem::path folder_;

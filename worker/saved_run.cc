@@ -267,6 +267,11 @@ void SavedRun::check_same_training(const Job& job) const {
       "train.max_steps; to train anew, give --out a new folder");
 }
 
+std::string SavedRun::other_reading(const Job& job) const {
+  const std::vector all = differences(settings.reading, RunSettings(job).reading);
+  return all.empty() ? "" : all.front();
+}
+
 std::vector<std::string> SavedRun::other_inputs(const Job& job) const {
   const RunSettings here(job);
   std::vector all =

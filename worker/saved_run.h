@@ -71,6 +71,8 @@ struct SavedRun {
   /// For a job that has no steps left, and so cannot change how the model was trained.
   void check_same_training(const Job& job) const;
 
+  /// The first setting by which this job reads its files otherwise, or nothing.
+  std::string other_reading(const Job& job) const;
   /// A warning for each input of the model that this job would feed otherwise.
   std::vector<std::string> other_inputs(const Job& job) const;
 };

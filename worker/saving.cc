@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "base/text.h"
 #include "dense/logistic.h"
@@ -28,9 +27,9 @@ void Run::check_loss(double mean_loss) {
 }
 
 // The losses so far are those of earlier weights, and one update can ruin a model. So it scores a
-// batch with the weights of now. A model is suspect if it does clearly worse than a coin.
-bool Run::looks_unhealthy() {
-  if (latest_batch_ == nullptr) return is_suspect_;
+// batch with the weights of now.
+void Run::try_latest_batch() {
+  if (latest_batch_ == nullptr) return;
   const bool was_timing = context_.timer().is_on();
   model_->metrics().set_on(false);
   const int64_t replays = context_.backend().replays();
@@ -38,13 +37,13 @@ bool Run::looks_unhealthy() {
   save_replays_ += context_.backend().replays() - replays;
   model_->metrics().set_on(true);
   context_.timer().set_on(was_timing);
-  std::array loss = {0.0};
+  std::array sums = {0.0, latest_batch_->positives()};
   for (size_t b = 0; b < logits.size(); ++b)
-    loss[0] += log_loss(logits[b], latest_batch_->labels[b]);
-  peers_.sum(loss);
-  const auto samples = static_cast<double>(latest_batch_->global_count);
-  check_loss(loss[0] / samples);
-  return loss[0] / samples > std::numbers::ln2 + 2 / std::sqrt(samples);
+    sums[0] += log_loss(logits[b], latest_batch_->labels[b]);
+  peers_.sum(sums);
+  const Losses losses{sums[0], static_cast<double>(latest_batch_->global_count), sums[1]};
+  check_loss(losses.mean());
+  health_.add_trial(losses);
 }
 
 uint64_t Run::digest_of_all_ranks() {
@@ -58,7 +57,7 @@ std::string Run::save() {
   update_status();
   activity_.enter("saving");
   Stopwatch watch;
-  is_suspect_ = looks_unhealthy();
+  try_latest_batch();
   const SavedRun run{status_,
                      journal_,
                      RunSettings(job_),
@@ -66,12 +65,13 @@ std::string Run::save() {
   try {
     const auto [checkpoint, warnings] = model_->save(folder_.checkpoints(), known_checkpoints_,
                                                      {.keep = job_.checkpoint.keep,
-                                                      .suspect = is_suspect_,
+                                                      .suspect = health_.is_suspect(),
                                                       .changes = journal_.in_force(step()),
                                                       .step = step(),
                                                       .trainer = run.json()});
     saved_step_ = step();
-    peers_.on_first_rank("output", [&] { folder_.adopt_job(); });
+    const bool is_suspect = checkpoint.manifest.suspect;
+    peers_.on_first_rank("output", [&] { folder_.adopt_job(is_suspect); });
     std::string text = fmt::format(
         "saved step {} to {}: {} in {:.1f} s", step(), printable(checkpoint.path.string()),
         format_bytes(static_cast<double>(checkpoint.manifest.bytes())), watch.lap());
@@ -101,10 +101,12 @@ std::string Run::set_diverged_aside() {
       const std::optional<Manifest> manifest = manifest_if_readable(path);
       if (manifest && manifest->suspect) set_aside(path, SetAside::kDiverged);
       if (!manifest || manifest->suspect) continue;
+      folder_.fall_back(manifest->step);
       advice = fmt::format(". The job will resume from step {}, which is from before that",
                            manifest->step);
       return;
     }
+    folder_.fall_back(0);
   });
   const std::string undo = journal_.undoing_overrides(job_);
   return peers_.broadcast(advice) +

@@ -82,18 +82,18 @@ class RetentionWalk {
           continue;
         }
       }
-      manifest_ = manifest_if_readable(path);
-      if (!manifest_ || traits_of(*manifest_) != traits_) continue;
-      if (wanted_ > 0 || !(has_healthy_ || manifest_->suspect)) return path.filename();
-      discard(path, *manifest_, trash_);
+      const std::optional<Manifest> manifest = manifest_if_readable(path);
+      if (!manifest || traits_of(*manifest) != traits_) continue;
+      if_sound_ = manifest->suspect ? Condition::kSuspect : Condition::kHealthy;
+      if (wanted_ > 0 || !(has_healthy_ || manifest->suspect)) return path.filename();
+      discard(path, *manifest, trash_);
       known_.forget(path);
     }
     return "";
   }
 
   void answer(bool sound) {
-    sound ? known_.note(checkpoints_[next_], manifest_.value())
-          : known_.note(checkpoints_[next_], Condition::kUnusable);
+    known_.note(checkpoints_[next_], sound ? if_sound_ : Condition::kUnusable);
   }
 
  private:
@@ -104,7 +104,7 @@ class RetentionWalk {
   fs::path trash_;
   size_t next_ = 0;
   bool has_healthy_ = false;
-  std::optional<Manifest> manifest_;
+  Condition if_sound_ = Condition::kUnusable;
 };
 
 }  // namespace

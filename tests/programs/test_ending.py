@@ -54,6 +54,21 @@ def test_the_setting_that_a_late_bad_row_asks_for_resumes_the_run(job, out, row,
     assert "of step 29" in done.stdout
 
 
+def test_a_mending_setting_that_changes_trained_rows_is_named(job, out):
+    edit(job, lambda lines: lines.insert(5, "1,3e+05,i1,,1\n"))
+    edit(job, lambda lines: lines.insert(3000, "1,7.31032E+18,i1,,1\n"))
+    train(job, out, *SMALL, status=2)
+    refusal = train(job, out, *SMALL, "data.id_text=literal", status=2).stderr
+    assert 'since data.id_text is "normalized" there' in refusal
+
+
+def test_rows_that_come_with_a_mend_are_told_of(job, out):
+    edit(job, lambda lines: lines.insert(3000, "maybe,u1,i1,,1\n"))
+    train(job, out, *SMALL, status=2)
+    edit(job, lambda lines: lines.extend(lines[1:1001]) or lines.pop(3000))
+    assert "the mended data has 4800 samples" in train(job, out, *SMALL).stderr
+
+
 def test_a_failed_evaluation_comes_after_the_last_save(job, tmp_path, out):
     (file := tmp_path / "eval.csv").write_text((tmp_path / "clicks.csv").read_text())
     command = training(job, out, *LONG, "checkpoint.every_steps=0", "data.holdout=0")
@@ -146,6 +161,29 @@ def test_divergence_leaves_the_last_healthy_checkpoint_to_resume_from(job, out, 
     assert max(line["loss"] for line in history(out) if line["step"] <= step) < 0.9
     assert f"of step {step}\n" in train(job, out, *settings).stdout
     assert summary(out)["eval"]["logloss"] < 0.7
+
+
+@pytest.mark.parametrize(("every", "rate"), [(1, 1), (16, 1), (16, 0.3)])
+def test_lucky_batches_of_a_ruined_model_do_not_retire_the_healthy_one(job, out, every, rate):
+    def thin_out_positives(lines):
+        lines[1:] = [line for i, line in enumerate(lines[1:]) if line[0] == "0" or i % every == 0]
+
+    edit(job, thin_out_positives)
+    settings = [*SMALL, "checkpoint.every_steps=1", "checkpoint.keep=1"]
+    assert train(job, out, *settings).stderr == ""
+    [healthy] = saved_steps(out)
+    done = train(job, out, *settings, "train.epochs=2", f"dense_optimizer.learning_rate={rate}")
+    assert "the loss has exploded" in done.stderr
+    assert healthy <= saved_steps(out)[0] <= healthy + 2
+
+
+def test_a_model_that_recovers_is_healthy_again(job, out):
+    settings = [*SMALL, "checkpoint.every_steps=1", "checkpoint.keep=1", "train.epochs=9"]
+    train(job, out, *settings, "train.max_steps=30")
+    train(job, out, *settings, "train.max_steps=32", "dense_optimizer.learning_rate=0.2")
+    assert saved_steps(out)[0] == 30
+    assert train(job, out, *settings).stderr == ""
+    assert saved_steps(out) == [360]
 
 
 def test_a_loss_above_the_limit_is_divergence_until_the_limit_is_raised(job, out):

@@ -181,6 +181,21 @@ def test_a_job_that_saves_nothing_leaves_the_description_of_the_model_alone(job,
     assert json.loads(run(TBE, "status", out, "--json").stdout)["state"] == "finished"
 
 
+@pytest.mark.parametrize("stops", [False, True])
+def test_the_description_goes_back_with_the_model_after_divergence(job, out, stops):
+    train(job, out, *SMALL)
+    before = [(out / name).read_text() for name in ("job.toml", "summary.json")]
+    ruinous = [*SMALL, "train.epochs=2", "checkpoint.every_steps=1"]
+    ruinous += ["optimizer.learning_rate=50", "train.max_loss=1e30"]
+    if stops:
+        train(job, out, *ruinous, "train.max_steps=42")
+        assert "max_steps = 42" in (out / "job.toml").read_text()
+    assert "from step 40" in train(job, out, *ruinous, "train.max_loss=100", status=1).stderr
+    assert list(out.glob("checkpoints/diverged-*"))
+    assert [(out / name).read_text() for name in ("job.toml", "summary.json")] == before
+    assert not list(out.glob("healthy-*"))
+
+
 def test_a_restart_goes_on_with_a_job_that_has_not_yet_saved(job, out):
     train(job, out, *LONG, "train.epochs=1")
     with running(launching(job, out, *LONG, "checkpoint.every_steps=0"), out) as live:

@@ -75,6 +75,12 @@ def test_one_id_reads_one_row_however_it_is_written(model, tmp_path):
         (r"""["it's", 'a\'b', "caf\u00e9"]""", "it's|a'b|café"),
         ("[New York]", "New York"),
         ("[]", ""),
+        ('c("a", "b")', "a|b"),
+        ("character(0)", ""),
+        ("WrappedArray(1, 2)", "1|2"),
+        ("array([1, 2], dtype=int32)", "1|2"),
+        ("tensor([1., 2.])", "1|2"),
+        ("[u'a', b'b']", "a|b"),
     ]
     assert same(model, tmp_path, pairs) == pairs
 
@@ -90,6 +96,8 @@ def test_other_ids_read_other_rows(model, tmp_path):
         ("10.100.100.100", "10100100100"),
         ("(not set)", "not set"),
         ("[a]|[b]", "a|b"),
+        ("Up (2009)", "2009"),
+        ("array(x)", ""),
         ("g1,g7", "g1|g7"),
     ]
     assert same(model, tmp_path, pairs) == []
@@ -115,6 +123,8 @@ def test_thousands_in_an_id_need_the_decimal_mark(model, tmp_path):
         ("7310002209410999296.0", "has lost digits"),
         ("1.23457E+11", "has lost digits"),
         ("[1 2 3 ... 998 999]", "NumPy left out"),
+        ("[[1, 2], [3]]", "list of lists"),
+        ('[{"id": 1}]', "list of lists or of records"),
     ],
 )
 def test_an_id_that_cannot_be_known_is_a_bad_row(job, tmp_path, out, model, cell, says):
@@ -128,6 +138,44 @@ def test_an_id_that_cannot_be_known_is_a_bad_row(job, tmp_path, out, model, cell
         assert re.search(rf'data:3: column 2 \("id"\): .*{says}', stderr)
     train(job, out, "data.bad_rows=skip")
     assert summary(out)["bad_rows"] == 20
+
+
+@pytest.mark.parametrize("form", ["{:g}", "{:.2E}", "[{0:.8e} {0:.8e}]"])
+def test_a_column_of_rounded_ids_is_refused(job, tmp_path, out, model, form):
+    ids = random.Random(1).sample(range(10**9, 10**10), 50)
+    rows = [["label", "id"], *([i % 2, form.format(ids[i % 50])] for i in range(500))]
+    file = write(tmp_path / "data", rows)
+    refusal = run(TBE, "init", file, status=2).stderr
+    for stderr in (train(job, out, status=2).stderr, predict(model, file, status=2)[1], refusal):
+        assert re.search(r'data:2: column 2 \("id"\): .*has lost digits', stderr)
+    assert "--id-text" in refusal
+    job.write_text(run(TBE, "init", file, "--id-text", "literal").stdout)
+    train(job, out)
+
+
+def test_round_ids_in_exponent_form_are_exact_beside_others(model, tmp_path):
+    pairs = [(f"{n / 10}e+07", str(n * 10**6)) for n in range(11, 99)]
+    assert same(model, tmp_path, pairs) == pairs
+
+
+@pytest.mark.parametrize("labels", [[0, 1, -1], [-1, 1, 0]])
+def test_minus_one_beside_zero_is_no_label(job, tmp_path, out, model, labels):
+    file = write(tmp_path / "data", [["label", "id"], *([y, "a"] for y in labels * 20)])
+    for stderr in (
+        train(job, out, status=2).stderr,
+        run(TBE, "init", file, status=2).stderr,
+        predict(model, file, status=2)[1],
+    ):
+        assert f"data:{2 + labels.index(-1)}:" in stderr and "labels 0 and -1" in stderr
+    train(job, out, "data.bad_rows=skip")
+    assert summary(out)["samples"] == 40
+
+
+def test_labels_are_alike_if_those_before_the_last_step_are(job, tmp_path, out):
+    write(tmp_path / "data", [["label", "id"], *([i // 30, "a"] for i in range(60))])
+    refusal = train(job, out, "train.batch_size=10", "train.max_steps=3", status=2).stderr
+    assert re.search("all 30 training samples .* raise train.max_steps", refusal)
+    train(job, out, "train.batch_size=10", "train.max_steps=4")
 
 
 def test_numbered_files_come_in_the_order_of_their_numbers(job, tmp_path, out):
