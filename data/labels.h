@@ -2,7 +2,7 @@
 // label.
 #pragma once
 
-#include <optional>
+#include <cmath>
 
 namespace tbe {
 
@@ -13,19 +13,18 @@ class NegativeLabel {
 
   /// Returns whether later labels could still change it.
   bool see(double label) {
-    if (label == 0 || label == -1) negative_ = label;
+    if (label == 0 || label == -1) refused_ = -1 - label;
     return label != 0;
   }
 
-  /// Of 1, 0 or -1.
-  bool refuses(double label) const { return label <= 0 && label != negative_.value_or(label); }
+  bool refuses(double label) const { return label == refused_; }
 
   static constexpr const char* kRefusal =
       "the file has both of the labels 0 and -1. If -1 means that a sample has no label, leave "
       "those samples out; otherwise write 0 for it";
 
  private:
-  std::optional<double> negative_;
+  double refused_ = NAN;
 };
 
 }  // namespace tbe

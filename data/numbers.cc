@@ -19,7 +19,8 @@ bool is_among(std::string_view text, std::initializer_list<std::string_view> wor
                              [=](std::string_view word) { return same_but_case(text, word); });
 }
 
-std::optional<double> read_plain(std::string_view text, char decimal_mark) {
+[[gnu::always_inline]] inline std::optional<double> read_plain(std::string_view text,
+                                                               char decimal_mark) {
   double value = NAN;
   const char* const begin = text.data();
   const char* const end = begin + text.size();

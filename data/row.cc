@@ -27,9 +27,12 @@ TextRow::TextRow(Records& records, const Columns& columns)
 [[gnu::noinline]] float TextRow::label() const {
   if (!columns_.label) return NAN;
   const std::string_view cell = cells_[*columns_.label];
+  // Nearly all are a bare 0 or 1.
+  if (cell.size() == 1 && (cell[0] | 1) == '1' && !columns_.negative.refuses(cell[0] - '0'))
+    return static_cast<float>(cell[0] - '0');
   if (const std::optional<float> label = read_label(cell, columns_.rules.numbers)) {
     if (columns_.negative.refuses(*label)) fail(*columns_.label, NegativeLabel::kRefusal);
-    return std::max(*label, 0.0F);
+    return *label == -1 ? 0 : *label;
   }
   if (!columns_.needs_label && is_missing(cell, columns_.rules.numbers)) return NAN;
   fail(*columns_.label, quote(cell) + " is not a label: 0 or 1, true or false, yes or no");

@@ -88,9 +88,11 @@ void SampleShard::prefetch_bags(int64_t sample) const {
   }
 }
 
-void SampleShard::add_to(Batcher& batcher, int64_t sample) const {
+// Shuffled samples miss the cache, and the fewer calls lie between the misses, the more overlap.
+[[gnu::flatten]] void SampleShard::add_to(Batcher& batcher, int64_t sample) const {
   const double label = label_ ? label_->number(sample) : NAN;
-  if (label_ && label != 0 && std::abs(label) != 1 && (needs_label_ || !std::isnan(label)))
+  // True of all but -1, 0 and 1. A branch on which of them it is could not be predicted.
+  if (label_ && std::abs(label) - label * label != 0 && (needs_label_ || !std::isnan(label)))
     fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
   if (label_ && negative_.refuses(label)) fail(*label_, sample, NegativeLabel::kRefusal);
   batcher.add_label(label == -1 ? 0 : static_cast<float>(label));
@@ -130,8 +132,8 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Batcher& batcher, In
   input.end_bag();
 }
 
-void SampleShard::fail(const MappedTensor& tensor, int64_t sample,
-                       const std::string& problem) const {
+[[gnu::noinline]] void SampleShard::fail(const MappedTensor& tensor, int64_t sample,
+                                         const std::string& problem) const {
   file_.refuse(fmt::format("sample {} of {}: {}", sample, quote(tensor.name), problem));
 }
 
