@@ -166,7 +166,7 @@ def test_minus_one_beside_zero_is_no_label(job, tmp_path, out, model, labels):
         run(TBE, "init", file, status=2).stderr,
         predict(model, file, status=2)[1],
     ):
-        assert f"data:{2 + labels.index(-1)}:" in stderr and "labels 0 and -1" in stderr
+        assert re.search(f"data:{2 + labels.index(-1)}:.* labels 0 and -1", stderr)
     train(job, out, "data.bad_rows=skip")
     assert summary(out)["samples"] == 40
 

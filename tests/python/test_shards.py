@@ -67,6 +67,7 @@ def test_minus_one_is_a_label_and_an_infinity_is_missing(job, documented, tmp_pa
     ("name", "values", "says"),
     [
         ("label", [1, 2, 1], 'sample 1 of "label": 2 is not a label'),
+        ("label", [1, -1, 0], "both of the labels 0 and -1"),
         ("label", [[1], [0], [1]], "one dimension"),
         ("dense.price", None, 'no tensor "dense.price", which data.dense needs'),
         ("ids.user", [1, 2], "has 2 values, and needs 3"),
