@@ -11,6 +11,7 @@ import many_ranks
 import one_rank
 import reader
 from chart import draw
+from deferred import deferred
 from figures import Figure
 from recording import BUILD
 
@@ -22,6 +23,7 @@ SECTIONS = {
         one_rank.adam,
         one_rank.decay,
         one_rank.growth,
+        deferred,
         many_ranks.ranks,
         many_ranks.model,
         many_ranks.exchange,

@@ -10,8 +10,15 @@ from recording import Recording
 
 
 class Tbe(Peer):
+    """By default it updates in backward, as the peers do."""
+
     def __init__(
-        self, recording: Recording, threads: int, communicator: Any = None, ranks: int = 1
+        self,
+        recording: Recording,
+        threads: int,
+        communicator: Any = None,
+        ranks: int = 1,
+        update: str = "backward",
     ) -> None:
         super().__init__(recording)
         settings = recording.settings
@@ -25,8 +32,6 @@ class Tbe(Peer):
             "optimizer": {
                 "type": settings["optimizer"],
                 "learning_rate": settings["learning_rate"],
-                # As TorchRec does.
-                "gradient_scale": 1 / ranks,
             },
             "runtime": {
                 "backend": settings["backend"],
@@ -34,7 +39,7 @@ class Tbe(Peer):
                 "plan_batch_size": settings["batch"] * ranks,
             },
         }
-        self.module = tbe_runtime.torch.Embeddings(config, communicator)
+        self.module = tbe_runtime.torch.Embeddings(config, communicator, update=update)
 
     def look_up(self, step: int) -> torch.Tensor:
         return self.module(self.indices[step], self.offsets[step])

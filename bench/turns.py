@@ -23,10 +23,14 @@ class Replay(ABC):
     @abstractmethod
     def take_step(self, step: int) -> None: ...
 
+    def before_step(self) -> None:  # noqa: B027
+        """It is not timed."""
+
     def step_ms(self, warmup: int = 2, steps: int = 8) -> float:
         """The median of one turn."""
         seconds = []
         for _ in range(warmup + steps):
+            self.before_step()
             start = time.perf_counter()
             self.take_step(self._taken % len(self.recording.indices))
             seconds.append(time.perf_counter() - start)

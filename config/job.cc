@@ -37,6 +37,7 @@ LoadedConfig read_config(Document& document, const std::filesystem::path& file) 
     validate(loaded.config);
     locate_offload_folder(document, reader, file, loaded.config);
   });
+  for (const auto& [path, node] : reader.all_given()) loaded.given.insert(path);
   return loaded;
 }
 

@@ -90,6 +90,8 @@ struct LoadedConfig {
   Config config;
   /// The trainer's sections, if it had any.
   std::vector<std::string> warnings;
+  /// The paths of the keys that were given.
+  std::set<std::string> given{};
 };
 
 /// The library's settings, from a job file or from the text of one.

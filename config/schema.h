@@ -61,9 +61,12 @@ void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("bag_size", c.bag_size, {.max = 1e9});
   v.field("id_skew", c.id_skew, {.max = 10});
   v.field("init_range", c.init_range, {});
+  v.field("frozen", c.frozen, {});
   for (const Hyperparameter& each : kHyperparameters) {
     v.field(each.key, c.optimizer.*each.change,
-            {.min = each.min, .max = each.max, .unused = each.unused(optimizer)});
+            {.min = each.min,
+             .max = each.max,
+             .unused = c.frozen ? "the table is frozen" : each.unused(optimizer)});
   }
 }
 

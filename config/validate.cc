@@ -255,7 +255,9 @@ const Hyperparameter& hyperparameter_named(std::string_view key) {
 std::vector<OptimizerConfig> optimizers_of(const Config& config) {
   std::vector<OptimizerConfig> each(config.tables.size());
   std::ranges::transform(config.tables, each.begin(), [&](const TableConfig& table) {
-    return changed(config.optimizer, table.optimizer);
+    OptimizerConfig own = changed(config.optimizer, table.optimizer);
+    if (table.frozen) own.learning_rate = 0;
+    return own;
   });
   return each;
 }

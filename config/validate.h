@@ -38,7 +38,7 @@ void check_size(const char* what, size_t size, int64_t rows, int64_t columns);
 /// Throws InputError, with the nearest spelling.
 const Hyperparameter& hyperparameter_named(std::string_view key);
 
-/// By table, with its overrides.
+/// By table, with its overrides. A frozen table has a rate of 0.
 std::vector<OptimizerConfig> optimizers_of(const Config& config);
 
 /// A table's features, with the default filled in.

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "kernels/cache.h"
+#include "kernels/exact_sum.h"
 #include "kernels/views.h"
 #include "tbe/communicator.h"
 
@@ -110,6 +111,9 @@ class Backend {
   /// decide, and updates it.
   virtual void update(const Optimizers& optimizers, const Work& work, const float* gradient,
                       const float* exchange) = 0;
+  /// Sums the rows' gradients likewise, and adds their squares to the sums, which are by shard.
+  virtual void add_squares(const Work& work, const float* gradient, const float* exchange,
+                           ExactSum* sums) = 0;
   /// Also advances its clock first.
   virtual void update_dense(const DenseUpdate& args) = 0;
 

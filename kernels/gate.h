@@ -46,6 +46,16 @@ TBE_INLINE void decide(const GateArgs& args) {
   if (shut) ++gate.skipped_here;
 }
 
+/// How an optimizer takes part in an update.
+enum class Participation : int32_t {
+  /// Its clock advances, and a rate of 0 freezes it.
+  kByRate,
+  /// Its state moves at any rate, as in PyTorch.
+  kAlways,
+  /// Not even its clock moves.
+  kNone,
+};
+
 /// Optimizers of one type, each with its hyperparameters and its clock.
 struct Optimizers {
   OptimizerType type = OptimizerType::kSgd;
@@ -54,14 +64,20 @@ struct Optimizers {
   int32_t count = 0;
   /// May be null.
   const Gate* gate = nullptr;
+  /// By optimizer.
+  const Participation* participation = nullptr;
 
   /// Begins an update or, behind a shut gate, freezes it.
   TBE_INLINE void begin(int32_t index) const {
-    if (gate != nullptr && gate->in_a_row > 0) {
+    const Participation own =
+        participation == nullptr ? Participation::kByRate : participation[index];
+    const bool stays = own == Participation::kNone || (gate != nullptr && gate->in_a_row > 0);
+    if (stays) {
       clocks[index].scalars.learning_rate = 0;
     } else {
       advance(configs[index], clocks[index]);
     }
+    clocks[index].scalars.trains_at_zero = !stays && own == Participation::kAlways;
   }
 };
 

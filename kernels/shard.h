@@ -7,6 +7,7 @@
 #include "kernels/random.h"
 #include "kernels/tally.h"
 #include "optim/clock.h"
+#include "tbe/values.h"
 
 namespace tbe {
 
@@ -185,9 +186,8 @@ struct Initializer {
   }
 };
 
-enum class RowPart { kWeights, kState };
-
 TBE_INLINE int32_t width_of(const Shard& shard, RowPart part) {
+  if (part == RowPart::kDecaying) return shard.stamped() ? 1 : 0;
   return part == RowPart::kState ? shard.state_width : shard.dim;
 }
 
@@ -209,9 +209,15 @@ struct RowCopy {
   const uint32_t* rows = nullptr;
   int64_t count = 0;
   float* values = nullptr;
+  /// The table's `decay_untouched`.
+  bool all_rows_decay = true;
 
   TBE_INLINE void copy(int64_t i, Strided own) const {
     const Row row = shard.find(rows[i]);
+    if (part == RowPart::kDecaying) {
+      if (own.first == 0 && shard.stamped() && (!writes || !all_rows_decay)) copy_decaying(i, row);
+      return;
+    }
     const bool state = part == RowPart::kState;
     const Precision precision = state ? Precision::kFp32 : shard.precision;
     char* stored = state ? reinterpret_cast<char*>(row.state) : row.weights;
@@ -225,7 +231,25 @@ struct RowCopy {
     }
     store_weights(precision, stored, width, own, [=](int32_t column) { return given[column]; });
     if (own.first > 0) return;
-    if (!state && shard.stamped()) *row.stamp = shard.clock->decay.now;
+    if (part == RowPart::kSavedWeights && !all_rows_decay) {
+      if (shard.stamped() && *row.stamp != 0) *row.stamp = stamp_of_decaying_row();
+    } else if (!state && shard.stamped()) {
+      *row.stamp = shard.clock->decay.now;
+    }
+    shard.mark_written(rows[i]);
+  }
+
+ private:
+  // A stamp of 0 says that a row has not begun to decay, and a new clock stands at 0 too.
+  TBE_INLINE double stamp_of_decaying_row() const {
+    return shard.clock->decay.now != 0 ? shard.clock->decay.now : -1e-300;
+  }
+
+  TBE_INLINE void copy_decaying(int64_t i, const Row& row) const {
+    const bool decays = all_rows_decay || *row.stamp != 0;
+    if (!writes) values[i] = decays ? 1 : 0;
+    if (!writes || decays == (values[i] != 0)) return;
+    *row.stamp = decays ? 0 : stamp_of_decaying_row();
     shard.mark_written(rows[i]);
   }
 };

@@ -181,6 +181,9 @@ struct Work {
   bool weighted = false;
   /// It joins several micro-batches, whose blocks follow each other within a shard.
   bool accumulated = false;
+
+  /// What counts against the limit of 2^31 for one update.
+  int64_t items() const { return ids > pieces ? ids : pieces; }
 };
 
 /// Where the vectors of this rank's own bags lie in the exchange buffer.
@@ -237,7 +240,15 @@ struct ScreenArgs {
   int32_t* flag = nullptr;
   /// Takes the largest value of a narrower exchange to the largest float.
   float stretch = 1;
+  /// Null, or by table a factor on top of its own scale. At 0 its gradient becomes zeros, whatever
+  /// it held.
+  const double* factors = nullptr;
+  bool clips = true;
 
+  TBE_INLINE Conditioning conditioning(int32_t table) const {
+    return Conditioning(configs[table], factors == nullptr ? 1 : factors[table], clips);
+  }
+  TBE_INLINE bool drops(int32_t table) const { return factors != nullptr && factors[table] == 0; }
   TBE_INLINE int64_t first_row(int32_t feature) const {
     return feature_starts == nullptr ? 0 : feature_starts[feature];
   }

@@ -40,9 +40,11 @@ struct StepScalars {
   float momentum = 0;
   float eta = 0;
   float max_norm = 0;
+  /// A rate of 0 leaves the weights, and the state moves on all the same.
+  bool trains_at_zero = false;
 
   /// The update must then write nothing.
-  TBE_INLINE bool frozen() const { return learning_rate == 0; }
+  TBE_INLINE bool frozen() const { return learning_rate == 0 && !trains_at_zero; }
 };
 
 /// What a rule works out once for a row.
@@ -62,9 +64,11 @@ struct Conditioning {
   float scale;
   float limit;
 
-  TBE_INLINE explicit Conditioning(const OptimizerConfig& config)
-      : scale(static_cast<float>(config.gradient_scale)),
-        limit(config.max_gradient > 0 ? static_cast<float>(config.max_gradient) : INFINITY) {}
+  TBE_INLINE explicit Conditioning(const OptimizerConfig& config, double factor = 1,
+                                   bool clips = true)
+      : scale(static_cast<float>(config.gradient_scale * factor)),
+        limit(clips && config.max_gradient > 0 ? static_cast<float>(config.max_gradient)
+                                               : INFINITY) {}
 
   /// A NaN stays one.
   TBE_INLINE float clip(float scaled) const {

@@ -1,6 +1,6 @@
 tbe_library(tbe_runtime
   SOURCES accumulator.cc context.cc diagnose.cc embeddings.cc functional.cc gpu_choice.cc
-          gradient_screen.cc layout.cc resources.cc routing.cc row_access.cc step.cc
+          gradient_screen.cc kept_gradients.cc layout.cc resources.cc routing.cc row_access.cc step.cc
           table_store.cc vector_exchange.cc comm/host_communicator.cc comm/in_process.cc comm/overlapping.cc
           comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
           comm/transport_communicator.cc checkpoint/export.cc checkpoint/directory.cc

@@ -11,24 +11,27 @@ Accumulator::Accumulator(Context& context)
       backend_blocks_(context.backend()),
       uploaded_(context.backend().make_event()) {}
 
-void Accumulator::check_room_for(const Work& work) const {
-  int64_t items = std::max(work.ids, work.pieces);
-  for (const Ticket& ticket : tickets_)
-    items += std::max(ticket.routing()->work.ids, ticket.routing()->work.pieces);
+void Accumulator::check_room_for(int64_t items) const {
+  for (const Routing* routing : routings_) items += routing->work.items();
   if (items > INT32_MAX)
     throw InputError("one update takes fewer than 2^31 ids and bags: update with a smaller batch");
 }
 
-void Accumulator::add(const Routing& routing, std::span<const float> gradient,
+void Accumulator::add(const Routing& routing, std::span<const float> gradient, bool lasts,
                       const float* exchange) {
   const std::span blocks(routing.blocks.host(), routing.blocks.size());
-  const int64_t direct = std::ranges::any_of(blocks, &Block::direct) ? append(gradient) : 0;
+  // Kernels count on the alignment that `append` gives.
+  const bool borrows = lasts && reinterpret_cast<uintptr_t>(gradient.data()) % 16 == 0;
+  const int64_t direct =
+      !borrows && std::ranges::any_of(blocks, &Block::direct) ? append(gradient) : 0;
   const int64_t exchanged = append({exchange, routing.exchange_floats});
   for (Block block : blocks) {
+    borrowed_.push_back(borrows && block.direct ? gradient.data() : nullptr);
     block.vectors += std::exchange(block.direct, false) ? direct : exchanged;
     block.first_id = std::ssize(blocks_);  // until `join`, its place in the order of arrival
     blocks_.push_back(block);
   }
+  routings_.push_back(&routing);
 }
 
 // Returns where they start, which is on 16 bytes.
@@ -46,6 +49,13 @@ int64_t Accumulator::append(std::span<const float> values) {
 }
 
 Work Accumulator::join(const Work& no_work) {
+  // A block finds its vectors by their distance from `vectors`, in whichever array they lie.
+  const auto origin = reinterpret_cast<intptr_t>(vectors_.reserve(1));
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    if (borrowed_[i] == nullptr) continue;
+    blocks_[i].vectors +=
+        (reinterpret_cast<intptr_t>(borrowed_[i]) - origin) / intptr_t{sizeof(float)};
+  }
   std::ranges::sort(blocks_, {},
                     [](const Block& block) { return std::pair(block.shard, block.first_id); });
   Work work =
@@ -62,7 +72,9 @@ Work Accumulator::join(const Work& no_work) {
 }
 
 void Accumulator::clear() {
-  for (const Ticket& ticket : tickets_) ticket.routing()->idle->record(Stream::kCompute);
+  for (const Routing* routing : routings_) routing->idle->record(Stream::kCompute);
+  routings_.clear();
+  borrowed_.clear();
   tickets_.clear();
   blocks_.clear();
   // It grew for a part of the round, and needs its headroom over the whole.

@@ -76,7 +76,35 @@ class CallerArrays {
                                 : context_.download(array.data, output.placed, array.bytes());
   }
 
+  /// From now on the caller may read and write the tables' own memory between calls.
+  void note_view(bool in_host_memory) {
+    viewed_ = true;
+    viewed_on_host_ = viewed_on_host_ || in_host_memory;
+  }
+
+  /// Runs `work` after what the caller has queued on its views, and before what it will.
+  template <class Work>
+  auto in_order_with_views(const Work& work) {
+    if (viewed_) {
+      order(Stream::kCaller, Stream::kCompute);
+      order(Stream::kCaller, Stream::kPrepare);
+    }
+    if constexpr (std::is_void_v<decltype(work())>) {
+      work();
+      hand_back_views();
+    } else {
+      auto result = work();
+      hand_back_views();
+      return result;
+    }
+  }
+
  private:
+  void hand_back_views() {
+    if (viewed_) order(Stream::kCompute, Stream::kCaller);
+    if (viewed_on_host_) context_.wait(Stream::kCompute);
+  }
+
   struct IdCopy {
     explicit IdCopy(Backend& backend) : narrow(backend), wide(backend) {}
     Buffer<int32_t> narrow;
@@ -118,6 +146,8 @@ class CallerArrays {
   Buffer<char> input_;
   Buffer<char> output_;
   Buffer<float> widened_;
+  bool viewed_ = false;
+  bool viewed_on_host_ = false;
 };
 
 }  // namespace tbe

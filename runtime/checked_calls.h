@@ -84,7 +84,8 @@ struct Embeddings::Impl {
 
   // Settings that do not load fail all ranks, which meet for the first time in the constructor.
   template <class Load>
-  static Embeddings open(const Load& load, std::shared_ptr<Communicator> communicator) {
+  static Embeddings open(const Load& load, std::shared_ptr<Communicator> communicator,
+                         const Defaults& defaults) {
     LoadedConfig loaded;
     try {
       loaded = load();
@@ -92,7 +93,19 @@ struct Embeddings::Impl {
       Peers(or_world(std::move(communicator), {})).agree("start-up", [] { throw; });
       throw;
     }
-    Embeddings made(loaded.config, std::move(communicator));
+    Config& config = loaded.config;
+    communicator = or_world(std::move(communicator), config);
+    if (defaults.seed) {
+      Peers peers(communicator);
+      peers.barrier("start-up");
+      const int64_t seed = std::stoll(peers.broadcast(std::to_string(*defaults.seed)));
+      if (!loaded.given.contains("seed")) config.seed = seed;
+    }
+    if (defaults.gpu && !loaded.given.contains("runtime.gpu") &&
+        config.runtime.backend != BackendType::kCpu &&
+        cuda::find_gpu(static_cast<int>(*defaults.gpu)).problem.empty())
+      config.runtime.gpu = *defaults.gpu;
+    Embeddings made(config, std::move(communicator));
     made.impl_->add_warnings(loaded.warnings);
     return made;
   }
@@ -119,7 +132,12 @@ struct Embeddings::Impl {
     };
     context.check_process();
     context.peers().agree(name, check_all, subject);
-    return context.telling_peers(work);
+    return run(work);
+  }
+
+  template <class Work>
+  auto run(const Work& work) {
+    return context.telling_peers([&] { return arrays.in_order_with_views(work); });
   }
 
   void check_none_started() const {
@@ -199,7 +217,7 @@ struct Embeddings::Impl {
 
   void check_backward(const Ticket& ticket, ConstValues gradient) const {
     check_ticket(ticket, "the gradient", gradient);
-    step->waiting().check_room_for(ticket.routing()->work);
+    step->waiting().check_room_for(ticket.routing()->work.items());
   }
 
   void backward(Ticket& ticket, ConstValues gradient, std::optional<std::span<float>> of_weights,
@@ -222,6 +240,10 @@ struct Embeddings::Impl {
     });
     if (update) context.timer().end_round();
   }
+
+  void check_gradients(std::span<const BatchGradient> gradients) const;
+  // Sends a gradient to its rows' owners.
+  void deliver(const BatchGradient& gradient, Purpose purpose, bool updates);
 
   template <class Id>
   void start_prepare(const BatchOf<Id>& batch) {
@@ -281,7 +303,7 @@ struct Embeddings::Impl {
     call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
       if (what == RowPart::kWeights) step->count_write();
       ids ? tbe::write_rows(*step, index, what, *ids, values)
-          : tbe::write_table(*step, index, what, values);
+          : tbe::write_range(*step, index, what, 0, values);
     });
   }
 

@@ -4,6 +4,19 @@
 #include "runtime/checkpoint/checkpoint.h"
 
 namespace tbe {
+namespace {
+
+void check_steps(int64_t steps) {
+  if (steps < 0) throw InputError(fmt::format("there cannot have been {} steps", steps));
+}
+
+void check_rows(const TableConfig& table, int64_t first, int64_t count) {
+  if (first >= 0 && count >= 0 && first <= table.rows && count <= table.rows - first) return;
+  throw InputError(fmt::format("table {} has {} rows, and so not {} from row {} on",
+                               quote(table.name), table.rows, count, first));
+}
+
+}  // namespace
 
 int64_t Ticket::output_rows() const { return routing_ ? routing_->output_rows : 0; }
 int64_t Ticket::id_count() const { return routing_ ? routing_->own_ids : 0; }
@@ -15,13 +28,15 @@ Embeddings& Embeddings::operator=(Embeddings&&) noexcept = default;
 Embeddings::~Embeddings() { abandon_if_forked(impl_); }
 
 Embeddings Embeddings::from_file(const std::string& path,
-                                 std::shared_ptr<Communicator> communicator) {
-  return Impl::open([&] { return load_config(path); }, std::move(communicator));
+                                 std::shared_ptr<Communicator> communicator,
+                                 const Defaults& defaults) {
+  return Impl::open([&] { return load_config(path); }, std::move(communicator), defaults);
 }
 
 Embeddings Embeddings::from_toml(const std::string& text,
-                                 std::shared_ptr<Communicator> communicator) {
-  return Impl::open([&] { return parse_config(text); }, std::move(communicator));
+                                 std::shared_ptr<Communicator> communicator,
+                                 const Defaults& defaults) {
+  return Impl::open([&] { return parse_config(text); }, std::move(communicator), defaults);
 }
 
 const Config& Embeddings::config() const { return impl_->step->config(); }
@@ -126,7 +141,7 @@ Ticket Embeddings::wait() {
   if (!started) throw InputError("no call has been started, so there is none to wait for");
   Ticket& ticket = started->ticket;
   Step& step = *impl_->step;
-  impl_->context.telling_peers([&] {
+  impl_->run([&] {
     if (started->call == Call::kPrepare) return step.receive_ids(ticket);
     if (started->call == Call::kForward) {
       step.receive_outputs(ticket, started->output.floats);
@@ -194,7 +209,31 @@ void Embeddings::write_table_state(const std::string& table, std::span<const flo
   impl_->write("write_table_state", table, RowPart::kState, std::nullopt, state);
 }
 
-void Embeddings::save(const std::string& folder, int64_t keep) {
+std::vector<float> Embeddings::read_range(const std::string& table, RowPart part, int64_t first_row,
+                                          int64_t rows) {
+  constexpr std::array kNames = {"read(weights)", "read(state)", "read(weights)", "read(decaying)"};
+  return impl_->call_on(
+      kNames.at(static_cast<size_t>(part)), table, {},
+      [&](const TableConfig& c) { check_rows(c, first_row, rows); },
+      [&](size_t index) { return tbe::read_range(*impl_->step, index, part, first_row, rows); });
+}
+
+void Embeddings::write_range(const std::string& table, RowPart part, int64_t first_row,
+                             std::span<const float> values) {
+  impl_->check_none_started();
+  const size_t index = impl_->index_of(table);
+  const int64_t width = width_of(impl_->step->tables().shard(index), part);
+  const int64_t rows = width == 0 ? 0 : std::ssize(values) / width;
+  check_size("the values", values.size(), rows, width);
+  check_rows(config().tables[index], first_row, rows);
+  if (part == RowPart::kWeights || part == RowPart::kSavedWeights) {
+    check_range(config().tables[index], values);
+    impl_->step->count_write();
+  }
+  impl_->run([&] { tbe::write_range(*impl_->step, index, part, first_row, values); });
+}
+
+void Embeddings::save(const std::string& folder, int64_t keep, const std::string& notes) {
   const auto check = [&] {
     impl_->check_checkpoint_call(folder);
     if (keep < 1) throw InputError(fmt::format("keep must be at least 1, not {}", keep));
@@ -203,31 +242,45 @@ void Embeddings::save(const std::string& folder, int64_t keep) {
     const Changes changes =
         difference(hyperparameters_of(impl_->given), hyperparameters_of(config()));
     impl_->add_warnings(save_checkpoint(*impl_->step, folder, impl_->checkpoints,
-                                        {.keep = keep, .changes = changes})
+                                        {.keep = keep, .changes = changes, .notes = notes})
                             .warnings);
   });
 }
 
-void Embeddings::load(const std::string& folder) {
+std::string Embeddings::load(const std::string& folder) {
   const auto with_changes = [&](const Manifest& saved) {
     return changed(impl_->given, saved.changes);
   };
   const LoadOptions options{.check = [&](const Manifest& saved) { validate(with_changes(saved)); },
                             .verifies_first = true};
-  impl_->call(
+  return impl_->call(
       "load", 0, [&] { impl_->check_checkpoint_call(folder); },
       [&] {
         const Loaded loaded = load_checkpoint(*impl_->step, folder, impl_->checkpoints, options);
         impl_->step->reconfigure(with_changes(loaded.checkpoint.manifest));
         impl_->add_warnings(loaded.warnings);
+        return loaded.checkpoint.manifest.notes;
       });
 }
 
 void Embeddings::set_steps(int64_t steps) {
-  const auto check = [&] {
-    if (steps < 0) throw InputError(fmt::format("there cannot have been {} steps", steps));
-  };
-  impl_->call("set_steps", steps, check, [&] { impl_->step->set_steps(steps); });
+  impl_->call(
+      "set_steps", steps, [&] { check_steps(steps); },
+      [&] { impl_->step->set_steps(std::vector(config().tables.size(), steps)); });
+}
+
+void Embeddings::set_table_steps(std::span<const int64_t> steps) {
+  impl_->check_none_started();
+  check_size("steps", steps.size(), std::ssize(config().tables), 1);
+  std::ranges::for_each(steps, check_steps);
+  impl_->run([&] { impl_->step->set_steps(steps); });
+}
+
+std::vector<int64_t> Embeddings::table_steps() const {
+  impl_->context.check_process();
+  std::vector<int64_t> steps(config().tables.size());
+  std::ranges::transform(impl_->step->tables().clocks().read(), steps.begin(), &Clock::step);
+  return steps;
 }
 
 ShardView Embeddings::view(const std::string& table) {
@@ -237,17 +290,22 @@ ShardView Embeddings::view(const std::string& table) {
         impl_->step->count_write();
         impl_->step->tables().settle(index);
         const Shard& shard = impl_->step->tables().shard(index);
+        const bool resident = config().tables[index].placement == Placement::kResident;
+        impl_->arrays.note_view(gpu() >= 0 && !resident && !shard.cached());
         const Row first = shard.rows > 0 ? shard.home(0) : Row{};
-        return ShardView{
-            .rows = shard.rows,
-            .first_row = std::max<int64_t>(shard.first_row, 0),
-            .row_step = shard.row_step,
-            .weights = first.weights,
-            .state = first.state,
-            .weights_stride = shard.layout.weights_stride,
-            .state_stride = shard.layout.state_stride,
-            .on_gpu = gpu() >= 0 && config().tables[index].placement == Placement::kResident};
+        return ShardView{.rows = shard.rows,
+                         .first_row = std::max<int64_t>(shard.first_row, 0),
+                         .row_step = shard.row_step,
+                         .weights = first.weights,
+                         .state = first.state,
+                         .weights_stride = shard.layout.weights_stride,
+                         .state_stride = shard.layout.state_stride,
+                         .on_gpu = gpu() >= 0 && resident};
       });
+}
+
+std::vector<std::string> Embeddings::gather(const std::string& call, const std::string& text) {
+  return impl_->context.telling_peers([&] { return impl_->context.peers().gather(call, text); });
 }
 
 void Embeddings::refuse(const std::string& reason) {

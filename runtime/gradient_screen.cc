@@ -26,6 +26,7 @@ GradientScreen::GradientScreen(Context& context, const Config& config)
     : context_(context),
       config_(config),
       conditioned_(context.backend()),
+      backend_factors_(context.backend()),
       flags_(context.backend(), context.ranks()),
       gate_(context.backend(), 1),
       decided_(context.backend().make_event()) {
@@ -34,13 +35,27 @@ GradientScreen::GradientScreen(Context& context, const Config& config)
   own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
 }
 
-const float* GradientScreen::pass(ScreenArgs args) {
-  const bool conditions = conditions_gradients(config_);
+const float* GradientScreen::pass(ScreenArgs args, const Screening& screening) {
+  if (screening.purpose == Purpose::kDerivative) return args.gradient;
+  const bool updates = screening.purpose == Purpose::kUpdate;
+  args.factors = place(screening.factors);
+  args.clips = updates;
+  const bool conditions = args.factors != nullptr || conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
-  args.flag = gate() == nullptr ? nullptr : flags_.data() + context_.rank();
+  args.flag = gate() == nullptr || !updates ? nullptr : flags_.data() + context_.rank();
   args.stretch = stretch_for(narrowest());
   if (conditions || args.flag != nullptr) context_.backend().screen(args);
   return conditions ? args.conditioned : args.gradient;
+}
+
+// An upload waits for the backend, and most steps have the factors of the one before.
+const double* GradientScreen::place(std::span<const double> factors) {
+  if (std::ranges::all_of(factors, [](double factor) { return factor == 1; })) return nullptr;
+  if (!std::ranges::equal(factors, factors_)) {
+    context_.upload(backend_factors_.reserve(factors.size()), factors.data(), factors.size_bytes());
+    factors_.assign(factors.begin(), factors.end());
+  }
+  return backend_factors_.data();
 }
 
 Precision GradientScreen::narrowest() const {

@@ -12,14 +12,30 @@
 
 namespace tbe {
 
+/// What a gradient is sent to its rows' owners for.
+enum class Purpose {
+  /// It is scaled, checked and clipped.
+  kUpdate,
+  /// It is only scaled.
+  kNorm,
+  /// It goes as it is, for the true derivative by per-sample weights.
+  kDerivative,
+};
+
+struct Screening {
+  Purpose purpose = Purpose::kUpdate;
+  /// None, or by table a factor on top of `gradient_scale`.
+  std::span<const double> factors{};
+};
+
 class GradientScreen {
  public:
   /// `config` must outlive it, and may change.
   GradientScreen(Context& context, const Config& config);
 
-  /// Sets the last three arguments. Returns the gradient to go on with, which lasts until the next
-  /// call.
-  const float* pass(ScreenArgs args);
+  /// Sets the arguments from `conditioned` on. Returns the gradient to go on with, which lasts
+  /// until the next call.
+  const float* pass(ScreenArgs args, const Screening& screening);
 
   /// Collective. Tells the peers of all that this rank has passed since the last update.
   void send_flag(Pace pace);
@@ -45,10 +61,14 @@ class GradientScreen {
  private:
   std::string explain(const Gate& gate) const;
   Precision narrowest() const;
+  /// In backend memory, or null if all are 1.
+  const double* place(std::span<const double> factors);
 
   Context& context_;
   const Config& config_;
   Buffer<float> conditioned_;
+  std::vector<double> factors_;
+  Buffer<double> backend_factors_;
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;

@@ -49,8 +49,8 @@ void copy_own_rows(Step& step, size_t table, RowPart part, bool writes,
   const size_t bytes = backend_values.size() * sizeof(float);
   if (writes) context.upload(backend_values.data(), values, bytes);
   step.tables().use_rows([&] {
-    context.backend().copy_rows(
-        {part, writes, shard, backend_rows.data(), std::ssize(rows), backend_values.data()});
+    context.backend().copy_rows({part, writes, shard, backend_rows.data(), std::ssize(rows),
+                                 backend_values.data(), step.config().optimizer.decay_untouched});
   });
   if (!writes) context.download(values, backend_values.data(), bytes);
 }
@@ -77,15 +77,21 @@ std::vector<float> read_rows(Step& step, size_t table, RowPart what, std::span<c
   return result;
 }
 
+std::vector<float> read_range(Step& step, size_t table, RowPart what, int64_t first,
+                              int64_t count) {
+  std::vector<int64_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return read_rows(step, table, what, ids);
+}
+
 std::vector<float> read_table(Step& step, size_t table, RowPart what) {
   const TableConfig& config = step.config().tables[table];
   const int64_t chunk = 1 + kChunkFloats / config.dim / step.context().ranks();
   std::vector<float> result;
   result.reserve(config.rows * width_of(step.tables().shard(table), what));
   for (int64_t first = 0; first < config.rows; first += chunk) {
-    std::vector<int64_t> ids(std::min(chunk, config.rows - first));
-    std::iota(ids.begin(), ids.end(), first);
-    const std::vector rows = read_rows(step, table, what, ids);
+    const std::vector rows =
+        read_range(step, table, what, first, std::min(chunk, config.rows - first));
     result.insert(result.end(), rows.begin(), rows.end());
   }
   return result;
@@ -117,19 +123,22 @@ void write_rows(Step& step, size_t table, RowPart what, std::span<const int64_t>
   copy_own_rows(step, table, what, true, distinct, packed.data());
 }
 
-void write_table(Step& step, size_t table, RowPart what, std::span<const float> rows) {
-  const TablePlan& placed = step.plan().tables[table];
-  const int64_t first_row = placed.shard_on(step.context().rank(), step.context().ranks());
+void write_range(Step& step, size_t table, RowPart what, int64_t first,
+                 std::span<const float> rows) {
   const Shard& shard = step.tables().shard(table);
   const int64_t width = width_of(shard, what);
+  if (shard.rows == 0 || rows.empty()) return;
+  const auto own_rows_before = [&](int64_t row) {
+    return (row - shard.first_row + shard.row_step - 1) / shard.row_step;
+  };
+  const int64_t end = own_rows_before(first + std::ssize(rows) / width);
   const int64_t chunk = 1 + kChunkFloats / shard.dim;
-  for (int64_t first = 0; first < shard.rows; first += chunk) {
-    std::vector<uint32_t> own(std::min(chunk, shard.rows - first));
-    std::iota(own.begin(), own.end(), first);
+  for (int64_t begin = own_rows_before(first); begin < end; begin += chunk) {
+    std::vector<uint32_t> own(std::min(chunk, end - begin));
+    std::iota(own.begin(), own.end(), begin);
     std::string packed;
-    for (const int64_t row : own) {
-      append(packed, rows.data() + (first_row + row * placed.shards) * width, width);
-    }
+    for (const int64_t row : own)
+      append(packed, rows.data() + (shard.first_row + row * shard.row_step - first) * width, width);
     copy_own_rows(step, table, what, true, own, packed.data());
   }
 }

@@ -17,6 +17,7 @@ Step::Step(Context& context, Config config, Plan plan)
       exchange_(context,
                 context.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32),
       weight_gradients_(context.backend()),
+      squares_(context.backend()),
       routings_(std::make_shared<RoutingPool>(context.shared_backend())),
       screen_(context, config_),
       waiting_(context),
@@ -122,7 +123,8 @@ void Step::receive_outputs(const Ticket& ticket, float* output) {
   metrics_.count_lookups(routing);
 }
 
-void Step::send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace) {
+void Step::send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace,
+                          const Screening& screening) {
   const Routing& routing = *ticket.routing();
   Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing);
@@ -133,7 +135,8 @@ void Step::send_gradients(const Ticket& ticket, const float* gradient, bool upda
                                           .rows = routing.output_rows,
                                           .feature_starts = routing.bags.feature_starts,
                                           .gradient = gradient,
-                                          .weights_flag = routing.bags.weights_flag});
+                                          .weights_flag = routing.bags.weights_flag},
+                                         screening);
     screened_ = {screened, static_cast<size_t>(routing.output_rows * output_dim())};
     if (unpooled()) {
       backend.reorder(reordering(routing, false, screened, vectors));
@@ -149,8 +152,10 @@ void Step::receive_gradients(const Ticket& ticket) {
   timed(Phase::kGradientExchange, [&] { exchange_.receive(*ticket.routing(), Way::kGradients); });
 }
 
-void Step::update(const Ticket& ticket) {
+void Step::update(const Ticket& ticket, std::span<const Participation> participation,
+                  const void* lasting) {
   Routing& routing = *ticket.routing();
+  tables_.clocks().set_participation(participation);
   screen_.decide();
   ++changes_;
   const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
@@ -163,7 +168,7 @@ void Step::update(const Ticket& ticket) {
   if (waiting_.empty()) {
     apply(routing.work, screened_.data(), exchange_.data());
   } else {
-    waiting_.add(routing, screened_, exchange_.data());
+    hold(ticket, lasting);
     const Work joined = waiting_.join(tables_.no_work());
     apply(joined, nullptr, waiting_.vectors());
     waiting_.clear();
@@ -175,12 +180,31 @@ void Step::update(const Ticket& ticket) {
 }
 
 void Step::keep(Ticket ticket) {
-  const Routing& routing = *ticket.routing();
-  timed(Phase::kGradientExchange, [&] { waiting_.add(routing, screened_, exchange_.data()); });
-  metrics_.count_samples(routing);
+  hold(ticket, nullptr);
+  count_samples(ticket);
   context_.timer().await_update();
   waiting_.keep(std::move(ticket));
-  routings_->expect_waiting(waiting_.size());
+  expect_tickets(waiting_.size());
+}
+
+void Step::hold(const Ticket& ticket, const void* lasting) {
+  timed(Phase::kGradientExchange, [&] {
+    waiting_.add(*ticket.routing(), screened_, screened_.data() == lasting, exchange_.data());
+  });
+}
+
+std::vector<double> Step::gradient_squares() {
+  Backend& backend = context_.backend();
+  const size_t tables = config_.tables.size();
+  backend.zero(squares_.reserve(tables), tables * sizeof(ExactSum));
+  const Work joined = waiting_.join(tables_.no_work());
+  backend.add_squares(joined, nullptr, waiting_.vectors(), squares_.data());
+  waiting_.clear();
+  std::vector<double> squares(tables);
+  std::ranges::transform(context_.download(squares_.data(), tables), squares.begin(),
+                         &ExactSum::value);
+  context_.peers().sum(squares);
+  return squares;
 }
 
 // They travel back the way that the ids came, in a buffer laid out like the outbox and the inbox.
@@ -197,6 +221,7 @@ void Step::return_weight_gradients(const Ticket& ticket, float* results) {
     backend.zero(results, routing.own_ids * sizeof(float));
     backend.reorder(reordering(routing, true, by_lane, results));
   });
+  routing.idle->record(Stream::kCompute);
 }
 
 Reorder Step::reordering(const Routing& routing, bool to_batch, const float* from,
@@ -216,9 +241,9 @@ void Step::reconfigure(const Config& config) {
   tables_.clocks().configure(optimizers_of(config));
 }
 
-void Step::set_steps(int64_t steps) {
-  tables_.clocks().set_step(steps);
-  screen_.set_updates(steps);
+void Step::set_steps(std::span<const int64_t> steps) {
+  tables_.clocks().set_steps(steps);
+  screen_.set_updates(std::ranges::max(steps));
 }
 
 void Step::route(const Batch& batch, Routing& routing) {

@@ -47,15 +47,31 @@ class Step {
   void send_outputs(const Ticket& ticket, float* output, Pace pace);
   void receive_outputs(const Ticket& ticket, float* output);
   /// The gradient must last until `update` or, if not `updates`, until `keep`.
-  void send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace);
+  void send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace,
+                      const Screening& screening = {});
   void receive_gradients(const Ticket& ticket);
-  void update(const Ticket& ticket);
+  /// `lasting` is an array that stays as it is until the update has run, and so needs no copy.
+  void update(const Ticket& ticket, std::span<const Participation> participation = {},
+              const void* lasting = nullptr);
   void keep(Ticket ticket);
+
+  // For a caller that keeps its tickets. Each follows `receive_gradients`.
+
+  /// `keep`, with the ticket and `lasting` left to the caller until `update` or `gradient_squares`.
+  void hold(const Ticket& ticket, const void* lasting);
+  /// Of all that is held, which it lets go: by table, the sum of the squares of its rows'
+  /// gradients.
+  std::vector<double> gradient_squares();
+  void return_weight_gradients(const Ticket& ticket, float* results);
+  void count_samples(const Ticket& ticket) { metrics_.count_samples(*ticket.routing()); }
+  /// So many tickets are alive at each update.
+  void expect_tickets(size_t count) { routings_->expect_waiting(count); }
 
   /// It may differ from the present one in hyperparameters only.
   void reconfigure(const Config& config);
 
-  void set_steps(int64_t steps);
+  /// By table. The count of updates becomes the largest.
+  void set_steps(std::span<const int64_t> steps);
 
   bool issued(const Ticket& ticket) const { return ticket && ticket.routing()->home == routings_; }
   Context& context() const { return context_; }
@@ -86,7 +102,6 @@ class Step {
   void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, int64_t samples);
   void await_ids();
-  void return_weight_gradients(const Ticket& ticket, float* results);
   Reorder reordering(const Routing& routing, bool to_batch, const float* from, float* to) const;
   Assembly assembly(const Routing& routing) const;
 
@@ -100,6 +115,7 @@ class Step {
   /// Of the backward under way: what its direct blocks read.
   std::span<const float> screened_;
   Buffer<float> weight_gradients_;
+  Buffer<ExactSum> squares_;
   std::shared_ptr<RoutingPool> routings_;
   GradientScreen screen_;
   Accumulator waiting_;

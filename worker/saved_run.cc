@@ -83,7 +83,7 @@ Json reading_settings(const Job& job) {
 bool decides_updates(std::string_view key) {
   const std::string_view last = key.substr(key.rfind('.') + 1);
   if (key.starts_with("tables.")) {
-    return last == "stochastic_rounding" ||
+    return last == "stochastic_rounding" || last == "frozen" ||
            std::ranges::any_of(kHyperparameters,
                                [=](const auto& each) { return last == each.key; });
   }

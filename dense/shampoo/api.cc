@@ -16,7 +16,9 @@ constexpr int kStateVersion = 1;
 
 std::string text_of(const std::vector<MatrixShape>& shapes) {
   std::string text = "shapes";
-  for (const auto& [rows, columns] : shapes) text += fmt::format(" {}x{}", rows, columns);
+  for (const auto& [rows, columns] : shapes) {
+    if (rows * columns > 0) text += fmt::format(" {}x{}", rows, columns);
+  }
   return text;
 }
 
@@ -33,6 +35,7 @@ void check_arrays(const ShampooWorkspace::Impl& space, std::span<const DensePara
                                  space.shapes.size()));
   }
   for (size_t p = 0; p < parameters.size(); ++p) {
+    if (parameters[p].gradient.empty()) continue;
     const auto [rows, columns] = space.shapes[p];
     try {
       check("the array of weights", parameters[p].weights, rows, columns);
@@ -106,6 +109,10 @@ int64_t update_shampoo(const OptimizerConfig& config, int64_t step,
     if (peers.size() > 1) {
       std::vector<std::string> settings = shared_settings(config);
       settings.push_back(fmt::format("step {}", step));
+      for (size_t p = 0; p < parameters.size(); ++p) {
+        settings.push_back(fmt::format("{} gradient for parameter {}",
+                                       parameters[p].gradient.empty() ? "no" : "a", p));
+      }
       peers.compare(settings);
     }
     int64_t steps = step - 1;

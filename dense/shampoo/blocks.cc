@@ -49,7 +49,7 @@ std::vector<Block> plan_blocks(const OptimizerConfig& config,
   std::vector<Block> blocks;
   for (int64_t p = 0; p < std::ssize(shapes); ++p) {
     auto [rows, columns] = shapes[p];
-    if (std::min(rows, columns) < 1 || std::max(rows, columns) > INT32_MAX)
+    if (std::min(rows, columns) < 0 || std::max(rows, columns) > INT32_MAX)
       throw ConfigError(fmt::format("parameter {} cannot be {} x {}", p, rows, columns));
     if (columns == 1) std::swap(rows, columns);
     for (int64_t row = 0; row < rows; row += most) {

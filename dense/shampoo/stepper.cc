@@ -65,8 +65,6 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
     }
     views_.push_back(view);
   }
-  own_ = list_of(own);
-  all_ = list_of(views_.size());
 }
 
 double Stepper::bytes(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,
@@ -85,7 +83,7 @@ double Stepper::bytes(const OptimizerConfig& config, const std::vector<MatrixSha
 }
 
 BlockList Stepper::list_of(size_t count) const {
-  BlockList list{rule_.data(), placed_.data(), std::span(views_).first(count)};
+  BlockList list{rule_.data(), placed_.data(), std::span(bound_).first(count)};
   for (const BlockView& view : list.views) {
     list.most_dim = std::max({list.most_dim, view.shape.rows, view.shape.columns});
     list.most_elements = std::max(list.most_elements, view.shape.elements());
@@ -94,13 +92,22 @@ BlockList Stepper::list_of(size_t count) const {
 }
 
 void Stepper::bind(std::span<const DenseParameter> parameters, float* state) {
+  bound_.clear();
+  size_t own = 0;
   for (size_t i = 0; i < views_.size(); ++i) {
     const Block& block = blocks_[order_[i]];
-    views_[i].weights = parameters[block.parameter].weights.data() + block.offset;
-    views_[i].gradient = parameters[block.parameter].gradient.data() + block.offset;
-    if (block.rank == context_.rank()) views_[i].state = state + block.state_offset;
+    const DenseParameter& parameter = parameters[block.parameter];
+    if (parameter.gradient.empty()) continue;
+    BlockView& view = bound_.emplace_back(views_[i]);
+    view.weights = parameter.weights.data() + block.offset;
+    view.gradient = parameter.gradient.data() + block.offset;
+    if (block.rank != context_.rank()) continue;
+    view.state = state + block.state_offset;
+    ++own;
   }
-  context_.upload(placed_.data(), views_.data(), views_.size() * sizeof(BlockView));
+  own_ = list_of(own);
+  all_ = list_of(bound_.size());
+  context_.upload(placed_.data(), bound_.data(), bound_.size() * sizeof(BlockView));
 }
 
 int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& config,
@@ -128,7 +135,7 @@ int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& conf
   if (has_blocks) ops_->finish(own_, preconditions);
   context_.exchange().all_to_all(directions_.data(), own_directions_, directions_.data(),
                                  their_directions_, Stream::kCompute);
-  ops_->descend(all_);
+  if (!all_.views.empty()) ops_->descend(all_);
   return std::llround(failed[0]);
 }
 

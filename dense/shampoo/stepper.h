@@ -23,7 +23,8 @@ class Stepper {
   const std::vector<Block>& blocks() const { return blocks_; }
   int64_t state_size() const { return shampoo::state_size(blocks_, context_.rank()); }
 
-  /// Names the arrays, in backend memory, that the next updates work on.
+  /// Names the arrays, in backend memory, that the next updates work on. They leave out the
+  /// parameters that have no gradient.
   void bind(std::span<const DenseParameter> parameters, float* state);
 
   /// `config` is the host's copy of the optimizer's. Returns the roots that failed on all ranks.
@@ -41,6 +42,8 @@ class Stepper {
   /// Positions in `blocks_`, and their views: this rank's own first, and the largest first.
   std::vector<size_t> order_;
   std::vector<BlockView> views_;
+  /// Those that are bound, in the same order.
+  std::vector<BlockView> bound_;
   Buffer<BlockView> placed_;
   Buffer<Rule> rule_;
   /// Of all blocks, rank by rank.

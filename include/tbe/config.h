@@ -63,6 +63,8 @@ struct TableConfig {
   double id_skew = 0;
   /// Weights start uniform in [-init_range, init_range).
   double init_range = 0.01;
+  /// Neither weights nor state change, whatever rate is set.
+  bool frozen = false;
   /// Overrides. In a job file they are keys of the table itself.
   Hyperparameters optimizer{};
 };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -56,6 +57,23 @@ class Ticket {
   std::unique_ptr<Routing, Recycle> routing_;
 };
 
+/// The gradient of a batch's output, which the caller has kept for a later update.
+struct BatchGradient {
+  const Ticket* ticket = nullptr;
+  ConstValues values{};
+  /// None, or for each table a factor on top of its `gradient_scale`. At 0 the table gets zeros,
+  /// even for values that are not finite.
+  std::span<const double> factors{};
+};
+
+/// What a host program, such as PyTorch, would take for keys that the settings leave out.
+struct Defaults {
+  /// That of rank 0 counts. All ranks give one, or none does.
+  std::optional<int64_t> seed{};
+  /// It counts only if the tables can use that GPU.
+  std::optional<int64_t> gpu{};
+};
+
 /// Updates that did not take place, because a gradient was not finite.
 struct Skips {
   int64_t count = 0;
@@ -101,9 +119,11 @@ class Embeddings {
   explicit Embeddings(const Config& config, std::shared_ptr<Communicator> communicator = nullptr);
   /// The same from a job file, or from the text of one. The trainer's sections get a warning.
   static Embeddings from_file(const std::string& path,
-                              std::shared_ptr<Communicator> communicator = nullptr);
+                              std::shared_ptr<Communicator> communicator = nullptr,
+                              const Defaults& defaults = {});
   static Embeddings from_toml(const std::string& text,
-                              std::shared_ptr<Communicator> communicator = nullptr);
+                              std::shared_ptr<Communicator> communicator = nullptr,
+                              const Defaults& defaults = {});
   Embeddings(Embeddings&&) noexcept;
   Embeddings& operator=(Embeddings&&) noexcept;
   ~Embeddings();
@@ -118,6 +138,8 @@ class Embeddings {
   /// Updates made so far, and those skipped. These two wait for a GPU.
   int64_t steps() const;
   Skips skips() const;
+  /// By table: the updates that it has taken part in. It waits for a GPU.
+  std::vector<int64_t> table_steps() const;
   /// Of this rank's shard of a table, which are zero unless it is cached. It waits for a GPU.
   CacheCounts cache_counts(const std::string& table) const;
   /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
@@ -169,6 +191,19 @@ class Embeddings {
   void backward(Ticket&& ticket, ConstValues gradient, std::span<float> weight_gradient,
                 bool update = true);
 
+  /// Backward in parts, for a caller that keeps gradients until its optimizer steps. These three
+  /// leave the tickets as they are, and all ranks name the same ones in the same order.
+  ///
+  /// `update` makes one update with the sum of the gradients. `resting` is empty, or has a flag for
+  /// each table. A table that rests changes in no way, and does not count the step. The state of
+  /// any other moves on, even at a rate of 0.
+  void update(std::span<const BatchGradient> gradients, std::span<const int32_t> resting = {});
+  /// By table: the Euclidean norm of that sum over all ranks, scaled but not clipped.
+  std::vector<double> gradient_norms(std::span<const BatchGradient> gradients);
+  /// The derivative by each of the batch's `weights`, with no scale and no clipping in it. It is
+  /// refused if an update or a write has come after the forward.
+  void weight_gradient(const Ticket& ticket, ConstValues gradient, std::span<float> result);
+
   /// `prepare`, `forward` and `backward` in two halves, with the exchange between ranks going on
   /// while the caller works. The results are the same to the bit. Until `wait`, the output or the
   /// gradient must be left alone, MPI must not be finalized, and collective calls are refused.
@@ -211,6 +246,13 @@ class Embeddings {
                    std::span<const float> state);
   void write_table_state(const std::string& table, std::span<const float> state);
 
+  /// For a table that no rank could hold whole. Each rank may ask for another range of rows.
+  std::vector<float> read_range(const std::string& table, RowPart part, int64_t first_row,
+                                int64_t rows);
+  /// Not collective. Of the rows from `first_row` on, it writes those that this rank holds.
+  void write_range(const std::string& table, RowPart part, int64_t first_row,
+                   std::span<const float> values);
+
   /// Writes the caches' changed rows back to the slower tier. No read needs that. `reset_cache`
   /// then empties them, pinned lines too, and forgets which rows were used. The counts go on.
   void flush();
@@ -219,23 +261,31 @@ class Embeddings {
   /// Adds a checkpoint to `folder`, which all ranks must see: weights, optimizer state, decay, the
   /// count of updates, and what `set_hyperparameters` has changed. Once it is on the disk, earlier
   /// ones there are deleted until `keep` sound ones are left, and the latest healthy one. It is
-  /// refused while gradients wait for an update, or if the folder is another model's.
-  void save(const std::string& folder, int64_t keep = 1);
+  /// refused while gradients wait for an update, or if the folder is another model's. `notes` are
+  /// UTF-8 text of the caller's own, and those of rank 0 are kept.
+  void save(const std::string& folder, int64_t keep = 1, const std::string& notes = "");
 
   /// Takes the latest sound checkpoint of a folder that `save` or a worker wrote, with any ranks,
   /// plan, placement and backend. Each damaged one that it passes over adds to `warnings`. The
   /// tables and the optimizer's type must be the same. Hyperparameters become the constructor's,
-  /// with the saved changes. If it throws ConfigError or InputError, nothing has changed.
-  void load(const std::string& folder);
+  /// with the saved changes. If it throws ConfigError or InputError, nothing has changed. Returns
+  /// the saved notes.
+  std::string load(const std::string& folder);
 
   /// Sets the count of updates, which schedules and Adam go by, such as to that of a saved model.
   void set_steps(int64_t steps);
+  /// Not collective, but all ranks must come to the same. Sets each table's own count, and `steps`
+  /// to the largest.
+  void set_table_steps(std::span<const int64_t> steps);
 
   /// Empties the table's cache, writes pending decay into its rows, waits for a GPU, and shows
   /// where they lie. They may be read and written there until the next batch; and later too, if the
-  /// table has neither a cache nor global decay.
+  /// table has neither a cache nor global decay. From now on, every call is ordered with the
+  /// caller's stream.
   ShardView view(const std::string& table);
 
+  /// Each rank's text, by rank. It is for a wrapper whose ranks must agree on what its `call` does.
+  std::vector<std::string> gather(const std::string& call, const std::string& text);
   /// Stands in for whichever call the other ranks make, which all then throw InputError(reason). It
   /// is for a wrapper that has found its own arguments bad.
   [[noreturn]] void refuse(const std::string& reason);

@@ -17,13 +17,14 @@
 
 namespace tbe {
 
-/// Row-major. With one row or one column, it is a vector.
+/// Row-major. With one row or one column, it is a vector. It may be empty.
 struct MatrixShape {
   int64_t rows = 1;
   int64_t columns = 1;
 };
 
-/// On a GPU, both lie in its memory, and are used as if by work on the caller's stream.
+/// On a GPU, both lie in its memory, and are used as if by work on the caller's stream. Without a
+/// gradient, on all ranks alike, the weights and their state sit out the step.
 struct DenseParameter {
   std::span<float> weights;
   std::span<const float> gradient;

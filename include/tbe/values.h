@@ -51,4 +51,15 @@ struct ValuesOf {
 using Values = ValuesOf<void>;
 using ConstValues = ValuesOf<const void>;
 
+/// What there is to read and write of a row.
+enum class RowPart {
+  kWeights,
+  kState,
+  /// The weights as a saved model has them: under `decay_untouched = false`, writing them does not
+  /// start a row's decay.
+  kSavedWeights,
+  /// Under global decay, one value: 1 if the row has begun to decay, and otherwise 0.
+  kDecaying,
+};
+
 }  // namespace tbe

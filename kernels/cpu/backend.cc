@@ -148,7 +148,12 @@ void CpuBackend::decide(const GateArgs& args) { tbe::decide(args); }
 void CpuBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
                         const float* exchange) {
   advance_clocks(optimizers);
-  backward_.run(pool_, kernels_, optimizers.type, work, gradient, exchange);
+  backward_.update(pool_, kernels_, optimizers.type, work, {gradient, exchange});
+}
+
+void CpuBackend::add_squares(const Work& work, const float* gradient, const float* exchange,
+                             ExactSum* sums) {
+  backward_.add_squares(pool_, kernels_, work, {gradient, exchange}, sums);
 }
 
 void CpuBackend::update_dense(const DenseUpdate& args) {

@@ -132,7 +132,7 @@ int64_t list_sums(const ShardPart& task, const SimdKernels& kernels, const float
 
 }  // namespace
 
-void Backward::plan_tasks(const Work& work, int threads) {
+void Backward::plan_tasks(const Work& work, int threads, bool with_frozen) {
   tasks_.clear();
   tasks_.reserve(work.shard_count + 4 * threads);  // splitting adds at most this many
   int64_t total = 0;
@@ -146,7 +146,7 @@ void Backward::plan_tasks(const Work& work, int threads) {
                           .pieces = last.first_piece + last.pieces - first->first_piece,
                           .ids = ids,
                           .weighted = work.weighted};
-    if (whole.ids > 0 && !whole.shard->clock->scalars.frozen())
+    if (whole.ids > 0 && (with_frozen || !whole.shard->clock->scalars.frozen()))
       total += tasks_.emplace_back(whole).cost();
     first = next;
   }
@@ -163,9 +163,11 @@ void Backward::plan_tasks(const Work& work, int threads) {
   });
 }
 
-void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
-                   const Work& work, const float* gradient, const float* exchange) {
-  plan_tasks(work, pool.threads());
+template <class Body>
+void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+                         Arrays arrays, const Body& use) {
+  const float* gradient = arrays.gradient;
+  const float* exchange = arrays.exchange;
   int64_t most_pieces = 0;
   int64_t most_floats = 0;
   int64_t most_packed = 0;
@@ -185,25 +187,22 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
     const ShardPart& task = tasks_[index];
     float* packed = all_packed + thread * most_packed;
     PieceGradient* gradients = all_gradients + thread * most_pieces;
-    const auto update = [&](const SortedUses& sorted, int64_t use_count, bool cached) {
-      if (TableTally* tally = task.shard->tally)
-        std::atomic_ref(tally->updated_rows) += sorted.run_count;
-      kernels.update({.type = type,
-                      .shard = task.shard,
-                      .uses = sorted.uses,
-                      .use_count = use_count,
-                      .runs = sorted.runs,
-                      .run_count = sorted.run_count,
-                      .gradients = gradients,
-                      .gradients_cached = cached,
-                      .room = all_floats + 2 * kOpenRows * most_floats * thread,
-                      .row_room = most_floats});
+    const auto finish = [&](const SortedUses& sorted, int64_t use_count, bool cached) {
+      use(UpdateTask{.shard = task.shard,
+                     .uses = sorted.uses,
+                     .use_count = use_count,
+                     .runs = sorted.runs,
+                     .run_count = sorted.run_count,
+                     .gradients = gradients,
+                     .gradients_cached = cached,
+                     .room = all_floats + 2 * kOpenRows * most_floats * thread,
+                     .row_room = most_floats});
     };
     if (is_tiny(task)) {
       std::array<Use, 2 * kTinyRows> uses;  // NOLINT(*-member-init)
       const int64_t count =
           list_sums(task, kernels, gradient, exchange, packed, uses.data(), gradients);
-      if (count > 0) update({uses.data(), &uses[kTinyRows], count}, count, true);
+      if (count > 0) finish({uses.data(), &uses[kTinyRows], count}, count, true);
       return;
     }
     const Slice slice = slice_of(task);
@@ -218,7 +217,31 @@ void Backward::run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType t
     const bool packs = slice.count >= kLeastPackedReads * task.pieces &&
                        task.pieces * task.packed_stride() <= most_packed;
     list_gradients(task, gradient, exchange, packs ? packed : nullptr, gradients);
-    update(sorted, slice.count, packs);
+    finish(sorted, slice.count, packs);
+  });
+}
+
+void Backward::update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
+                      const Work& work, Arrays arrays) {
+  plan_tasks(work, pool.threads(), false);
+  run_tasks(pool, kernels, work, arrays, [&](UpdateTask task) {
+    if (TableTally* tally = task.shard->tally)
+      std::atomic_ref(tally->updated_rows) += task.run_count;
+    task.type = type;
+    kernels.update(task);
+  });
+}
+
+void Backward::add_squares(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+                           Arrays arrays, ExactSum* sums) {
+  plan_tasks(work, pool.threads(), true);
+  run_tasks(pool, kernels, work, arrays, [&](const UpdateTask& task) {
+    ExactSum own{};
+    kernels.add_squares(task, own);
+    for (int bin = 0; bin < ExactSum::kBins; ++bin) {
+      if (own.bins[bin] != 0)
+        std::atomic_ref(sums[task.shard - work.shards].bins[bin]) += own.bins[bin];
+    }
   });
 }
 

@@ -40,11 +40,23 @@ class Backward {
   explicit Backward(Backend& backend)
       : uses_(backend), gradients_(backend), floats_(backend), packed_(backend) {}
 
-  void run(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type, const Work& work,
-           const float* gradient, const float* exchange);
+  /// The arrays that the blocks' vectors lie in.
+  struct Arrays {
+    const float* gradient;
+    const float* exchange;
+  };
+
+  void update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type, const Work& work,
+              Arrays arrays);
+  void add_squares(ThreadPool& pool, const SimdKernels& kernels, const Work& work, Arrays arrays,
+                   ExactSum* sums);
 
  private:
-  void plan_tasks(const Work& work, int threads);
+  void plan_tasks(const Work& work, int threads, bool with_frozen);
+  /// Calls `use` with each task's sorted uses.
+  template <class Body>
+  void run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Work& work, Arrays arrays,
+                 const Body& use);
 
   std::vector<ShardPart> tasks_;
   /// Two for each id of the batch.

@@ -42,14 +42,16 @@ inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
   int32_t flag = 0;
   for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
     const Feature feature = args.lanes.features[f];
-    const Conditioning conditioning(args.configs[feature.table]);
+    const Conditioning conditioning = args.conditioning(feature.table);
+    const bool drops = args.drops(feature.table);
     const Vector limit = splat(conditioning.limit);
     Vector notes = splat(0);
     for (int64_t at = std::max(begin, args.first_row(f)) * width + feature.column,
                  stop = std::min(end, args.end_row(f)) * width;
          at < stop; at += width) {
       for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
-        const Vector scaled = splat(conditioning.scale) * access.load(args.gradient + at + c);
+        const Vector scaled =
+            drops ? splat(0) : splat(conditioning.scale) * access.load(args.gradient + at + c);
         const Vector clipped =
             hn::IfThenElse(hn::Abs(scaled) > limit, hn::CopySign(limit, scaled), scaled);
         notes = note(scaled, note(splat(args.stretch) * clipped, notes));

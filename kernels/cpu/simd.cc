@@ -46,6 +46,7 @@ SimdKernels simd_kernels(Simd simd) {
           .pool = TBE_CHOOSE_TARGET(simd, pool),
           .weight_gradients = TBE_CHOOSE_TARGET(simd, weight_gradients),
           .update = TBE_CHOOSE_TARGET(simd, update),
+          .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
           .screen = TBE_CHOOSE_TARGET(simd, screen),
           .combine = TBE_CHOOSE_TARGET(simd, combine),

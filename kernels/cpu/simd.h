@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/exact_sum.h"
 #include "kernels/views.h"
 
 namespace tbe::cpu {
@@ -80,6 +81,8 @@ struct SimdKernels {
   /// Both arrays start at the block's own.
   void (*weight_gradients)(const PieceRange& task, const float* gradients, float* results);
   void (*update)(const UpdateTask& task);
+  /// Of each row's summed gradient.
+  void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   /// These three take a range of samples. The first returns its flag.
   int32_t (*screen)(const ScreenArgs& args, int64_t begin, int64_t end);

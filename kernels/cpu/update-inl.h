@@ -135,13 +135,27 @@ HWY_INLINE RowRates rates_of_row(const StepScalars& scalars, int64_t dim, float 
   return Rule::row_rates(scalars, means, state + Rule::kElementStates * dim);
 }
 
-inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) {
+HWY_INLINE float sum_of_squares(const float* values, int64_t dim) {
   Vector squares = splat(0);
   for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
-    const Vector w = access.load(weights + c);
-    squares = MulAdd(w, w, squares);
+    const Vector value = access.load(values + c);
+    squares = MulAdd(value, value, squares);
   });
-  const float factor = shrink_to_norm(scalars, sum_of_lanes(squares));
+  return sum_of_lanes(squares);
+}
+
+inline void add_squares(const UpdateTask& task, ExactSum& sum) {
+  const GradientSummer summer(task.shard->dim);
+  for (int64_t run = 0, begin = 0; run < task.run_count; ++run) {
+    const int64_t end = piece_of(task.runs[run]);
+    const float* gradient = summer.sum(task, std::exchange(begin, end), end, task.room);
+    const ExactSum::Term term = ExactSum::term_of(sum_of_squares(gradient, task.shard->dim));
+    sum.bins[term.bin] += term.significand;
+  }
+}
+
+inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) {
+  const float factor = shrink_to_norm(scalars, sum_of_squares(weights, dim));
   if (factor == 1) return;
   for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
     access.store(splat(factor) * access.load(weights + c), weights + c);

@@ -70,8 +70,12 @@ void* CudaBackend::allocate(size_t bytes, Memory memory) {
   const bool pinned = memory != Memory::kBackend;
   const unsigned flags = memory == Memory::kOffload ? cudaHostAllocMapped : cudaHostAllocDefault;
   void* pointer = nullptr;
-  const cudaError_t status =
-      pinned ? cudaHostAlloc(&pointer, bytes, flags) : cudaMalloc(&pointer, bytes);
+  cudaError_t status = pinned ? cudaHostAlloc(&pointer, bytes, flags) : cudaMalloc(&pointer, bytes);
+  if (status == cudaErrorMemoryAllocation && !pinned) {
+    cudaGetLastError();
+    release_cached_memory();
+    status = cudaMalloc(&pointer, bytes);
+  }
   if (status != cudaSuccess) {
     check(status, fmt::format("allocate {} of {} memory", format_bytes(static_cast<double>(bytes)),
                               pinned ? "pinned" : "GPU")
@@ -159,6 +163,11 @@ void CudaBackend::update(const Optimizers& optimizers, const Work& work, const f
                          const float* exchange) {
   graphs_.fit(work, gradient) ? graphs_.update(queue(), optimizers, work, gradient)
                               : updater_.update(queue(), optimizers, work, gradient, exchange);
+}
+
+void CudaBackend::add_squares(const Work& work, const float* gradient, const float* exchange,
+                              ExactSum* sums) {
+  updater_.add_squares(queue(), work, gradient, exchange, sums);
 }
 
 void CudaBackend::update_dense(const DenseUpdate& args) { cuda::update_dense(queue(), args); }

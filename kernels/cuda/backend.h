@@ -42,6 +42,8 @@ class CudaBackend final : public Backend {
   void decide(const GateArgs& args) override;
   void update(const Optimizers& optimizers, const Work& work, const float* gradient,
               const float* exchange) override;
+  void add_squares(const Work& work, const float* gradient, const float* exchange,
+                   ExactSum* sums) override;
   void update_dense(const DenseUpdate& args) override;
   void zero(void* pointer, size_t bytes) override;
   void initialize(const Initializer& args) override;

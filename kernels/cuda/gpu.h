@@ -24,6 +24,10 @@ struct Gpu {
 /// The ranks of a host take its visible GPUs in turn.
 Gpu find_gpu(int local_rank);
 
+/// Called when a GPU has no room for a buffer, before a second try. A program whose other allocator
+/// keeps free memory, as PyTorch's does, sets this to give that back.
+inline void (*release_cached_memory)() = [] {};
+
 /// The largest batch that replays a CUDA graph. With no ids there is no graph.
 struct GraphCapacity {
   int64_t samples = 0;

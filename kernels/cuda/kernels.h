@@ -9,6 +9,8 @@
 
 namespace tbe::cuda {
 
+struct GradientSums;
+
 class Router {
  public:
   explicit Router(Backend& backend) : cells_(backend), sorting_(backend), scratch_(backend) {}
@@ -43,8 +45,14 @@ class Updater {
   void reserve(const Queue& queue, const Work& work);
   void update(const Queue& queue, const Optimizers& optimizers, const Work& work,
               const float* gradient, const float* exchange);
+  void add_squares(const Queue& queue, const Work& work, const float* gradient,
+                   const float* exchange, ExactSum* squares);
 
  private:
+  /// Sorts the uses, and adds up the windows of hot rows.
+  GradientSums prepare_sums(const Queue& queue, const Work& work, const float* gradient,
+                            const float* exchange);
+
   Sorter sorter_;
   Buffer<float> partial_sums_;
 };

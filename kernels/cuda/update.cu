@@ -35,6 +35,28 @@ TBE_KERNEL sum_windows(Work work, GradientSums sums, int level) {
   }
 }
 
+// The group of a run's first use takes the row.
+TBE_KERNEL square_rows(Work work, GradientSums sums, ExactSum* squares) {
+  for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
+    const Block& block = work.blocks[b];
+    const int dim = work.shards[block.shard].dim;
+    const Group group(group_size_for_row(dim));
+    for (int64_t at = block.first_id + group.first; at < block.first_id + block.ids;
+         at += group.stride) {
+      const uint32_t key = sums.uses.keys[at];
+      if (at > 0 && sums.uses.keys[at - 1] == key) continue;
+      const uint32_t end = sums.end_of_run(group, key, at + 1);
+      float square = 0;
+      for (Columns columns(group, dim); columns.any_in_row(); columns.advance()) {
+        const Quad sum = sums.of_run(group, at, end, columns);
+        for (const float value : sum.at) square = fmaf(value, value, square);
+      }
+      const ExactSum::Term term = ExactSum::term_of(group.sum(square));
+      if (group.member == 0) atomicAdd(&squares[block.shard].bins[term.bin], term.significand);
+    }
+  }
+}
+
 // A quad of a row, with its summed gradient and its state.
 template <class Rule>
 struct Elements {
@@ -311,10 +333,8 @@ void Updater::reserve(const Queue& queue, const Work& work) {
                         window_stride(work));
 }
 
-void Updater::update(const Queue& queue, const Optimizers& optimizers, const Work& work,
-                     const float* gradient, const float* exchange) {
-  advance_clocks(queue, optimizers);
-  if (work.ids == 0) return;
+GradientSums Updater::prepare_sums(const Queue& queue, const Work& work, const float* gradient,
+                                   const float* exchange) {
   reserve(queue, work);
   const GradientSums sums{sorter_.sort(queue, work, gradient, exchange), partial_sums_.data(),
                           static_cast<int32_t>(window_stride(work))};
@@ -324,6 +344,22 @@ void Updater::update(const Queue& queue, const Optimizers& optimizers, const Wor
     launch(queue, {threads >> (kWindowBits * level), work.block_count},
            whole ? sum_windows<true> : sum_windows<false>, work, sums, level);
   }
+  return sums;
+}
+
+void Updater::add_squares(const Queue& queue, const Work& work, const float* gradient,
+                          const float* exchange, ExactSum* squares) {
+  if (work.ids == 0) return;
+  launch(queue, {work.most_ids * group_size_for_row(work.most_dim), work.block_count}, square_rows,
+         work, prepare_sums(queue, work, gradient, exchange), squares);
+}
+
+void Updater::update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+                     const float* gradient, const float* exchange) {
+  advance_clocks(queue, optimizers);
+  if (work.ids == 0) return;
+  const GradientSums sums = prepare_sums(queue, work, gradient, exchange);
+  const bool whole = in_whole_quads(work, gradient);
   scalar::with_rule(optimizers.type, [&]<class Rule>(Rule) {
     launch(queue, {work.most_ids, work.block_count},
            work.most_dim > kQuad * kWarp || !whole ? update_rows<Rule, Rows::kAny>

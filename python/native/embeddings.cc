@@ -1,8 +1,10 @@
 #include "tbe/embeddings.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/tuple.h>
 
+#include "config/job.h"
 #include "config/names.h"
 #include "config/validate.h"
 #include "python/native/module.h"
@@ -61,6 +63,16 @@ void backward(Tables& tables, Ticket& ticket, const Input& gradient, const Outpu
   });
 }
 
+using KeptGradient = std::tuple<const Ticket*, Input, std::vector<double>>;
+
+std::vector<BatchGradient> gradients_of(const std::vector<KeptGradient>& kept) {
+  std::vector<BatchGradient> gradients;
+  gradients.reserve(kept.size());
+  for (const auto& [ticket, values, factors] : kept)
+    gradients.push_back({ticket, values_of<const void>(values), factors});
+  return gradients;
+}
+
 void start_forward(Tables& tables, Ticket& ticket, const Output& output) {
   const Values values = values_of<void>(output);
   tables.run([&](Embeddings& e) { e.start_forward(std::move(ticket), values); });
@@ -93,18 +105,22 @@ void set_hyperparameters(Tables& tables, const std::optional<std::string>& table
   });
 }
 
-nb::ndarray<nb::numpy, float> read(Tables& tables, const std::string& table, const Input& named,
-                                   bool state) {
-  const std::span ids = span_of<const int64_t>(named);
-  auto values = std::make_unique<std::vector<float>>(tables.run([&](Embeddings& e) {
-    if (!named.is_valid()) return state ? e.read_table_state(table) : e.read_table(table);
-    return state ? e.read_state(table, ids) : e.read_rows(table, ids);
-  }));
+nb::ndarray<nb::numpy, float> array_of(std::vector<float> given) {
+  auto values = std::make_unique<std::vector<float>>(std::move(given));
   values->reserve(1);  // an array needs an address
   const std::span all(*values);
   const nb::capsule owner(
       values.release(), [](void* held) noexcept { delete static_cast<std::vector<float>*>(held); });
   return {all.data(), {all.size()}, owner};
+}
+
+nb::ndarray<nb::numpy, float> read(Tables& tables, const std::string& table, const Input& named,
+                                   bool state) {
+  const std::span ids = span_of<const int64_t>(named);
+  return array_of(tables.run([&](Embeddings& e) {
+    if (!named.is_valid()) return state ? e.read_table_state(table) : e.read_table(table);
+    return state ? e.read_state(table, ids) : e.read_rows(table, ids);
+  }));
 }
 
 void write(Tables& tables, const std::string& table, const Input& named, const Input& given,
@@ -146,7 +162,7 @@ nb::dict describe(const Tables& tables) {
     each.append(nb::make_tuple(table.name, table.rows, table.dim,
                                nb::tuple(nb::cast(features_of(table))), name_of(table.pooling),
                                name_of(table.precision), name_of(table.placement),
-                               state_width(config.optimizer.type, table.dim)));
+                               state_width(config.optimizer.type, table.dim), table.frozen));
   }
   nb::dict facts;
   facts["tables"] = each;
@@ -157,7 +173,20 @@ nb::dict describe(const Tables& tables) {
   facts["gpu"] = e.gpu();
   facts["hardware"] = e.hardware();
   facts["optimizer"] = name_of(config.optimizer.type);
+  facts["bad_ids"] = name_of(config.runtime.bad_ids);
+  facts["spares_untouched_rows"] =
+      has_stamps(config.optimizer) && !config.optimizer.decay_untouched;
   return facts;
+}
+
+// None if the settings do not load, which the constructor then reports on all ranks.
+std::set<std::string> given_keys(const nb::bytes& settings, bool is_path) {
+  const std::string text(settings.c_str(), settings.size());
+  try {
+    return (is_path ? load_config(text) : parse_config(text)).given;
+  } catch (const ConfigError&) {
+    return {};
+  }
 }
 
 // Without a table, the optimizer's. With one, its overrides.
@@ -222,9 +251,48 @@ void add_step(nb::class_<Tables>& type) {
       .def("wait", &wait_for);
 }
 
+void add_kept_gradients(nb::class_<Tables>& type) {
+  type.def("update",
+           [](Tables& tables, const std::vector<KeptGradient>& kept,
+              const std::vector<int32_t>& resting) {
+             const std::vector gradients = gradients_of(kept);
+             tables.run([&](Embeddings& e) { e.update(gradients, resting); });
+           })
+      .def("gradient_norms",
+           [](Tables& tables, const std::vector<KeptGradient>& kept) {
+             const std::vector gradients = gradients_of(kept);
+             return tables.run([&](Embeddings& e) { return e.gradient_norms(gradients); });
+           })
+      .def("weight_gradient",
+           [](Tables& tables, const Ticket& ticket, const Input& gradient, const Output& written) {
+             const ConstValues values = values_of<const void>(gradient);
+             const std::span result = span_of<float>(written);
+             tables.run([&](Embeddings& e) { e.weight_gradient(ticket, values, result); });
+           });
+}
+
+void add_ranges(nb::class_<Tables>& type) {
+  type.def("read_range",
+           [](Tables& tables, const std::string& table, RowPart part, int64_t first, int64_t rows) {
+             return array_of(
+                 tables.run([&](Embeddings& e) { return e.read_range(table, part, first, rows); }));
+           })
+      .def("write_range", [](Tables& tables, const std::string& table, RowPart part, int64_t first,
+                             const Input& given) {
+        const std::span values = span_of<const float>(given);
+        tables.run([&](Embeddings& e) { e.write_range(table, part, first, values); });
+      });
+}
+
 }  // namespace
 
 void add_embeddings(nb::module_& module) {
+  module.def("given_keys", &given_keys);
+  nb::enum_<RowPart>(module, "RowPart")
+      .value("WEIGHTS", RowPart::kWeights)
+      .value("STATE", RowPart::kState)
+      .value("SAVED_WEIGHTS", RowPart::kSavedWeights)
+      .value("DECAYING", RowPart::kDecaying);
   nb::class_<Ticket>(module, "Ticket")
       .def_prop_ro("rows", [](const Ticket& ticket) { return ticket.output_rows(); })
       .def_prop_ro("ids", [](const Ticket& ticket) { return ticket.id_count(); })
@@ -232,16 +300,21 @@ void add_embeddings(nb::module_& module) {
 
   nb::class_<Tables> type(module, "Tables");
   add_step(type);
+  add_kept_gradients(type);
+  add_ranges(type);
   type.def(
           "__init__",
           [](Tables* place, const nb::bytes& settings, bool is_path,
-             const std::shared_ptr<Communicator>& communicator) {
+             const std::shared_ptr<Communicator>& communicator, std::optional<int64_t> seed,
+             std::optional<int64_t> gpu) {
             const std::string text(settings.c_str(), settings.size());
             const nb::gil_scoped_release release;
-            new (place) Tables{.embeddings = (is_path ? Embeddings::from_file
-                                                      : Embeddings::from_toml)(text, communicator)};
+            new (place)
+                Tables{.embeddings = (is_path ? Embeddings::from_file : Embeddings::from_toml)(
+                           text, communicator, {seed, gpu})};
           },
-          nb::arg("settings"), nb::arg("is_path"), nb::arg("communicator").none())
+          nb::arg("settings"), nb::arg("is_path"), nb::arg("communicator").none(),
+          nb::arg("seed").none(), nb::arg("gpu").none())
       .def("describe", &describe)
       .def("set_hyperparameters", &set_hyperparameters, nb::arg("table").none(), nb::arg("values"))
       .def("hyperparameters", &hyperparameters, nb::arg("table").none())
@@ -270,19 +343,25 @@ void add_embeddings(nb::module_& module) {
              tables.run([&](Embeddings& e) { e.abort(reason); });
            })
       .def("save",
-           [](Tables& tables, const nb::bytes& path, int64_t keep) {
+           [](Tables& tables, const nb::bytes& path, int64_t keep, const std::string& notes) {
              const std::string folder(path.c_str(), path.size());
-             tables.run([&](Embeddings& e) { e.save(folder, keep); });
+             tables.run([&](Embeddings& e) { e.save(folder, keep, notes); });
            })
       .def("load",
            [](Tables& tables, const nb::bytes& path) {
              const std::string folder(path.c_str(), path.size());
-             tables.run([&](Embeddings& e) { e.load(folder); });
+             return tables.run([&](Embeddings& e) { return e.load(folder); });
            })
       .def("refuse", method(&Embeddings::refuse))
       .def("flush", method(&Embeddings::flush))
       .def("reset_cache", method(&Embeddings::reset_cache))
       .def("set_steps", method(&Embeddings::set_steps))
+      .def("set_table_steps",
+           [](Tables& tables, const std::vector<int64_t>& steps) {
+             tables.run([&](Embeddings& e) { e.set_table_steps(steps); });
+           })
+      .def("table_steps", method(&Embeddings::table_steps))
+      .def("gather", method(&Embeddings::gather))
       .def("steps", method(&Embeddings::steps))
       .def("bad_ids", method(&Embeddings::bad_ids))
       .def("warnings", method(&Embeddings::warnings));

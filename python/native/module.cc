@@ -66,6 +66,7 @@ NB_MODULE(_native, module) {  // NOLINT
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   let_ctrl_c_end_waits();
+  share_gpu_memory_with_pytorch();
   module.attr("version") = tbe::version();
   module.def("inspect", &inspect);
   module.def("hash_id", &hash_of);

@@ -16,6 +16,7 @@
 #include <span>
 
 #include "base/poll.h"
+#include "kernels/cuda/gpu.h"
 #include "tbe/values.h"
 
 namespace tbe::python {
@@ -86,6 +87,15 @@ inline void let_ctrl_c_end_waits() {
     if (!getsignal(SIGINT).is(usual) || PyOS_InterruptOccurred() == 0) return false;
     PyErr_SetInterrupt();
     return true;
+  };
+}
+
+/// Lets a buffer grow into the GPU memory that PyTorch's allocator has cached. Each module calls
+/// this too.
+inline void share_gpu_memory_with_pytorch() {
+  cuda::release_cached_memory = [] {
+    const nb::gil_scoped_acquire acquire;
+    nb::module_::import_("tbe_runtime._arrays").attr("release_cached_gpu_memory")();
   };
 }
 

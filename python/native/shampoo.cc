@@ -133,6 +133,7 @@ NB_MODULE(_shampoo, module) {  // NOLINT
   using namespace tbe::python;
   nb::module_::import_("tbe_runtime._native");
   let_ctrl_c_end_waits();
+  share_gpu_memory_with_pytorch();
   add_class<tbe::ShampooWorkspace>(module, "Workspace")
       .def("update", &update, nb::arg("optimizer"), nb::arg("step"), nb::arg("pairs").noconvert(),
            exactly("state"));

@@ -24,6 +24,8 @@ VALUES = ("float32", "float16", "bfloat16")
 INT32, INT64, FLOAT32, FLOAT64 = ("int32",), ("int64",), ("float32",), ("float64",)
 
 _NAMES = {np.dtype(name): name for name in (*IDS, "float16", "float32", "float64")}
+#: The dtypes that each holds without loss.
+_NARROWER = {"int64": ("int32", "int16", "int8", "uint8"), "float32": ("float16", "bfloat16")}
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_HOST = (1, 3)
 _DLPACK_CUDA = (2, 13)
@@ -114,6 +116,18 @@ def stream_of(value: Array) -> int | None:
     return int(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
 
 
+def pytorch_cuda() -> Any:
+    """`torch.cuda` if the program has begun to use it, and otherwise None."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
+
+
+def release_cached_gpu_memory() -> None:
+    """The native module calls this when a GPU has no room for a buffer."""
+    if cuda := pytorch_cuda():
+        cuda.empty_cache()
+
+
 def _from_sequence(value: Any, dtype: str, what: str, written: bool) -> Array:
     try:
         array = np.asarray(value)
@@ -177,9 +191,11 @@ def _take_tensor(tensor: Any, dtypes: tuple[str, ...], what: str, gpu: int, writ
         raise _not_writable(what, dtypes, name)
     if name not in dtypes:
         converted = tensor.to(getattr(torch, dtypes[0]))
-        back = converted.to(tensor.dtype)
-        if name == "bool" or not bool(((back == tensor) | (back.isnan() & tensor.isnan())).all()):
-            raise _wrong_dtype(what, dtypes, name)
+        # Comparing the values makes the host wait for a GPU.
+        if name not in _NARROWER.get(dtypes[0], ()):
+            back = converted.to(tensor.dtype)
+            if name == "bool" or not ((back == tensor) | (back.isnan() & tensor.isnan())).all():
+                raise _wrong_dtype(what, dtypes, name)
         tensor, name = converted, dtypes[0]
     return torch.to_dlpack(tensor.contiguous()), tuple(tensor.shape), name
 

@@ -21,6 +21,7 @@ from ._arrays import (
     expect_shape,
     maker_of,
     name_of,
+    pytorch_cuda,
     stream_of,
     take,
     take_list,
@@ -68,11 +69,12 @@ class Embeddings:
                 "mpi_communicator makes one of mpi4py's"
             )
         if isinstance(config, Mapping):
-            self._native = _native.Tables(to_toml(config).encode(), False, communicator)
+            settings = to_toml(config).encode(), False
         elif isinstance(config, str | os.PathLike):
-            self._native = _native.Tables(os.fsencode(config), True, communicator)
+            settings = os.fsencode(config), True
         else:
             raise ConfigError(f"config must be a dict or a path, not {type(config).__name__}")
+        self._native = _native.Tables(*settings, communicator, *self._defaults(settings))
         facts = self._native.describe()
         self.rank: int = facts["rank"]
         self.world_size: int = facts["world_size"]
@@ -89,12 +91,11 @@ class Embeddings:
         self._warned: set[str] = set()
         #: What `wait` makes of the native ticket.
         self._result: Callable[[_native.Ticket], Any] = lambda _: None
+        self._stream_is_set = False
+        #: What the latest `load` found of the `notes` that were saved.
+        self.notes = ""
         if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
-            warnings.warn(
-                "these tables span this process alone, though WORLD_SIZE names more: under "
-                "torchrun, call torch.distributed.init_process_group and use tbe_runtime.torch",
-                stacklevel=2,
-            )
+            self._report_missing_ranks()
         self._warn()
 
     def __enter__(self) -> "Embeddings":
@@ -107,7 +108,10 @@ class Embeddings:
             self.abort(f"{kind.__name__}: {error}")
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("tables cannot be pickled or copied: read their rows, or use a state_dict")
+        raise TypeError(
+            "tables cannot be pickled or copied: read their rows, or use a state_dict or "
+            "tbe_runtime.torch.to_plain(model)"
+        )
 
     def prepare(
         self,
@@ -275,26 +279,33 @@ class Embeddings:
         They hold until the next batch, and later too if the table has neither a cache nor global
         decay. A row of int8 is bytes: a float scale, a float bias, and its levels.
         """
+        self._follow()
         return ShardView(*self._native.view(self._name(table)))
 
     def flush(self) -> None:
         """Writes the caches' changed rows back to the slower tier. No read needs that."""
+        self._follow()
         self._native.flush()
 
     def reset_cache(self) -> None:
         """Flushes the caches and empties them."""
+        self._follow()
         self._native.reset_cache()
 
-    def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
+    def save(self, folder: str | os.PathLike[str], keep: int = 1, notes: str = "") -> None:
         """Adds a checkpoint to a folder that all ranks see. The last `keep` sound ones stay."""
         if not isinstance(keep, int | np.integer) or abs(keep) >= 2**62:
             self.refuse(f"keep must be a whole number, not {keep!r}")
-        self._native.save(self._path(folder), int(keep))
+        if not isinstance(notes, str):
+            self.refuse(f"notes must be a str, not {type(notes).__name__}")
+        self._follow()
+        self._native.save(self._path(folder), int(keep), notes)
         self._warn()
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Takes the latest sound checkpoint of `save` or of a worker's run, from any ranks."""
-        self._native.load(self._path(folder))
+        self._follow()
+        self.notes = self._native.load(self._path(folder))
         self._warn()
 
     def set_steps(self, steps: int) -> None:
@@ -340,10 +351,22 @@ class Embeddings:
     def set_stream(self, stream: int) -> None:
         """Orders calls with this `cudaStream_t`. A tensor on the GPU brings PyTorch's by itself."""
         self._native.set_stream(stream)
+        self._stream_is_set = True
 
     def abort(self, reason: str) -> None:
         """Makes the peers' calls fail now instead of at their deadline, and all later ones."""
         self._native.abort(reason.encode(errors="replace").decode())
+
+    def _defaults(self, settings: tuple[bytes, bool]) -> tuple[int | None, int | None]:
+        """The seed and the GPU, for settings that leave them out."""
+        return None, None
+
+    def _report_missing_ranks(self) -> None:
+        warnings.warn(
+            "these tables span this process alone, though WORLD_SIZE names more: under "
+            "torchrun, call torch.distributed.init_process_group and use tbe_runtime.torch",
+            stacklevel=3,
+        )
 
     def _batch(
         self, indices: Array, offsets: Array, weights: Array, flags: Array
@@ -397,8 +420,14 @@ class Embeddings:
         expect_shape("the gradient", given, shape)
         return values
 
-    def _follow(self, array: Array) -> None:
-        if self.gpu >= 0 and (stream := stream_of(array)) is not None:
+    def _follow(self, array: Array = None) -> None:
+        """Orders the next call with PyTorch's stream, which may be writing to a view of the rows."""
+        if self.gpu < 0:
+            return
+        stream = stream_of(array)
+        if stream is None and not self._stream_is_set and (cuda := pytorch_cuda()):
+            stream = cuda.current_stream(self.gpu).cuda_stream
+        if stream is not None:
             self._native.set_stream(stream)
 
     def _rows_of(self, ticket: Ticket) -> int:
@@ -428,6 +457,7 @@ class Embeddings:
             named, shape, _ = take_list(ids[0], INT64, "ids", -1) if ids else (None, (), "")
         except InputError as error:
             self.refuse(str(error))
+        self._follow()
         values = self._native.read(self._name(table), named, state)
         return values.reshape(
             shape[0] if ids else self.tables[table].rows, self._width(table, state)
@@ -443,6 +473,7 @@ class Embeddings:
                 expect_shape(what, given, (count, self._width(table, state)))
         except InputError as error:
             self.refuse(str(error))
+        self._follow()
         self._native.write(table, named, values, state)
 
     def _warn(self) -> None:

@@ -15,6 +15,7 @@ class Table(NamedTuple):
     placement: str
     #: Floats of optimizer state for a row.
     state_width: int
+    frozen: bool
 
 
 class Skips(NamedTuple):

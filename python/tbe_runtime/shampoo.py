@@ -23,6 +23,8 @@ from .errors import ConfigError, InputError
 
 Settings = Mapping[str, Any]
 
+_NOTHING = np.empty(0, np.float32)
+
 
 class ShampooWorkspace:
     """For `update_shampoo`. It shares the blocks out over the ranks, and keeps scratch memory."""
@@ -83,7 +85,7 @@ class Shampoo:
         self._shapes = [tuple(np.shape(each)) for each in self._parameters]
         runtime = dict(runtime or {})
         if self._parameters and not runtime.keys() & {"backend", "gpu"}:
-            runtime |= _home_of(self._parameters[0])
+            runtime |= _home_of(max(self._parameters, key=lambda each: math.prod(np.shape(each))))
         self._native = _shampoo.Shampoo(
             *_start(optimizer or {}, self._shapes, runtime, communicator)
         )
@@ -92,10 +94,12 @@ class Shampoo:
         _warn(self._native)
 
     def step(self, gradients: Sequence[Array] | None = None) -> None:
-        """Without `gradients`, it takes each tensor's `grad`."""
-        if gradients is None:
-            gradients = [getattr(each, "grad", None) for each in self._parameters]
+        """Without `gradients`, it takes each tensor's `grad`. At None, a parameter stays as it is."""
         try:
+            if gradients is None:
+                if not all(map(is_tensor, self._parameters)):
+                    raise InputError("only tensors hold their own gradients: pass a list of them")
+                gradients = [each.grad for each in self._parameters]
             pairs = _pairs(self._native, self._shapes, self._parameters, gradients)
         except TypeError as error:
             self._native.refuse_step(str(error))
@@ -193,6 +197,8 @@ def _pairs(
             taken(parameters[i], f"parameter {i}", shape, True),
             taken(gradients[i], f"the gradient of parameter {i}", shape, False),
         )
+        if gradients[i] is not None and math.prod(shape) > 0
+        else (_NOTHING, _NOTHING)
         for i, shape in enumerate(shapes)
     ]
     if (stream := stream_of(parameters[0])) is not None:

@@ -22,6 +22,7 @@ struct SaveOptions {
   /// Values that are not finite always do.
   std::optional<bool> suspect{};
   Changes changes{};
+  std::string notes{};
   /// What a trainer has beside the tables.
   std::optional<int64_t> step{};
   std::string trainer = "null";

@@ -63,7 +63,9 @@ void restore_counters(Step& step, const Manifest& manifest, bool as_new_job) {
   step.tables().clocks().write(clocks);
   Gate gate = as_new_job ? Gate() : manifest.gate;
   gate.feature = std::min(gate.feature, static_cast<int32_t>(step.feature_count() - 1));
-  step.screen().restore(clocks.front().step, gate);
+  // A library's tables may each have sat out some updates. A trainer's steps count skipped ones
+  // too.
+  step.screen().restore(manifest.trainer == "null" ? manifest.step : clocks.front().step, gate);
 }
 
 Checkpoint load_one(Step& step, const fs::path& path, const LoadOptions& options) {

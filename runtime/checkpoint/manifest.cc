@@ -112,6 +112,7 @@ Manifest manifest_of(const Json& json) {
       .gate = {number(skips, "count"), number(skips, "in_a_row"), number(skips, "step"),
                small_number(skips, "rank"), small_number(skips, "feature")},
       .changes = json.at("changes").get<Changes>(),
+      .notes = json.value("notes", ""),
       .trainer = json.at("trainer").dump()};
   for (const Json& each : json.at("tables")) manifest.tables.push_back(table_of(each));
   for (const Json& each : json.at("files")) {
@@ -159,6 +160,7 @@ std::string to_text(const Manifest& manifest) {
                        {"rank", gate.rank},
                        {"feature", gate.feature}}},
                      {"changes", manifest.changes},
+                     {"notes", manifest.notes},
                      {"trainer", Json::parse(manifest.trainer)},
                      {"tables", to_json(manifest.tables)},
                      {"arrays", to_json(manifest.arrays)},

@@ -75,6 +75,8 @@ struct Manifest {
   std::vector<StoredTable> tables{};
   Gate gate{};
   Changes changes{};
+  /// Text that a library's caller keeps with the tables.
+  std::string notes{};
   /// JSON that is the trainer's own.
   std::string trainer = "null";
   std::vector<StoredArray> arrays{};

@@ -22,13 +22,14 @@ Manifest describe(Step& step, const SaveOptions& options, const std::vector<Live
   const Config& config = step.config();
   const std::vector<Clock> clocks = step.tables().clocks().read();
   const Gate gate = step.screen().read_gate();
-  Manifest manifest{.step = options.step.value_or(clocks.front().step),
+  Manifest manifest{.step = options.step.value_or(step.screen().updates()),
                     .time = utc_now(),
                     .optimizer = config.optimizer.type,
                     .global_decay = has_stamps(config.optimizer),
                     .suspect = options.suspect.value_or(gate.in_a_row > 0),
                     .gate = gate,
                     .changes = options.changes,
+                    .notes = options.notes,
                     .trainer = options.trainer,
                     .files = std::vector<StoredFile>(step.context().ranks())};
   for (size_t t = 0; t < clocks.size(); ++t) {

@@ -62,7 +62,7 @@ void Peers::gather_in_place(void* all, size_t bytes) {
   communicator_->all_to_all(all, to_, all, from_, Stream::kCompute);
 }
 
-void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
+void Peers::vote(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
   Vote& own = votes_[rank()] = {
       .failed = failure != nullptr, .flags = std::exchange(flags_, 0), .subject = subject};
   call.copy(own.call.data(), own.call.size() - 1);
@@ -75,6 +75,12 @@ void Peers::settle(std::string_view call, int64_t subject, const std::exception_
                                    r, votes_[r].call.data(), votes_[0].call.data()),
                        true);
     }
+  }
+}
+
+void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
+  vote(call, subject, failure);
+  for (int r = 1; r < size(); ++r) {
     if (votes_[r].subject != votes_[0].subject) {
       throw InputError(
           fmt::format("rank {} called {} on another ticket or table than rank 0", r, call), true);
@@ -193,6 +199,13 @@ std::vector<std::string> Peers::exchange(std::vector<std::string> parts) {
 
 std::vector<std::string> Peers::gather(const std::string& own) {
   return exchange(std::vector(size(), own));
+}
+
+std::vector<std::string> Peers::gather(std::string_view call, const std::string& own) {
+  const auto digest = static_cast<int64_t>(std::hash<std::string>()(own));
+  vote(call, digest, nullptr);
+  return std::ranges::count(votes_, digest, &Vote::subject) == size() ? std::vector(size(), own)
+                                                                      : gather(own);
 }
 
 std::vector<std::string> Peers::gather_on_first(const std::string& own) {

@@ -80,6 +80,8 @@ class Peers {
   /// Sends `parts[r]` to each rank r, and returns what each rank sent here.
   std::vector<std::string> exchange(std::vector<std::string> parts);
   std::vector<std::string> gather(const std::string& own);
+  /// The same as a `call` that all ranks must be in. Texts that are all alike need not travel.
+  std::vector<std::string> gather(std::string_view call, const std::string& own);
   /// The same for rank 0 alone. The others get nothing.
   std::vector<std::string> gather_on_first(const std::string& own);
   /// The text of rank 0.
@@ -97,6 +99,8 @@ class Peers {
   };
 
   void settle(std::string_view call, int64_t subject, const std::exception_ptr& failure);
+  /// The same, but the subjects may differ.
+  void vote(std::string_view call, int64_t subject, const std::exception_ptr& failure);
   /// Fills `all` from each rank's own element of it, which is `bytes` long.
   void gather_in_place(void* all, size_t bytes);
 

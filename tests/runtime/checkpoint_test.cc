@@ -125,7 +125,7 @@ TEST_P(Checkpoints, EveryRowFindsItsOwnerWhateverTheRanksAndChunks) {
     on_threads(from, [&](const Comm& comm) {
       Context context(config, comm);
       Step step(context, config, make_plan(config, context.cluster()));
-      write_table(step, 0, RowPart::kWeights, rows);
+      write_range(step, 0, RowPart::kWeights, 0, rows);
       KnownCheckpoints known;
       save_checkpoint(step, scratch.path("saved"), known, {.chunk_bytes = 12 * from});
     });

@@ -110,7 +110,7 @@ TEST_P(Numbers, DecayIsAsExactAfterMoreStepsThanAFloatCanCount) {
     for (const double each = clock.decay.now; clock.step < start; ++clock.step)
       clock.decay.now += each;
     context.upload(const_cast<Clock*>(step.tables().clocks().clock(0)), &clock, sizeof(clock));
-    write_table(step, 0, RowPart::kWeights, std::vector<float>{1});
+    write_range(step, 0, RowPart::kWeights, 0, std::vector<float>{1});
 
     const Buffer<int64_t> ids = context.upload(IdList{0, 1});
     const Buffer<float> gradient(context.backend(), 1);

@@ -19,10 +19,16 @@ IDS, OFFSETS = torch.tensor([0, 2, 2, 1, 4]), torch.tensor([0, 2, 3, 3, 5])
 TABLES = [{"name": "a", "rows": 3, "dim": 4}, {"name": "b", "rows": 5, "dim": 3}]
 
 
-def make(tables=TABLES, output_dtype=torch.float32, **optimizer):
+def make(tables=TABLES, output_dtype=torch.float32, update="step", **optimizer):
     tables = [table | {"init_range": 1} for table in tables]
-    config = {"tables": tables, "optimizer": {"learning_rate": 0.1} | optimizer}
-    return Embeddings(config | {"runtime": {"backend": "cpu", "threads": 1}}, None, output_dtype)
+    config = {"seed": 1, "tables": tables, "optimizer": {"learning_rate": 0.1} | optimizer}
+    config["runtime"] = {"backend": "cpu", "threads": 1}
+    return Embeddings(config, None, output_dtype, update=update)
+
+
+def train(module, loss):
+    loss.backward()
+    module.optimizer.step()
 
 
 def weights_of(module):
@@ -49,11 +55,6 @@ class Jagged:
         self.offsets = lambda: offsets
         self.weights_or_none = lambda: weights
         self.variable_stride_per_key = lambda: False
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -86,17 +87,15 @@ def test_steps_under_a_scheduler_agree_with_embedding_bags(compiled):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_no_grad_and_eval_only_look_up(compiled):
+def test_no_grad_only_looks_up(compiled):
     module = make()
     run = torch.compile(module, fullgraph=True, backend="aot_eager") if compiled else module
     with torch.no_grad():
         assert not run(IDS, OFFSETS).requires_grad
     with torch.inference_mode():
         expected = run(IDS, OFFSETS)
-    module.eval()
-    assert not run(IDS, OFFSETS, torch.ones(5, requires_grad=True)).requires_grad
     assert torch.equal(run(IDS, OFFSETS), expected)
-    assert (module.tables.steps, list(module.parameters())) == (0, [])
+    assert sum(each.numel() for each in module.parameters()) == 0
 
 
 @pytest.mark.parametrize("rate", [float, torch.tensor])
@@ -125,8 +124,8 @@ def test_one_dynamic_graph_takes_batches_of_any_size():
     run = torch.compile(compiled, fullgraph=True, dynamic=True, backend=counter)
     for samples in (4, 9, 6):
         batch = torch.arange(4 * samples) % 3, torch.arange(0, 4 * samples + 1, 2)
-        eager(*batch).backward()
-        run(*batch).backward()
+        train(eager.embeddings, eager(*batch))
+        train(compiled.embeddings, run(*batch))
     assert counter.frame_count == 1
     torch.testing.assert_close(weights_of(compiled), weights_of(eager))
 
@@ -134,7 +133,7 @@ def test_one_dynamic_graph_takes_batches_of_any_size():
 def test_saved_state_resumes_to_the_same_bits(tmp_path):
     def steps(model):
         for _ in range(3):
-            model(IDS, OFFSETS).backward()
+            train(model.embeddings, model(IDS, OFFSETS))
 
     first, second = Model(type="adam"), Model(type="adam")
     first.embeddings.set_learning_rate(0.3)
@@ -169,13 +168,13 @@ def test_a_scheduler_scales_a_tables_own_rate_too():
     module = make([TABLES[0], TABLES[1] | {"learning_rate": 1}])
     torch.optim.lr_scheduler.ConstantLR(module.optimizer, 0.5)
     before = weights_of(module)
-    module(IDS, OFFSETS).sum().backward()
+    train(module, module(IDS, OFFSETS).sum())
     moved = [(old - new).max().item() for old, new in zip(before, weights_of(module), strict=True)]
     assert moved == pytest.approx([2 * 0.05, 0.5], abs=1e-6)
 
 
 def test_accumulated_gradients_that_cancel_leave_the_weights():
-    module = make(type="adagrad", output_dtype=torch.bfloat16)
+    module = make(type="adagrad", output_dtype=torch.bfloat16, update="backward")
     before = weights_of(module)
     with module.accumulating():
         module(IDS, OFFSETS).sum().backward()
@@ -236,14 +235,14 @@ def test_bad_offsets_are_refused_before_features_are_reordered(offsets):
         make()(Jagged(["b", "a"], torch.tensor([0, 1, 2]), torch.tensor(offsets)))
 
 
-def test_two_compiled_forwards_of_one_batch_are_two_updates():
+def test_two_compiled_forwards_of_one_batch_make_one_update():
     def twice(module):
         return (2 * module(IDS, OFFSETS)).sum() + module(IDS, OFFSETS).sum()
 
     eager, compiled = make(), make()
-    twice(eager).backward()
-    torch.compile(twice, fullgraph=True)(compiled).backward()
-    assert compiled.tables.steps == 2
+    train(eager, twice(eager))
+    train(compiled, torch.compile(twice, fullgraph=True)(compiled))
+    assert compiled.tables.steps == 1
     torch.testing.assert_close(weights_of(compiled), weights_of(eager))
 
 
@@ -270,7 +269,7 @@ def test_a_frozen_module_only_looks_up_and_a_traced_one_follows_its_input():
 def test_a_tables_group_changes_that_table_alone():
     module = make([TABLES[0], TABLES[1] | {"learning_rate": 0.5}])
     module.optimizer.param_groups[1]["weight_decay"] = 0.25
-    module(IDS, OFFSETS).sum().backward()
+    train(module, module(IDS, OFFSETS).sum())
     assert module.tables.hyperparameters("b") == {"learning_rate": 0.5, "weight_decay": 0.25}
     assert module.tables.hyperparameters()["weight_decay"] == 0
 
@@ -278,7 +277,7 @@ def test_a_tables_group_changes_that_table_alone():
 @pytest.mark.parametrize("way", ["state_dict", "checkpoint"])
 def test_changed_hyperparameters_are_saved(tmp_path, way):
     first, second = make(type="adam"), make(type="adam")
-    first(IDS, OFFSETS).sum().backward()
+    train(first, first(IDS, OFFSETS).sum())
     first.optimizer.set_hyperparameters(gradient_scale=0.5)
     first.set_learning_rate(0.03)
     if way == "checkpoint":
@@ -289,13 +288,13 @@ def test_changed_hyperparameters_are_saved(tmp_path, way):
         second.optimizer.load_state_dict(first.optimizer.state_dict())
     assert second.optimizer.param_groups[0]["lr"] == 0.03
     for module in (first, second):
-        module(IDS, OFFSETS).sum().backward()
+        train(module, module(IDS, OFFSETS).sum())
     torch.testing.assert_close(weights_of(second), weights_of(first), rtol=0, atol=0)
 
 
 def test_pytorch_loads_what_tbe_exports(tmp_path):
     saved, loaded = make([TABLES[0] | {"precision": "bf16"}, TABLES[1]]), make()
-    saved(IDS, OFFSETS).sum().backward()
+    train(saved, saved(IDS, OFFSETS).sum())
     saved.save(tmp_path)
     tool = Path(__file__).parents[2] / "build/bin/tbe"
     subprocess.run([tool, "export", tmp_path, tmp_path / "tables"], check=True, timeout=100)

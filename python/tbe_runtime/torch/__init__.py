@@ -1,4 +1,4 @@
-"""The tables as PyTorch modules, whose backward runs the fused update."""
+"""The tables as PyTorch modules, with a fused optimizer of their own."""
 
 from .distributed import process_group_communicator
 from .fbgemm import SplitTableBatchedEmbeddingBagsCodegen
@@ -16,6 +16,9 @@ from .fbgemm_settings import (
 )
 from .module import Embeddings
 from .optimizer import FusedOptimizer
+from .plain import to_plain
+from .replacements import Embedding, EmbeddingBag
+from .whole_model import clip_grad_norm_, tables_optimizer
 
 __all__ = [
     "BoundsCheckMode",
@@ -31,5 +34,10 @@ __all__ = [
     "SparseType",
     "SplitTableBatchedEmbeddingBagsCodegen",
     "WeightDecayMode",
+    "Embedding",
+    "EmbeddingBag",
+    "clip_grad_norm_",
     "process_group_communicator",
+    "tables_optimizer",
+    "to_plain",
 ]

@@ -1,16 +1,24 @@
 """A stand-in for FBGEMM's table-batched embeddings. docs/from-fbgemm.md lists the differences."""
 
-from typing import Any
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from .. import embeddings
+from .._native import RowPart
 from ..communicators import in_process_communicators
 from ..errors import ConfigError, InputError
+from .arrays import Array, Rows, Steps
+from .engine import Engine
+from .fbgemm_lookups import FrozenLookups, UpdatingLookups
 from .fbgemm_settings import (
+    UNSUPPORTED_METHODS,
     BoundsCheckMode,
     CacheAlgorithm,
+    OptimizerArgs,
     OptimType,
     PoolingMode,
     SparseType,
@@ -21,15 +29,20 @@ from .fbgemm_settings import (
     refuse_unsupported,
     runtime_of,
 )
+from .fbgemm_state import Int8Rows, SettledIterations
 from .jagged import pick_features
-from .module import TableModule
+from .lookup_module import LookupModule, dtype_name
+from .state_values import check_value, load_value, state_value
+from .views import TableView
 
 _DTYPES = {SparseType.FP32: "float32", SparseType.FP16: "float16", SparseType.BF16: "bfloat16"}
 _WAYS = 32
 
 
-class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
+class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
     """Local to one process. Its arguments and their defaults are FBGEMM's."""
+
+    __jit_unused_properties__ = ["iter", "optimizer_args"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -58,23 +71,44 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         eta: float = 0.001,
         beta1: float = 0.9,
         beta2: float = 0.999,
-        *,
+        ensemble_mode: Any = None,
+        emainplace_mode: Any = None,
+        counter_based_regularization: Any = None,
+        cowclip_regularization: Any = None,
         pooling_mode: Any = PoolingMode.SUM,
         device: Any = None,
         bounds_check_mode: Any = BoundsCheckMode.WARNING,
+        uvm_non_rowwise_momentum: bool = False,
+        use_experimental_tbe: bool = False,
         prefetch_pipeline: bool = False,
+        stats_reporter_config: Any = None,
         table_names: list[str] | None = None,
+        optimizer_state_dtypes: Any = None,
+        multipass_prefetch_config: Any = None,
         global_weight_decay: Any = None,
+        uvm_host_mapped: bool = False,
+        extra_optimizer_config: Any = None,
+        tbe_input_multiplexer_config: Any = None,
+        embedding_table_index_type: torch.dtype = torch.int64,
+        embedding_table_offset_type: torch.dtype = torch.int64,
+        embedding_shard_info: Any = None,
+        enable_raw_embedding_streaming: bool = False,
+        res_params: Any = None,
+        is_qr_tbe: bool = False,
+        preallocated_host_buffers: Any = None,
         **others: Any,
     ) -> None:
-        refuse_unsupported(others | {"cache_reserved_memory": cache_reserved_memory})
+        super().__init__()
+        refuse_unsupported(locals(), others)
         precision = member(SparseType, weights_precision, "weights_precision")
         if (
             cache_precision is not None
             and member(SparseType, cache_precision, "cache_precision") != precision
         ):
             raise ConfigError("cache_precision is not supported: a cache has the table's own")
-        dtype = _DTYPES.get(member(SparseType, output_dtype, "output_dtype"), "int8")
+        self._dtype = dtype_name(
+            _DTYPES.get(member(SparseType, output_dtype, "output_dtype"), "int8")
+        )
         count = len(embedding_specs)
         table_of = list(range(count) if feature_table_map is None else feature_table_map)
         if set(table_of) != set(range(count)):
@@ -127,14 +161,30 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
             "runtime": runtime_of(embedding_specs, device, bounds),
             "cache": cache,
         }
-        made = embeddings.Embeddings(config, in_process_communicators(1)[0])
-        super().__init__(made, dtype, bounds.name.endswith("WARNING"))
+        # FBGEMM's constructor draws nothing from PyTorch's generator either.
+        made = Engine(config, in_process_communicators(1)[0], seed=1)
+        self._lookups = UpdatingLookups(made, bounds.name.endswith("WARNING"))
+        self._connect(self._lookups, FrozenLookups(self._lookups))
+        self._trains = True
         self.embedding_specs = embedding_specs
         self.feature_table_map = table_of
         self.optimizer = optimizer
         self.pooling_mode = pooling_mode
         self.weights_precision = weights_precision
         self.current_device = torch.device("cpu" if made.gpu < 0 else f"cuda:{made.gpu}")
+        self.table_names = table_names
+        self.dims = tuple(spec[1] for spec in embedding_specs)
+        self.total_D = sum(self.dims[table] for table in table_of)
+        self.max_D = max(self.dims)
+        self.use_cpu = made.gpu < 0
+        self.weight_decay_mode = weight_decay_mode
+        self.stochastic_rounding = stochastic_rounding
+        self._first_arguments = OptimizerArgs(
+            *(stochastic_rounding, gradient_clipping, max_gradient, max_norm, eps, beta1, beta2),
+            *(weight_decay, mode.value, eta, momentum),
+            total_hash_size=sum(spec[0] for spec in embedding_specs),
+            regularization_mode=mode.value,
+        )
 
         # Ours are numbered table by table.
         self._order = [int(feature) for feature in made.features]
@@ -150,11 +200,19 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         feature_requires_grad: Tensor | None = None,
         batch_size_per_feature_per_rank: list[list[int]] | None = None,
         total_unique_indices: int | None = None,
+        hash_zch_identities: Tensor | None = None,
+        hash_zch_runtime_meta: Tensor | None = None,
+        vbe_output: Tensor | None = None,
+        vbe_output_offsets: Tensor | None = None,
     ) -> Tensor:
         if batch_size_per_feature_per_rank is not None:
             raise ValueError("batch_size_per_feature_per_rank is not supported")
         if total_unique_indices is not None:
             raise ValueError("total_unique_indices is not supported")
+        if hash_zch_identities is not None or hash_zch_runtime_meta is not None:
+            raise ValueError("hash_zch_identities and hash_zch_runtime_meta are not supported")
+        if vbe_output is not None or vbe_output_offsets is not None:
+            raise ValueError("vbe_output and vbe_output_offsets are not supported")
         if self._in_order:
             return self._step(indices, offsets, per_sample_weights, feature_requires_grad)
         return self._reordered_step(indices, offsets, per_sample_weights, feature_requires_grad)
@@ -174,7 +232,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
                 self._handle, (indices, offsets, None), len(self._order), self._order
             )
             indices = indices[places]
-        self._trainer.prefetched.append(self.tables.prepare(indices, offsets))
+        self._lookups.catch_up()
+        self._lookups.prefetched.append(self.tables.prepare(indices, offsets))
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.tables.tables.values():
@@ -184,30 +243,56 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
                 values = torch.empty(len(rows), table.dim, dtype=torch.float32)
                 self.tables.write_rows(table.name, rows, values.uniform_(min_val, max_val))
 
+    @property
+    def iter(self) -> Tensor:
+        """A writable view of the count of updates."""
+        return TableView(Steps(self.tables))
+
+    @property
+    def optimizer_args(self) -> OptimizerArgs:
+        now = self.tables.hyperparameters()
+        changeable = now.keys() & {"eps", "beta1", "beta2", "weight_decay"}
+        return self._first_arguments._replace(**{key: now[key] for key in changeable})  # type: ignore[arg-type]
+
     def split_embedding_weights(self) -> list[Tensor]:
         """Writable views, with the cache flushed and decay settled."""
-        return [torch.from_dlpack(self.tables.view(name).weights) for name in self.tables.tables]
+        views = []
+        for table in self.tables.tables.values():
+            view = torch.from_dlpack(self.tables.view(table.name).weights)
+            quantized = table.precision == "int8"
+            views.append(TableView(Int8Rows(self.tables, table.name), view) if quantized else view)
+        return views
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
-        """For each table, writable views of its per-element states and then of its per-row one."""
+        """For each table, writable views: per-element states, the per-row one, and `prev_iter`."""
         all_states = []
         for table in self.tables.tables.values():
             if table.state_width == 0:
                 return []
             state = torch.from_dlpack(self.tables.view(table.name).state)
             by_row = "rowwise" in self.tables.optimizer
-            states = list(state[:, : table.state_width - by_row].split(table.dim, dim=1))
-            all_states.append(
-                [each for each in states if each.shape[1]] + ([state[:, -1]] if by_row else [])
-            )
+            parts = state[:, : table.state_width - by_row].split(table.dim, dim=1)
+            states = [each for each in parts if each.shape[1]] + ([state[:, -1]] if by_row else [])
+            if self.tables.spares_untouched_rows:
+                states.append(self._lookups.previous.of(table.name, state.device))
+            all_states.append(states)
         return all_states
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
         keys = ["sum"] if "adagrad" in self.tables.optimizer else ["exp_avg", "exp_avg_sq"]
-        return [dict(zip(keys, states, strict=False)) for states in self.split_optimizer_states()]
+        named = []
+        for states in self.split_optimizer_states():
+            decays = self.tables.spares_untouched_rows
+            of_decay = {"prev_iter": states.pop(), "iter": self.iter} if decays else {}
+            named.append(dict(zip(keys, states, strict=False)) | of_decay)
+        return named
 
     def get_learning_rate(self) -> float:
-        return float(self._trainer.optimizer.param_groups[0]["lr"])
+        return float(self._lookups.groups.shared["lr"])
+
+    def set_learning_rate(self, lr: float | Tensor) -> None:
+        """A tensor is read at each backward."""
+        self._lookups.groups.shared["lr"] = lr
 
     def set_optimizer_step(self, step: int) -> None:
         self.tables.set_steps(step)
@@ -218,13 +303,44 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
             if key not in (*names, "eps", "beta1", "beta2", "weight_decay"):
                 raise InputError(f"the hyperparameter {key} is not supported")
         values = {names.get(key, key): value for key, value in params_dict.items()}
-        self._trainer.optimizer.set_hyperparameters(**values)
+        self._lookups.groups.set_hyperparameters(values)
 
     def flush(self) -> None:
         self.tables.flush()
 
     def reset_cache_states(self) -> None:
         self.tables.reset_cache()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        self._trains = requires_grad
+        return super().requires_grad_(requires_grad)
+
+    @contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """A backward in here leaves its update to the next one outside."""
+        before, self._lookups.accumulates = self._lookups.accumulates, True
+        try:
+            yield
+        finally:
+            self._lookups.accumulates = before
+
+    def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
+        self._lookups.catch_up()
+        self.tables.save(folder, keep)
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        self.tables.load(folder)
+        self._lookups.previous.shown.clear()
+        self._lookups.groups.follow_checkpoint({})
+
+    def extra_repr(self) -> str:
+        return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
+
+    def _step(
+        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
+    ) -> Tensor:
+        trains = self.training and self._trains
+        return self._look_up(indices, offsets, weights, flags, self._dtype, trains, [])
 
     def _reordered_step(
         self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
@@ -244,14 +360,21 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         columns = output.split(self._dims, dim=1)
         return torch.cat([columns[place] for place in self._places], dim=1)
 
-    # As in FBGEMM, the module's state holds the optimizer's.
+    def _state_arrays(self, prefix: str) -> dict[str, Array]:
+        """As in FBGEMM, the module's state holds the optimizer's."""
+        tables, names = self.tables, self.tables.tables
+        collection = "embedding_bags" if tables.pooled else "embeddings"
+        arrays: dict[str, Array] = {f"{collection}.{n}.weight": Rows(tables, n) for n in names}
+        arrays |= {f"optimizer.{n}": Rows(tables, n, RowPart.STATE) for n in names}
+        arrays["iter"] = Steps(tables)
+        if tables.spares_untouched_rows:
+            arrays |= {f"prev_iter.{n}": SettledIterations(tables, n) for n in names}
+        return {prefix + key: array for key, array in arrays.items()}
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in self.tables.tables:
-            destination[f"{prefix}optimizer.{name}"] = torch.from_numpy(
-                self.tables.read_table_state(name)
-            )
-        destination[prefix + "iter"] = torch.tensor([self.tables.steps])
+        self._lookups.catch_up()
+        destination.update({k: state_value(v) for k, v in self._state_arrays(prefix).items()})
 
     def _load_from_state_dict(
         self,
@@ -260,18 +383,29 @@ class SplitTableBatchedEmbeddingBagsCodegen(TableModule):
         local_metadata: Any,
         strict: bool,
         missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        *others: Any,
     ) -> None:
-        rest = dict(state_dict)
-        states = {name: f"{prefix}optimizer.{name}" for name in self.tables.tables}
-        given = {key: rest.pop(key) for key in (*states.values(), prefix + "iter") if key in rest}
-        missing_keys += [key for key in (*states.values(), prefix + "iter") if key not in given]
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-        for name, key in states.items():
-            if key in given:
-                self.tables.write_table_state(name, given[key])
-        if prefix + "iter" in given:
-            self.tables.set_steps(int(given[prefix + "iter"]))
+        arrays = self._state_arrays(prefix)
+        given = {key: array for key, array in arrays.items() if key in state_dict}
+        # Version 0.1.0 saved no `prev_iter`.
+        missing_keys += [
+            key for key in arrays if key not in given and not key.startswith(prefix + "prev_iter.")
+        ]
+        rest = {key: value for key, value in state_dict.items() if key not in given}
+        super()._load_from_state_dict(rest, prefix, local_metadata, strict, missing_keys, *others)
+        for key, array in given.items():
+            check_value(array, state_dict[key], key)
+        self._lookups.previous.shown.clear()
+        for key, array in given.items():
+            load_value(array, state_dict[key])
+
+
+def _refusal(name: str, advice: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(f"{name} is not supported: {advice}")
+
+    return refuse
+
+
+for _name, _advice in UNSUPPORTED_METHODS.items():
+    setattr(SplitTableBatchedEmbeddingBagsCodegen, _name, _refusal(_name, _advice))

@@ -6,7 +6,7 @@ An enum's member counts by its name, so FBGEMM's own serve as well as these.
 import enum
 import warnings
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -82,6 +82,34 @@ class GlobalWeightDecayDefinition:
     lower_bound: float = 0.0
 
 
+class OptimizerArgs(NamedTuple):
+    """From `counter_halflife` on, most belong to what is refused, and have FBGEMM's defaults."""
+
+    stochastic_rounding: bool
+    gradient_clipping: bool
+    max_gradient: float
+    max_norm: float
+    eps: float
+    beta1: float
+    beta2: float
+    weight_decay: float
+    weight_decay_mode: int
+    eta: float
+    momentum: float
+    counter_halflife: int = -1
+    adjustment_iter: int = -1
+    adjustment_ub: float = 1.0
+    learning_rate_mode: int = -1
+    grad_sum_decay: int = -1
+    tail_id_threshold: float = 0
+    is_tail_id_thresh_ratio: int = 0
+    total_hash_size: int = 0
+    weight_norm_coefficient: float = 0.0
+    lower_bound: float = 0.0
+    regularization_mode: int = 0
+    use_rowwise_bias_correction: bool = False
+
+
 Member = TypeVar("Member", bound=enum.Enum)
 
 #: These arguments are refused at any other value than this.
@@ -95,7 +123,6 @@ UNSUPPORTED = {
     "stats_reporter_config": None,
     "optimizer_state_dtypes": None,
     "multipass_prefetch_config": None,
-    "extra_optimizer_config": None,
     "tbe_input_multiplexer_config": None,
     "embedding_shard_info": None,
     "enable_raw_embedding_streaming": False,
@@ -103,12 +130,29 @@ UNSUPPORTED = {
     "is_qr_tbe": False,
     "preallocated_host_buffers": None,
 }
-#: What these ask for always holds here.
-GRANTED = {
-    "uvm_host_mapped",
-    "uvm_non_rowwise_momentum",
-    "embedding_table_index_type",
-    "embedding_table_offset_type",
+_COUNTS = "module.tables.cache_counts(table) has the cache's figures"
+_VIEWS = "use the views of split_embedding_weights and split_optimizer_states"
+_INTERNAL = "it serves FBGEMM's own kernels"
+#: FBGEMM's other methods, and what to do without each.
+UNSUPPORTED_METHODS = {
+    "get_cache_miss_counter": _COUNTS,
+    "get_table_wise_cache_miss": _COUNTS,
+    "get_uvm_cache_stats": _COUNTS,
+    "print_uvm_cache_stats": _COUNTS,
+    "reset_uvm_cache_stats": _COUNTS,
+    "get_all_states": _VIEWS,
+    "get_optimizer_buffer": _VIEWS,
+    "get_states": _VIEWS,
+    "reset_embedding_weight_momentum": _VIEWS,
+    "ema_inplace": "neither is its optimizer",
+    "ensemble_and_swap": "neither is its optimizer",
+    "get_prefetch_passes": _INTERNAL,
+    "get_table_name_for_logging": _INTERNAL,
+    "log": _INTERNAL,
+    "prepare_inputs": _INTERNAL,
+    "raw_embedding_stream": _INTERNAL,
+    "should_log": _INTERNAL,
+    "writeback_hook": _INTERNAL,
 }
 
 
@@ -122,10 +166,13 @@ def member(kind: type[Member], value: Any, argument: str) -> Member:
         ) from None
 
 
-def refuse_unsupported(arguments: dict[str, Any]) -> None:
-    for name, value in arguments.items():
-        if name not in GRANTED and (name not in UNSUPPORTED or value != UNSUPPORTED[name]):
-            raise ConfigError(f"{name} is not supported")
+def refuse_unsupported(arguments: dict[str, Any], unknown: dict[str, Any]) -> None:
+    for name in [*unknown, *(n for n, usual in UNSUPPORTED.items() if arguments[n] != usual)]:
+        raise ConfigError(f"{name} is not supported")
+    if (extra := arguments["extra_optimizer_config"]) is not None:
+        for name, value in getattr(extra, "__dict__", {"of this type": True}).items():
+            if value:
+                raise ConfigError(f"extra_optimizer_config {name} is not supported")
 
 
 def placement_of(location: Any) -> str:

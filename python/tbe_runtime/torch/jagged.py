@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from .ops import target_of
+from .ops import custom_op, target_of
 
 
-def _problem(offsets: Tensor, features: int, ids: int, weights: int) -> str:
+def problem_of(offsets: Tensor, features: int, ids: int, weights: int) -> str:
     if offsets.dim() != 1 or offsets.is_floating_point():
         return f"offsets must be a list of integers, not {tuple(offsets.shape)} of {offsets.dtype}"
     if len(offsets) == 0 or (len(offsets) - 1) % features:
@@ -16,11 +16,11 @@ def _problem(offsets: Tensor, features: int, ids: int, weights: int) -> str:
     return "" if weights == ids else f"weights must have {ids} values, not {weights}"
 
 
-@torch.library.custom_op("tbe::pick_features", mutates_args=())
+@custom_op("pick_features")
 def _pick_features(
     tables: Tensor, offsets: Tensor, features: int, order: list[int], ids: int, weights: int
 ) -> tuple[Tensor, Tensor]:
-    if problem := _problem(offsets, features, ids, weights):
+    if problem := problem_of(offsets, features, ids, weights):
         target_of(tables).tables.refuse(problem)
     shape = features, (len(offsets) - 1) // features
     starts = offsets[:-1].reshape(shape)[order].flatten().long()

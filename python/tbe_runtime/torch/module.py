@@ -1,159 +1,31 @@
-"""The tables as an nn.Module."""
+"""Any number of tables as one nn.Module."""
 
-import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .. import embeddings
-from .._arrays import VALUES, name_of
-from ..communicators import Communicator
-from ..errors import ConfigError
-from .distributed import process_group_communicator
+from .arrays import Rows
+from .engine import Engine
 from .jagged import pick_features
-from .ops import Eager, Trainer, handle_of
+from .lookup_module import dtype_name
+from .state_values import check_value
+from .table import Table, TableDict
+from .trained_module import TrainedModule, communicator_of, updates_in_backward
 
 
-class TableModule(torch.nn.Module):
-    """What both modules share. It has no parameters, so DDP and dense optimizers pass it by."""
-
-    def __init__(
-        self, tables: embeddings.Embeddings, output_dtype: Any, warns_of_bad_ids: bool = False
-    ) -> None:
-        super().__init__()
-        self._dtype = name_of(output_dtype)
-        if self._dtype not in VALUES:
-            raise ConfigError(f"output_dtype must be one of {', '.join(VALUES)}, not {self._dtype}")
-        self.tables = tables
-        self._trainer = Trainer(tables, warns_of_bad_ids)
-        self._handle = handle_of(self._trainer)
-        self._trained_handle = self._handle.detach().requires_grad_()
-        self._features = len(tables.features) if tables.pooled else 0
-        self._dim = tables.output_dim
-        self._trains = True
-
-    def requires_grad_(self, requires_grad: bool = True) -> Any:
-        self._trains = requires_grad
-        return super().requires_grad_(requires_grad)
-
-    def set_learning_rate(self, lr: float | Tensor) -> None:
-        """For the tables without a rate of their own. A tensor is read at each backward."""
-        self._trainer.optimizer.param_groups[0]["lr"] = lr
-
-    @contextmanager
-    def accumulating(self) -> Iterator[None]:
-        """A backward in here leaves its update to the next one outside."""
-        before, self._trainer.accumulates = self._trainer.accumulates, True
-        try:
-            yield
-        finally:
-            self._trainer.accumulates = before
-
-    def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
-        """Collective. Unlike a `state_dict`, each rank writes its own rows, with their state."""
-        self._trainer.optimizer.apply_groups()
-        self.tables.save(folder, keep)
-
-    def load(self, folder: str | os.PathLike[str]) -> None:
-        """Collective. The optimizer's groups get the saved values."""
-        self.tables.load(folder)
-        self._trainer.optimizer.read_groups()
-
-    def extra_repr(self) -> str:
-        return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
-
-    def _step(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
-    ) -> Tensor:
-        trains = self.training and self._trains and torch.is_grad_enabled()
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
-                if trains:
-                    return Eager.apply(
-                        self._trained_handle,
-                        weights,
-                        self._trainer,
-                        (indices, offsets, flags, self._dtype),
-                    )
-                return self._trainer.forward(indices, offsets, weights, flags, self._dtype)[0]
-        if trains:
-            return torch.ops.tbe.forward(
-                self._trained_handle,
-                indices,
-                offsets,
-                weights,
-                flags,
-                self._features,
-                self._dim,
-                self._dtype,
-                torch.empty(1),
-            )[0]
-        if weights is not None:
-            weights = weights.detach()
-        return torch.ops.tbe.lookup(
-            self._handle,
-            indices,
-            offsets,
-            weights,
-            flags,
-            self._features,
-            self._dim,
-            self._dtype,
-        )
-
-    def _key_of(self, table: str) -> str:
-        return f"{'embedding_bags' if self.tables.pooled else 'embeddings'}.{table}.weight"
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in self.tables.tables:
-            destination[prefix + self._key_of(name)] = torch.from_numpy(
-                self.tables.read_table(name)
-            )
-
-    def _load_from_state_dict(
-        self,
-        state_dict: Any,
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        keys = {prefix + self._key_of(name): table for name, table in self.tables.tables.items()}
-        missing_keys += [key for key in keys if key not in state_dict]
-        rest = {key: value for key, value in state_dict.items() if key not in keys}
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-        given = {key: table for key, table in keys.items() if key in state_dict}
-        for key, table in given.items():
-            value = state_dict[key]
-            if type(value) not in (Tensor, torch.nn.Parameter):
-                self.tables.refuse(f"{key} must be a whole tensor, not a {type(value).__name__}")
-            if value.shape != (table.rows, table.dim):
-                self.tables.refuse(
-                    f"{key} must have the shape {(table.rows, table.dim)}, not {tuple(value.shape)}"
-                )
-        for key, table in given.items():
-            self.tables.write_table(table.name, state_dict[key])
-
-
-class Embeddings(TableModule):
-    """Tables that their own backward updates. Under `no_grad` or `eval` they only look up.
+class Embeddings(TrainedModule):
+    """Sharded tables that train as `nn.EmbeddingBag(sparse=True)` would, under `self.optimizer`.
 
     `config` is as for `tbe_runtime.Embeddings`, which is at hand as `tables`. They span the
     `communicator`, or a process group given in its place; by default that of torch.distributed if
-    there is one, and otherwise the ranks of mpirun.
+    there is one, and otherwise the ranks of mpirun. With `update="backward"`, each backward pass ends
+    with an update, and no step is needed.
 
-    Forward, backward, `state_dict` and `load_state_dict` are collective. Gradients are summed over
-    the ranks: beside DDP, which averages, set `optimizer.gradient_scale` to 1 / ranks.
+    Forward, the update, `state_dict` and `load_state_dict` are collective. Gradients are averaged
+    over the ranks, unless a `gradient_scale` is given, which multiplies their sum.
     """
 
     def __init__(
@@ -161,13 +33,18 @@ class Embeddings(TableModule):
         config: embeddings.Settings,
         communicator: Any = None,
         output_dtype: torch.dtype = torch.float32,
+        *,
+        update: str = "step",
     ) -> None:
-        grouped = communicator is not None or (dist.is_available() and dist.is_initialized())
-        if grouped and not isinstance(communicator, Communicator):
-            communicator = process_group_communicator(communicator)
-        super().__init__(embeddings.Embeddings(config, communicator), output_dtype)
-        self.optimizer = self._trainer.optimizer
-        self._names = list(self.tables.features)
+        super().__init__()
+        in_backward, dtype = updates_in_backward(update), getattr(torch, dtype_name(output_dtype))
+        tables = Engine(config, communicator_of(communicator))
+        holders = {name: Table(tables, name) for name in tables.tables}
+        self._start(tables, list(holders.values()), communicator, in_backward)
+        self._output_dtype = dtype
+        self._names = list(tables.features)
+        self._collection = "embedding_bags" if tables.pooled else "embeddings"
+        self.add_module(self._collection, TableDict(holders))
 
     def forward(
         self,
@@ -183,7 +60,10 @@ class Embeddings(TableModule):
             self.tables.refuse(
                 "forward takes tensors of indices and offsets, or a KeyedJaggedTensor"
             )
-        return self._step(indices, offsets, weights, feature_requires_grad)
+        return self._pool(indices, offsets, weights, feature_requires_grad)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
 
     def split(self, output: Tensor) -> dict[str, Tensor]:
         """A pooled output by feature. One that reads several tables is named `feature@table`."""
@@ -211,3 +91,10 @@ class Embeddings(TableModule):
         order = [keys.index(name) for name in self._names]
         places, offsets = pick_features(self._handle, (indices, offsets, weights), len(keys), order)
         return indices[places], offsets, None if weights is None else weights[places]
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        """Checks every table before the first is written."""
+        for name in self.tables.tables:
+            if (key := f"{prefix}{self._collection}.{name}.weight") in state_dict:
+                check_value(Rows(self.tables, name), state_dict[key], key)
+        super()._load_from_state_dict(state_dict, prefix, *others)

@@ -1,69 +1,36 @@
-"""The step as registered custom ops, which torch.compile and torch.jit.script take as they are.
+"""A lookup in autograd: as a function, and as custom ops for torch.compile and torch.jit.script.
 
-Tables and tickets pass through a graph as *handles*: tensors of one number, which keep their object
-alive. That of the tables requires a gradient, so that backward reaches them.
+Tables and lookups pass through a graph as *handles*: tensors of one number, which keep their object
+alive. That of the tables requires a gradient, so that no compiler drops their backward.
 """
 
 import itertools
-import warnings
 import weakref
-from collections import deque
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from ..embeddings import Embeddings, Ticket
-from .optimizer import FusedOptimizer
+from .engine import Engine
 
-_IDS = (torch.int64, torch.int32)
-_MOST_PREFETCHED = 100
-
-
-def _is_plain(tensor: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
-    return bool(tensor.is_cpu and tensor.dtype in dtypes and tensor.layout is torch.strided)
+#: Indices, offsets, per-sample weights, and `feature_requires_grad`.
+Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 
 
-class Trainer:
-    """What the ops act on. They read it when they run, so nothing here is compiled into a graph."""
+class Lookups(Protocol):
+    """What the ops act on. They read it when they run, so nothing of it is compiled into a graph."""
 
-    def __init__(self, tables: Embeddings, warns_of_bad_ids: bool) -> None:
-        self.tables = tables
-        self.optimizer = FusedOptimizer(tables)
-        self.accumulates = False
-        self.warns_of_bad_ids = warns_of_bad_ids
-        #: Each pins the rows of a batch to come, until a forward.
-        self.prefetched: deque[Ticket] = deque(maxlen=_MOST_PREFETCHED)
+    tables: Engine
 
-    def forward(
-        self,
-        indices: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None,
-        flags: Tensor | None,
-        dtype: str,
-    ) -> tuple[Tensor, Ticket]:
-        # On a CPU, NumPy's views are the quickest way in and out.
-        direct = dtype == "float32" and _is_plain(indices, _IDS) and _is_plain(offsets, _IDS)
-        batch = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
-        output, ticket = self.tables.forward(
-            *batch, weights, feature_requires_grad=flags, dtype=dtype
-        )
-        if self.prefetched:
-            self.prefetched.popleft()
-        if self.warns_of_bad_ids and self.tables.bad_ids:
-            self.warns_of_bad_ids = False
-            warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=2)
-        return torch.from_numpy(output) if direct else output.to(indices.device), ticket
+    def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Any]:
+        """The output and, if it `trains`, what backward needs."""
 
-    def backward(self, ticket: Ticket, gradient: Tensor, weights: Tensor | None) -> Tensor | None:
-        """Returns the gradient of `weights`, if they are given."""
-        self.optimizer.apply_groups()
-        result = self.tables.backward(
-            ticket, gradient, not self.accumulates, weight_gradient=weights is not None
-        )
-        return None if weights is None else result.to(weights)
+    def backward(
+        self, saved: Any, gradient: Tensor, weights: Tensor | None, reused: bool
+    ) -> Tensor | None:
+        """The gradient of `weights`, if they are given. `reused` memory changes after the call."""
 
 
 class _Handle(np.ndarray[Any, Any]):
@@ -84,8 +51,18 @@ def handle_of(target: object) -> Tensor:
 def target_of(handle: Tensor) -> Any:
     found = _handles.get(int(handle.item()))
     if found is None:
-        raise RuntimeError("these tables are gone: a saved graph holds none, so save a state_dict")
+        raise RuntimeError(
+            "these tables are gone, since a saved graph holds none: save a state_dict, or the "
+            "graph of tbe_runtime.torch.to_plain(model)"
+        )
     return found.target
+
+
+def custom_op(name: str, schema: str | None = None) -> Any:
+    """The ops make the host wait, so their tag keeps them out of CUDA graphs (PyTorch 2.8 on)."""
+    tag = getattr(torch.Tag, "cudagraph_unsafe", None)
+    tags = {} if tag is None else {"tags": (tag,)}
+    return torch.library.custom_op(f"tbe::{name}", mutates_args=(), schema=schema, **tags)
 
 
 # `features` is 0 without pooling. It and `dim` are there for the fake kernels.
@@ -96,10 +73,9 @@ _BATCH = (
 
 
 # A compiler merges calls that have the same arguments, and each forward needs a ticket of its own.
-# `unique` is a new torch.empty, which it never takes for another.
-@torch.library.custom_op(
-    "tbe::forward", mutates_args=(), schema=f"({_BATCH}, Tensor unique) -> (Tensor, Tensor)"
-)
+# `unique` is a new torch.empty, which it never takes for another. The placeholders are there for
+# autograd and DDP to see.
+@custom_op("forward", f"({_BATCH}, Tensor unique, Tensor[] placeholders) -> (Tensor, Tensor)")
 def _forward(
     tables: Tensor,
     indices: Tensor,
@@ -110,13 +86,14 @@ def _forward(
     dim: int,
     dtype: str,
     unique: Tensor,
+    placeholders: list[Tensor],
 ) -> tuple[Tensor, Tensor]:
-    trainer = target_of(tables)
-    output, ticket = trainer.forward(indices, offsets, weights, flags, dtype)
-    return output, handle_of((trainer, ticket))
+    lookups = target_of(tables)
+    output, saved = lookups.forward((indices, offsets, weights, flags), dtype, True)
+    return output, handle_of((lookups, saved))
 
 
-@torch.library.custom_op("tbe::lookup", mutates_args=(), schema=f"({_BATCH}) -> Tensor")
+@custom_op("lookup", f"({_BATCH}) -> Tensor")
 def _lookup(
     tables: Tensor,
     indices: Tensor,
@@ -127,19 +104,15 @@ def _lookup(
     dim: int,
     dtype: str,
 ) -> Tensor:
-    output: Tensor = target_of(tables).forward(indices, offsets, weights, flags, dtype)[0]
+    output: Tensor = target_of(tables).forward((indices, offsets, weights, flags), dtype, False)[0]
     return output
 
 
-@torch.library.custom_op(
-    "tbe::backward",
-    mutates_args=(),
-    schema="(Tensor ticket, Tensor gradient, Tensor? weights) -> (Tensor, Tensor)",
-)
-def _backward(ticket: Tensor, gradient: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-    trainer, held = target_of(ticket)
-    of_weights = trainer.backward(held, gradient, weights)
-    return torch.zeros_like(ticket), gradient.new_empty(0) if of_weights is None else of_weights
+@custom_op("backward", "(Tensor handle, Tensor gradient, Tensor? weights) -> (Tensor, Tensor)")
+def _backward(handle: Tensor, gradient: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    lookups, saved = target_of(handle)
+    of_weights = lookups.backward(saved, gradient, weights, True)
+    return torch.zeros_like(handle), gradient.new_empty(0) if of_weights is None else of_weights
 
 
 def _fake_lookup(
@@ -157,29 +130,32 @@ def _fake_lookup(
 
 
 def _fake_forward(tables: Tensor, *batch: Any) -> tuple[Tensor, Tensor]:
-    return _fake_lookup(tables, *batch[:-1]), tables.new_empty(1)
+    return _fake_lookup(tables, *batch[:-2]), tables.new_empty(1)
 
 
 def _fake_backward(
-    ticket: Tensor, gradient: Tensor, weights: Tensor | None
+    handle: Tensor, gradient: Tensor, weights: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    return ticket.new_empty(1), gradient.new_empty(0) if weights is None else weights.new_empty(
-        weights.shape
-    )
+    of_weights = gradient.new_empty(0) if weights is None else weights.new_empty(weights.shape)
+    return handle.new_empty(1), of_weights
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     weights = inputs[3]
+    ctx.placeholders = len(inputs[-1])
+    # Unlike the saved tensor, this outlives hooks that move or drop what is saved.
+    ctx.handle = output[1].detach()
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(
         output[1], weights if weights is not None and weights.requires_grad else None
     )
 
 
-def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    ticket, weights = ctx.saved_tensors
-    of_tables, of_weights = torch.ops.tbe.backward(ticket, gradient, weights)
-    return of_tables, None, None, None if weights is None else of_weights, *[None] * 5
+def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Any, ...]:
+    handle, weights = ctx.saved_tensors
+    of_tables, of_weights = torch.ops.tbe.backward(handle, gradient, weights)
+    of_batch = None, None, None if weights is None else of_weights, *[None] * 5
+    return of_tables, *of_batch, [None] * ctx.placeholders
 
 
 _forward.register_fake(_fake_forward)
@@ -189,21 +165,36 @@ _forward.register_autograd(_differentiate, setup_context=_keep)
 
 
 class Eager(torch.autograd.Function):
-    """The same step without the dispatcher, which takes longer than a small batch."""
+    """The same without the dispatcher, which takes longer than a small batch."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        tables: Tensor,
         weights: Tensor | None,
-        trainer: Trainer,
+        lookups: Lookups,
         batch: tuple[Tensor, Tensor, Tensor | None, str],
+        *placeholders: Tensor,
     ) -> Tensor:
-        output, ticket = trainer.forward(batch[0], batch[1], weights, batch[2], batch[3])
-        ctx.step = trainer, ticket, weights if ctx.needs_input_grad[1] else None
+        output, saved = lookups.forward((batch[0], batch[1], weights, batch[2]), batch[3], True)
+        ctx.lookup = lookups, saved, weights if ctx.needs_input_grad[0] else None
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        trainer, ticket, weights = ctx.step
-        return None, trainer.backward(ticket, gradient, weights), None, None
+        run = _backward_once if torch.is_grad_enabled() else _eager_backward
+        return run(ctx, gradient), *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+def _eager_backward(ctx: Any, gradient: Tensor) -> Tensor | None:
+    if ctx.lookup is None:
+        raise RuntimeError(
+            "backward has been through this lookup already: give the first retain_graph=True"
+        )
+    lookups, saved, weights = ctx.lookup
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        ctx.lookup = None
+    of_weights: Tensor | None = lookups.backward(saved, gradient, weights, False)
+    return of_weights
+
+
+_backward_once = once_differentiable(_eager_backward)

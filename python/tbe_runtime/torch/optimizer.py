@@ -1,133 +1,107 @@
-"""The tables' optimizer, as PyTorch's schedulers and checkpoints know one."""
+"""The tables' optimizer, as PyTorch's schedulers, scalers and checkpoints know one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..embeddings import Embeddings
-
-# The keys of a group, and the hyperparameters that each stands for.
-_KEYS = {
-    "lr": ("learning_rate",),
-    "betas": ("beta1", "beta2"),
-    "eps": ("eps",),
-    "momentum": ("momentum",),
-    "weight_decay": ("weight_decay",),
-}
-
-
-def _group_of(values: dict[str, float]) -> dict[str, Any]:
-    return {
-        key: values[names[0]] if len(names) == 1 else tuple(values[name] for name in names)
-        for key, names in _KEYS.items()
-        if names[0] in values
-    }
+from .optimizer_state import live_state, load_state, saved_state
+from .placeholders import Slot
+from .trainer import Trainer
 
 
 class FusedOptimizer(torch.optim.Optimizer):
-    """Backward does the updating, with the values that `param_groups` holds then.
+    """`step` makes one fused update of all that backward has added, and clears it.
 
-    The first group is for all tables. A table with a rate of its own has a group too, in which a
-    change is that table's alone, and `group["table"]` names it. A value is a float or a tensor, and
-    the same on all ranks.
+    A module's first group is for all its tables. A table with a rate of its own is in a group of
+    its own instead, and `group["table"]` names it. A value is a float or a tensor, and the same on
+    all ranks.
     """
 
-    def __init__(self, tables: Embeddings) -> None:
-        self.tables = tables
-        defaults = _group_of(tables.hyperparameters())
-        groups: list[dict[str, Any]] = [{"table": None}]
-        for name in tables.tables:
-            if "learning_rate" in (own := tables.hyperparameters(name)):
-                groups.append({"table": name} | _group_of(tables.hyperparameters() | own))
-        super().__init__([group | {"params": [torch.zeros(0)]} for group in groups], defaults)
-        self._applied = [self._values(group) for group in self.param_groups]
+    is_for_tables = True
+    # A GradScaler then calls `step` after an overflow too, with `grad_scale` and `found_inf` set.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, trainers: Iterable[Trainer]) -> None:
+        self._trainers = list(trainers)
+        each = [trainer.groups.defaults for trainer in self._trainers]
+        defaults = {k: v for k, v in each[0].items() if all(k in others for others in each)}
+        super().__init__(
+            [g for trainer in self._trainers for g in trainer.groups.listed()], defaults
+        )
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if "table" not in param_group:
             raise ValueError("this optimizer is the tables' own: give other parameters another")
-        super().add_param_group(param_group)
+        self.param_groups.append(param_group)
 
+    @property
+    def state(self) -> dict[Tensor, dict[str, Any]]:
+        """By placeholder: views of each table's state."""
+        return {key: own for each in self._trainers for key, own in live_state(each).items()}
+
+    @state.setter
+    def state(self, _: Any) -> None:
+        """The base class starts it empty."""
+
+    @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Only runs the closure, if any."""
+        """Collective. Under `update="backward"` it only runs the closure."""
         with torch.enable_grad():
-            return None if closure is None else closure()
+            loss = None if closure is None else closure()
+        trainers = [each for each in self._trainers if not each.in_backward]
+        if hasattr(self, "found_inf") and len(trainers) < len(self._trainers):
+            del self.grad_scale, self.found_inf
+            raise RuntimeError(
+                'under update="backward" the tables have taken the scaled gradient already, so a '
+                "GradScaler needs the default update"
+            )
+        scale = getattr(self, "grad_scale", None)
+        for trainer in trainers:
+            trainer.missing_steps.note_step()
+            for table in range(0 if scale is None else len(trainer.slots)):
+                trainer.scale(table, 1 / float(scale))
+        censuses = [trainer.census("step") for trainer in trainers]
+        overflowed = any(census.overflowed for census in censuses)
+        for trainer, census in zip(trainers, censuses, strict=True):
+            trainer.step(census, skips=overflowed)
+        return loss
 
-    def apply_groups(self) -> None:
-        """Collective if a value has changed. Backward calls it."""
-        for group, applied in zip(self.param_groups, self._applied, strict=True):
-            values = self._values(group)
-            if values != applied:
-                changes = {key: value for key, value in values.items() if value != applied.get(key)}
-                self.tables.set_hyperparameters(group["table"], **changes)
-                applied.update(changes)
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops what backward has added. Under `update="backward"` it does nothing."""
+        for trainer in self._trainers:
+            if not trainer.in_backward:
+                trainer.zero_grad()
 
     def set_hyperparameters(self, **values: float) -> None:
         """Collective. Sets any of the tables' at once, and keeps the first group in step."""
-        self.apply_groups()
-        self.tables.set_hyperparameters(None, **values)
-        current = _group_of(self.tables.hyperparameters())
-        self.param_groups[0].update({k: v for k, v in current.items() if values.keys() & _KEYS[k]})
-        self._applied[0] = self._values(self.param_groups[0])
-
-    def read_groups(self) -> None:
-        """Takes the groups' values from the tables, as after their `load`."""
-        for group in self.param_groups:
-            values = self.tables.hyperparameters() | self.tables.hyperparameters(group["table"])
-            for key, value in _group_of(values).items():
-                if isinstance(group.get(key), torch.Tensor):
-                    group[key].fill_(value)
-                else:
-                    group[key] = value
-        self._applied = [self._values(group) for group in self.param_groups]
+        for trainer in self._trainers:
+            trainer.groups.set_hyperparameters(values)
 
     def state_dict(self) -> dict[str, Any]:
-        """Collective. Every rank gets the state of all rows, in host memory."""
-        self.apply_groups()
-        state = {
-            name: torch.from_numpy(self.tables.read_table_state(name))
-            for name in self.tables.tables
-        }
-        groups = [group | {"params": [i]} for i, group in enumerate(self.param_groups)]
-        values = [[name, self.tables.hyperparameters(name)] for name in (None, *self.tables.tables)]
-        return {
-            "state": state,
-            "steps": self.tables.steps,
-            "param_groups": groups,
-            "hyperparameters": values,
-        }
+        """Collective."""
+        return saved_state(self._trainers)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Collective."""
-        state, groups = state_dict.get("state", {}), state_dict.get("param_groups", [])
-        shapes = {
-            name: (table.rows, table.state_width) for name, table in self.tables.tables.items()
-        }
-        given = {name: tuple(getattr(values, "shape", ())) for name, values in state.items()}
-        if given != shapes or not {"steps", "hyperparameters"} <= state_dict.keys():
-            self.tables.refuse(
-                f"the optimizer's state must have steps, hyperparameters and the shapes {shapes}, "
-                f"not {given}"
-            )
-        if [group.get("table") for group in groups] != [
-            group["table"] for group in self.param_groups
-        ]:
-            self.tables.refuse("the saved optimizer has rates of their own for other tables")
-        for name in shapes:
-            self.tables.write_table_state(name, state[name])
-        self.tables.set_steps(state_dict["steps"])
-        for name, values in state_dict["hyperparameters"]:
-            self.tables.set_hyperparameters(name, **values)
-        for group, saved in zip(self.param_groups, groups, strict=True):
-            group.update(saved | {"params": group["params"]})
-        self._applied = [self._values(group) for group in self.param_groups]
+        load_state(self._trainers, state_dict)
 
-    @staticmethod
-    def _values(group: dict[str, Any]) -> dict[str, float]:
-        values = {"learning_rate": float(group["lr"])}
-        for key in ("eps", "momentum", "weight_decay"):
-            if key in group:
-                values[key] = float(group[key])
-        if "betas" in group:
-            values["beta1"], values["beta2"] = map(float, group["betas"])
-        return values
+
+def _add_other_group(optimizer: Any, param_group: Any) -> None:
+    if Slot.all and isinstance(param_group, dict):
+        given = param_group.get("params")
+        if given is not None and not isinstance(given, set):
+            placeholders = {id(slot.placeholder) for slot in Slot.all.copy()}
+            param_group["params"] = [
+                each
+                for each in ([given] if isinstance(given, Tensor) else given)
+                if id(each[1] if isinstance(each, tuple) else each) not in placeholders
+            ]
+    _plain_add_group(optimizer, param_group)
+
+
+# `Adam(model.parameters())` must leave the tables out. With their placeholders it would drop their
+# gradient in its `zero_grad`, unscale it a second time, and claim their keys in a checkpoint.
+_plain_add_group = torch.optim.Optimizer.add_param_group
+torch.optim.Optimizer.add_param_group = _add_other_group

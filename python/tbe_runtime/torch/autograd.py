@@ -1,0 +1,48 @@
+"""What the tables need to know of a running backward pass. PyTorch has no public calls for it."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+
+def accumulates_into(parameters: Sequence[Tensor]) -> list[bool]:
+    """Whether this pass adds to each one's `grad`. `autograd.grad` adds to none."""
+    # That is true of a plain `backward()`, which names no inputs.
+    if torch.autograd._is_checkpoint_valid():
+        return [True] * len(parameters)
+    # Inside a custom op, autograd is switched off.
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
+        return [each.requires_grad and _is_an_input(each) for each in parameters]
+
+
+def _is_an_input(parameter: Tensor) -> bool:
+    node = torch.autograd.graph.get_gradient_edge(parameter).node
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # `autograd.grad` has named it
+        return False
+
+
+def after_pass(callback: Callable[[], None]) -> None:
+    """Called by such a callback, it goes behind those of DDP and FSDP."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def after_outer_pass(callback: Callable[[], None]) -> bool:
+    """For a callback of `after_pass`. False unless a reentrant checkpoint has started its pass."""
+    outer = torch._C._current_autograd_node()
+    if outer is not None:
+        outer.register_hook(lambda *_: after_pass(callback))
+    return outer is not None
+
+
+def has_sole_use_of_memory(tensor: Tensor) -> bool:
+    storage = tensor.untyped_storage()
+    # Memory that PyTorch cannot resize is another's, such as NumPy's or a CUDA graph's. The two
+    # uses are the tensor and `storage`.
+    return bool(
+        storage.resizable()
+        and storage.nbytes() == tensor.nbytes
+        and torch._C._storage_Use_Count(storage._cdata) == 2
+    )

@@ -1,0 +1,168 @@
+"""The tables, with PyTorch's defaults and the calls that only its modules need."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._arrays import FLOAT32, empty, maker_of, pytorch_cuda, release_cached_gpu_memory, take
+from .._native import RowPart
+from ..communicators import Communicator
+from ..embeddings import Embeddings, Settings, Ticket
+from ..errors import ConfigError, InputError
+
+#: A lookup's ticket, the gradient of its output, and a factor for each table.
+BatchGradient = tuple[Ticket, Tensor, list[float]]
+
+BUILT_TOO_EARLY = (
+    "these tables were built before torch.distributed.init_process_group, so each rank would train "
+    "its own: build them after it. For tables that are meant to be local, pass "
+    "communicator=tbe_runtime.in_process_communicators(1)[0]"
+)
+
+_IDS = (torch.int64, torch.int32)
+#: Values that a rank reads at a time.
+_CHUNK = 1 << 20
+
+
+def _is_plain(ids: Tensor) -> bool:
+    return bool(ids.is_cpu and ids.dtype in _IDS and ids.layout is torch.strided)
+
+
+class Engine(Embeddings):
+    """Without `seed`, and without one in the settings, it draws one from PyTorch's generator."""
+
+    def __init__(
+        self, config: Settings, communicator: Communicator | None, seed: int | None = None
+    ) -> None:
+        self._seed = seed
+        # The planner takes the GPU's free memory for its budget.
+        release_cached_gpu_memory()
+        super().__init__(config, communicator)
+        facts = self._native.describe()
+        self.bad_ids_rule: str = facts["bad_ids"]
+        self.spares_untouched_rows: bool = facts["spares_untouched_rows"]
+        #: The tables whose `gradient_scale` was set after start-up. None stands for all.
+        self.rescaled: set[str | None] = set()
+        #: These two tell whether rows may have changed. Writes are by table and part.
+        self.updates_and_loads = 0
+        self.writes: Counter[tuple[str, RowPart]] = Counter()
+
+    def has_gradient_scale(self, table: str) -> bool:
+        return not (
+            self.rescaled.isdisjoint((None, table))
+            and self._given.isdisjoint(
+                ("optimizer.gradient_scale", f"tables.{table}.gradient_scale")
+            )
+        )
+
+    def set_hyperparameters(self, table: str | None = None, **values: SupportsFloat) -> None:
+        super().set_hyperparameters(table, **values)
+        if "gradient_scale" in values:
+            self.rescaled.add(table)
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        super().load(folder)
+        self.updates_and_loads += 1
+        self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
+
+    def look_up(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        flags: Tensor | None,
+        dtype: str,
+    ) -> tuple[Tensor, Ticket]:
+        """`forward`, with the output where the ids are."""
+        if weights is not None and weights.dtype == torch.float64:
+            weights = weights.float()
+        # On a CPU, NumPy's views are the quickest way in and out.
+        direct = dtype == "float32" and _is_plain(indices) and _is_plain(offsets)
+        batch = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
+        output, ticket = self.forward(*batch, weights, feature_requires_grad=flags, dtype=dtype)
+        return torch.from_numpy(output) if direct else output.to(indices.device), ticket
+
+    def update(self, gradients: Sequence[BatchGradient], resting: Sequence[bool]) -> None:
+        self._native.update(self._taken(gradients), [int(rests) for rests in resting])
+        self.updates_and_loads += 1
+
+    def gradient_norms(self, gradients: Sequence[BatchGradient]) -> list[float]:
+        return self._native.gradient_norms(self._taken(gradients))
+
+    def weight_gradient(self, ticket: Ticket, gradient: Tensor) -> Tensor:
+        result: Tensor = empty(maker_of(gradient, self.gpu), (ticket._native.ids,), "float32")
+        written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
+        self._native.weight_gradient(*self._taken([(ticket, gradient, [])])[0][:2], written)
+        return result
+
+    def zero_gradient(self, ticket: Ticket) -> Tensor:
+        return torch.zeros(ticket._native.rows, self.output_dim, dtype=torch.float32, device="cpu")
+
+    def read_range(self, table: str, part: RowPart, first: int, into: Tensor) -> None:
+        """Collective. Each rank may ask for other rows, and for none."""
+        step = 1 + _CHUNK // max(into.shape[1], 1)
+        self._follow()
+        for start in range(0, max(self.gather("read", len(into))), step):
+            chunk = into[start : start + step]
+            values = self._native.read_range(table, part, first + min(start, len(into)), len(chunk))
+            chunk.copy_(torch.from_numpy(values).view(chunk.shape))
+
+    def write_range(self, table: str, part: RowPart, first: int, values: Tensor) -> None:
+        """Not collective. This rank keeps its own rows of them."""
+        taken = take(values.float(), FLOAT32, f"the values for {table!r}", -1)[0]
+        self._follow()
+        self._native.write_range(table, part, first, taken)
+        self.writes[table, part] += 1
+
+    @property
+    def table_steps(self) -> list[int]:
+        return self._native.table_steps()
+
+    @table_steps.setter
+    def table_steps(self, steps: list[int]) -> None:
+        self._native.set_table_steps(steps)
+
+    def gather(self, call: str, value: Any) -> list[Any]:
+        """Collective. Each rank's value, which JSON must be able to hold."""
+        if self.world_size == 1:
+            return [value]
+        texts = self._native.gather(call, json.dumps(value))
+        values = {text: json.loads(text) for text in set(texts)}
+        return [values[text] for text in texts]
+
+    def _write(self, table: str, state: bool, rows: Any, *ids: Any) -> None:
+        super()._write(table, state, rows, *ids)
+        self.writes[table, RowPart.STATE if state else RowPart.SAVED_WEIGHTS] += 1
+
+    def _taken(self, gradients: Sequence[BatchGradient]) -> list[tuple[Any, Any, list[float]]]:
+        try:
+            taken = [
+                (ticket._native, self._gradient(ticket, gradient), factors)
+                for ticket, gradient, factors in gradients
+            ]
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow(gradients[0][1])
+        for _, gradient, _ in gradients:
+            if gradient.is_cuda:
+                # Backward may have allocated it on another stream.
+                gradient.record_stream(torch.cuda.current_stream(gradient.device))
+        return taken
+
+    def _defaults(self, settings: tuple[bytes, bool]) -> tuple[int | None, int | None]:
+        self._given = _native.given_keys(*settings)
+        seed = self._seed
+        if seed is None:
+            seed = 0 if "seed" in self._given else int(torch.randint(2**53, (), device="cpu"))
+        # Until a program has chosen, every rank's current device is 0.
+        cuda = pytorch_cuda()
+        return seed, cuda.current_device() if cuda else None
+
+    def _report_missing_ranks(self) -> None:
+        raise ConfigError(BUILT_TOO_EARLY)

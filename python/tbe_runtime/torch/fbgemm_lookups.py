@@ -1,0 +1,67 @@
+"""FBGEMM's way to train the tables: the backward of each lookup updates them."""
+
+import warnings
+from collections import deque
+
+from torch import Tensor
+
+from ..embeddings import Ticket
+from .engine import Engine
+from .fbgemm_state import PreviousIterations
+from .groups import Groups
+from .ops import Batch
+
+_MOST_PREFETCHED = 100
+
+
+class UpdatingLookups:
+    def __init__(self, tables: Engine, warns_of_bad_ids: bool) -> None:
+        self.tables = tables
+        self.groups = Groups(tables)
+        self.previous = PreviousIterations(tables)
+        self.accumulates = False
+        self.warns_of_bad_ids = warns_of_bad_ids
+        #: Each pins the rows of a batch to come, until a forward.
+        self.prefetched: deque[Ticket] = deque(maxlen=_MOST_PREFETCHED)
+
+    def catch_up(self) -> None:
+        """Gives the tables what the caller has set since the last update."""
+        self.groups.apply_changes()
+        self.previous.apply()
+
+    def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Ticket]:
+        if self.previous.shown:
+            self.catch_up()
+        output, ticket = self.tables.look_up(*batch, dtype)
+        if self.prefetched:
+            self.prefetched.popleft()
+        if self.warns_of_bad_ids and self.tables.bad_ids:
+            self.warns_of_bad_ids = False
+            warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=2)
+        return output, ticket
+
+    def backward(
+        self, saved: Ticket, gradient: Tensor, weights: Tensor | None, reused: bool
+    ) -> Tensor | None:
+        self.catch_up()
+        result = self.tables.backward(
+            saved, gradient, not self.accumulates, weight_gradient=weights is not None
+        )
+        self.tables.updates_and_loads += 1
+        return None if weights is None else result.to(weights)
+
+
+class FrozenLookups:
+    """Their backward only gives the gradient of per-sample weights."""
+
+    def __init__(self, updating: UpdatingLookups) -> None:
+        self.tables = updating.tables
+        self._updating = updating
+
+    def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Ticket]:
+        return self._updating.forward(batch, dtype, trains)
+
+    def backward(
+        self, saved: Ticket, gradient: Tensor, weights: Tensor | None, reused: bool
+    ) -> Tensor | None:
+        return None if weights is None else self.tables.weight_gradient(saved, gradient).to(weights)

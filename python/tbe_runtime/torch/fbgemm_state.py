@@ -1,0 +1,76 @@
+"""What FBGEMM keeps in another form than these tables do."""
+
+import torch
+from torch import Tensor
+
+from .._native import RowPart
+from .arrays import Array, Rows
+from .engine import Engine
+
+#: Of an int8 row's scale and bias.
+_LEVEL_BYTES = 8
+
+
+class Int8Rows(Array):
+    """The bytes of int8 rows. FBGEMM's end in the scale and the bias, and ours begin with them."""
+
+    dtype = torch.uint8
+
+    def __init__(self, tables: Engine, name: str) -> None:
+        super().__init__(tables, name)
+        self.shape = tables.tables[name].rows, tables.tables[name].dim + _LEVEL_BYTES
+
+    def read(self, first: int, end: int) -> Tensor:
+        return self.stored()[first:end].roll(-_LEVEL_BYTES, 1).cpu()
+
+    def write(self, first: int, values: Tensor) -> None:
+        self.stored()[first : first + len(values)].copy_(values.roll(_LEVEL_BYTES, 1))
+
+    def stored(self) -> Tensor:
+        return torch.from_dlpack(self.tables.view(self.name).weights)
+
+
+class SettledIterations(Rows):
+    """`prev_iter` beside weights that hold all their decay: the present step, or 0 if untouched."""
+
+    def __init__(self, tables: Engine, name: str) -> None:
+        super().__init__(tables, name, RowPart.DECAYING)
+        self.shape = self.shape[:1]
+
+    def read(self, first: int, end: int) -> Tensor:
+        values = torch.empty(end - first, 1, dtype=torch.float32, device="cpu")
+        self.tables.read_range(self.name, self.part, first, values)
+        return values[:, 0] * self.tables.steps
+
+
+class PreviousIterations:
+    """Writable `prev_iter`. It takes effect with the next batch, whenever weights and `iter` came."""
+
+    def __init__(self, tables: Engine) -> None:
+        self.tables = tables
+        #: By table: what the caller got, and a copy of that.
+        self.shown: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def of(self, name: str, device: torch.device) -> Tensor:
+        if name not in self.shown:
+            array = SettledIterations(self.tables, name)
+            values = array.read(0, array.shape[0]).to(device)
+            self.shown[name] = values, values.clone()
+        return self.shown[name][0]
+
+    def apply(self) -> None:
+        shown, self.shown = self.shown, {}
+        for name, (values, before) in shown.items():
+            if not torch.equal(values, before):
+                self._decay(name, values.cpu())
+
+    def _decay(self, name: str, previous: Tensor) -> None:
+        """Gives each row the decay that it owes since then, at the present rate, as FBGEMM does."""
+        rule = self.tables.hyperparameters()
+        gaps = (self.tables.steps - previous.double()).clamp(min=0) * (previous != 0)
+        factors = (1 - rule["learning_rate"] * rule["weight_decay"]) ** gaps
+        factors = factors.clamp(min=rule["decay_lower_bound"])[:, None]
+        rows = Rows(self.tables, name)
+        for first, end in rows.chunks():
+            rows.write(first, rows.read(first, end) * factors[first:end])
+        SettledIterations(self.tables, name).write(0, previous)

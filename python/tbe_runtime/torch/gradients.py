@@ -1,0 +1,86 @@
+"""The gradients that wait for an update on this rank. Each is that of a lookup's output."""
+
+import weakref
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .._arrays import empty, name_of
+from ..embeddings import Ticket
+from .autograd import has_sole_use_of_memory
+
+
+@dataclass(slots=True)
+class Lookup:
+    #: The same on all ranks.
+    number: int
+    ticket: Ticket
+    #: Dead once no graph can lead a backward pass here.
+    graph: weakref.ref[object] | None = None
+
+
+@dataclass(slots=True)
+class Gradient:
+    lookup: Lookup
+    values: Tensor
+    #: By table: what loss scaling and clipping have multiplied it by, or 0 if it has none of it.
+    factors: list[float]
+    #: The values' version, as long as others may share their memory.
+    borrowed_at: int | None
+
+
+def _copy_of(values: Tensor) -> Tensor:
+    copy: Tensor = empty(values.device, tuple(values.shape), name_of(values.dtype))
+    return copy.copy_(values)
+
+
+class WaitingGradients:
+    def __init__(self, tables: int) -> None:
+        self.all: list[Gradient] = []
+        #: By table: whether it has any.
+        self.held = [False] * tables
+
+    def add(self, lookup: Lookup, values: Tensor, tables: list[bool], reused: bool) -> None:
+        values = values.detach()
+        borrows = values.is_contiguous() and not reused
+        self.all.append(
+            Gradient(
+                lookup,
+                values if borrows else _copy_of(values),
+                [float(takes) for takes in tables],
+                values._version if borrows else None,
+            )
+        )
+        self.held = [held or takes for held, takes in zip(self.held, tables, strict=True)]
+
+    def take_over(self, keeps: bool) -> None:
+        """At the end of a pass. If it `keeps` them, it copies those that others could change."""
+        for each in self.all:
+            if each.borrowed_at is None:
+                continue
+            if each.values._version != each.borrowed_at:
+                self.clear()
+                raise RuntimeError("a hook has changed the gradient of a lookup in place")
+            if keeps and not has_sole_use_of_memory(each.values):
+                each.values = _copy_of(each.values)
+            each.borrowed_at = None
+
+    def scale(self, table: int, factor: float) -> None:
+        for each in self.all:
+            if each.factors[table]:
+                each.factors[table] *= factor
+
+    def drop(self, table: int) -> None:
+        self.held[table] = False
+        for each in self.all:
+            each.factors[table] = 0
+        self.all = [each for each in self.all if any(each.factors)]
+
+    def clear(self) -> None:
+        self.all = []
+        self.held = [False] * len(self.held)
+
+    def are_finite(self) -> bool:
+        ends = [end for each in self.all if each.values.numel() for end in each.values.aminmax()]
+        return not ends or bool(torch.stack([end.float() for end in ends]).isfinite().all())

@@ -1,0 +1,279 @@
+"""PyTorch's way to train the tables: backward adds to a gradient, and a step applies it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import Any
+from weakref import ref
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..errors import ConfigError
+from . import autograd
+from .engine import BUILT_TOO_EARLY, BatchGradient, Engine
+from .gradients import Gradient, Lookup, WaitingGradients
+from .groups import Groups
+from .join import Announcer, announced
+from .missing_steps import MissingSteps
+from .ops import Batch
+from .placeholders import Slot
+
+#: Lookups that a rank keeps for its peers' sake before the ranks compare which they still need.
+_SPARE_LOOKUPS = 4
+
+
+@dataclass
+class _Saved:
+    """What a graph holds of a lookup."""
+
+    lookup: Lookup
+    #: By table: whether it took a gradient when it was looked up.
+    trained: list[bool]
+
+
+@dataclass
+class Census:
+    """The gradients that wait on all ranks."""
+
+    #: The numbers of their lookups, each as often as any rank has a gradient for it.
+    lookups: list[int]
+    #: By table: whether any rank has a gradient for it.
+    tables: list[bool]
+    overflowed: bool
+    #: What the ranks want it for.
+    purposes: set[str | None]
+
+
+class Trainer:
+    """A lookup's rows lie on all ranks, so each keeps its ticket while any could have a gradient."""
+
+    def __init__(self, tables: Engine, slots: list[Slot], in_backward: bool) -> None:
+        self.tables = tables
+        self.slots = slots
+        self.groups = Groups(tables, slots)
+        self.in_backward = in_backward
+        #: These two count only `in_backward`.
+        self.accumulates = False
+        self.evaluates = False
+        #: The tables span one rank, and were told of no other.
+        self.may_be_too_early = False
+        #: It may refuse the first lookup.
+        self.first_check: Callable[[], None] | None = None
+        self.waiting = WaitingGradients(len(slots))
+        self.missing_steps = MissingSteps(not in_backward)
+        self.announcer: Announcer | None = None
+        self._lookups: dict[int, Lookup] = {}
+        self._count = 0
+        self._most_lookups = _SPARE_LOOKUPS
+        self._in_pass = False
+        self._norms: list[float] | None = None
+        #: A GradScaler's flag, and whether this rank has raised it.
+        self._found_inf: Tensor | None = None
+        self._overflowed = False
+
+    def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Any]:
+        if self.may_be_too_early and dist.is_initialized() and dist.get_world_size() > 1:
+            raise ConfigError(BUILT_TOO_EARLY)
+        if self.first_check is not None:
+            self.first_check()
+            self.first_check = None
+        if self.announcer is not None:
+            self.announcer.begin_lookup()
+        if len(self._lookups) >= self._most_lookups:
+            self.census("forward")
+        output, lookup = self._look_up(trains, batch=batch, dtype=dtype)
+        if not trains:
+            return output, None
+        rests = self.in_backward and self.evaluates
+        saved = _Saved(
+            lookup,
+            [
+                slot.placeholder.requires_grad and not (frozen or rests)
+                for slot, frozen in zip(self.slots, self.groups.frozen, strict=True)
+            ],
+        )
+        lookup.graph = ref(saved)
+        return output, saved
+
+    def backward(
+        self, saved: _Saved, gradient: Tensor, weights: Tensor | None, reused: bool
+    ) -> Tensor | None:
+        asked = autograd.accumulates_into([slot.placeholder for slot in self.slots])
+        tables = [trained and adds for trained, adds in zip(saved.trained, asked, strict=True)]
+        if any(tables):
+            self._notice_zero_grad()
+            self.waiting.add(saved.lookup, gradient, tables, reused)
+            self._norms = None
+            self._in_pass = True
+            self._show_gradients()
+            autograd.after_pass(self._end_pass)
+        if weights is None:
+            return None
+        number = saved.lookup.number
+        return self._weight_gradient(number, lookup=saved.lookup, gradient=gradient).to(weights)
+
+    def census(self, purpose: str) -> Census:
+        """Collective. A rank that asks for norms while the others go on gets them first."""
+        self._notice_zero_grad()
+        while True:
+            census: Census = self._take_census(purpose=purpose)
+            if "norms" not in census.purposes:
+                return census
+            self._norms = self._find_norms(census.lookups)
+            if purpose == "norms":
+                return census
+
+    def step(self, census: Census, skips: bool) -> None:
+        """Collective. If it `skips` the update, it tells the GradScaler of a peer's overflow."""
+        if skips and self._found_inf is not None:
+            self._found_inf.fill_(1)
+        for table, changes in self.groups.changes():
+            self._set_hyperparameters(table, changes)
+        self._update([] if skips else census.lookups, [not held for held in census.tables])
+
+    def zero_grad(self) -> None:
+        self.waiting.clear()
+        self._norms = self._found_inf = None
+        self._overflowed = False
+        for slot in self.slots:
+            slot.placeholder.grad = None
+
+    def has_waiting(self) -> bool:
+        self._notice_zero_grad()
+        return bool(self.waiting.all)
+
+    # What PyTorch's own tools do to a placeholder's `grad`.
+
+    def norms(self) -> list[float]:
+        """Collective, unless the gradients are as at the last call."""
+        self._notice_zero_grad()
+        if self._norms is None:
+            self.census("norms")
+        assert self._norms is not None
+        return self._norms
+
+    def scale(self, table: int, factor: float) -> None:
+        self.waiting.scale(table, factor)
+        self._norms = None
+
+    def drop(self, table: int) -> None:
+        self.waiting.drop(table)
+        self._norms = None
+
+    def check_finite(self, found_inf: Tensor) -> None:
+        self._found_inf = found_inf
+        self._overflowed = not self.waiting.are_finite()
+        if self._overflowed:
+            found_inf.fill_(1)
+
+    # A rank that has run out of batches under `Join` makes the next six calls when its peers do,
+    # without their keyword arguments.
+
+    @announced
+    def _look_up(
+        self, trains: bool, *, batch: Batch | None = None, dtype: str = "float32"
+    ) -> tuple[Tensor, Lookup]:
+        if batch is None:
+            zero = torch.zeros(1, dtype=torch.long, device="cpu")
+            batch = zero[:0], zero, None, None
+        output, ticket = self.tables.look_up(*batch, dtype)
+        self._count += trains
+        lookup = Lookup(self._count, ticket)
+        if trains and self.tables.world_size > 1:
+            self._lookups[lookup.number] = lookup
+        return output, lookup
+
+    @announced
+    def _weight_gradient(
+        self, number: int, *, lookup: Lookup | None = None, gradient: Tensor | None = None
+    ) -> Tensor:
+        ticket = (lookup or self._lookups[number]).ticket
+        if gradient is None:
+            gradient = self.tables.zero_gradient(ticket)
+        return self.tables.weight_gradient(ticket, gradient)
+
+    @announced
+    def _take_census(self, *, purpose: str | None = None) -> Census:
+        added = sorted(each.lookup.number for each in self.waiting.all)
+        needed = [n for n, lookup in self._lookups.items() if lookup.graph and lookup.graph()]
+        own = added, needed, self.waiting.held, self._overflowed, purpose
+        if self.tables.world_size == 1:
+            return Census(added, self.waiting.held, self._overflowed, {purpose})
+        all_added, all_needed, held, overflowed, purposes = zip(
+            *self.tables.gather("the tables' optimizer", own), strict=True
+        )
+        lookups = sorted(reduce(or_, map(Counter, all_added)).elements())
+        kept = set(lookups).union(*all_needed)
+        self._lookups = {n: lookup for n, lookup in self._lookups.items() if n in kept}
+        self._most_lookups = 2 * len(kept) + _SPARE_LOOKUPS
+        tables = [any(each) for each in zip(*held, strict=True)]
+        return Census(lookups, tables, any(overflowed), set(purposes))
+
+    @announced
+    def _find_norms(self, lookups: list[int]) -> list[float]:
+        if not lookups:
+            return [0.0] * len(self.slots)
+        return self.tables.gradient_norms(self._gradients(lookups))
+
+    @announced
+    def _set_hyperparameters(self, table: str | None, values: dict[str, float]) -> None:
+        self.groups.apply(table, values)
+
+    @announced
+    def _update(self, lookups: list[int], resting: list[bool]) -> None:
+        try:
+            if lookups:
+                self.tables.update(self._gradients(lookups), resting)
+        finally:
+            self.zero_grad()
+
+    def _gradients(self, lookups: list[int]) -> list[BatchGradient]:
+        """With zeros for those that only other ranks have."""
+        own: dict[int, list[Gradient]] = defaultdict(list)
+        for each in reversed(self.waiting.all):
+            own[each.lookup.number].append(each)
+        ranks = self.tables.world_size if self.announcer is None else self.announcer.divisor()
+        shares = [
+            1 / ranks if ranks > 1 and not self.tables.has_gradient_scale(name) else 1
+            for name in self.tables.tables
+        ]
+        gradients: list[BatchGradient] = []
+        for number in lookups:
+            if own[number]:
+                each = own[number].pop()
+                factors = [a * b for a, b in zip(each.factors, shares, strict=True)]
+                gradients.append((each.lookup.ticket, each.values, factors))
+            else:
+                ticket = self._lookups[number].ticket
+                gradients.append((ticket, self.tables.zero_gradient(ticket), []))
+        return gradients
+
+    def _end_pass(self) -> None:
+        if not self._in_pass or autograd.after_outer_pass(self._end_pass):
+            return
+        self._in_pass = False
+        updates = self.in_backward and not self.accumulates
+        self.waiting.take_over(keeps=not updates)
+        if updates:
+            self.step(self.census("step"), skips=False)
+            return
+        # DDP may yet put a view of its bucket in their place.
+        autograd.after_pass(self._show_gradients)
+        self.missing_steps.count_pass()
+
+    def _show_gradients(self) -> None:
+        if not self.in_backward:
+            for table, held in enumerate(self.waiting.held):
+                if held:
+                    self.slots[table].show_gradient(self, table)
+
+    def _notice_zero_grad(self) -> None:
+        """That of a module only clears each parameter's `grad`."""
+        if self.waiting.all and not self.in_backward:
+            for table, held in enumerate(self.waiting.held):
+                if held and self.slots[table].placeholder.grad is None:
+                    self.drop(table)
