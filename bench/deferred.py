@@ -33,9 +33,9 @@ class Model(torch.autograd.Function):
 class Loop(Tbe):
     """Unless it is `in_a_model`, it passes a gradient that it keeps, which has to be copied."""
 
-    def __init__(self, recording: Recording, threads: int, update: str, in_a_model: bool) -> None:
+    def __init__(self, recording: Recording, threads: int, update: str) -> None:
         super().__init__(recording, threads, update=update)
-        self.in_a_model = in_a_model
+        self.in_a_model = True
         self.fresh: list[torch.Tensor] = []
 
     def before_step(self) -> None:
@@ -59,15 +59,20 @@ def resident_bytes(key: str) -> int:
     return 1024 * int(found[1])
 
 
-def memory_of_waiting(loop: Loop) -> float:
-    """The peak through so many backward passes and their step, in gradients for each pass."""
+def memory_of_waiting(loop: Loop, shape: str) -> Figure:
+    """The peak through many backward passes and their step, for each pass."""
+    loop.in_a_model = True
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes("VmRSS")
     for step in range(WAITING):
         loop.before_step()
         loop.backward(step % len(loop.indices))
     loop.module.optimizer.step()
-    return float((resident_bytes("VmHWM") - before) / WAITING / loop.gradient.nbytes)
+    held = (resident_bytes("VmHWM") - before) / WAITING
+    # A lookup keeps its ids and offsets, in 4 bytes each.
+    batch = loop.gradient.nbytes + 4 * (loop.indices.shape[1] + loop.offsets.shape[1])
+    measured = {"held MB": held / 1e6, "gradient MB": loop.gradient.nbytes / 1e6}
+    return Figure("held / gradient and ids", shape, [held / batch], None, 1.05, 1, measured)
 
 
 def deferred(rounds: int) -> Iterator[Figure]:
@@ -76,7 +81,7 @@ def deferred(rounds: int) -> Iterator[Figure]:
         recording = record_tbe([*flags, "--steps", 10 * rounds])
         for threads in THREADS:
             torch.set_num_threads(threads)
-            loops = {mode: Loop(recording, threads, mode, True) for mode in ("step", "backward")}
+            loops = {mode: Loop(recording, threads, mode) for mode in ("step", "backward")}
             for topic, in_a_model in (("in a model", True), ("the caller's gradient", False)):
                 for loop in loops.values():
                     loop.in_a_model = in_a_model
@@ -91,6 +96,6 @@ def deferred(rounds: int) -> Iterator[Figure]:
                     at_most=1.05,
                 )
             if threads == 1:
-                print(shape, "memory", memory_of_waiting(loops["step"]))
+                yield memory_of_waiting(loops["step"], shape)
             del loops, loop
             gc.collect()

@@ -24,14 +24,13 @@ USERS, ITEMS, DIM, BATCH, STEPS = 300, 200, 16, 240, 150
 
 
 class TwoTowers(nn.Module):
-    def __init__(self, ranks: int, communicator: tbe_runtime.Communicator | None) -> None:
+    def __init__(self, communicator: tbe_runtime.Communicator | None) -> None:
         super().__init__()
         tables = [
             {"name": "user", "rows": USERS, "dim": DIM, "init_range": 0.3, "sharding": "row"},
             {"name": "item", "rows": ITEMS, "dim": DIM, "init_range": 0.3},
         ]
-        # DDP averages over the ranks, and the tables sum.
-        optimizer = {"type": "rowwise_adagrad", "learning_rate": 0.1, "gradient_scale": 1 / ranks}
+        optimizer = {"type": "rowwise_adagrad", "learning_rate": 0.1}
         config = {"tables": tables, "optimizer": optimizer, "runtime": {"backend": "cpu"}}
         self.embeddings = tbe_runtime.torch.Embeddings(config, communicator)
         self.user_tower = nn.Sequential(nn.Linear(DIM, DIM), nn.Tanh())
@@ -53,7 +52,7 @@ def main() -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
     torch.manual_seed(0)
-    towers = TwoTowers(ranks, world if world.size > 1 else None)
+    towers = TwoTowers(world if world.size > 1 else None)
     model = nn.parallel.DistributedDataParallel(towers) if ranks > 1 else towers
     dense = torch.optim.Adam(model.parameters(), lr=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(towers.embeddings.optimizer, STEPS)
@@ -62,7 +61,7 @@ def main() -> None:
         likes = (users % 2 == items % 2).float()
         loss = binary_cross_entropy_with_logits(model(users, items), likes)
         dense.zero_grad()
-        loss.backward()  # this updates the tables
+        loss.backward()
         dense.step()
         towers.embeddings.optimizer.step()
         schedule.step()

@@ -171,15 +171,19 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Wor
   int64_t most_pieces = 0;
   int64_t most_floats = 0;
   int64_t most_packed = 0;
+  int64_t most_ids = 0;
   for (const ShardPart& task : tasks_) {
     most_pieces = std::max(most_pieces, task.gradients());
     most_packed = std::max(most_packed, task.pieces * task.packed_stride());
+    most_ids = std::max(most_ids, task.ids);
     most_floats = std::max<int64_t>(most_floats, task.shard->dim);
   }
   most_floats = RowLayout::round_up(most_floats, 16);
   most_packed = std::min(RowLayout::round_up(most_packed, 16), kMostPackedFloats);
   float* all_packed = packed_.reserve(most_packed * pool.threads());
-  Use* all_uses = uses_.reserve(2 * work.ids);
+  // Uses get room for each thread or for each task, whichever is less.
+  const bool by_thread = most_ids * pool.threads() < work.ids;
+  Use* all_uses = uses_.reserve(2 * (by_thread ? most_ids * pool.threads() : work.ids));
   PieceGradient* all_gradients = gradients_.reserve(most_pieces * pool.threads());
   float* all_floats = floats_.reserve(2 * kOpenRows * most_floats * pool.threads());
 
@@ -207,7 +211,8 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Wor
     }
     const Slice slice = slice_of(task);
     if (slice.count == 0) return;
-    Use* uses = all_uses + 2 * (task.blocks.front().first_id + slice.begin);
+    Use* uses =
+        all_uses + 2 * (by_thread ? thread * most_ids : task.blocks.front().first_id + slice.begin);
     if (task.parts == 1 && (task.weighted || std::ranges::all_of(task.blocks, has_single_ids))) {
       list_single_uses(task, uses);
     } else {

@@ -59,7 +59,7 @@ class Backward {
                  const Body& use);
 
   std::vector<ShardPart> tasks_;
-  /// Two for each id of the batch.
+  /// Two for each id that is being sorted.
   Buffer<Use> uses_;
   /// These three hold a slice for each thread.
   Buffer<PieceGradient> gradients_;

@@ -421,7 +421,7 @@ class Embeddings:
         return values
 
     def _follow(self, array: Array = None) -> None:
-        """Orders the next call with PyTorch's stream, which may be writing to a view of the rows."""
+        """Orders the next call with PyTorch's stream, which may be writing to a view."""
         if self.gpu < 0:
             return
         stream = stream_of(array)

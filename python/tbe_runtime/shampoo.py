@@ -94,7 +94,7 @@ class Shampoo:
         _warn(self._native)
 
     def step(self, gradients: Sequence[Array] | None = None) -> None:
-        """Without `gradients`, it takes each tensor's `grad`. At None, a parameter stays as it is."""
+        """Without `gradients`, it takes each tensor's `grad`. At None, a parameter rests."""
         try:
             if gradients is None:
                 if not all(map(is_tensor, self._parameters)):

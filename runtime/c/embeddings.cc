@@ -41,12 +41,12 @@ tbe_status collective(tbe_embeddings* embeddings, const Check& check) {
   });
 }
 
-tbe_status open(Embeddings (*from)(const std::string&, std::shared_ptr<Communicator>),
-                const char* text, const tbe_communicator* communicator, tbe_embeddings** made) {
+tbe_status open(decltype(&Embeddings::from_file) from, const char* text,
+                const tbe_communicator* communicator, tbe_embeddings** made) {
   return guarded([&] {
     needed(made, "the place for the handle");
     *made = new tbe_embeddings{from(needed(text, "the settings' text or path"),
-                                    communicator == nullptr ? nullptr : communicator->shared)};
+                                    communicator == nullptr ? nullptr : communicator->shared, {})};
   });
 }
 

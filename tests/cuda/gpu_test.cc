@@ -8,6 +8,7 @@
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
+#include "tests/support/scratch.h"
 #include "tests/support/targets.h"
 #include "worker/model.h"
 #include "worker/selftest/reference.h"
@@ -126,6 +127,89 @@ TEST_P(Gpus, ArraysInItsMemoryAreUsedInOrderWithTheCallersStream) {
     EXPECT_TRUE(close(output.values(), {10, 4}));
     EXPECT_TRUE(close(embeddings.read_table("t"), {1, 1, 2, 7}));
   }
+}
+
+TEST_P(Gpus, EveryCallIsOrderedWithWhatTheCallerQueuesOnAView) {
+  const Scratch folder;
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    emulator::reseed(seed);
+    Embeddings embeddings(one_table(1, 1), alone());
+    Caller caller;
+    cudaStream_t stream = caller.take_own_stream();
+    embeddings.set_stream(stream);
+    void* row = embeddings.view("t").weights;
+    auto values = caller.array<float>({1, 2, 3, 4, 5});
+    const auto write = [&](int i) {
+      cudaMemcpyAsync(row, values.host() + i, sizeof(float), cudaMemcpyDefault, stream);
+    };
+    write(0);
+    EXPECT_TRUE(close(embeddings.read_table("t"), {1}, 0));
+    write(1);
+    embeddings.save(folder.path("saved"));
+    write(2);
+    embeddings.write_table("t", std::vector<float>{7});
+    caller.wait();
+    EXPECT_TRUE(close(embeddings.read_table("t"), {7}, 0));
+    write(3);
+    embeddings.load(folder.path("saved"));
+    caller.wait();
+    EXPECT_TRUE(close(embeddings.read_table("t"), {2}, 0));
+    write(4);
+    EXPECT_TRUE(close(take_step(embeddings, {{0}}, 10), {5}, 0));
+    cudaMemcpyAsync(values.host(), row, sizeof(float), cudaMemcpyDefault, stream);
+    caller.wait();
+    EXPECT_EQ(values.host()[0], -5);
+  }
+}
+
+TEST_P(Gpus, AViewInHostMemoryShowsAnUpdateAsSoonAsItsCallReturns) {
+  Config config = one_table(1, 1);
+  config.tables[0].placement = Placement::kOffloaded;
+  Embeddings embeddings(config, alone());
+  const auto* row = static_cast<const float*>(embeddings.view("t").weights);
+  for (int step = 1; step < 20; ++step) {
+    take_step(embeddings, {{0}}, -1);
+    EXPECT_EQ(*row, step);
+  }
+}
+
+TEST_P(Gpus, KeptGradientsAreReadInPlaceBeforeTheCallerReusesThem) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    emulator::reseed(seed);
+    Embeddings embeddings(one_table(2, 4), alone());
+    Caller caller;
+    cudaStream_t stream = caller.take_own_stream();
+    embeddings.set_stream(stream);
+    auto values = caller.array<float>({1, 2, 3, 4, 0, 10, 10, 10, 10});
+    const std::array tickets{embeddings.prepare(OwnedBatch(BagList{{1}}).view()),
+                             embeddings.prepare(OwnedBatch({{0, 1}}).view())};
+    values.upload(Stream::kCaller);
+    embeddings.update(std::array{BatchGradient{tickets.data(), values.span().first(4)},
+                                 BatchGradient{&tickets[1], values.span().last(4)}});
+    cudaMemsetAsync(values.device(), 0, values.span().size_bytes(), stream);
+    caller.wait();
+    EXPECT_TRUE(close(embeddings.read_table("t"), {-10, -10, -10, -10, -11, -12, -13, -14}, 0));
+  }
+}
+
+TEST_P(Gpus, ABufferGrowsIntoWhatAnotherAllocatorGivesBack) {
+  Embeddings embeddings(one_table(1, 1), alone());
+  const auto usual =
+      std::exchange(cuda::release_cached_memory, [] { emulator::memory_is_full() = false; });
+  emulator::memory_is_full() = true;
+  EXPECT_TRUE(close(take_step(embeddings, {{0}}, 1), {0}, 0));
+  EXPECT_FALSE(std::exchange(emulator::memory_is_full(), false));
+  cuda::release_cached_memory = usual;
+}
+
+TEST_P(Gpus, AProgramsOwnDeviceIsTakenUnlessTheSettingsChoose) {
+  const auto gpu = [](const std::string& runtime) {
+    const std::string tables = R"(tables = [{name = "t", rows = 1, dim = 1}])";
+    return Embeddings::from_toml(tables + "\n" + runtime, alone(), {.gpu = 0}).config().runtime.gpu;
+  };
+  EXPECT_EQ(gpu(""), 0);
+  EXPECT_EQ(gpu("runtime.gpu = -1"), -1);
+  EXPECT_EQ(gpu(R"(runtime.backend = "cpu")"), -1);
 }
 
 TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndTheGateAndWaitsForNothingElse) {

@@ -32,6 +32,9 @@ Counters& counters();
 /// On all streams, and not yet run.
 size_t queued_work();
 
+/// While it is set, `cudaMalloc` finds no room.
+bool& memory_is_full();
+
 /// From now on, this process's present NCCL communicators report a broken link.
 void break_nccl();
 

@@ -82,6 +82,11 @@ DeviceAccess::~DeviceAccess() {
   if (--memory().accesses == 0) mprotect(memory().arena, memory().used, PROT_NONE);
 }
 
+bool& memory_is_full() {
+  static bool full = false;
+  return full;
+}
+
 void require_device_memory(const void* pointer, size_t bytes) {
   const auto held = lock();
   if (!memory().in_arena(pointer) || memory().find(pointer, bytes) == nullptr)
@@ -122,7 +127,8 @@ using namespace tbe::emulator;
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   block_on_device();
   const auto held = lock();
-  if (bytes > kArenaBytes / 8 || memory().used + with_guards(bytes) > kArenaBytes)
+  if (memory_is_full() || bytes > kArenaBytes / 8 ||
+      memory().used + with_guards(bytes) > kArenaBytes)
     return cudaErrorMemoryAllocation;
   char* start = memory().arena + memory().used;
   memory().used += with_guards(bytes);

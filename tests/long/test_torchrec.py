@@ -29,7 +29,7 @@ TABLES = [
 ]
 
 
-def both(ranks=1):
+def both():
     torch.manual_seed(0)
     configs = [
         EmbeddingBagConfig(
@@ -42,12 +42,7 @@ def both(ranks=1):
         for t in TABLES
     ]
     theirs = EmbeddingBagCollection(configs)
-    optimizer = {
-        "type": "rowwise_adagrad",
-        "learning_rate": 0.1,
-        "eps": 0.01,
-        "gradient_scale": 1 / ranks,
-    }
+    optimizer = {"type": "rowwise_adagrad", "learning_rate": 0.1, "eps": 0.01}
     ours = Embeddings({"tables": TABLES, "optimizer": optimizer, "runtime": {"backend": "cpu"}})
     ours.load_state_dict(theirs.state_dict())
     return ours, theirs
@@ -80,7 +75,7 @@ def test_outputs_and_updates_match_on_two_ranks():
 
 def compare_on_this_rank():
     dist.init_process_group("gloo")
-    ours, collection = both(ranks=2)
+    ours, collection = both()
     start = {key: value.clone() for key, value in collection.state_dict().items()}
     _apply_optimizer_in_backward(RowWiseAdagrad, collection.parameters(), {"lr": 0.1, "eps": 0.01})
     placed = {name: table_wise(rank=rank, compute_kernel="fused") for rank, name in enumerate("ab")}
@@ -106,6 +101,7 @@ def compare_on_this_rank():
             sum(
                 (1 + i) * output[key].cos().sum() + output[key].sum() for i, key in enumerate("xyz")
             ).backward()
+        ours.optimizer.step()
     trained = ours.state_dict()
     [(key, shard)] = shards.items()
     torch.testing.assert_close(trained[key], shard, rtol=1e-4, atol=1e-4)

@@ -390,10 +390,9 @@ def test_so_is_one_that_has_no_other_optimizer(passes):
         del module
         gc.collect()
 
-    told = pytest.raises(RuntimeError) if passes > 1000 else pytest.warns(UserWarning)
-    with told as caught:
+    kind, told = (RuntimeError, pytest.raises) if passes > 1000 else (UserWarning, pytest.warns)
+    with told(kind, match="never stepped"):
         train()
-    assert "never stepped" in str(caught.value if passes > 1000 else caught[0].message)
 
 
 def test_tables_built_before_the_process_group_are_refused(monkeypatch):

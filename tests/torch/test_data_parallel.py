@@ -77,9 +77,7 @@ def built_too_early(start_group):
     alone = tbe_runtime.in_process_communicators(1)[0]
     local = tbe.Embedding(5, 3, communicator=alone, runtime=RUNTIME)
     start_group()
-    with pytest.raises(
-        tbe_runtime.ConfigError, match="before torch.distributed.init_process_group"
-    ):
+    with pytest.raises(tbe_runtime.ConfigError, match=r"before .*init_process_group"):
         module(IDS, OFFSETS)
     return local(IDS).shape
 

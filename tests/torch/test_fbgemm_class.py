@@ -1,4 +1,4 @@
-"""The stand-in for FBGEMM's class, and its surface beside the real one's. tests/long compares steps."""
+"""The stand-in for FBGEMM's class, and its surface. tests/long compares their steps."""
 
 import gc
 import inspect

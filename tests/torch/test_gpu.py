@@ -6,7 +6,7 @@ import torch
 import tbe_runtime
 import tbe_runtime.torch
 from tbe_runtime.shampoo import Shampoo
-from tbe_runtime.torch import ComputeDevice, EmbeddingLocation, OptimType
+from tbe_runtime.torch import ComputeDevice, EmbeddingLocation, OptimType, clip_grad_norm_
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -15,6 +15,7 @@ TABLES = [{"name": "a", "rows": 300, "dim": 16}, {"name": "b", "rows": 500, "dim
 
 def make(backend, output_dtype=torch.float32, **table):
     config = {
+        "seed": 1,
         "tables": [each | {"init_range": 1} | table for each in TABLES],
         "optimizer": {"type": "adam", "learning_rate": 0.01},
         "runtime": {"backend": backend},
@@ -50,6 +51,11 @@ def test_weighted_steps_agree_with_the_cpu(placement, ids, compiled):
         reference = expected(indices, offsets, weights)
         for each in (output, reference):
             (each + 10).square().sum().backward()
+        torch.testing.assert_close(
+            *(clip_grad_norm_(m, 100) for m in (ours, expected)), check_device=False
+        )
+        for module in (ours, expected):
+            module.optimizer.step()
         assert output.is_cuda
         torch.testing.assert_close(output.cpu(), reference, rtol=0, atol=1e-4)
         torch.testing.assert_close(on_gpu.grad.cpu(), weights.grad, rtol=0, atol=1e-2)
@@ -73,6 +79,8 @@ def test_calls_keep_their_order_on_a_stream_that_lags_behind_the_host(stream):
             gradient.fill_(-5)
             references.append(expected(indices, offsets))
             references[-1].backward(torch.full((64, 23), step + 1.0))
+            for module in (ours, expected):
+                module.optimizer.step()
     torch.cuda.synchronize()
     torch.testing.assert_close(outputs, references, rtol=0, atol=1e-4, check_device=False)
     assert_same_tables(ours, expected)
@@ -112,6 +120,41 @@ def test_the_stand_in_for_fbgemm_has_writable_views(location):
     output.backward(torch.ones_like(output))
     assert output.tolist() == [[16] * 4]
     assert module.split_embedding_weights()[0][:, 0].tolist() == [8, 6, 8, 8, 8]
+
+
+def test_a_read_waits_for_a_copy_into_a_view():
+    module = tbe_runtime.torch.SplitTableBatchedEmbeddingBagsCodegen(
+        [(5, 4, EmbeddingLocation.DEVICE, ComputeDevice.CUDA)]
+    )
+    with torch.cuda.stream(torch.cuda.Stream()):
+        (view,) = module.split_embedding_weights()
+        torch.cuda._sleep(200_000_000)
+        view.fill_(8)
+        assert module.tables.read_table("0").tolist() == [[8] * 4] * 5
+
+
+def test_the_tables_take_the_current_device():
+    with torch.cuda.device(torch.cuda.device_count() - 1):
+        assert make("cuda").tables.gpu == torch.cuda.current_device()
+
+
+def test_an_embedding_with_padding_trains_under_a_scaler_as_pytorchs():
+    results = []
+    for library, settings in (
+        (tbe_runtime.torch, {"optimizer": {"learning_rate": 0.1}}),
+        (torch.nn, {}),
+    ):
+        torch.manual_seed(0)
+        module = library.Embedding(300, 16, padding_idx=7, **settings).cuda()
+        optimizer = module.optimizer if settings else torch.optim.SGD(module.parameters(), 0.1)
+        scaler = torch.amp.GradScaler()
+        for step in range(4):
+            optimizer.zero_grad()
+            scaler.scale(module(batch_of(step)[0].cuda()).half().sum().float()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        results.append(module.weight.detach().clone())
+    torch.testing.assert_close(*results)
 
 
 def test_shampoo_trains_a_layer_as_it_does_on_the_cpu():

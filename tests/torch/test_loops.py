@@ -39,7 +39,7 @@ class Loop:
         self.bucket_views = dice.random() < 0.5
         self.table = {"placement": dice.choice(["resident", "resident", "cached"])}
         self.table["sharding"] = dice.choice(["row", "table"])
-        #: For each step: micro-batches, whether a dropped one comes first, and whether it overflows.
+        #: For each step: micro-batches, whether a dropped one comes first, and any overflow.
         self.steps = [
             (dice.randint(1, 3), dice.random() < 0.3, self.scales and dice.random() < 0.25)
             for _ in range(4)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/two_tower.py"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 def free_port():
@@ -38,12 +38,21 @@ def launch(launcher, *program):
     )
 
 
+def losses_of(launcher, example, *flags):
+    done = launch(launcher, EXAMPLES / example, *flags)
+    assert done.returncode == 0, done.stderr
+    return [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
+
+
+def test_the_sequence_model_has_the_losses_that_it_has_on_pytorchs_table():
+    expected = losses_of("alone", "next_item.py", "--pytorch")
+    assert expected[-1] < expected[0] / 2
+    for launcher in ["alone", "torchrun"]:
+        assert losses_of(launcher, "next_item.py") == pytest.approx(expected, abs=2e-5)
+
+
 def test_the_two_towers_have_the_same_loss_on_one_rank_and_on_two():
-    losses = []
-    for launcher in ["alone", "mpirun", "torchrun"]:
-        done = launch(launcher, EXAMPLE)
-        assert done.returncode == 0, done.stderr
-        losses.append([float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)])
+    losses = [losses_of(launcher, "two_tower.py") for launcher in ["alone", "mpirun", "torchrun"]]
     assert losses[0][-1] < 0.1 < losses[0][0]
     assert losses[1] == pytest.approx(losses[0], abs=2e-5)
     assert losses[2] == pytest.approx(losses[0], abs=2e-5)

@@ -44,7 +44,7 @@ class SettledIterations(Rows):
 
 
 class PreviousIterations:
-    """Writable `prev_iter`. It takes effect with the next batch, whenever weights and `iter` came."""
+    """Writable `prev_iter`. It waits for the next batch, so weights and `iter` may come later."""
 
     def __init__(self, tables: Engine) -> None:
         self.tables = tables

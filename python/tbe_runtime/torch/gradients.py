@@ -32,7 +32,11 @@ class Gradient:
 
 def _copy_of(values: Tensor) -> Tensor:
     copy: Tensor = empty(values.device, tuple(values.shape), name_of(values.dtype))
-    return copy.copy_(values)
+    if not (values.is_cpu and values.is_contiguous() and values.dtype == torch.float32):
+        return copy.copy_(values)
+    # PyTorch's threads would go on spinning, on the cores that the update needs next.
+    copy.numpy()[:] = values.numpy()
+    return copy
 
 
 class WaitingGradients:

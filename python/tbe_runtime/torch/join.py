@@ -37,10 +37,10 @@ class JoinableTables(Joinable):
 
     _trainer: Any
     _process_group: Any
-    _divides_by_all_ranks = True
 
     def join_hook(self, **kwargs: Any) -> Any:
-        self._divides_by_all_ranks = kwargs.get("divide_by_initial_world_size", True)
+        # DDP keeps it under the same name.
+        self._divide_by_initial_world_size = kwargs.get("divide_by_initial_world_size", True)
         return JoinHook()
 
     @property
@@ -139,9 +139,7 @@ def _enter(join: Any) -> Any:
         join._set_joinable_configs()
         for position, (module, joinable) in enumerate(found.items()):
             listed = module if module is joinable else None
-            by_all = (
-                module._divides_by_all_ranks if listed else joinable._divide_by_initial_world_size
-            )
+            by_all = getattr(joinable, "_divide_by_initial_world_size", True)
             module._trainer.announcer = Announcer(join._tables, position, listed, by_all)
     return _plain_enter(join)
 

@@ -21,8 +21,8 @@ class Embeddings(TrainedModule):
 
     `config` is as for `tbe_runtime.Embeddings`, which is at hand as `tables`. They span the
     `communicator`, or a process group given in its place; by default that of torch.distributed if
-    there is one, and otherwise the ranks of mpirun. With `update="backward"`, each backward pass ends
-    with an update, and no step is needed.
+    there is one, and otherwise the ranks of mpirun. With `update="backward"`, each backward pass
+    ends with an update, and no step is needed.
 
     Forward, the update, `state_dict` and `load_state_dict` are collective. Gradients are averaged
     over the ranks, unless a `gradient_scale` is given, which multiplies their sum.

@@ -20,7 +20,7 @@ Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 
 
 class Lookups(Protocol):
-    """What the ops act on. They read it when they run, so nothing of it is compiled into a graph."""
+    """What the ops act on. They read it when they run, so no graph holds any of it."""
 
     tables: Engine
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from .optimizer_state import live_state, load_state, saved_state
-from .placeholders import Slot
 from .trainer import Trainer
 
 
@@ -60,8 +59,8 @@ class FusedOptimizer(torch.optim.Optimizer):
         scale = getattr(self, "grad_scale", None)
         for trainer in trainers:
             trainer.missing_steps.note_step()
-            for table in range(0 if scale is None else len(trainer.slots)):
-                trainer.scale(table, 1 / float(scale))
+            if scale is not None:
+                trainer.scale_all(1 / float(scale))
         censuses = [trainer.census("step") for trainer in trainers]
         overflowed = any(census.overflowed for census in censuses)
         for trainer, census in zip(trainers, censuses, strict=True):
@@ -86,22 +85,3 @@ class FusedOptimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Collective."""
         load_state(self._trainers, state_dict)
-
-
-def _add_other_group(optimizer: Any, param_group: Any) -> None:
-    if Slot.all and isinstance(param_group, dict):
-        given = param_group.get("params")
-        if given is not None and not isinstance(given, set):
-            placeholders = {id(slot.placeholder) for slot in Slot.all.copy()}
-            param_group["params"] = [
-                each
-                for each in ([given] if isinstance(given, Tensor) else given)
-                if id(each[1] if isinstance(each, tuple) else each) not in placeholders
-            ]
-    _plain_add_group(optimizer, param_group)
-
-
-# `Adam(model.parameters())` must leave the tables out. With their placeholders it would drop their
-# gradient in its `zero_grad`, unscale it a second time, and claim their keys in a checkpoint.
-_plain_add_group = torch.optim.Optimizer.add_param_group
-torch.optim.Optimizer.add_param_group = _add_other_group

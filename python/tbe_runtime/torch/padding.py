@@ -55,7 +55,7 @@ class PaddedEngine(Engine):
 
     def weight_gradient(self, ticket: Ticket, gradient: Tensor) -> Tensor:
         assert isinstance(ticket, _PaddedTicket)
-        of_kept = super().weight_gradient(ticket, gradient)
+        of_kept = super().weight_gradient(ticket, gradient).to(ticket.kept.device)
         return of_kept.new_zeros(len(ticket.kept)).masked_scatter_(ticket.kept, of_kept)
 
     def _padding_row(self) -> Tensor | None:

@@ -99,7 +99,7 @@ class _Replacement(TrainedModule, Table):
 
 
 def _check_initialization(slot: Slot) -> None:
-    """A loop that initializes `model.parameters()` writes to the placeholder, and misses the rows."""
+    """A loop that initializes `model.parameters()` writes to the placeholder, not the rows."""
     if slot.placeholder._version > 0:
         raise RuntimeError(
             "this table's entry in parameters() was written to, but that is an empty placeholder: "

@@ -89,8 +89,8 @@ class _Snapshot(Array):
             return self.whole[first:end]
         if not self.is_current():
             raise RuntimeError(
-                f"table {self.name!r} has changed since state_dict(), which holds no copy of one so "
-                "large: call that again, or clone its values at once"
+                f"table {self.name!r} has changed since state_dict(), which holds no copy of one "
+                "so large: call that again, or clone its values at once"
             )
         return self._live().read(first, end)
 

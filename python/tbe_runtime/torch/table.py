@@ -57,7 +57,7 @@ class _Weight(TableView):
 
 
 class Table(torch.nn.Module):
-    """Its parameter `weight` is an empty placeholder, and its attribute `weight` a view of the rows."""
+    """Its parameter `weight` is an empty placeholder, and its attribute `weight` shows the rows."""
 
     def __init__(
         self, tables: Engine, name: str, device: Any = None, dtype: torch.dtype | None = None
@@ -87,8 +87,7 @@ class Table(torch.nn.Module):
         if name != "weight":
             super().__setattr__(name, value)
         elif isinstance(value, torch.nn.Parameter) and value.numel() == 0:
-            self._parameters["weight"] = value
-            self._slot.adopt(value)
+            self._replace(value)
         elif getattr(value, "array", None) is not self._rows:
             raise TypeError(
                 "a table's weight cannot be replaced or tied: copy into it with "
@@ -110,15 +109,14 @@ class Table(torch.nn.Module):
             check_value(self._rows, state_dict[key], key)
             self._rows.meet()
             load_value(self._rows, state_dict[key])
+            if (own := self._parameters["weight"]).is_meta:
+                self._replace(Placeholder(torch.empty_like(own, device="cpu"), own.requires_grad))
             state_dict = state_dict | {key: self._parameters["weight"]}
-        metadata, *rest = others
-        placeholder = self._parameters["weight"]
-        if placeholder.is_meta and key in state_dict:
-            self.weight = Placeholder(
-                torch.empty_like(placeholder, device="cpu"), placeholder.requires_grad
-            )
-            state_dict[key] = self._parameters["weight"]
-        super()._load_from_state_dict(state_dict, prefix, metadata, *rest)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def _replace(self, placeholder: Tensor) -> None:
+        self._parameters["weight"] = placeholder
+        self._slot.adopt(placeholder)
 
 
 class TableDict(torch.nn.Module):

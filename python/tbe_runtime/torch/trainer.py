@@ -49,7 +49,7 @@ class Census:
 
 
 class Trainer:
-    """A lookup's rows lie on all ranks, so each keeps its ticket while any could have a gradient."""
+    """A lookup's rows lie on all ranks, so each keeps its ticket while any may need it."""
 
     def __init__(self, tables: Engine, slots: list[Slot], in_backward: bool) -> None:
         self.tables = tables
@@ -142,6 +142,10 @@ class Trainer:
         for slot in self.slots:
             slot.placeholder.grad = None
 
+    def scale_all(self, factor: float) -> None:
+        for table in range(len(self.slots)):
+            self.scale(table, factor)
+
     def has_waiting(self) -> bool:
         self._notice_zero_grad()
         return bool(self.waiting.all)
@@ -206,7 +210,8 @@ class Trainer:
         all_added, all_needed, held, overflowed, purposes = zip(
             *self.tables.gather("the tables' optimizer", own), strict=True
         )
-        lookups = sorted(reduce(or_, map(Counter, all_added)).elements())
+        most: Counter[int] = reduce(or_, map(Counter, all_added))
+        lookups = sorted(most.elements())
         kept = set(lookups).union(*all_needed)
         self._lookups = {n: lookup for n, lookup in self._lookups.items() if n in kept}
         self._most_lookups = 2 * len(kept) + _SPARE_LOOKUPS

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .optimizer import FusedOptimizer
-from .placeholders import TableGradient
+from .table_gradient import TableGradient
 from .trained_module import TrainedModule
 
 
@@ -26,7 +26,7 @@ def tables_optimizer(model: nn.Module) -> FusedOptimizer:
 def clip_grad_norm_(
     model: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Tensor:
-    """Collective. Clips dense parameters and tables to one Euclidean norm, and returns what it was."""
+    """Collective. Clips dense parameters and tables by one Euclidean norm, which it returns."""
     if float(norm_type) != 2:
         raise ValueError(f"a table's gradient has only the Euclidean norm, not that of {norm_type}")
     if not isinstance(model, nn.Module):
@@ -56,6 +56,5 @@ def clip_grad_norm_(
         for gradient in dense:
             gradient.mul_(factor)
         for trainer in trainers:
-            for table in range(len(trainer.slots)):
-                trainer.scale(table, factor)
+            trainer.scale_all(factor)
     return total
