@@ -243,12 +243,17 @@ struct ScreenArgs {
   /// Null, or by table a factor on top of its own scale. At 0 its gradient becomes zeros, whatever
   /// it held.
   const double* factors = nullptr;
+  /// Null, or [feature, row]: not 0 for an empty bag, whose gradient becomes zeros likewise.
+  const uint8_t* empty_bags = nullptr;
   bool clips = true;
 
   TBE_INLINE Conditioning conditioning(int32_t table) const {
     return Conditioning(configs[table], factors == nullptr ? 1 : factors[table], clips);
   }
-  TBE_INLINE bool drops(int32_t table) const { return factors != nullptr && factors[table] == 0; }
+  TBE_INLINE bool drops(int32_t table, int64_t feature, int64_t row) const {
+    return (factors != nullptr && factors[table] == 0) ||
+           (empty_bags != nullptr && empty_bags[feature * rows + row] != 0);
+  }
   TBE_INLINE int64_t first_row(int32_t feature) const {
     return feature_starts == nullptr ? 0 : feature_starts[feature];
   }

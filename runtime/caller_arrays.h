@@ -20,7 +20,8 @@ class CallerArrays {
         weights_(context.backend()),
         input_(context.backend()),
         output_(context.backend()),
-        widened_(context.backend()) {}
+        widened_(context.backend()),
+        flags_(context.backend()) {}
 
   /// Throws InputError for an array that is of no use here.
   bool in_place(const void* array, size_t size) const {
@@ -45,6 +46,11 @@ class CallerArrays {
     context_.backend().convert(
         {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
     return floats;
+  }
+
+  /// Flags that go with an input, and lie where it does. Null if there are none.
+  const uint8_t* open_flags(std::span<const uint8_t> flags) {
+    return flags.empty() ? nullptr : take(flags, flags_, Stream::kCompute).data();
   }
 
   void close_input(ConstValues array) {
@@ -146,6 +152,7 @@ class CallerArrays {
   Buffer<char> input_;
   Buffer<char> output_;
   Buffer<float> widened_;
+  Buffer<uint8_t> flags_;
   bool viewed_ = false;
   bool viewed_on_host_ = false;
 };

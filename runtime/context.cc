@@ -53,6 +53,7 @@ Context::Context(const Config& config, std::shared_ptr<Communicator> communicato
     own = look_at_host();
   });
   peers_.compare(shared_settings(config));
+  peers_.take_identity();
   std::vector<HostView> hosts;
   for (const std::string& text : peers_.gather(own.encode()))
     hosts.push_back(HostView::decode(text));

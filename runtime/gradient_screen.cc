@@ -39,6 +39,7 @@ const float* GradientScreen::pass(ScreenArgs args, const Screening& screening) {
   if (screening.purpose == Purpose::kDerivative) return args.gradient;
   const bool updates = screening.purpose == Purpose::kUpdate;
   args.factors = place(screening.factors);
+  args.empty_bags = screening.empty_bags;
   args.clips = updates;
   const bool conditions = args.factors != nullptr || conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;

@@ -26,6 +26,8 @@ struct Screening {
   Purpose purpose = Purpose::kUpdate;
   /// None, or by table a factor on top of `gradient_scale`.
   std::span<const double> factors{};
+  /// In backend memory, or null.
+  const uint8_t* empty_bags = nullptr;
 };
 
 class GradientScreen {

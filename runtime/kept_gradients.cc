@@ -28,6 +28,13 @@ void Embeddings::Impl::check_gradients(std::span<const BatchGradient> gradients)
     check_ticket(*each.ticket, "the gradient", each.values);
     if (!each.factors.empty())
       check_size("factors", each.factors.size(), std::ssize(step->config().tables), 1);
+    if (const std::span flags = each.empty_bags; !flags.empty()) {
+      check_size("empty_bags", flags.size(), step->unpooled() ? 0 : step->feature_count(),
+                 each.ticket->output_rows());
+      if (arrays.in_place(flags.data(), flags.size()) &&
+          !arrays.in_place(each.values.data, each.values.size))
+        throw InputError("empty_bags may lie on the GPU only if the gradient does");
+    }
     items += each.ticket->routing()->work.items();
   }
   step->waiting().check_room_for(items);
@@ -35,7 +42,7 @@ void Embeddings::Impl::check_gradients(std::span<const BatchGradient> gradients)
 
 void Embeddings::Impl::deliver(const BatchGradient& gradient, Purpose purpose, bool updates) {
   step->send_gradients(*gradient.ticket, arrays.open_input(gradient.values), updates, Pace::kInTurn,
-                       {purpose, gradient.factors});
+                       {purpose, gradient.factors, arrays.open_flags(gradient.empty_bags)});
   step->receive_gradients(*gradient.ticket);
 }
 

@@ -64,6 +64,8 @@ struct BatchGradient {
   /// None, or for each table a factor on top of its `gradient_scale`. At 0 the table gets zeros,
   /// even for values that are not finite.
   std::span<const double> factors{};
+  /// None, or for each bag whether it was empty. Such a bag's values need not be finite.
+  std::span<const uint8_t> empty_bags{};
 };
 
 /// What a host program, such as PyTorch, would take for keys that the settings leave out.

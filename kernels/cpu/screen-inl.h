@@ -43,12 +43,12 @@ inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
   for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
     const Feature feature = args.lanes.features[f];
     const Conditioning conditioning = args.conditioning(feature.table);
-    const bool drops = args.drops(feature.table);
     const Vector limit = splat(conditioning.limit);
     Vector notes = splat(0);
-    for (int64_t at = std::max(begin, args.first_row(f)) * width + feature.column,
-                 stop = std::min(end, args.end_row(f)) * width;
-         at < stop; at += width) {
+    for (int64_t row = std::max(begin, args.first_row(f)), stop = std::min(end, args.end_row(f));
+         row < stop; ++row) {
+      const int64_t at = row * width + feature.column;
+      const bool drops = args.drops(feature.table, f, row);
       for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
         const Vector scaled =
             drops ? splat(0) : splat(conditioning.scale) * access.load(args.gradient + at + c);

@@ -12,12 +12,12 @@ TBE_KERNEL screen_bags(ScreenArgs args) {
   for (int f = blockIdx.y; f < args.lanes.feature_count; f += gridDim.y) {
     const Feature feature = args.lanes.features[f];
     const Conditioning conditioning = args.conditioning(feature.table);
-    const bool drops = args.drops(feature.table);
     const Group group(group_size_for_row(feature.dim));
     bool finite = true;
     for (int64_t row = args.first_row(f) + group.first, end = args.end_row(f); row < end;
          row += group.stride) {
       const int64_t at = row * args.lanes.output_dim + feature.column;
+      const bool drops = args.drops(feature.table, f, row);
       for (Columns columns(group, feature.dim); columns.in_row(); columns.advance()) {
         Quad quad = drops ? Quad() : columns.load(args.gradient + at).times(conditioning.scale);
         for (float& value : quad.at) {

@@ -63,13 +63,14 @@ void backward(Tables& tables, Ticket& ticket, const Input& gradient, const Outpu
   });
 }
 
-using KeptGradient = std::tuple<const Ticket*, Input, std::vector<double>>;
+using KeptGradient = std::tuple<const Ticket*, Input, std::vector<double>, Input>;
 
 std::vector<BatchGradient> gradients_of(const std::vector<KeptGradient>& kept) {
   std::vector<BatchGradient> gradients;
   gradients.reserve(kept.size());
-  for (const auto& [ticket, values, factors] : kept)
-    gradients.push_back({ticket, values_of<const void>(values), factors});
+  for (const auto& [ticket, values, factors, empty_bags] : kept)
+    gradients.push_back(
+        {ticket, values_of<const void>(values), factors, span_of<const uint8_t>(empty_bags)});
   return gradients;
 }
 

@@ -97,8 +97,11 @@ class Shampoo:
         """Without `gradients`, it takes each tensor's `grad`. At None, a parameter rests."""
         try:
             if gradients is None:
-                if not all(map(is_tensor, self._parameters)):
-                    raise InputError("only tensors hold their own gradients: pass a list of them")
+                for i, each in enumerate(self._parameters):
+                    if not is_tensor(each):
+                        raise InputError(
+                            f"the gradient of parameter {i} must be passed: it is no tensor"
+                        )
                 gradients = [each.grad for each in self._parameters]
             pairs = _pairs(self._native, self._shapes, self._parameters, gradients)
         except TypeError as error:

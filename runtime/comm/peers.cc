@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <sstream>
 #include <utility>
 
@@ -54,6 +55,11 @@ std::string join_lines(const std::vector<std::string>& lines) {
 Peers::Peers(std::shared_ptr<Communicator> communicator)
     : communicator_(std::move(communicator)), votes_(size()), to_(size()), from_(size()) {}
 
+void Peers::take_identity() {
+  static std::atomic<int64_t> taken = 0;
+  identity_ = std::stoll(broadcast(std::to_string(++taken)));
+}
+
 void Peers::gather_in_place(void* all, size_t bytes) {
   for (int r = 0; r < size(); ++r) {
     to_[r] = {rank() * bytes, bytes};
@@ -63,12 +69,20 @@ void Peers::gather_in_place(void* all, size_t bytes) {
 }
 
 void Peers::vote(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
-  Vote& own = votes_[rank()] = {
-      .failed = failure != nullptr, .flags = std::exchange(flags_, 0), .subject = subject};
+  Vote& own = votes_[rank()] = {.failed = failure != nullptr,
+                                .flags = std::exchange(flags_, 0),
+                                .subject = subject,
+                                .identity = identity_};
   call.copy(own.call.data(), own.call.size() - 1);
   gather_in_place(votes_.data(), sizeof(Vote));
   if (std::ranges::any_of(votes_, &Vote::failed)) raise_first(failure);
   for (int r = 1; r < size(); ++r) {
+    if (votes_[r].identity != votes_[0].identity) {
+      throw InputError(fmt::format("rank {} called {} while rank 0 called {} on other tables: all "
+                                   "ranks must use their tables in the same order",
+                                   r, votes_[r].call.data(), votes_[0].call.data()),
+                       true);
+    }
     if (votes_[r].call != votes_[0].call) {
       throw InputError(fmt::format("rank {} called {} while rank 0 called {}: all ranks must make "
                                    "the same calls in the same order",

@@ -26,6 +26,9 @@ class Peers {
   int size() const { return communicator_->size(); }
   const std::shared_ptr<Communicator>& communicator() const { return communicator_; }
 
+  /// Instances may share a communicator. From now on, a call of this one meets no other's.
+  void take_identity();
+
   /// Runs `attempt`, which must not be collective. If it throws on any rank, or the ranks are not
   /// all in the `call` of this name and `subject`, all throw the same Error. It allocates nothing
   /// otherwise.
@@ -96,6 +99,7 @@ class Peers {
     bool failed = false;
     uint8_t flags = 0;
     int64_t subject = 0;
+    int64_t identity = 0;
   };
 
   void settle(std::string_view call, int64_t subject, const std::exception_ptr& failure);
@@ -110,6 +114,7 @@ class Peers {
   std::vector<Extent> from_;
   Reducer<double> reducer_;
   uint8_t flags_ = 0;
+  int64_t identity_ = 0;
 };
 
 }  // namespace tbe

@@ -174,6 +174,28 @@ TEST_P(KeptGradients, RanksThatNameOtherTicketsOrBadArraysAreAllRefused) {
   });
 }
 
+TEST_P(KeptGradients, InstancesThatShareACommunicatorDoNotAnswerForEachOther) {
+  on_ranks(2, [](const Comm& comm) {
+    std::array both{Embeddings(one_table(2, 1), comm), Embeddings(one_table(2, 1), comm)};
+    EXPECT_TRUE(
+        fails(ErrorKind::kInput, {"on other tables"}, [&] { look_up(both[comm->rank()], {{0}}); }));
+    EXPECT_TRUE(close(look_up(both[1], {{0}}), {0}, 0));
+  });
+}
+
+TEST_P(KeptGradients, WhatStandsInAnEmptyBagsPlaceSkipsNoUpdate) {
+  on_ranks(2, [](const Comm& comm) {
+    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+      Embeddings embeddings(with_table_u(one_table(1, 1, sharding)), comm);
+      const Ticket ticket = embeddings.prepare(OwnedBatch({{0}, {}, {0}, {0}}).view());
+      const std::vector<uint8_t> empty{0, 1, 0, 0};
+      for (const std::vector<float>& gradient : {std::vector<float>{1, 2, NAN, 4}, {1, NAN, 3, 4}})
+        embeddings.update(std::array{BatchGradient{&ticket, gradient, {}, empty}});
+      EXPECT_TRUE(close(look_up(embeddings, {{0}, {0}}, 2), {-2, -12}, 0));
+    }
+  });
+}
+
 TEST_P(KeptGradients, EachRankReadsItsOwnRangeAndWritesAlone) {
   on_ranks(3, [](const Comm& comm) {
     Embeddings embeddings(one_table(7, 1), comm);

@@ -165,6 +165,16 @@ def test_what_cannot_be_done_to_a_gradient_is_refused():
     ours.loss().backward()
     with pytest.raises(RuntimeError, match="max_gradient"):
         nn.utils.clip_grad_value_(ours.module.parameters(), 1)
+    (placeholder,) = ours.module.parameters()
+    for use in (
+        lambda g: g[:1].zero_(),
+        lambda g: g / 8,
+        lambda g: g.mul_(torch.ones(5, 3)),
+        lambda g: setattr(g, "data", torch.zeros_like(g)),
+        lambda g: setattr(placeholder, "grad", torch.zeros_like(g)),
+    ):
+        with pytest.raises(RuntimeError, match="table's gradient"):
+            use(placeholder.grad)
     with pytest.raises(ValueError, match="Euclidean"):
         nn.utils.clip_grad_norm_(ours.module.parameters(), 1, norm_type=1)
     with pytest.raises(ValueError, match="Euclidean"):
@@ -173,12 +183,80 @@ def test_what_cannot_be_done_to_a_gradient_is_refused():
 
 def test_an_update_in_backward_refuses_what_would_come_too_late():
     module = one_table(update="backward")
-    scaler = torch.amp.GradScaler("cpu")
-    scaler.scale(module(IDS, OFFSETS).sum()).backward()
     with pytest.raises(RuntimeError, match="default update"):
-        scaler.step(module.optimizer)
+        torch.amp.GradScaler("cpu").scale(module(IDS, OFFSETS).sum()).backward()
     with pytest.raises(RuntimeError, match="default update"):
         clip_grad_norm_(module, 1)
+    assert torch.equal(rows_of(module), ROWS)
+
+
+def test_a_pass_that_fails_leaves_nothing_for_the_next_update_in_backward():
+    def loop(side):
+        weights = torch.ones(5, requires_grad=True)
+        weights.register_hook(lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            side.loss(weights).backward()
+        side.optimizer.zero_grad()
+        side.loss().backward()
+        side.optimizer.step()
+
+    agree(loop, update="backward")
+
+
+@pytest.mark.parametrize("scales", [False, True])
+def test_a_nan_in_an_empty_bags_place_skips_nothing(scales):
+    def loop(side):
+        scaler = torch.amp.GradScaler("cpu", enabled=scales)
+        scaler.scale(side.module(IDS, OFFSETS).square().sum(dim=1).sqrt().sum()).backward()
+        scaler.step(side.optimizer)
+
+    agree(loop)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda g: g.data.pow(2).sum(),
+        lambda g: (g.detach() ** 2).sum(),
+        lambda g: torch.cat([g.view(-1), torch.ones(1)]).norm(),
+        lambda g: g.double().norm(2),
+        lambda g: g.mul_(torch.inf).isfinite().all(),
+    ],
+)
+def test_a_norm_that_is_taken_by_hand_is_the_tables(read):
+    sides = twins()
+    for side in sides:
+        side.loss().backward()
+    torch.testing.assert_close(*(read(next(side.module.parameters()).grad) for side in sides))
+
+
+def test_clearing_the_state_starts_the_optimizer_afresh():
+    module = one_table("adam")
+    for _ in range(2):
+        module.optimizer.state.clear()
+        module(IDS, OFFSETS).sum().backward()
+        module.optimizer.step()
+    assert module.tables.steps == 1
+    torch.testing.assert_close(rows_of(module)[0], ROWS[0] - 0.2)
+
+
+@pytest.mark.parametrize("with_ours", [False, True])
+def test_a_whole_step_may_be_compiled(with_ours):
+    def loop(side):
+        def step():
+            side.loss().backward()
+            if side.is_ours and with_ours:
+                clip_grad_norm_(side.module, 0.1)
+            else:
+                nn.utils.clip_grad_norm_(side.module.parameters(), 0.1)
+            side.optimizer.step()
+            side.optimizer.zero_grad()
+
+        run = torch.compile(step, backend="aot_eager") if side.is_ours else step
+        for _ in range(3):
+            run()
+
+    agree(loop)
 
 
 @either_update
@@ -467,5 +545,5 @@ def test_shampoo_passes_over_frozen_unused_and_empty_parameters():
 
 
 def test_the_ops_stay_out_of_cuda_graphs():
-    for name in ("forward", "lookup", "backward", "pick_features"):
+    for name in ("forward", "lookup", "backward", "pick_features", "rows"):
         assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.tbe, name).default.tags

@@ -72,6 +72,58 @@ def test_a_rank_without_a_gradient_still_serves_its_rows_and_their_norm():
     assert results[1][3] == pytest.approx((3 * 7 / 4) ** 0.5)
 
 
+def out_of_step():
+    rank = dist.get_rank()
+    modules = [tbe.Embedding.from_pretrained(ROWS * i, False, runtime=RUNTIME) for i in (1, 2)]
+    with pytest.raises(tbe_runtime.InputError, match="on other tables"):
+        modules[rank](IDS)
+    with torch.set_grad_enabled(rank == 0):
+        output = modules[1](IDS)
+    if rank == 0:
+        output.sum().backward()
+    with pytest.raises(tbe_runtime.InputError, match="under no_grad"):
+        modules[1].optimizer.step()
+    return torch.equal(modules[1](IDS), 2 * ROWS[IDS])
+
+
+def test_ranks_that_use_their_tables_in_other_ways_are_told_so():
+    assert on_ranks(2, out_of_step) == [True, True]
+
+
+class Branching(nn.Module):
+    def __init__(self, ours):
+        super().__init__()
+        self.model = Model(ours)
+
+    def forward(self, ids, uses_bags):
+        bags = self.model.bags(ids).sin().sum()
+        return self.model.top(self.model.items(ids)).sum() + (bags if uses_bags else 0)
+
+
+def with_unused_tables():
+    results = []
+    for ours in (True, False):
+        ddp = DistributedDataParallel(
+            Branching(ours), find_unused_parameters=True, gradient_as_bucket_view=True
+        )
+        optimizers = [torch.optim.SGD(ddp.parameters(), 0.1)] + (
+            [tbe.tables_optimizer(ddp)] if ours else []
+        )
+        with ddp.no_sync():
+            ddp(batch_of(0), dist.get_rank() == 0).backward()
+        ddp(batch_of(1), False).backward()
+        norm = nn.utils.clip_grad_norm_(ddp.parameters(), 1)
+        for optimizer in optimizers:
+            optimizer.step()
+        results.append((norm, ddp.state_dict()))
+    torch.testing.assert_close(*results)
+    return norm.item()
+
+
+def test_a_table_that_one_rank_or_one_pass_leaves_unused_is_clipped_with_the_rest():
+    assert min(on_ranks(2, with_unused_tables)) > 1
+
+
 def built_too_early(start_group):
     module = one_table()
     alone = tbe_runtime.in_process_communicators(1)[0]
@@ -135,6 +187,8 @@ def uneven(listing, options):
                             group["lr"] = 0.1 / (1 + step)
                         optimizer.step()
         states.append(model.state_dict())
+        if ours:
+            assert optimizers[1].state_dict()["param_groups"][0]["lr"] == 0.1 / 3
     torch.testing.assert_close(*states)
     return not torch.equal(states[0]["items.weight"], ROWS)
 
@@ -176,6 +230,9 @@ def test_join_serves_tables_that_are_looked_up_outside_ddp(with_ddp, update, thr
 def under_fsdp(folder, dtype):
     def build(ours):
         model = fully_shard(Model(ours), mp_policy=MixedPrecisionPolicy(dtype, torch.float32))
+        if ours:
+            model.items.weight.data.copy_(ROWS)
+            assert torch.equal(model.items.weight, ROWS)
         tables = [tbe.tables_optimizer(model)] if ours else []
         return model, [torch.optim.SGD(model.parameters(), 0.1, momentum=1e-9), *tables]
 

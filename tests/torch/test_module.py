@@ -157,7 +157,7 @@ def test_a_state_dict_that_does_not_fit_is_refused():
         module.load_state_dict({"other": torch.ones(1)})
     with pytest.raises(tbe_runtime.InputError, match=r"b.weight must have the shape \(5, 3\)"):
         module.load_state_dict(dict.fromkeys(before, torch.zeros(3, 4)))
-    with pytest.raises(tbe_runtime.InputError, match="shapes"):
+    with pytest.raises(tbe_runtime.InputError, match="is adam, not sgd"):
         module.optimizer.load_state_dict(make(type="adam").optimizer.state_dict())
     with pytest.raises(TypeError, match="state_dict"):
         copy.deepcopy(module)

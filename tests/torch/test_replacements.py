@@ -142,6 +142,41 @@ def test_what_would_miss_the_rows_is_refused():
         module(IDS)
     module.load_state_dict({"weight": ROWS})
     assert torch.equal(module(IDS), ROWS[IDS])
+    with pytest.raises(RuntimeError, match="takes no hook"):
+        module.weight.register_hook(print)
+    with pytest.raises(RuntimeError, match="functional_call"):
+        torch.func.functional_call(module, {"weight": ROWS}, IDS)
+    with pytest.raises(AttributeError, match="padding_idx"):
+        module.padding_idx = 1
+    with pytest.raises(ValueError, match="read-only"):
+        module.weight.detach().numpy()[0] = 1
+    with torch.no_grad():
+        next(module.parameters()).mul_(0.5)
+    with pytest.raises(RuntimeError, match="placeholder"):
+        module.state_dict()
+
+
+def test_a_compiled_function_may_read_the_weight():
+    def scores(module):
+        return (
+            module(IDS).to(module.weight.dtype) @ module.weight.detach().T / module.weight.shape[0]
+        )
+
+    ours, theirs = pair("Embedding", 5, 3)
+    torch.testing.assert_close(torch.compile(scores, fullgraph=True)(ours), scores(theirs))
+    with pytest.raises(Exception, match="only through its lookups"):
+        torch.compile(lambda: ours.weight.sum(), fullgraph=True)().backward()
+
+
+def test_a_nan_at_a_padded_place_skips_nothing():
+    ours, theirs = pair("Embedding", 5, 3, padding_idx=0)
+    for module, optimizer in (
+        (ours, ours.optimizer),
+        (theirs, torch.optim.SGD(theirs.parameters(), 0.1)),
+    ):
+        module(IDS).square().sum(dim=1).sqrt().sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -176,6 +211,10 @@ def test_a_model_from_the_meta_device_trains():
     assert not torch.equal(model[0].weight, before)
 
 
+def doubled(module, inputs, output):
+    return 2 * output
+
+
 class Model(nn.Module):
     def __init__(self, bad_ids="error", pooling="mean"):
         super().__init__()
@@ -202,6 +241,7 @@ def test_a_plain_copy_gives_the_same_and_can_be_exported(bad_ids, pooling):
         return torch.tensor(ids), torch.tensor(offsets), *weights
 
     model = Model(bad_ids, pooling)
+    model.one.register_forward_hook(doubled)
     plain = pickle.loads(pickle.dumps(tbe.to_plain(model)))
     torch.testing.assert_close(plain.state_dict(), model.state_dict())
     first = batch([0, 1, 2, 3, 4], [0, 1, 3, 3, 4, 4, 5])

@@ -24,8 +24,11 @@ def _is_an_input(parameter: Tensor) -> bool:
         return False
 
 
+def is_in_pass() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def after_pass(callback: Callable[[], None]) -> None:
-    """Called by such a callback, it goes behind those of DDP and FSDP."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 

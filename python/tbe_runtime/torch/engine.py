@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,8 @@ from ..communicators import Communicator
 from ..embeddings import Embeddings, Settings, Ticket
 from ..errors import ConfigError, InputError
 
-#: A lookup's ticket, the gradient of its output, and a factor for each table.
-BatchGradient = tuple[Ticket, Tensor, list[float]]
+#: A lookup's ticket, the gradient of its output, a factor for each table, and its empty bags.
+BatchGradient = tuple[Ticket, Tensor, list[float], Tensor | None]
 
 BUILT_TOO_EARLY = (
     "these tables were built before torch.distributed.init_process_group, so each rank would train "
@@ -26,6 +27,7 @@ BUILT_TOO_EARLY = (
 )
 
 _IDS = (torch.int64, torch.int32)
+_NO_FLAGS = np.empty(0, np.uint8)
 #: Values that a rank reads at a time.
 _CHUNK = 1 << 20
 
@@ -88,6 +90,17 @@ class Engine(Embeddings):
         output, ticket = self.forward(*batch, weights, feature_requires_grad=flags, dtype=dtype)
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
+    def empty_bags(self, offsets: Tensor, ticket: Ticket) -> Tensor | None:
+        """A flag for each bag, or None if none is known to be empty."""
+        if not self.pooled:
+            return None
+        if not _is_plain(offsets):
+            return offsets[1:] == offsets[:-1]
+        # PyTorch's threads would go on spinning, on the cores that the tables need next.
+        ends = offsets.numpy()
+        flags = ends[1:] == ends[:-1]
+        return torch.from_numpy(flags) if flags.any() else None
+
     def update(self, gradients: Sequence[BatchGradient], resting: Sequence[bool]) -> None:
         self._native.update(self._taken(gradients), [int(rests) for rests in resting])
         self.updates_and_loads += 1
@@ -98,7 +111,8 @@ class Engine(Embeddings):
     def weight_gradient(self, ticket: Ticket, gradient: Tensor) -> Tensor:
         result: Tensor = empty(maker_of(gradient, self.gpu), (ticket._native.ids,), "float32")
         written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
-        self._native.weight_gradient(*self._taken([(ticket, gradient, [])])[0][:2], written)
+        [(native, values, _, _)] = self._taken([(ticket, gradient, [], None)])
+        self._native.weight_gradient(native, values, written)
         return result
 
     def zero_gradient(self, ticket: Ticket) -> Tensor:
@@ -140,20 +154,27 @@ class Engine(Embeddings):
         super()._write(table, state, rows, *ids)
         self.writes[table, RowPart.STATE if state else RowPart.SAVED_WEIGHTS] += 1
 
-    def _taken(self, gradients: Sequence[BatchGradient]) -> list[tuple[Any, Any, list[float]]]:
+    def _taken(self, gradients: Sequence[BatchGradient]) -> list[Any]:
         try:
             taken = [
-                (ticket._native, self._gradient(ticket, gradient), factors)
-                for ticket, gradient, factors in gradients
+                (ticket._native, self._gradient(ticket, gradient), factors, self._flags(flags))
+                for ticket, gradient, factors, flags in gradients
             ]
         except InputError as error:
             self.refuse(str(error))
         self._follow(gradients[0][1])
-        for _, gradient, _ in gradients:
-            if gradient.is_cuda:
-                # Backward may have allocated it on another stream.
-                gradient.record_stream(torch.cuda.current_stream(gradient.device))
+        for _, *arrays in gradients:
+            for each in arrays:
+                if isinstance(each, Tensor) and each.is_cuda:
+                    # It may have been allocated on another stream.
+                    each.record_stream(torch.cuda.current_stream(each.device))
         return taken
+
+    def _flags(self, flags: Tensor | None) -> Any:
+        if flags is None:
+            return _NO_FLAGS
+        flags = flags.view(torch.uint8)
+        return flags if flags.is_cuda and flags.device.index == self.gpu else flags.cpu().numpy()
 
     def _defaults(self, settings: tuple[bytes, bool]) -> tuple[int | None, int | None]:
         self._given = _native.given_keys(*settings)

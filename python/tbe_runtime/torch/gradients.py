@@ -9,6 +9,7 @@ from torch import Tensor
 from .._arrays import empty, name_of
 from ..embeddings import Ticket
 from .autograd import has_sole_use_of_memory
+from .engine import Engine
 
 
 @dataclass(slots=True)
@@ -16,6 +17,7 @@ class Lookup:
     #: The same on all ranks.
     number: int
     ticket: Ticket
+    empty_bags: Tensor | None
     #: Dead once no graph can lead a backward pass here.
     graph: weakref.ref[object] | None = None
 
@@ -85,6 +87,23 @@ class WaitingGradients:
         self.all = []
         self.held = [False] * len(self.held)
 
-    def are_finite(self) -> bool:
-        ends = [end for each in self.all if each.values.numel() for end in each.values.aminmax()]
-        return not ends or bool(torch.stack([end.float() for end in ends]).isfinite().all())
+    def are_finite(self, tables: Engine) -> bool:
+        return all(_is_finite(each, tables) for each in self.all if each.values.numel())
+
+
+def _is_finite(gradient: Gradient, tables: Engine) -> bool:
+    """As far as it reaches any row."""
+    if torch.stack(gradient.values.aminmax()).isfinite().all():
+        return True
+    if not tables.pooled:
+        return False
+    features = [
+        (table.dim, factor != 0)
+        for table, factor in zip(tables.tables.values(), gradient.factors, strict=True)
+        for _ in table.features
+    ]
+    columns = gradient.values.split([dim for dim, _ in features], dim=1)
+    finite = torch.stack([each.isfinite().all(dim=1) for each in columns])
+    if gradient.lookup.empty_bags is not None:
+        finite |= gradient.lookup.empty_bags.view(finite.shape)
+    return bool(finite[[takes for _, takes in features]].all())

@@ -67,7 +67,7 @@ class Groups:
                 self.by_table[name] = {"table": name} | _group_of(shared | values)
         self._applied = {name: _values_of(group) for name, group in self.by_table.items()}
         for group in self.by_table.values():
-            group["params"] = []
+            group |= {"type": tables.optimizer, "params": []}
         for name, slot in zip(own, slots or [], strict=False):
             placeholders = self.by_table.get(name, self.shared)["params"]
             slot.place = placeholders, len(placeholders)
@@ -105,6 +105,14 @@ class Groups:
         current = _group_of(self.tables.hyperparameters())
         self.shared.update({k: v for k, v in current.items() if values.keys() & _KEYS[k]})
         self._applied[None] = _values_of(self.shared)
+
+    def take_from(self, rank: int) -> None:
+        """Collective. All ranks' groups get the values of that one's."""
+        own = [_values_of(group) for group in self.by_table.values()]
+        theirs = self.tables.gather("the groups", own)[rank]
+        for group, values in zip(self.by_table.values(), theirs, strict=True):
+            for key, value in _group_of(values).items():
+                _set(group, key, value)
 
     def saved_hyperparameters(self, table: str | None) -> dict[str, float]:
         """Those of all tables, or one table's overrides.

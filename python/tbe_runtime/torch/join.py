@@ -59,14 +59,18 @@ class _Context:
     def __init__(self, modules: list[JoinableTables]) -> None:
         self.modules = modules
         self.active_ranks = self.ranks = modules[0]._trainer.tables.world_size
+        self._last_active = 0
         self._failure: BaseException | None = None
 
     def meet(self, call: Any) -> Any:
         """The call of the ranks that still have batches, or None."""
         calls = self.modules[0]._trainer.tables.gather("a call under Join", call)
-        active = [each for each in calls if each is not None]
+        active = [rank for rank, each in enumerate(calls) if each is not None]
         self.active_ranks = len(active)
-        return active[0] if active else None
+        if not active:
+            return None
+        self._last_active = active[0]
+        return calls[active[0]]
 
     def detach(self) -> None:
         for module in self.modules:
@@ -94,6 +98,9 @@ class _Context:
                 except Error as error:
                     if not error.on_every_rank:
                         raise
+            # A scheduler has gone furthest on the rank that joined last.
+            for module in self.modules:
+                module._trainer.groups.take_from(self._last_active)
         except BaseException as error:
             self._failure = error
             for module in self.modules:

@@ -53,7 +53,8 @@ def target_of(handle: Tensor) -> Any:
     if found is None:
         raise RuntimeError(
             "these tables are gone, since a saved graph holds none: save a state_dict, or the "
-            "graph of tbe_runtime.torch.to_plain(model)"
+            "graph of tbe_runtime.torch.to_plain(model). In backward, it means that a hook has "
+            "copied the saved tensors of a compiled lookup, which is not supported"
         )
     return found.target
 

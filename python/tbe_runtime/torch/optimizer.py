@@ -38,7 +38,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     @property
     def state(self) -> dict[Tensor, dict[str, Any]]:
         """By placeholder: views of each table's state."""
-        return {key: own for each in self._trainers for key, own in live_state(each).items()}
+        return live_state(self._trainers)
 
     @state.setter
     def state(self, _: Any) -> None:
@@ -50,12 +50,6 @@ class FusedOptimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         trainers = [each for each in self._trainers if not each.in_backward]
-        if hasattr(self, "found_inf") and len(trainers) < len(self._trainers):
-            del self.grad_scale, self.found_inf
-            raise RuntimeError(
-                'under update="backward" the tables have taken the scaled gradient already, so a '
-                "GradScaler needs the default update"
-            )
         scale = getattr(self, "grad_scale", None)
         for trainer in trainers:
             trainer.missing_steps.note_step()
@@ -80,8 +74,18 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Collective."""
-        return saved_state(self._trainers)
+        for hook in self._optimizer_state_dict_pre_hooks.values():
+            hook(self)
+        state = saved_state(self._trainers)
+        for hook in self._optimizer_state_dict_post_hooks.values():
+            state = hook(self, state) or state
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Collective."""
+        state_dict = dict(state_dict)
+        for hook in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = hook(self, state_dict) or state_dict
         load_state(self._trainers, state_dict)
+        for hook in self._optimizer_load_state_dict_post_hooks.values():
+            hook(self)

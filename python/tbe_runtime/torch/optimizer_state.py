@@ -40,12 +40,21 @@ def _groups(trainers: list[Trainer]) -> Iterator[tuple[Trainer, dict[str, Any], 
             yield trainer, group, [n for n, s in slots.items() if s.place[0] is group["params"]]
 
 
-def live_state(trainer: Trainer) -> dict[Tensor, dict[str, Any]]:
-    return {
-        slot.placeholder: {key: TableView(array) for key, array in _arrays(trainer, name).items()}
-        | _hyperparameters(trainer, name)
-        for name, slot in zip(trainer.tables.tables, trainer.slots, strict=True)
-    }
+class _LiveState(dict[Tensor, dict[str, Any]]):
+    def clear(self) -> None:
+        """Collective. As for any optimizer, the next step starts afresh."""
+        for state in self.values():
+            for key in sorted(state.keys() & {"step", "values"}):
+                state[key].zero_()
+
+
+def live_state(trainers: list[Trainer]) -> dict[Tensor, dict[str, Any]]:
+    state = _LiveState()
+    for trainer in trainers:
+        for name, slot in zip(trainer.tables.tables, trainer.slots, strict=True):
+            views = {key: TableView(array) for key, array in _arrays(trainer, name).items()}
+            state[slot.placeholder] = views | _hyperparameters(trainer, name)
+    return state
 
 
 def saved_state(trainers: list[Trainer]) -> dict[str, Any]:
@@ -74,6 +83,8 @@ def load_state(trainers: list[Trainer], saved: dict[str, Any]) -> None:
         )
     loads = []
     for (trainer, _, names), group in zip(own, groups, strict=True):
+        if (kind := group.get("type", trainer.tables.optimizer)) != trainer.tables.optimizer:
+            trainer.tables.refuse(f"the saved optimizer is {kind}, not {trainer.tables.optimizer}")
         for name, key in zip(names, group["params"], strict=True):
             # torch.distributed.checkpoint leaves out the state of a frozen parameter.
             if state := saved.get("state", {}).get(key):

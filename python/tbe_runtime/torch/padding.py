@@ -13,8 +13,10 @@ from .jagged import problem_of
 
 class _PaddedTicket(Ticket):
     #: For each id of the batch: whether it was no padding.
-    __slots__ = ("kept",)
+    __slots__ = ("kept", "offsets")
     kept: Tensor
+    #: Of the bags without it.
+    offsets: Tensor
 
 
 class PaddedEngine(Engine):
@@ -40,9 +42,10 @@ class PaddedEngine(Engine):
         if not self._shows_row and (problem := problem_of(offsets, 1, len(indices), count)):
             self.refuse(problem)
         ends = torch.nn.functional.pad(kept.cumsum(0), (1, 0))
+        offsets = ends if self._shows_row else ends[offsets]
         output, plain = super().look_up(
             indices[kept],
-            ends if self._shows_row else ends[offsets],
+            offsets,
             None if weights is None else weights[kept],
             flags,
             dtype,
@@ -50,8 +53,12 @@ class PaddedEngine(Engine):
         if self._shows_row and (row := self._padding_row()) is not None:
             output[~kept] = row.to(output)
         ticket = _PaddedTicket(plain._native, plain._maker)
-        ticket.kept = kept
+        ticket.kept, ticket.offsets = kept, offsets
         return output, ticket
+
+    def empty_bags(self, offsets: Tensor, ticket: Ticket) -> Tensor | None:
+        assert isinstance(ticket, _PaddedTicket)
+        return super().empty_bags(ticket.offsets, ticket)
 
     def weight_gradient(self, ticket: Ticket, gradient: Tensor) -> Tensor:
         assert isinstance(ticket, _PaddedTicket)

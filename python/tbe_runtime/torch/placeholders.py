@@ -5,19 +5,47 @@ in, and through it the table learns of freezing, casts, `zero_grad`, loss scalin
 """
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from .table_gradient import GradientOwner, TableGradient
+from .table_gradient import GradientOwner, TableGradient, refusal
+
+NO_GRADIENT_HERE = (
+    "a table takes a gradient only through its lookups, not through its weight: look the rows up, "
+    "detach the weight, or use the setting weight_decay in place of a penalty"
+)
+
+
+def refuse_gradient(gradient: Tensor | None) -> None:
+    if gradient is not None:
+        raise RuntimeError(NO_GRADIENT_HERE)
 
 
 class Placeholder(torch.nn.Parameter):
-    """A write through its `data` counts toward its version, so that the table can tell of it."""
+    """Its `grad` is the table's. What autograd and DDP keep under that name stays out of sight."""
+
+    #: While this rank has a gradient, and while another may have one.
+    shown: Tensor | None = None
+    expected: Tensor | None = None
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self.expected if self.shown is None else self.shown
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is None:
+            self.shown = None
+        elif value is not self.grad:
+            raise refusal("an assignment")
 
     @property
     def data(self) -> Tensor:
+        """A write through it counts toward the version, so that the table can tell of it."""
         return self.detach()
 
     @data.setter
@@ -26,37 +54,93 @@ class Placeholder(torch.nn.Parameter):
 
 
 class Slot:
-    """A table's placeholder. Casts and FSDP replace the object."""
+    """A table's placeholder. Casts and FSDP replace the object.
+
+    If it is `guarded`, it refuses a write or a gradient that was meant for the rows.
+    """
 
     all: ClassVar[weakref.WeakSet["Slot"]] = weakref.WeakSet()
 
-    def __init__(self, placeholder: Tensor) -> None:
-        self.placeholder = placeholder
+    def __init__(self, placeholder: Tensor, guarded: bool) -> None:
+        self.guarded = guarded
+        self.placeholder: Any = None
         #: The list in the optimizer's group, and the position in it.
         self.place: tuple[list[Tensor], int] = [placeholder], 0
         self._gradient: Tensor | None = None
+        self.adopt(placeholder)
         Slot.all.add(self)
 
-    def adopt(self, placeholder: Tensor) -> None:
-        # During a pass, FSDP puts a whole parameter in the place of its sharded one.
-        if is_sharded(self.placeholder) and not is_sharded(placeholder):
+    def adopt(self, placeholder: Any) -> None:
+        if placeholder is self.placeholder:
             return
-        if placeholder is not self.placeholder:
-            self.placeholder = placeholder
-            self.place[0][self.place[1]] = placeholder
+        if type(placeholder) is torch.nn.Parameter:
+            # During a pass, FSDP puts a whole parameter in the place of its sharded one.
+            if is_sharded(self.placeholder):
+                return
+            placeholder.__class__ = Placeholder
+        self.placeholder = self.place[0][self.place[1]] = placeholder
+        self._sharded = is_sharded(placeholder)
+        self.forget_writes()
+        if self.guarded:
+            trains = placeholder.requires_grad
+            placeholder.requires_grad_().register_hook(refuse_gradient)
+            placeholder.requires_grad_(trains)
+
+    def forget_writes(self) -> None:
+        self._version = self.placeholder._version
+
+    def check_unwritten(self) -> None:
+        if self.placeholder._version != self._version:
+            raise RuntimeError(
+                "this table's entry in parameters() was written to, but that is an empty "
+                "placeholder: leave out the parameters whose numel() is 0, and write to the "
+                "module's .weight"
+            )
 
     def show_gradient(self, owner: GradientOwner, table: int) -> None:
-        own, shown = self.placeholder, self._gradient
+        setattr(self.placeholder, "grad" if self._sharded else "shown", self._made(owner, table))
+
+    def shows_gradient(self) -> bool:
+        return (self.placeholder.grad if self._sharded else self.placeholder.shown) is not None
+
+    def clear_gradient(self) -> None:
+        self.placeholder.grad = None
+
+    def expect_gradient(self, owner: GradientOwner, table: int) -> None:
+        """A rank whose loss leaves a lookup out must still count the others' gradient in a norm."""
+        self.placeholder.expected = self._made(owner, table)
+
+    def expect_no_gradient(self) -> None:
+        self.placeholder.expected = None
+
+    @contextmanager
+    def gradient_hidden(self) -> Iterator[None]:
+        """From a cast, which would try to convert it."""
+        before = self.placeholder
+        kept = {key: vars(before).pop(key, None) for key in ("shown", "expected")}
+        Tensor.grad.__set__(before, None)
+        try:
+            yield
+        finally:
+            vars(self.placeholder).update(kept)
+
+    def _made(self, owner: GradientOwner, table: int) -> Tensor:
+        own, made = self.placeholder, self._gradient
         with torch._C.DisableTorchFunctionSubclass():
-            if shown is None or (shown.dtype, shown.device) != (own.dtype, own.device):
-                shown = torch.empty(own.shape, dtype=own.dtype, device=own.device)
-                shown = self._gradient = shown.as_subclass(TableGradient)
-                shown.owner, shown.table = weakref.proxy(owner), table
-            own.grad = shown
+            if made is None or (made.dtype, made.device) != (own.dtype, own.device):
+                made = torch.empty(own.shape, dtype=own.dtype, device=own.device)
+                made = self._gradient = made.as_subclass(TableGradient)
+                made.owner, made.table = weakref.proxy(owner), table
+        return made
 
 
 def is_sharded(parameter: Tensor) -> bool:
     return hasattr(parameter, "device_mesh")
+
+
+def _is_of_a_table(parameter: Any, placeholders: set[int]) -> bool:
+    """A placeholder, or a table's `weight`."""
+    return id(parameter) in placeholders or isinstance(getattr(parameter, "slot", None), Slot)
 
 
 def _add_other_group(optimizer: Any, param_group: Any) -> None:
@@ -67,7 +151,7 @@ def _add_other_group(optimizer: Any, param_group: Any) -> None:
             param_group["params"] = [
                 each
                 for each in ([given] if isinstance(given, Tensor) else given)
-                if id(each[1] if isinstance(each, tuple) else each) not in placeholders
+                if not _is_of_a_table(each[1] if isinstance(each, tuple) else each, placeholders)
             ]
     _plain_add_group(optimizer, param_group)
 

@@ -24,7 +24,10 @@ def to_plain(model: nn.Module) -> Any:
     copies: dict[int, Any] = {}
     for module in model.modules():
         if isinstance(module, LookupModule):
-            copies[id(module)] = _plain(module).train(module.training)
+            plain = copies[id(module)] = _plain(module).train(module.training)
+            vars(plain).update(
+                {k: v.copy() for k, v in vars(module).items() if k.startswith("_forward_")}
+            )
             copies[id(module.tables)] = None
         copies |= {id(v): None for v in vars(module).values() if isinstance(v, FusedOptimizer)}
     return copy.deepcopy(model, copies)
@@ -33,7 +36,8 @@ def to_plain(model: nn.Module) -> Any:
 def _plain(module: Any) -> nn.Module:
     kinds = Embedding, EmbeddingBag, Embeddings, SplitTableBatchedEmbeddingBagsCodegen
     kind = next(each for each in kinds if isinstance(module, each))
-    if type(module).forward is not kind.forward or any(p.numel() for p in module.parameters()):
+    own = any(each.numel() for each in (*module.parameters(), *module.buffers()))
+    if own or type(module).forward is not kind.forward:
         raise TypeError(
             f"{type(module).__name__} adds to tbe's {kind.__name__}, and to_plain would lose that: "
             "let it hold the tables as an attribute instead"

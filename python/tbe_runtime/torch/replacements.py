@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,14 +12,14 @@ from ..communicators import Communicator
 from ..errors import ConfigError
 from .engine import Engine
 from .padding import PaddedEngine
-from .placeholders import Slot
-from .table import Table, refuse_gradient
+from .table import Table
 from .trained_module import TrainedModule, communicator_of, updates_in_backward
 
 Section = Mapping[str, Any] | None
 
 #: A model may have dozens of these modules, and each communicator has sockets and threads.
 _of_groups: weakref.WeakKeyDictionary[Any, Communicator | None] = weakref.WeakKeyDictionary()
+_FIXED_OPTIONS = ("max_norm", "mode", "padding_idx", "scale_grad_by_freq")
 _DERIVED_KEYS = ("name", "rows", "dim", "features", "pooling", "init_range")
 
 
@@ -81,31 +80,19 @@ class _Replacement(TrainedModule, Table):
         )
         if weight is not None:
             device, dtype = device or weight.device, dtype or weight.dtype
-        Table.__init__(self, tables, "weight", device, dtype)
+        Table.__init__(self, tables, "weight", device, dtype, guarded=True)
         self._start(tables, [self], communicator, in_backward)
         self.num_embeddings, self.embedding_dim, self.padding_idx = rows, dim, padding
         self.max_norm, self.norm_type, self.scale_grad_by_freq = None, 2.0, False
-        self._parameters["weight"].register_hook(refuse_gradient)
         if weight is None:
             self.reset_parameters()
         else:
             self.weight.data = weight
-        self._trainer.first_check = partial(_check_initialization, self._slot)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *others)
-        if prefix + "weight" in state_dict:
-            self._trainer.first_check = None
-
-
-def _check_initialization(slot: Slot) -> None:
-    """A loop that initializes `model.parameters()` writes to the placeholder, not the rows."""
-    if slot.placeholder._version > 0:
-        raise RuntimeError(
-            "this table's entry in parameters() was written to, but that is an empty placeholder: "
-            "leave out the parameters whose numel() is 0, and initialize the module's .weight, "
-            "before any FSDP"
-        )
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED_OPTIONS and value != vars(self).get(name, value):
+            raise AttributeError(f"{name} cannot change once the table is built")
+        super().__setattr__(name, value)
 
 
 def _check(

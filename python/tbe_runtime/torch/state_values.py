@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import CommunicationError
 from .arrays import Array
 from .views import TableView
 
@@ -23,7 +24,11 @@ def state_value(array: Array) -> Tensor:
     """Collective."""
     large = math.prod(array.shape) * array.dtype.itemsize > _MOST_COPIED_BYTES
     as_view = large and "torch.distributed.checkpoint" in sys.modules
-    if all(array.tables.gather("state_dict", as_view)):
+    try:
+        as_view = all(array.tables.gather("state_dict", as_view))
+    except CommunicationError as error:
+        raise CommunicationError(f"{error}. state_dict() must be called on every rank") from None
+    if as_view:
         snapshot = _Snapshot(array, None)
         value: Tensor = _LargeValue(snapshot)
     else:

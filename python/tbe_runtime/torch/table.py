@@ -1,25 +1,28 @@
 """One table as a module, whose `weight` shows its rows."""
 
-from typing import Any
+import sys
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from .arrays import Rows
 from .engine import Engine
-from .placeholders import Placeholder, Slot, is_sharded
+from .ops import custom_op, handle_of, target_of
+from .placeholders import Placeholder, Slot, refuse_gradient
 from .state_values import check_value, load_value, state_value
 from .views import TableView
 
-NO_GRADIENT_HERE = (
-    "a table takes a gradient only through its lookups, not through its weight: look the rows up, "
-    "detach the weight, or use the setting weight_decay in place of a penalty"
-)
+
+@custom_op("rows", "(Tensor table, Tensor placeholder, int rows, int dim) -> Tensor")
+def _rows(table: Tensor, placeholder: Tensor, rows: int, dim: int) -> Tensor:
+    """`weight` in a compiled function. It does not run if only its shape or dtype is used."""
+    values: Tensor = target_of(table).read(0, rows).to(placeholder)
+    return values
 
 
-def refuse_gradient(gradient: Tensor | None) -> None:
-    if gradient is not None:
-        raise RuntimeError(NO_GRADIENT_HERE)
+_rows.register_fake(lambda table, placeholder, rows, dim: placeholder.new_empty(rows, dim))
+_rows.register_autograd(lambda ctx, gradient: refuse_gradient(gradient))
 
 
 class _Weight(TableView):
@@ -44,6 +47,18 @@ class _Weight(TableView):
         gradient: Tensor | None = self.slot.placeholder.grad
         return gradient
 
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        self.slot.placeholder.grad = value
+
+    def register_hook(self, hook: Any) -> NoReturn:
+        raise RuntimeError(
+            "a table's gradient is no array, so its weight takes no hook: put one on the output of "
+            "the lookup"
+        )
+
+    register_post_accumulate_grad_hook = register_hook
+
     @property
     def data(self) -> Tensor:
         return self.detach()
@@ -60,27 +75,36 @@ class Table(torch.nn.Module):
     """Its parameter `weight` is an empty placeholder, and its attribute `weight` shows the rows."""
 
     def __init__(
-        self, tables: Engine, name: str, device: Any = None, dtype: torch.dtype | None = None
+        self,
+        tables: Engine,
+        name: str,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        guarded: bool = False,
     ) -> None:
         # A subclass may also derive from one of PyTorch's tables, which would allocate its own.
         torch.nn.Module.__init__(self)
         self._rows = Rows(tables, name)
-        empty = torch.empty(0, self._rows.shape[1], device=device, dtype=dtype)
-        self._parameters["weight"] = Placeholder(empty)
-        self._slot = Slot(self._parameters["weight"])
+        self._shape, self._rows_handle = self._rows.shape, handle_of(self._rows)
+        # DDP's PowerSGD hook cannot take a parameter without rows.
+        self._parameters["weight"] = Placeholder(torch.empty(1, 0, device=device, dtype=dtype))
+        self._slot = Slot(self._parameters["weight"], guarded)
 
     @property
     def weight(self) -> Tensor:
-        """Collective to read or write. Under FSDP, which needs that, it is the placeholder."""
+        """Collective to read or write."""
         placeholder = self._parameters["weight"]
-        if is_sharded(self._slot.placeholder):
+        if torch.compiler.is_compiling():
+            return torch.ops.tbe.rows(self._rows_handle, placeholder, *self._shape)
+        # FSDP finds its own parameter as this attribute.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.distributed.fsdp"):
             return placeholder
         with torch.inference_mode(False):
             weight = _Weight(self._rows, placeholder)
             weight.slot = self._slot
             if placeholder.requires_grad:
                 Tensor.requires_grad_(weight)
-                weight.register_hook(refuse_gradient)
+                Tensor.register_hook(weight, refuse_gradient)
         return weight
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -95,8 +119,9 @@ class Table(torch.nn.Module):
             )
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)
-        self._slot.adopt(self._parameters["weight"])
+        with self._slot.gradient_hidden():
+            super()._apply(fn, recurse)
+            self._slot.adopt(self._parameters["weight"])
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -113,6 +138,8 @@ class Table(torch.nn.Module):
                 self._replace(Placeholder(torch.empty_like(own, device="cpu"), own.requires_grad))
             state_dict = state_dict | {key: self._parameters["weight"]}
         super()._load_from_state_dict(state_dict, prefix, *others)
+        if key in state_dict:
+            self._slot.forget_writes()
 
     def _replace(self, placeholder: Tensor) -> None:
         self._parameters["weight"] = placeholder

@@ -4,14 +4,31 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 _NORMS = ("norm", "linalg_vector_norm", "linalg_norm", "_foreach_norm")
 _PRODUCTS = ("mul_", "__imul__", "_foreach_mul_")
 _QUOTIENTS = ("div_", "__idiv__", "__itruediv__", "_foreach_div_")
 _ZEROS = ("zero_", "_foreach_zero_")
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
-_HARMLESS = ("requires_grad_", "detach_")
-_WRITES = ("all_reduce", "all_reduce_coalesced", "__iadd__", "__isub__", "__setitem__")
+#: These give the gradient itself.
+_ALIASES = ("contiguous", "detach", "detach_", "flatten", "requires_grad_", "reshape", "view")
+#: These lead to its norm, or to whether it is finite. They take it for one value: that norm.
+_TOWARD_NORMS = (
+    *("abs", "cat", "clone", "cpu", "double", "float", "to"),
+    *("__pow__", "pow", "square", "isfinite", "isinf", "isnan"),
+)
+#: These do not depend on its values.
+_SHAPES = ("__get__", "empty_like", "zeros_like")
+_WRITES = ("all_reduce", "all_reduce_coalesced", "__set__", "__setitem__")
+
+
+def refusal(what: str) -> RuntimeError:
+    return RuntimeError(
+        f"{what} cannot be used on a table's gradient, which is no array and is averaged over the "
+        "ranks already: leave out the parameters whose numel() is 0. It has a norm, and can be "
+        "scaled or zeroed; the setting max_gradient clips its values"
+    )
 
 
 class GradientOwner(Protocol):
@@ -30,41 +47,33 @@ class TableGradient(Tensor):
     table: int
 
     @classmethod
+    @torch.compiler.disable
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if name == "detach" or func == Tensor.data.__get__:
-            return args[0]
         listed = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
         ours = [each for each in listed if isinstance(each, cls)]
-        in_place = name.endswith("_") and not name.endswith("__") and name not in _HARMLESS
-        if name in _PRODUCTS or name in _QUOTIENTS:
-            for each in ours:
-                factor = float(args[1])
-                each.owner.scale(each.table, factor if name in _PRODUCTS else 1 / factor)
-        elif name in _ZEROS:
-            for each in ours:
-                each.owner.drop(each.table)
-        elif name == _UNSCALE:
-            _unscale(ours, *args[1:])
-        elif ours and (in_place or name in _WRITES):
-            raise RuntimeError(
-                f"{name} cannot change a table's gradient, which is no array and is averaged over "
-                "the ranks already: leave out the parameters whose numel() is 0. The setting "
-                "max_gradient clips its values"
-            )
-        elif ours and name in _NORMS:
+        if ours and (name in _ALIASES or func == Tensor.data.__get__):
+            return args[0]
+        if name in _NORMS:
             _check_order(args[1] if len(args) > 1 else kwargs.get("ord", kwargs.get("p")))
+        if name in _NORMS or name in _TOWARD_NORMS:
+            return func(*tree_map_only(cls, _as_its_norm, args), **kwargs)
+        passed_on = bool(ours) and _pass_on(name, ours, args[1:])
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs)
-            if name in _NORMS:
-                norms = result if isinstance(result, list | tuple) else [result]
-                for each, norm in zip(listed, norms, strict=False):
-                    if isinstance(each, cls):
-                        norm.fill_(each.owner.norms()[each.table])
+        if not passed_on and (
+            name in _WRITES or (isinstance(result, Tensor) and name not in _SHAPES)
+        ):
+            raise refusal(name)
         return result
+
+
+def _as_its_norm(gradient: TableGradient) -> Tensor:
+    norm = gradient.owner.norms()[gradient.table]
+    return torch.tensor([norm], dtype=torch.float64).to(gradient.device, gradient.dtype)
 
 
 def _check_order(order: Any) -> None:
@@ -72,9 +81,23 @@ def _check_order(order: Any) -> None:
         raise ValueError(f"a table's gradient has only the Euclidean norm, not that of {order}")
 
 
-def _unscale(gradients: list[TableGradient], found_inf: Tensor, inverse_scale: Tensor) -> None:
-    factor = float(inverse_scale)
-    for owner in {id(each.owner): each.owner for each in gradients}.values():
-        owner.check_finite(found_inf)
+def _pass_on(name: str, gradients: list[TableGradient], others: tuple[Any, ...]) -> bool:
+    """Makes a change to the tables' gradients, if this is one that they can take."""
+    if name in _ZEROS:
+        for each in gradients:
+            each.owner.drop(each.table)
+        return True
+    if name == _UNSCALE:
+        found_inf, others = others[0], others[1:]
+        for owner in {id(each.owner): each.owner for each in gradients}.values():
+            owner.check_finite(found_inf)
+    elif name not in _PRODUCTS + _QUOTIENTS:
+        if name.startswith("_foreach_") and name.endswith("_"):
+            raise refusal(name)
+        return False
+    if not others or torch.as_tensor(others[0]).numel() != 1:
+        raise refusal(f"{name} with more than one number")
+    factor = float(others[0])
     for each in gradients:
-        each.owner.scale(each.table, factor)
+        each.owner.scale(each.table, 1 / factor if name in _QUOTIENTS else factor)
+    return True

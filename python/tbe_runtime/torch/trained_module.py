@@ -92,6 +92,7 @@ class TrainedModule(LookupModule, JoinableTables):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         self._trainer.missing_steps.check_before_saving()
+        self._trainer.check_placeholders()
         return super().state_dict(*args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
@@ -101,6 +102,8 @@ class TrainedModule(LookupModule, JoinableTables):
         self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None = None
     ) -> Tensor:
         placeholders = [parameters["weight"] for parameters in self._parameters_by_table]
+        if any(each.numel() for each in placeholders):
+            raise RuntimeError("functional_call cannot replace a table: use it on to_plain(model)")
         dtype = placeholders[0].dtype
         if self._output_dtype is not None and dtype == torch.float32:
             dtype = self._output_dtype

@@ -1,7 +1,6 @@
 """PyTorch's way to train the tables: backward adds to a gradient, and a step applies it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -12,12 +11,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..errors import ConfigError
+from ..errors import ConfigError, InputError
 from . import autograd
 from .engine import BUILT_TOO_EARLY, BatchGradient, Engine
 from .gradients import Gradient, Lookup, WaitingGradients
 from .groups import Groups
 from .join import Announcer, announced
+from .loss_scale import NEEDS_STEP, is_scaled_pass
 from .missing_steps import MissingSteps
 from .ops import Batch
 from .placeholders import Slot
@@ -61,12 +61,11 @@ class Trainer:
         self.evaluates = False
         #: The tables span one rank, and were told of no other.
         self.may_be_too_early = False
-        #: It may refuse the first lookup.
-        self.first_check: Callable[[], None] | None = None
         self.waiting = WaitingGradients(len(slots))
         self.missing_steps = MissingSteps(not in_backward)
         self.announcer: Announcer | None = None
         self._lookups: dict[int, Lookup] = {}
+        self._guarded = [slot for slot in slots if slot.guarded]
         self._count = 0
         self._most_lookups = _SPARE_LOOKUPS
         self._in_pass = False
@@ -78,9 +77,9 @@ class Trainer:
     def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Any]:
         if self.may_be_too_early and dist.is_initialized() and dist.get_world_size() > 1:
             raise ConfigError(BUILT_TOO_EARLY)
-        if self.first_check is not None:
-            self.first_check()
-            self.first_check = None
+        self.check_placeholders()
+        if self._in_pass and not autograd.is_in_pass():
+            self._end_failed_pass()
         if self.announcer is not None:
             self.announcer.begin_lookup()
         if len(self._lookups) >= self._most_lookups:
@@ -97,6 +96,10 @@ class Trainer:
             ],
         )
         lookup.graph = ref(saved)
+        if self.tables.world_size > 1 and not self.in_backward:
+            for table, trained in enumerate(saved.trained):
+                if trained:
+                    self.slots[table].expect_gradient(self, table)
         return output, saved
 
     def backward(
@@ -140,7 +143,11 @@ class Trainer:
         self._norms = self._found_inf = None
         self._overflowed = False
         for slot in self.slots:
-            slot.placeholder.grad = None
+            slot.clear_gradient()
+
+    def check_placeholders(self) -> None:
+        for slot in self._guarded:
+            slot.check_unwritten()
 
     def scale_all(self, factor: float) -> None:
         for table in range(len(self.slots)):
@@ -170,7 +177,7 @@ class Trainer:
 
     def check_finite(self, found_inf: Tensor) -> None:
         self._found_inf = found_inf
-        self._overflowed = not self.waiting.are_finite()
+        self._overflowed = not self.waiting.are_finite(self.tables)
         if self._overflowed:
             found_inf.fill_(1)
 
@@ -185,8 +192,9 @@ class Trainer:
             zero = torch.zeros(1, dtype=torch.long, device="cpu")
             batch = zero[:0], zero, None, None
         output, ticket = self.tables.look_up(*batch, dtype)
-        self._count += trains
-        lookup = Lookup(self._count, ticket)
+        self._count += 1
+        empty_bags = self.tables.empty_bags(batch[1], ticket) if trains else None
+        lookup = Lookup(self._count, ticket, empty_bags)
         if trains and self.tables.world_size > 1:
             self._lookups[lookup.number] = lookup
         return output, lookup
@@ -204,17 +212,25 @@ class Trainer:
     def _take_census(self, *, purpose: str | None = None) -> Census:
         added = sorted(each.lookup.number for each in self.waiting.all)
         needed = [n for n, lookup in self._lookups.items() if lookup.graph and lookup.graph()]
-        own = added, needed, self.waiting.held, self._overflowed, purpose
+        own = list(self._lookups), added, needed, self.waiting.held, self._overflowed, purpose
         if self.tables.world_size == 1:
             return Census(added, self.waiting.held, self._overflowed, {purpose})
-        all_added, all_needed, held, overflowed, purposes = zip(
+        known, all_added, all_needed, held, overflowed, purposes = zip(
             *self.tables.gather("the tables' optimizer", own), strict=True
         )
         most: Counter[int] = reduce(or_, map(Counter, all_added))
         lookups = sorted(most.elements())
-        kept = set(lookups).union(*all_needed)
+        everywhere = set(self._lookups).intersection(*known)
+        kept = everywhere & set(lookups).union(*all_needed)
         self._lookups = {n: lookup for n, lookup in self._lookups.items() if n in kept}
         self._most_lookups = 2 * len(kept) + _SPARE_LOOKUPS
+        if not everywhere.issuperset(lookups):
+            self.zero_grad()
+            raise InputError(
+                "a lookup has a gradient on one rank, and was made under no_grad or with frozen "
+                "tables on another, whose rows it cannot reach: make it alike on all ranks",
+                True,
+            )
         tables = [any(each) for each in zip(*held, strict=True)]
         return Census(lookups, tables, any(overflowed), set(purposes))
 
@@ -235,6 +251,8 @@ class Trainer:
                 self.tables.update(self._gradients(lookups), resting)
         finally:
             self.zero_grad()
+            for slot in self.slots:
+                slot.expect_no_gradient()
 
     def _gradients(self, lookups: list[int]) -> list[BatchGradient]:
         """With zeros for those that only other ranks have."""
@@ -251,10 +269,10 @@ class Trainer:
             if own[number]:
                 each = own[number].pop()
                 factors = [a * b for a, b in zip(each.factors, shares, strict=True)]
-                gradients.append((each.lookup.ticket, each.values, factors))
+                gradients.append((each.lookup.ticket, each.values, factors, each.lookup.empty_bags))
             else:
                 ticket = self._lookups[number].ticket
-                gradients.append((ticket, self.tables.zero_gradient(ticket), []))
+                gradients.append((ticket, self.tables.zero_gradient(ticket), [], None))
         return gradients
 
     def _end_pass(self) -> None:
@@ -264,11 +282,21 @@ class Trainer:
         updates = self.in_backward and not self.accumulates
         self.waiting.take_over(keeps=not updates)
         if updates:
+            self._refuse_loss_scale()
             self.step(self.census("step"), skips=False)
             return
-        # DDP may yet put a view of its bucket in their place.
-        autograd.after_pass(self._show_gradients)
         self.missing_steps.count_pass()
+
+    def _end_failed_pass(self) -> None:
+        """With no `zero_grad` to do it, a loop that goes on would update with half a gradient."""
+        self._in_pass = False
+        if self.in_backward:
+            self.zero_grad()
+
+    def _refuse_loss_scale(self) -> None:
+        if is_scaled_pass() and not all(map(self.tables.has_gradient_scale, self.tables.tables)):
+            self.zero_grad()
+            raise RuntimeError(NEEDS_STEP)
 
     def _show_gradients(self) -> None:
         if not self.in_backward:
@@ -280,5 +308,5 @@ class Trainer:
         """That of a module only clears each parameter's `grad`."""
         if self.waiting.all and not self.in_backward:
             for table, held in enumerate(self.waiting.held):
-                if held and self.slots[table].placeholder.grad is None:
+                if held and not self.slots[table].shows_gradient():
                     self.drop(table)

@@ -67,7 +67,9 @@ class TableView(Tensor):
     # These would look for its memory.
 
     def numpy(self, **options: Any) -> Any:
-        return self.copied().numpy(**options)
+        values = self.copied().numpy(**options)
+        values.flags.writeable = False  # a write would be lost
+        return values
 
     def tolist(self) -> Any:
         return self.copied().tolist()

@@ -22,6 +22,7 @@ def tables_optimizer(model: nn.Module) -> FusedOptimizer:
     return FusedOptimizer(module._trainer for module in modules)
 
 
+@torch.compiler.disable
 @torch.no_grad()
 def clip_grad_norm_(
     model: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
