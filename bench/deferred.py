@@ -1,5 +1,6 @@
 """What it costs to leave the update to the optimizer's step, in time and in memory."""
 
+import ctypes
 import gc
 import re
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from recording import Recording, record_tbe
 from tbe_peer import Tbe
 from turns import take_turns
 
-WAITING = 16
+WAITING = 32
 
 
 class Model(torch.autograd.Function):
@@ -62,6 +63,7 @@ def resident_bytes(key: str) -> int:
 def memory_of_waiting(loop: Loop, shape: str) -> Figure:
     """The peak through many backward passes and their step, for each pass."""
     loop.in_a_model = True
+    ctypes.CDLL(None).malloc_trim(0)  # or free memory that is still resident would hide the growth
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes("VmRSS")
     for step in range(WAITING):

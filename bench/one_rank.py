@@ -84,6 +84,9 @@ def others(rounds: int) -> Iterator[Figure]:
         for shape, sizes in OTHER_SHAPES.items():
             for threads, turns in beside(Fbgemm, [*sizes, *flags], rounds):
                 yield ratio_of(turns, "peer", "tbe", shape, threads, topic=topic, at_least=least)
+
+
+def small(rounds: int) -> Iterator[Figure]:
     for shape, sizes in SMALL_BATCHES.items():
         for threads, turns in beside(Fbgemm, sizes, rounds):
             yield ratio_of(

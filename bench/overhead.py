@@ -41,6 +41,20 @@ def through_module(kind: type) -> Pair:
     return lambda: module(ids, offsets), lambda: module(ids, offsets).backward(gradient)
 
 
+def through_embeddings(count: int) -> Pair:
+    tables = [{"name": f"t{number}", "rows": 100, "dim": 8} for number in range(count)]
+    runtime = {"backend": "cpu", "threads": 1}
+    module = tbe_runtime.torch.Embeddings({"tables": tables, "runtime": runtime})
+    ids, offsets = torch.tensor([1, 2] * count), torch.arange(2 * count + 1)
+    gradient = torch.ones(2, 8 * count)
+
+    def step() -> None:
+        module(ids, offsets).backward(gradient)
+        module.optimizer.step()
+
+    return lambda: module(ids, offsets), step
+
+
 def through_numpy() -> Pair:
     config: dict[str, object] = {"tables": [{"name": "t", "rows": 100, "dim": 8}]}
     tables = tbe_runtime.Embeddings(config | {"runtime": {"backend": "cpu", "threads": 1}})
@@ -58,6 +72,8 @@ def main() -> None:
         "tbe, the same class": through_module(
             tbe_runtime.torch.SplitTableBatchedEmbeddingBagsCodegen
         ),
+        "tbe, Embeddings": through_embeddings(1),
+        "the same, 26 tables": through_embeddings(26),
         "an idle module": through_module(Idle),
         "tbe, NumPy": through_numpy(),
     }

@@ -20,6 +20,7 @@ SECTIONS = {
     for section in (
         one_rank.fbgemm,
         one_rank.others,
+        one_rank.small,
         one_rank.adam,
         one_rank.decay,
         one_rank.growth,

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 
+def has_named_inputs() -> bool:
+    """False for a plain `backward()`, which adds to every parameter's `grad`."""
+    return not torch.autograd._is_checkpoint_valid()
+
+
 def accumulates_into(parameters: Sequence[Tensor]) -> list[bool]:
     """Whether this pass adds to each one's `grad`. `autograd.grad` adds to none."""
-    # That is true of a plain `backward()`, which names no inputs.
-    if torch.autograd._is_checkpoint_valid():
-        return [True] * len(parameters)
     # Inside a custom op, autograd is switched off.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
         return [each.requires_grad and _is_an_input(each) for each in parameters]

@@ -66,7 +66,7 @@ class Slot:
         self.placeholder: Any = None
         #: The list in the optimizer's group, and the position in it.
         self.place: tuple[list[Tensor], int] = [placeholder], 0
-        self._gradient: Tensor | None = None
+        self._gradient: Any = None
         self.adopt(placeholder)
         Slot.all.add(self)
 
@@ -79,7 +79,9 @@ class Slot:
                 return
             placeholder.__class__ = Placeholder
         self.placeholder = self.place[0][self.place[1]] = placeholder
-        self._sharded = is_sharded(placeholder)
+        # FSDP's parameter is of its own class, with the usual `grad`.
+        self._attribute = "grad" if is_sharded(placeholder) else "shown"
+        self._gradient = None
         self.forget_writes()
         if self.guarded:
             trains = placeholder.requires_grad
@@ -98,13 +100,13 @@ class Slot:
             )
 
     def show_gradient(self, owner: GradientOwner, table: int) -> None:
-        setattr(self.placeholder, "grad" if self._sharded else "shown", self._made(owner, table))
+        setattr(self.placeholder, self._attribute, self._made(owner, table))
 
     def shows_gradient(self) -> bool:
-        return (self.placeholder.grad if self._sharded else self.placeholder.shown) is not None
+        return getattr(self.placeholder, self._attribute) is not None
 
     def clear_gradient(self) -> None:
-        self.placeholder.grad = None
+        setattr(self.placeholder, self._attribute, None)
 
     def expect_gradient(self, owner: GradientOwner, table: int) -> None:
         """A rank whose loss leaves a lookup out must still count the others' gradient in a norm."""
@@ -123,15 +125,15 @@ class Slot:
             yield
         finally:
             vars(self.placeholder).update(kept)
+            self._gradient = None
 
     def _made(self, owner: GradientOwner, table: int) -> Tensor:
-        own, made = self.placeholder, self._gradient
-        with torch._C.DisableTorchFunctionSubclass():
-            if made is None or (made.dtype, made.device) != (own.dtype, own.device):
-                made = torch.empty(own.shape, dtype=own.dtype, device=own.device)
-                made = self._gradient = made.as_subclass(TableGradient)
-                made.owner, made.table = weakref.proxy(owner), table
-        return made
+        if self._gradient is None:
+            own = self.placeholder
+            made = torch.empty(own.shape, dtype=own.dtype, device=own.device)
+            self._gradient = made.as_subclass(TableGradient)
+            self._gradient.owner, self._gradient.table = weakref.proxy(owner), table
+        return self._gradient
 
 
 def is_sharded(parameter: Tensor) -> bool:

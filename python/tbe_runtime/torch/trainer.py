@@ -105,8 +105,10 @@ class Trainer:
     def backward(
         self, saved: _Saved, gradient: Tensor, weights: Tensor | None, reused: bool
     ) -> Tensor | None:
-        asked = autograd.accumulates_into([slot.placeholder for slot in self.slots])
-        tables = [trained and adds for trained, adds in zip(saved.trained, asked, strict=True)]
+        tables = saved.trained
+        if autograd.has_named_inputs():
+            asked = autograd.accumulates_into([slot.placeholder for slot in self.slots])
+            tables = [trained and adds for trained, adds in zip(tables, asked, strict=True)]
         if any(tables):
             self._notice_zero_grad()
             self.waiting.add(saved.lookup, gradient, tables, reused)
@@ -142,8 +144,9 @@ class Trainer:
         self.waiting.clear()
         self._norms = self._found_inf = None
         self._overflowed = False
-        for slot in self.slots:
-            slot.clear_gradient()
+        if not self.in_backward:
+            for slot in self.slots:
+                slot.clear_gradient()
 
     def check_placeholders(self) -> None:
         for slot in self._guarded:
@@ -251,8 +254,9 @@ class Trainer:
                 self.tables.update(self._gradients(lookups), resting)
         finally:
             self.zero_grad()
-            for slot in self.slots:
-                slot.expect_no_gradient()
+            if self.tables.world_size > 1:
+                for slot in self.slots:
+                    slot.expect_no_gradient()
 
     def _gradients(self, lookups: list[int]) -> list[BatchGradient]:
         """With zeros for those that only other ranks have."""
