@@ -53,8 +53,11 @@ std::string_view literal_id(std::string_view text) {
 NormalId IdNormalizer::normalize(std::string_view text) {
   text = without_padding(text);
   const size_t first = text.starts_with('-') ? 1 : 0;
-  if (text.size() == first || text[first] < '0' || text[first] > '9' || !is_ascii(text))
-    return {composed(text, scratch_)};
+  const bool starts_as_number = text.size() > first && text[first] >= '0' && text[first] <= '9';
+  if (!starts_as_number || !is_ascii(text)) {
+    const NormalId id = starts_as_number ? from_spaced_thousands(text) : NormalId();
+    return id.text.empty() ? NormalId{composed(text, scratch_)} : id;
+  }
   const size_t mark = text.find_first_not_of(kDigits, first);
   if (mark == text.npos) return {text};
   if (const NormalId id = from_exponent_form(text); !id.text.empty()) return id;
@@ -91,6 +94,22 @@ NormalId IdNormalizer::from_exponent_form(std::string_view text) {
   return {scratch_,
           was_rounded || exceeds_double(scratch_) ? IdProblem::kLostDigits : IdProblem::kNone,
           fraction.size() < exponent};
+}
+
+// Such as 1 234, with the no-break spaces of a spreadsheet. A plain space may part a list's ids.
+NormalId IdNormalizer::from_spaced_thousands(std::string_view text) {
+  const size_t first = text.starts_with('-') ? 1 : 0;
+  const size_t start = text.find_first_not_of(kDigits, first);
+  if (text[first] == '0' || start - first > 3) return {};
+  const std::string_view space = text.substr(start).starts_with("\u202f") ? "\u202f" : "\u00a0";
+  scratch_ = text.substr(0, start);
+  for (text.remove_prefix(start); !text.empty(); text.remove_prefix(space.size() + 3)) {
+    if (!text.starts_with(space) || text.size() < space.size() + 3 ||
+        !all_digits(text.substr(space.size(), 3)))
+      return {};
+    scratch_ += text.substr(space.size(), 3);
+  }
+  return {scratch_};
 }
 
 // Such as 1,234 or 12.345.678.

@@ -67,6 +67,7 @@ class IdNormalizer {
 
  private:
   NormalId from_exponent_form(std::string_view text);
+  NormalId from_spaced_thousands(std::string_view text);
   NormalId from_thousands(std::string_view text);
 
   Decimal decimal_;

@@ -84,6 +84,7 @@ void survey_column(const std::vector<std::string>& cells, const std::vector<floa
                    const DataConfig& data, ColumnSurvey& column) {
   column.separator = separator_of(cells);
   BagReader bags(data.rules.id_text, IdNormalizer(data.decimal));
+  IdNormalizer grouping(Decimal::kAuto, true);
   std::unordered_set<uint64_t> seen;
   double last = -HUGE_VAL;
   for (size_t row = 0; row < cells.size(); ++row) {
@@ -102,7 +103,10 @@ void survey_column(const std::vector<std::string>& cells, const std::vector<floa
       continue;
     }
     ++column.numbers;
-    column.fractions += *number != std::floor(*number) ? 1 : 0;
+    if (*number != std::floor(*number)) {
+      ++column.fractions;
+      column.grouped += grouping.normalize(cell).problem == IdProblem::kTwoReadings ? 1 : 0;
+    }
     column.leading_zeros += cell.size() > 1 && cell[0] == '0' && cell[1] >= '0' ? 1 : 0;
     column.falls += *number < std::exchange(last, *number) ? 1 : 0;
     Outcomes& outcomes = column.by_number[*number];

@@ -31,6 +31,8 @@ struct ColumnSurvey {
   int64_t dates = 0;
   int64_t numbers = 0;
   int64_t fractions = 0;
+  /// The fractions that could be integers with points between their thousands, such as 1.004.
+  int64_t grouped = 0;
   int64_t leading_zeros = 0;
   /// How often a number was less than the one before.
   int64_t falls = 0;

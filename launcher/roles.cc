@@ -128,6 +128,9 @@ Role role_of(const ColumnSurvey& column, const Survey& survey) {
   if (2 * column.dates > column.cells) return {kNone, "it holds dates or times"};
   const bool is_unique =
       column.cells >= kFewCells && 1000 * column.distinct_ids >= 999 * column.ids;
+  if (column.fractions > 0 && column.grouped == column.fractions && !is_unique &&
+      kind_by_name(words_of(column.name)) == kCategory)
+    return {kCategory, "integers that are codes, by their name"};
   if (column.numbers == column.cells)
     return column.fractions > 0 ? Role{kNumber, ""} : role_of_integers(column, is_unique);
   if (2 * column.fractions > column.cells ||

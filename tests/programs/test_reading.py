@@ -103,6 +103,12 @@ def test_other_ids_read_other_rows(model, tmp_path):
     assert same(model, tmp_path, pairs) == []
 
 
+def test_no_break_spaces_between_an_ids_thousands_are_left_out(model, tmp_path):
+    pairs = [("1\u00a0004", "1004"), ("-12\u202f345\u202f678", "-12345678")]
+    others = [("1 004", "1004"), ("1\u00a004", "104"), ("1\u00a0004é", "1004é")]
+    assert same(model, tmp_path, pairs + others) == pairs
+
+
 def test_thousands_in_an_id_need_the_decimal_mark(model, tmp_path):
     pairs = [("1.000", "1"), ("1.000", "1000"), ("1.234.567", "1234567"), ("1,000", "1")]
     assert same(model, tmp_path, pairs, "--set=data.decimal=comma", separator=";") == pairs[1:]
@@ -216,6 +222,16 @@ def test_init_finds_the_bags_in_a_column(tmp_path, form, separator):
     assert (tags.get("separator"), tags["bag_size"]) == (separator, pytest.approx(4, abs=0.2))
     assert "separator" not in place
     assert settings["data"]["dense"] == ["price"]
+
+
+def test_init_takes_no_ids_with_points_between_their_thousands_for_numbers(tmp_path):
+    rows = [["label", "user", "weight"]]
+    rows += [[i % 2, f"1.{i % 30:03}", f"1.{i % 31:03}"] for i in range(300)]
+    file = write(tmp_path / "data", rows, ";")
+    settings = init(file, "--decimal", "comma")
+    assert settings["tables"][0]["name"] == "user"
+    settings = init(file)
+    assert (settings["tables"][0]["name"], settings["data"]["dense"]) == ("user", ["weight"])
 
 
 def test_text_in_another_encoding_is_kept_right_once_that_is_named(model, tmp_path):
