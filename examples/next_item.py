@@ -55,9 +55,7 @@ def draw_sessions() -> tuple[Tensor, Tensor, Tensor]:
     return items[:, :-1] * begun, items[:, 1:] * begun, negatives * begun
 
 
-def main(with_tbe: bool) -> None:
-    if "WORLD_SIZE" in os.environ:
-        dist.init_process_group("gloo")
+def train(with_tbe: bool) -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
     torch.manual_seed(0)
@@ -81,9 +79,12 @@ def main(with_tbe: bool) -> None:
                 dist.all_reduce(total)
             if rank == 0:
                 print(f"step {step}: loss {total.item() / ranks:.6f}")
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(with_tbe="--pytorch" not in sys.argv)
+    if "WORLD_SIZE" in os.environ:
+        dist.init_process_group("gloo")
+    train(with_tbe="--pytorch" not in sys.argv)
+    # DDP must be gone by now. As the group's last owner, it can deadlock with Gloo's threads.
+    if dist.is_initialized():
+        dist.destroy_process_group()

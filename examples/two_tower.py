@@ -42,13 +42,7 @@ class TwoTowers(nn.Module):
         return (self.user_tower(pooled["user"]) * self.item_tower(pooled["item"])).sum(dim=1)
 
 
-def main() -> None:
-    # Under mpirun the tables exchange over MPI, and otherwise over the process group.
-    world = tbe_runtime.world_communicator()
-    if world.size > 1:
-        dist.init_process_group("gloo", rank=world.rank, world_size=world.size)
-    elif "WORLD_SIZE" in os.environ:
-        dist.init_process_group("gloo")
+def train(world: tbe_runtime.Communicator) -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
     torch.manual_seed(0)
@@ -71,6 +65,17 @@ def main() -> None:
                 dist.all_reduce(total)
             if rank == 0:
                 print(f"step {step}: loss {total.item() / ranks:.6f}")
+
+
+def main() -> None:
+    # Under mpirun the tables exchange over MPI, and otherwise over the process group.
+    world = tbe_runtime.world_communicator()
+    if world.size > 1:
+        dist.init_process_group("gloo", rank=world.rank, world_size=world.size)
+    elif "WORLD_SIZE" in os.environ:
+        dist.init_process_group("gloo")
+    train(world)
+    # DDP must be gone by now. As the group's last owner, it can deadlock with Gloo's threads.
     if dist.is_initialized():
         dist.destroy_process_group()
 
