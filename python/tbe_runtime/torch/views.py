@@ -84,6 +84,9 @@ class TableView(Tensor):
         return self.copied()
 
     def __repr__(self) -> str:
+        """It shows its values only where that is cheap, and needs no other rank."""
+        if type(self) is TableView and self.numel() == 1 and self.array.tables.world_size == 1:
+            return repr(self.copied())
         return f"TableView(table={self.array.name!r}, size={tuple(self.shape)}, dtype={self.dtype})"
 
     def _with_layout(self, layout: Tensor) -> "TableView":
