@@ -31,7 +31,8 @@ class TwoTowers(nn.Module):
             {"name": "item", "rows": ITEMS, "dim": DIM, "init_range": 0.3},
         ]
         optimizer = {"type": "rowwise_adagrad", "learning_rate": 0.1}
-        config = {"tables": tables, "optimizer": optimizer, "runtime": {"backend": "cpu"}}
+        runtime = {"backend": "cpu"}
+        config = {"seed": 1, "tables": tables, "optimizer": optimizer, "runtime": runtime}
         self.embeddings = tbe_runtime.torch.Embeddings(config, communicator)
         self.user_tower = nn.Sequential(nn.Linear(DIM, DIM), nn.Tanh())
         self.item_tower = nn.Sequential(nn.Linear(DIM, DIM), nn.Tanh())
