@@ -6,6 +6,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include <utility>
 #include "base/files.h"
 #include "config/id_text.h"
 #include "config/names.h"

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "config/validate.h"
 #include "data/bags.h"
 #include "data/numbers.h"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/text.h"
 #include "data/decimal.h"
 #include "data/numbers.h"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "config/id_text.h"
 #include "config/names.h"
 #include "config/validate.h"

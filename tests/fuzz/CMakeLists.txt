@@ -11,7 +11,7 @@ endif()
 
 file(GLOB data RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/data/*.cc)
 set(reached ${data} launcher/init.cc launcher/roles.cc worker/program.cc)
-foreach(name export files manifest rank_file safetensors)
+foreach(name directory export manifest rank_file safetensors)
   list(APPEND reached runtime/checkpoint/${name}.cc)
 endforeach()
 foreach(name coordinator heartbeat run_files watchdog)
