@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "data/cursor.h"
+#include "data/files.h"
 
 namespace tbe::test {
 
@@ -16,7 +17,9 @@ inline Job small_job() {
 }
 
 inline Samples read_all(const Job& job, const std::string& path, const Wanted& wanted = {}) {
-  const Dataset data = open_files(job, {{path}}, "data.train", wanted);
+  FileList files;
+  for (std::string& file : list_files({path})) files.push_back({std::move(file)});
+  const Dataset data = open_files(job, files, "data.train", wanted);
   Batcher batcher(job);
   Cursor cursor(job, data, false, [] {});
   for (int64_t sample = 0; sample < data.size(); ++sample) cursor.add_to(batcher, sample);
