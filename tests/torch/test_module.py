@@ -13,7 +13,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import tbe_runtime
-from tbe_runtime.torch import Embeddings
+from tbe_runtime.torch import Embeddings, to_plain
 
 IDS, OFFSETS = torch.tensor([0, 2, 2, 1, 4]), torch.tensor([0, 2, 3, 3, 5])
 TABLES = [{"name": "a", "rows": 3, "dim": 4}, {"name": "b", "rows": 5, "dim": 3}]
@@ -197,6 +197,8 @@ def test_a_jagged_batch_may_have_other_features_in_another_order():
     torch.testing.assert_close(
         module.split(module(batch)), {key: row[None] for key, row in expected.items()}
     )
+    plain = to_plain(module)
+    torch.testing.assert_close(plain.split(plain(batch)), module.split(module(batch)))
     with pytest.raises(tbe_runtime.InputError, match="no feature 'y'"):
         module(Jagged(["x"], IDS, OFFSETS))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 import torch
 from torch import nn
 
@@ -11,6 +12,14 @@ IDS, OFFSETS = torch.tensor([0, 2, 2, 1, 4]), torch.tensor([0, 2, 3, 3, 5])
 RUNTIME = {"backend": "cpu", "threads": 1, "timeout_seconds": 30}
 ROWS = torch.randn(5, 3, generator=torch.Generator().manual_seed(0))
 KEY = "embedding_bags.t.weight"
+
+
+def compiled(function):
+    return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+either_way = pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+either_update = pytest.mark.parametrize("update", ["step", "backward"])
 
 
 def one_table(kind="sgd", table=None, update="step", **optimizer):

@@ -1,12 +1,13 @@
 """Any number of tables as one nn.Module."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import embeddings
+from .. import embeddings, records
 from .arrays import Rows
 from .engine import Engine
 from .jagged import pick_features
@@ -14,6 +15,15 @@ from .lookup_module import dtype_name
 from .state_values import check_value
 from .table import Table, TableDict
 from .trained_module import TrainedModule, communicator_of, updates_in_backward
+
+
+def split_by_feature(output: Tensor, tables: Iterable[records.Table]) -> dict[str, Tensor]:
+    features = [(name, table) for table in tables for name in table.features]
+    uses = Counter(name for name, _ in features)
+    dims = {
+        f"{name}@{table.name}" if uses[name] > 1 else name: table.dim for name, table in features
+    }
+    return dict(zip(dims, output.split(list(dims.values()), dim=1), strict=True))
 
 
 class Embeddings(TrainedModule):
@@ -71,13 +81,7 @@ class Embeddings(TrainedModule):
             raise ValueError(
                 "without pooling, the output has a row for each id and no columns to split"
             )
-        uses = Counter(self._names)
-        dims = {
-            f"{name}@{table.name}" if uses[name] > 1 else name: table.dim
-            for table in self.tables.tables.values()
-            for name in table.features
-        }
-        return dict(zip(dims, output.split(list(dims.values()), dim=1), strict=True))
+        return split_by_feature(output, self.tables.tables.values())
 
     def _unpack(self, batch: Any) -> tuple[Tensor, Tensor, Tensor | None]:
         keys = list(batch.keys())

@@ -1,7 +1,6 @@
 """A copy of a model whose tables are PyTorch's own."""
 
 import copy
-from collections import Counter
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from ..records import Table
 from .arrays import Rows
 from .fbgemm import SplitTableBatchedEmbeddingBagsCodegen
 from .lookup_module import LookupModule
-from .module import Embeddings
+from .module import Embeddings, split_by_feature
 from .optimizer import FusedOptimizer
 from .replacements import Embedding, EmbeddingBag
 from .table import TableDict
@@ -74,6 +73,7 @@ class PlainEmbeddings(nn.Module):
     def __init__(self, module: Any) -> None:
         super().__init__()
         tables: list[Table] = list(module.tables.tables.values())
+        self.records = tables
         self.pooled, self.bad_ids = module.tables.pooled, module.tables.bad_ids_rule
         #: Each feature's name, table and pooling, in the order of a batch.
         self.features = [(f, table.name, table.pooling) for table in tables for f in table.features]
@@ -118,13 +118,7 @@ class PlainEmbeddings(nn.Module):
         return output.to(self.output_dtype) if output.dtype == torch.float32 else output
 
     def split(self, output: Tensor) -> dict[str, Tensor]:
-        tables = getattr(self, self.collection)
-        uses = Counter(name for name, _, _ in self.features)
-        dims = {
-            f"{name}@{table}" if uses[name] > 1 else name: tables[table].embedding_dim
-            for name, table, _ in self.features
-        }
-        return dict(zip(dims, output.split(list(dims.values()), dim=1), strict=True))
+        return split_by_feature(output, self.records)
 
     def _table(self, weight: Tensor, frozen: bool) -> nn.Module:
         if self.pooled:

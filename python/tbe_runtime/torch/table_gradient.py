@@ -58,7 +58,7 @@ class TableGradient(Tensor):
         if ours and (name in _ALIASES or func == Tensor.data.__get__):
             return args[0]
         if name in _NORMS:
-            _check_order(args[1] if len(args) > 1 else kwargs.get("ord", kwargs.get("p")))
+            check_order(args[1] if len(args) > 1 else kwargs.get("ord", kwargs.get("p")))
         if name in _NORMS or name in _TOWARD_NORMS:
             return func(*tree_map_only(cls, _as_its_norm, args), **kwargs)
         passed_on = bool(ours) and _pass_on(name, ours, args[1:])
@@ -76,7 +76,7 @@ def _as_its_norm(gradient: TableGradient) -> Tensor:
     return torch.tensor([norm], dtype=torch.float64).to(gradient.device, gradient.dtype)
 
 
-def _check_order(order: Any) -> None:
+def check_order(order: Any) -> None:
     if order not in (None, 2, "fro"):
         raise ValueError(f"a table's gradient has only the Euclidean norm, not that of {order}")
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .optimizer import FusedOptimizer
-from .table_gradient import TableGradient
+from .table_gradient import TableGradient, check_order
 from .trained_module import TrainedModule
 
 
@@ -28,8 +28,7 @@ def clip_grad_norm_(
     model: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Tensor:
     """Collective. Clips dense parameters and tables by one Euclidean norm, which it returns."""
-    if float(norm_type) != 2:
-        raise ValueError(f"a table's gradient has only the Euclidean norm, not that of {norm_type}")
+    check_order(float(norm_type))
     if not isinstance(model, nn.Module):
         raise TypeError(f"clip_grad_norm_ takes the model itself, not a {type(model).__name__}")
     trainers = [module._trainer for module in _modules_of(model)]
