@@ -142,6 +142,8 @@ def test_what_would_miss_the_rows_is_refused():
         module(IDS)
     module.load_state_dict({"weight": ROWS})
     assert torch.equal(module(IDS), ROWS[IDS])
+    with pytest.raises(RuntimeError, match="inputs cannot name it"):
+        module(IDS).sum().backward(inputs=[module.weight])
     with pytest.raises(RuntimeError, match="takes no hook"):
         module.weight.register_hook(print)
     with pytest.raises(RuntimeError, match="functional_call"):

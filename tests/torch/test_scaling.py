@@ -64,6 +64,7 @@ def test_what_cannot_be_done_to_a_gradient_is_refused():
     for use in (
         lambda g: g[:1].zero_(),
         lambda g: g / 8,
+        lambda g: g.abs().max(),
         lambda g: g.mul_(torch.ones(5, 3)),
         lambda g: setattr(g, "data", torch.zeros_like(g)),
         lambda g: setattr(placeholder, "grad", torch.zeros_like(g)),

@@ -28,7 +28,7 @@ def refuse_gradient(gradient: Tensor | None) -> None:
 class Placeholder(torch.nn.Parameter):
     """Its `grad` is the table's. What autograd and DDP keep under that name stays out of sight."""
 
-    #: While this rank has a gradient, and while another may have one.
+    #: `shown` is set while this rank has a gradient, and `expected` while another may have one.
     shown: Tensor | None = None
     expected: Tensor | None = None
 
@@ -117,7 +117,7 @@ class Slot:
 
     @contextmanager
     def gradient_hidden(self) -> Iterator[None]:
-        """From a cast, which would try to convert it."""
+        """Hides `grad` during a cast, which would try to convert it."""
         before = self.placeholder
         kept = {key: vars(before).pop(key, None) for key in ("shown", "expected")}
         Tensor.grad.__set__(before, None)

@@ -30,6 +30,18 @@ class _Weight(TableView):
 
     slot: Slot
 
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.autograd.backward:
+            raise RuntimeError(
+                "a table's weight is in no graph, so backward's inputs cannot name it: name the "
+                "module's parameters() instead"
+            )
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
     @property
     def requires_grad(self) -> bool:
         return bool(self.slot.placeholder.requires_grad)

@@ -13,9 +13,9 @@ _ZEROS = ("zero_", "_foreach_zero_")
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 #: These give the gradient itself.
 _ALIASES = ("contiguous", "detach", "detach_", "flatten", "requires_grad_", "reshape", "view")
-#: These lead to its norm, or to whether it is finite. They take it for one value: that norm.
+#: Hand-written norms and checks for NaN begin with these. They get a tensor of one value, the norm.
 _TOWARD_NORMS = (
-    *("abs", "cat", "clone", "cpu", "double", "float", "to"),
+    *("cat", "clone", "cpu", "double", "float", "to"),
     *("__pow__", "pow", "square", "isfinite", "isinf", "isnan"),
 )
 #: These do not depend on its values.

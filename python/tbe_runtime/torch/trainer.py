@@ -56,7 +56,7 @@ class Trainer:
         self.slots = slots
         self.groups = Groups(tables, slots)
         self.in_backward = in_backward
-        #: These two count only `in_backward`.
+        #: Whether it is inside `accumulating()`, and under `eval()`. They matter `in_backward`.
         self.accumulates = False
         self.evaluates = False
         #: The tables span one rank, and were told of no other.
@@ -309,7 +309,7 @@ class Trainer:
                     self.slots[table].show_gradient(self, table)
 
     def _notice_zero_grad(self) -> None:
-        """That of a module only clears each parameter's `grad`."""
+        """A module's `zero_grad` only clears each placeholder's `grad`, and does not call us."""
         if self.waiting.all and not self.in_backward:
             for table, held in enumerate(self.waiting.held):
                 if held and not self.slots[table].shows_gradient():
