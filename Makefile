@@ -1,6 +1,6 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: bench build demo fuzz gpu-bundle test test-long test-sanitize test-torch lint format clean deps configure \
-        configure-python
+.PHONY: bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-torch lint format clean \
+        deps configure configure-python
 .NOTPARALLEL:
 
 CMAKE_FLAGS ?=
@@ -22,17 +22,25 @@ bench: configure-python
 	scripts/venv .venv-peer bench/requirements.txt
 	PYTHONPATH='$(CURDIR)/build/python' .venv-peer/bin/python bench/suite.py $(BENCH_FLAGS)
 
-# A folder to try on a GPU machine that has none of the packages.
-gpu-bundle: build
-	cmake --build build -j $(JOBS) --target tbe-gpu-tests
+# A folder to try on a GPU machine that has none of the packages. If that machine's Python is of another
+# version than python3 here, BUNDLE_PYTHON=python3.12 names one like it.
+gpu-bundle: configure-python
+	cmake --build build -j $(JOBS) --target tbe-worker tbe-gpu-tests _native _shampoo
+ifdef BUNDLE_PYTHON
+	rm -rf build-bundle/python/tbe_runtime
+	cmake --preset release -B build-bundle --fresh $(CMAKE_FLAGS) -DTBE_PYTHON=ON -DTBE_TESTS=OFF \
+	  -DPython_EXECUTABLE="$$($(BUNDLE_PYTHON) -c 'import sys; print(sys.executable)')" \
+	  -Dnanobind_DIR="$$(.venv/bin/python -m nanobind --cmake_dir)"
+	cmake --build build-bundle -j $(JOBS) --target _native _shampoo
+endif
 	rm -rf build/gpu-bundle
-	scripts/gpu-bundle build build/gpu-bundle
+	scripts/gpu-bundle build build/gpu-bundle $(if $(BUNDLE_PYTHON),build-bundle)
 
 test: configure-python
 	@scripts/install-deps chromium chromium-driver python3-selenium
-	@scripts/unpack-prometheus build/tools
+	@command -v promtool >/dev/null || scripts/unpack-packages build/tools prometheus '?exact-name(promtool)'
 	cmake --build build -j $(JOBS)
-	$(CTEST) --test-dir build -LE long
+	$(CTEST) --test-dir build -LE 'long|cluster'
 
 # The PyTorch modules. Their environment takes 5 GB, and has the peers too.
 test-torch: configure-python
@@ -53,12 +61,20 @@ fuzz: deps
 	cmake --build build-fuzz -j $(JOBS) --target fuzz-checkpoint fuzz-control fuzz-shards fuzz-text
 	python3 tests/fuzz/run.py build-fuzz $(FUZZ_SECONDS)
 
+# Slurm, ssh and MPICH's launcher on two machines of its own, and the GPU bundle in a fresh Debian. It takes root.
+test-cluster: configure-python
+	@scripts/install-deps debootstrap openssh-client
+	@scripts/unpack-packages build/cluster-tools slurmctld slurmd slurm-client openssh-server openssh-client mpich
+	scripts/venv .venv-peer bench/requirements.txt
+	cmake --build build -j $(JOBS)
+	$(CTEST) --test-dir build -L cluster -j 1
+
 # Huge tables, soaks, parity with the peers, packaging, and everything else under the sanitizers.
-test-long: test test-torch test-sanitize
+test-long: test test-torch test-cluster test-sanitize
 	cmake --build build -j $(JOBS) --target tbe-thread-tests
 	$(CTEST) --test-dir build -L long -j 1
 	cmake --build build-sanitize -j $(JOBS)
-	$(CTEST) --test-dir build-sanitize -LE 'long|unit'
+	$(CTEST) --test-dir build-sanitize -LE 'long|cluster|unit'
 	.venv-peer/bin/python bench/compare.py --parity
 	$(PYTEST) tests/long
 	$(MAKE) fuzz FUZZ_SECONDS=30
@@ -70,7 +86,7 @@ format:
 	scripts/lint --fix
 
 clean:
-	rm -rf build build-fuzz build-sanitize runs/demo
+	rm -rf build build-bundle build-fuzz build-sanitize runs/demo
 
 configure: deps
 	@test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || cmake --preset release $(CMAKE_FLAGS)

@@ -1,5 +1,5 @@
 tbe_library(tbe_base
-  SOURCES encoding.cc files.cc fork.cc output.cc signals.cc temporary.cc text.cc
+  SOURCES encoding.cc files.cc fork.cc output.cc processes.cc signals.cc temporary.cc text.cc
   USES tbe_api fmt::fmt Threads::Threads
   HIDES PkgConfig::utf8proc)
 target_include_directories(tbe_base PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,5 +1,5 @@
 tbe_library(tbe_launcher
-  SOURCES cluster.cc commands.cc history.cc hosts.cc init.cc inspect.cc launch.cc logs.cc mpirun.cc page.cc
+  SOURCES cluster.cc commands.cc environment.cc history.cc hosts.cc init.cc inspect.cc launch.cc logs.cc mpirun.cc page.cc
           process.cc roles.cc servers.cc
   USES tbe_worker
   HIDES tbe_page)

@@ -11,6 +11,7 @@
 #include "base/poll.h"
 #include "base/signals.h"
 #include "base/text.h"
+#include "launcher/environment.h"
 #include "launcher/logs.h"
 #include "launcher/mpirun.h"
 #include "launcher/servers.h"
@@ -221,6 +222,7 @@ int launch(const LaunchOptions& options) {
   RunFolder::check(options.out);
   find_program(options.mpirun.front());
   if (!spans_hosts(options.hosts)) find_program(options.worker);
+  forget_enclosing_job();
   catch_signals();
   return Launcher(options, loaded.job.embeddings).run();
 }

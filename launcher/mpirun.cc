@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/poll.h"
+#include "launcher/environment.h"
 
 namespace tbe {
 
@@ -32,6 +33,7 @@ std::unique_ptr<Process> Mpirun::start(const std::vector<Host>& hosts,
     return fmt::format("{}:{}", host.name, host.slots);
   });
   std::vector<std::string> command = command_;
+  if (spans_hosts(hosts)) forward_variables(command);
   command.insert(command.end(),
                  {"-n", std::to_string(count_slots(hosts)), "--host",
                   fmt::format("{}", fmt::join(slots, ",")), "--oversubscribe", "--tag-output"});

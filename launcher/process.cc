@@ -10,13 +10,13 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <set>
 #include <sstream>
 #include <thread>
 #include <utility>
 
 #include "base/poll.h"
+#include "base/processes.h"
 #include "base/text.h"
 #include "tbe/error.h"
 
@@ -36,14 +36,8 @@ std::set<pid_t> children() {
   std::set<pid_t> found;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator("/proc", ignored)) {
-    // "pid (name) state parent", and the name may hold anything.
-    std::string line;
-    std::getline(std::ifstream(entry.path() / "stat"), line);
-    std::istringstream rest(line.substr(line.rfind(')') + 1));
     pid_t pid = 0;
-    pid_t parent = 0;
-    char state = 0;
-    if (std::istringstream(line) >> pid && rest >> state >> parent && parent == getpid())
+    if (std::istringstream(entry.path().filename()) >> pid && parent_of(pid) == getpid())
       found.insert(pid);
   }
   return found;

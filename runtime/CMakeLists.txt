@@ -2,8 +2,9 @@ tbe_library(tbe_runtime
   SOURCES accumulator.cc context.cc diagnose.cc embeddings.cc functional.cc gpu_choice.cc
           gradient_screen.cc kept_gradients.cc layout.cc resources.cc routing.cc row_access.cc step.cc
           table_store.cc vector_exchange.cc comm/host_communicator.cc comm/in_process.cc comm/overlapping.cc
-          comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/staged_communicator.cc
-          comm/transport_communicator.cc checkpoint/export.cc checkpoint/directory.cc
+          comm/mpi_communicator.cc comm/mpi_lifetime.cc comm/peers.cc comm/rank_environment.cc
+          comm/staged_communicator.cc comm/transport_communicator.cc
+          checkpoint/export.cc checkpoint/directory.cc
           checkpoint/live_arrays.cc checkpoint/load.cc checkpoint/manifest.cc checkpoint/rank_file.cc
           checkpoint/reshard.cc checkpoint/retention.cc checkpoint/safetensors.cc checkpoint/save.cc
           metering/exporter.cc metering/metered_communicator.cc metering/phase_timer.cc
@@ -26,7 +27,7 @@ target_link_libraries(tbe_shared PUBLIC tbe_api PRIVATE tbe_runtime)
 tbe_installed_library(tbe_shared tbe tbe exports.map)
 
 if(tbe_has_cuda AND TBE_NCCL_HEADERS)
-  target_sources(tbe_runtime PRIVATE comm/nccl_communicator.cc)
+  target_sources(tbe_runtime PRIVATE comm/nccl_communicator.cc comm/nccl_library.cc comm/nccl_session.cc)
   target_include_directories(tbe_runtime SYSTEM PRIVATE ${TBE_NCCL_HEADERS})
   target_link_libraries(tbe_runtime PRIVATE CUDA::cudart_static)
 else()

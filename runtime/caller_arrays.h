@@ -74,6 +74,7 @@ class CallerArrays {
 
   void close_output(const Output& output) {
     const Values& array = output.array;
+    context_.invalidate_after_abort({output.floats, array.size});
     if (array.type != Precision::kFp32) {
       context_.backend().convert(
           {array.type, true, output.floats, output.placed, static_cast<int64_t>(array.size)});

@@ -131,6 +131,7 @@ struct Embeddings::Impl {
       check();
     };
     context.check_process();
+    context.check_not_aborted();
     context.peers().agree(name, check_all, subject);
     return run(work);
   }

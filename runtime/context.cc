@@ -15,7 +15,6 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/offload_file.h"
 #include "monitoring/families.h"
-#include "runtime/comm/nccl_communicator.h"
 #include "runtime/comm/staged_communicator.h"
 #include "runtime/metering/exporter.h"
 #include "runtime/metering/metered_communicator.h"
@@ -128,9 +127,15 @@ void Context::start_on_gpu(const RuntimeConfig& runtime, const GpuChoice& choice
   if (runtime.simd != Simd::kAuto) warnings_.emplace_back("runtime.simd has no effect on a GPU");
   if (ranks() == 1) return;
   if (choice.no_nccl.empty()) {
-    exchange_ = metered(nccl_communicator(peers_, *backend_, {.timeout_seconds = timeout_seconds_}),
-                        metrics_, timer_.get());
-    hardware_ += " over NCCL";
+    nccl_ = nccl_communicator(peers_, *backend_, {.timeout_seconds = timeout_seconds_});
+    exchange_ = metered(nccl_, metrics_, timer_.get());
+    hardware_ += " over NCCL " + nccl_->version();
+    if (const std::string reason = nccl_->why_serialized(); !reason.empty()) {
+      warnings_.push_back(
+          "each exchange waits for all other work on the GPU, which is slower but keeps it in "
+          "order with other users of NCCL: " +
+          reason);
+    }
   } else {
     exchange_ = staged_communicator(*peers_.communicator(), *backend_,
                                     [this](Stream stream) { wait(stream); });
@@ -191,6 +196,14 @@ void Context::check_process() const {
                          : "its offloaded or cached tables"));
 }
 
+void Context::check_not_aborted() {
+  if (nccl_) nccl_->check_not_aborted();
+}
+
+void Context::invalidate_after_abort(std::span<float> values) {
+  if (nccl_) nccl_->invalidate_after_abort(values);
+}
+
 void Context::abort(const std::string& reason) noexcept {
   if (!is_forked()) exchange_->abort(reason);
 }
@@ -202,15 +215,10 @@ void Context::wait(Stream stream) {
     exchange_->check();
     return false;
   });
-  if (in_time) return;
-  const std::string reason =
-      is_interrupted() ? "it was interrupted"
-                       : fmt::format(
-                             "its GPU did not finish within {} s{}; if that is only slow, raise "
-                             "runtime.timeout_seconds",
-                             timeout_seconds_, ranks() > 1 ? ", perhaps for a stalled peer" : "");
+  if (in_time) return check_not_aborted();
+  const std::string reason = gpu_timeout_reason(timeout_seconds_, ranks() > 1);
   exchange_->abort(reason);
-  throw CommunicationError(fmt::format("rank {} failed: {}", rank(), reason));
+  throw CommunicationError(abort_message(rank(), reason));
 }
 
 void Context::drain() {

@@ -9,6 +9,7 @@
 #include "base/fork.h"
 #include "kernels/buffer.h"
 #include "monitoring/http_server.h"
+#include "runtime/comm/nccl_communicator.h"
 #include "runtime/comm/peers.h"
 #include "runtime/gpu_choice.h"
 #include "runtime/metering/phase_timer.h"
@@ -36,6 +37,7 @@ class Context {
   const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
   /// Moves backend memory between the ranks.
   Communicator& exchange() const { return *exchange_; }
+  bool uses_nccl() const { return nccl_ != nullptr; }
   /// The same on all ranks: the least budget and the most threads that any has.
   const Cluster& cluster() const { return cluster_; }
   /// For work that stays on the host, whatever the backend.
@@ -60,6 +62,10 @@ class Context {
   /// Throws InputError in a forked child, unless its copy of the memory is all that a call needs.
   void check_process() const;
   bool is_forked() const { return origin_.is_forked(); }
+  /// NCCL may be aborted between calls, and queued work then runs on without the peers' data. The
+  /// first of these throws if that has happened. The second turns a result of such work into NaN.
+  void check_not_aborted();
+  void invalidate_after_abort(std::span<float> values);
   /// Tells the peers that this rank has failed. A forked child is no rank, and tells nobody.
   void abort(const std::string& reason) noexcept;
 
@@ -68,6 +74,7 @@ class Context {
   template <class Work>
   auto telling_peers(const Work& work) {
     check_process();
+    check_not_aborted();
     try {
       return work();
     } catch (const std::exception& failure) {
@@ -112,6 +119,8 @@ class Context {
   double timeout_seconds_;
   std::shared_ptr<Backend> backend_;
   std::unique_ptr<PhaseTimer> timer_;
+  /// Null unless `exchange_` goes through NCCL.
+  std::shared_ptr<NcclCommunicator> nccl_;
   std::shared_ptr<Communicator> exchange_;
   std::unique_ptr<Event> waited_;
   std::unique_ptr<Buffer<char>> staging_;

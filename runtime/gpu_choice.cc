@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <set>
 
 #include "runtime/comm/nccl_communicator.h"
@@ -37,7 +38,10 @@ GpuChoice choose_gpu(Peers& peers, const std::vector<HostView>& hosts, int64_t w
 
   const std::vector<std::string> gpus = peers.gather(choice.gpu.uuid);
   choice.users = static_cast<int>(std::ranges::count(gpus, choice.gpu.uuid));
-  if (has_twins(gpus)) {
+  // NCCL takes processes with different values of this for separate hosts, and so for separate
+  // GPUs.
+  const char* host_id = std::getenv("NCCL_HOSTID");
+  if (has_twins(peers.gather(choice.gpu.uuid + (host_id == nullptr ? "" : host_id)))) {
     choice.no_nccl = "ranks share a GPU, which NCCL refuses";
   } else if (has_twins(peers.gather(fmt::format("{} {}", host, getpid())))) {
     // One rank's allocation waits for every device of its process, and so for a kernel of NCCL that

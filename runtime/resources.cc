@@ -13,6 +13,7 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <thread>
 
@@ -75,13 +76,37 @@ std::vector<std::filesystem::path> cgroup_folders() {
   return folders;
 }
 
-double available_memory() {
-  std::ifstream meminfo("/proc/meminfo");
-  for (std::string word; meminfo >> word;) {
-    double kibibytes = 0;
-    if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+// The number after a key, in a file of such pairs.
+std::optional<double> number_after(const std::string& key, const std::filesystem::path& file) {
+  std::ifstream stream(file);
+  for (std::string word; stream >> word;) {
+    double number = 0;
+    if (word == key && stream >> number) return number;
   }
+  return std::nullopt;
+}
+
+double available_memory() {
+  if (const auto kibibytes = number_after("MemAvailable:", "/proc/meminfo"))
+    return *kibibytes * 1024;
   return static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+// Above memory.high a group is throttled to a crawl, so that is a limit too. The use includes
+// cached files, which make way. Version 1 counts those of the group's children only under "total_".
+double room_in_cgroup(const std::filesystem::path& folder) {
+  double limit = kUnlimited;
+  for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    for (const double bytes : numbers_in(folder / file)) limit = std::min(limit, bytes);
+  }
+  double used = 0;
+  for (const char* file : {"memory.current", "memory.usage_in_bytes"}) {
+    for (const double bytes : numbers_in(folder / file)) used = bytes;
+  }
+  const std::filesystem::path stat = folder / "memory.stat";
+  for (const std::string cache : {"active_file", "inactive_file"})
+    used -= number_after("total_" + cache, stat).value_or(number_after(cache, stat).value_or(0));
+  return std::clamp(limit - used, 0.0, limit);
 }
 
 }  // namespace
@@ -105,11 +130,7 @@ HostView look_at_host() {
   gethostname(name.data(), name.size() - 1);
   HostView view{name.data(), own_cores(), permitted_cores(), kUnlimited, available_memory()};
   for (const std::filesystem::path& folder : cgroup_folders()) {
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      for (const double limit : numbers_in(folder / file)) {
-        view.free_memory = std::min(view.free_memory, limit);
-      }
-    }
+    view.free_memory = std::min(view.free_memory, room_in_cgroup(folder));
     std::vector<double> quota_and_period;
     for (const char* file : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"}) {
       std::ranges::copy(numbers_in(folder / file), std::back_inserter(quota_and_period));

@@ -1,5 +1,5 @@
 # Labels: `unit` is the C++ tests, `programs` runs the binaries, `cuda` runs either on the
-# emulated GPU, and `long` is left to test-long.
+# emulated GPU, and `long` and `cluster` are left to test-long.
 find_package(GTest REQUIRED)
 find_program(TBE_PYTEST NAMES pytest-3 pytest REQUIRED)
 
@@ -50,7 +50,7 @@ function(tbe_test name)
   endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 600)
-  if(arg_LABEL STREQUAL long)
+  if(arg_LABEL MATCHES "long|cluster")
     set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
   endif()
 endfunction()
@@ -71,14 +71,17 @@ endif()
 set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-set(live checkpoints control ending hosts identity launch metrics ownership page)
-set(apart ${live} cuda install soak)
+set(live checkpoints control ending environment hosts identity launch metrics ownership page)
+set(apart ${live} bundle cuda install slurm soak ssh)
 list(TRANSFORM apart REPLACE ".+" "--ignore=${programs}/test_\\0.py")
 tbe_test(programs LABEL programs ${pytest} ${programs} ${apart})
 foreach(topic IN LISTS live)
   tbe_test(${topic} LABEL programs ${pytest} -rs ${programs}/test_${topic}.py)
 endforeach()
 tbe_test(soak LABEL long ${pytest} -s ${programs}/test_soak.py)
+foreach(topic bundle slurm ssh)
+  tbe_test(${topic} LABEL cluster ${pytest} -rs ${programs}/test_${topic}.py)
+endforeach()
 if(NOT TBE_SANITIZE)
   tbe_test(install LABEL programs ${pytest} ${programs}/test_install.py)
 endif()
@@ -115,7 +118,8 @@ add_subdirectory(emulator)
 add_executable(tbe-gpu-tests cuda/targets.cc)
 target_link_libraries(tbe-gpu-tests PRIVATE tbe_target_tests)
 
-add_executable(tbe-cuda-tests cuda/emulator_test.cc cuda/gpu_test.cc cuda/nccl_test.cc cuda/targets.cc)
+add_executable(tbe-cuda-tests cuda/emulator_test.cc cuda/gpu_test.cc cuda/nccl_beside_test.cc
+  cuda/nccl_test.cc cuda/targets.cc)
 target_link_libraries(tbe-cuda-tests PRIVATE tbe_emulator tbe_target_tests)
 add_dependencies(unit-tests tbe-cuda-tests)
 add_executable(tbe-worker-emulated)
@@ -124,13 +128,17 @@ add_executable(tbe-shampoo-steps cuda/shampoo_steps.cc)
 target_link_libraries(tbe-shampoo-steps PRIVATE tbe_emulator tbe_dense)
 
 set(tests $<TARGET_FILE:tbe-cuda-tests> --gtest_brief=1)
-tbe_test(cuda-in-process LABEL cuda unit COMMAND ${tests} --gtest_filter=-Nccl.*)
+tbe_test(cuda-in-process LABEL cuda unit COMMAND ${tests} --gtest_filter=-Nccl*)
 tbe_test(cuda-over-nccl LABEL cuda unit RANKS 4 ENV TBE_EMULATED_GPUS=4 TBE_EMULATOR_SEED=2
   COMMAND ${tests} --gtest_filter=On/*:-On/Gpus.*)
 # After a failure, the ranks leave without finalizing MPI.
 tbe_test(cuda-nccl-failures LABEL cuda unit RANKS 3 ENV TBE_EMULATED_GPUS=3
   OMPI_MCA_orte_allowed_exit_without_sync=1 PRTE_MCA_prte_allowed_exit_without_sync=1
   COMMAND ${tests} --gtest_filter=Nccl.*)
+foreach(setting TBE_EMULATED_NCCL=22809 TBE_EMULATED_NCCL=22105 NCCL_LAUNCH_ORDER_IMPLICIT=0)
+  tbe_test(cuda-beside-ddp-${setting} LABEL cuda unit RANKS 2 ENV TBE_EMULATED_GPUS=2 ${setting}
+    COMMAND ${tests} --gtest_filter=NcclBesideAnother.*)
+endforeach()
 tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
 tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=384 TBE_EMULATOR_SEED=3
   COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)

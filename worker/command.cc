@@ -1,8 +1,10 @@
 #include "worker/command.h"
 
 #include "base/temporary.h"
+#include "runtime/comm/nccl_communicator.h"
 #include "worker/arguments.h"
 #include "worker/bench/arguments.h"
+#include "worker/binding.h"
 #include "worker/predict.h"
 #include "worker/selftest/selftest.h"
 #include "worker/train.h"
@@ -15,9 +17,18 @@ void add_selftest(CLI::App& app, SelftestOptions& options) {
   app.add_option("--seeds", options.seeds, "Random cases in each check")
       ->check(up_to(1 << 20))
       ->capture_default_str();
-  app.add_option("--mebibytes", options.mebibytes, "Of the arrays that bandwidth is measured on")
-      ->check(up_to(1 << 16))
-      ->capture_default_str();
+  CLI::Option* mebibytes = app.add_option("--mebibytes", options.mebibytes,
+                                          "Of the arrays that bandwidth is measured on")
+                               ->check(up_to(1 << 16))
+                               ->capture_default_str();
+  app.add_option("--processes", options.processes,
+                 "Start so many ranks without MPI, 2 and then 3 unless given, and check the "
+                 "exchanges between them. They use NCCL even on a single GPU")
+      ->type_name("N")
+      ->expected(0, -1)
+      ->default_str("[2,3]")
+      ->check(CLI::Range(2, 16).description(""))
+      ->excludes(mebibytes);
 }
 
 void add_predict(CLI::App& app, PredictOptions& options) {
@@ -47,7 +58,8 @@ class TrainArguments {
     add_choice(app, "--progress", progress_, "A bar on a terminal and lines elsewhere, unless set",
                {"auto", "bar", "lines", "none"});
     app.add_flag("--bind", binds_,
-                 "Give each rank its own share of its host's cores; for mpirun --bind-to none");
+                 "Give each rank its own share of its host's cores, near its GPU; for mpirun "
+                 "--bind-to none");
     app.add_option("--launch", launch_)->group("");
   }
 
@@ -57,9 +69,14 @@ class TrainArguments {
     }
     const LoadedJob loaded = load_job(run_.job.config, run_.job.overrides);
     const TrainOptions options{run_.out, run_.init_from, progress_, run_.trace};
-    const double timeout = loaded.job.embeddings.runtime.timeout_seconds;
+    const RuntimeConfig& runtime = loaded.job.embeddings.runtime;
+    const double timeout = runtime.timeout_seconds;
+    const RankEnvironment place = read_rank_environment();
+    // Processes that cannot become one job must not take the run's folder.
+    if (place.launcher != RankEnvironment::Launcher::kMpi) check_rank_count(place, 1);
+    if (binds_) bind_to_share(place.local_rank, place.local_ranks, runtime);
     const auto supervision = std::make_shared<Supervision>(
-        Supervision::Options{run_.out, launch_, run_.listen, binds_, timeout});
+        Supervision::Options{run_.out, launch_, run_.listen, place, timeout});
     return {[=](const auto& communicator) { train(loaded, options, *supervision, communicator); },
             last_resort(timeout), supervision};
   }
@@ -98,11 +115,13 @@ Command parse_command(int argc, char** argv) {
   }
   if (!parse_arguments(app, argc, argv)) return {};
   if (!app.get_subcommands().empty()) remove_temporaries_on_signals();
+  is_only_user_of_nccl = !selftest_app.parsed();
   if (predict_app.parsed()) {
     const LoadedJob loaded = job_to_predict(scoring);
     return {[=](const auto& communicator) { predict(loaded, scoring, communicator); },
             loaded.job.embeddings.runtime.timeout_seconds};
   }
+  if (!checks.processes.empty()) return {[=](const auto&) { selftest_on_processes(checks); }};
   if (selftest_app.parsed())
     return {[=](const auto& communicator) { selftest(checks, communicator); }};
   return bench_app.parsed() ? benchmark() : training.command();

@@ -6,22 +6,13 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <utility>
 
+#include "base/processes.h"
 #include "worker/program.h"
 
 namespace tbe {
 namespace {
-
-// The value of a line of /proc/PID/status.
-std::string process_field(const std::string& pid, const std::string& field) {
-  std::ifstream status("/proc/" + pid + "/status");
-  std::string word;
-  while (status >> word && word != field) {
-  }
-  return status >> word ? word : "";
-}
 
 // Open MPI gives each rank a terminal wherever the output goes in the end, so mpirun's counts.
 bool on_terminal() {
@@ -29,12 +20,13 @@ bool on_terminal() {
   if (kind != nullptr && std::string_view(kind) == "dumb") return false;
   if (isatty(STDOUT_FILENO) == 0) return false;
   if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return true;
-  for (std::string pid = "self"; !pid.empty(); pid = process_field(pid, "PPid:")) {
-    const std::string name = process_field(pid, "Name:");
+  for (pid_t pid = getppid(); pid > 0; pid = parent_of(pid)) {
+    const std::string name = name_of_process(pid);
     if (!name.starts_with("mpirun") && !name.starts_with("mpiexec") && !name.ends_with("rterun"))
       continue;
     std::error_code ignored;
-    const std::string output = std::filesystem::read_symlink("/proc/" + pid + "/fd/1", ignored);
+    const std::string output =
+        std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", pid), ignored);
     return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
   }
   return false;

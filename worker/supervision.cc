@@ -10,7 +10,6 @@
 #include "base/signals.h"
 #include "runtime/control/coordinator.h"
 #include "runtime/control/heartbeat.h"
-#include "worker/binding.h"
 #include "worker/program.h"
 #include "worker/run_folder.h"
 
@@ -29,27 +28,6 @@ void catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-// MPI would tell these, but only once all ranks have joined. The variables are those of Open MPI,
-// then of PMIx and Slurm, then of MPICH.
-int number_from(std::initializer_list<const char*> variables, int otherwise) {
-  for (const char* variable : variables) {
-    if (const char* value = std::getenv(variable)) return std::atoi(value);  // NOLINT(*-conversion)
-  }
-  return otherwise;
-}
-
-int count_ranks() {
-  const int ranks = number_from({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1);
-  const bool by_srun =
-      std::getenv("PMIX_RANK") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
-  return by_srun ? number_from({"SLURM_STEP_NUM_TASKS"}, ranks) : ranks;
-}
-
-int count_local_ranks(int ranks) {
-  const int hosts = std::max(1, number_from({"SLURM_STEP_NUM_NODES"}, 1));
-  return number_from({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, (ranks - 1) / hosts + 1);
-}
-
 // The same on the ranks of one mpirun.
 std::string name_of_job() {
   std::string name;
@@ -63,18 +41,15 @@ std::string name_of_job() {
 
 Supervision::Supervision(const Options& options)
     : launched_(!options.launch.empty()),
-      rank_(count_ranks() == 1 ? 0
-                               : number_from({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}, 0)),
-      ranks_(count_ranks()),
-      local_rank_(
-          number_from({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID"}, rank_)) {
+      rank_(options.place.rank),
+      ranks_(options.place.ranks),
+      local_rank_(options.place.local_rank) {
   catch_signals();
-  if (options.binds) bind_to_share(local_rank_, count_local_ranks(ranks_));
   const std::string job = launched_ ? options.launch : name_of_job();
   if (rank_ == 0 && !launched_) {
     RunFolder::check(options.run);
     coordinator_ = std::make_unique<Coordinator>(Coordinator::Options{
-        options.run, options.listen, count_local_ranks(ranks_) < ranks_, options.timeout_seconds});
+        options.run, options.listen, options.place.local_ranks < ranks_, options.timeout_seconds});
     coordinator_->begin(job, std::vector<std::string>(ranks_));
   }
   heartbeat_ = std::make_unique<Heartbeat>(

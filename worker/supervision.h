@@ -8,6 +8,7 @@
 #include <string>
 
 #include "runtime/comm/peers.h"
+#include "runtime/comm/rank_environment.h"
 #include "runtime/control/activity.h"
 
 namespace tbe {
@@ -25,7 +26,8 @@ class Supervision {
     /// The launcher's name for this start of the job, if there is a launcher.
     std::string launch{};
     std::string listen{};
-    bool binds = false;
+    /// MPI would tell this too, but only once all ranks have joined.
+    RankEnvironment place{};
     double timeout_seconds = 0;
   };
 

@@ -120,7 +120,8 @@ int64_t update_shampoo(const OptimizerConfig& config, int64_t step,
     space.clocks->write({{.step = steps, .decay = {}, .scalars = {}}});
     space.stepper->bind(parameters, state.data());
     space.order(Stream::kCaller, Stream::kCompute);
-    const int64_t failed = space.stepper->update(space.clocks->optimizers(nullptr), config, steps);
+    const int64_t failed =
+        space.stepper->update(space.clocks->optimizers(nullptr), config, steps, true);
     space.order(Stream::kCompute, Stream::kCaller);
     return failed;
   });

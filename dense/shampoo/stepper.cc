@@ -110,8 +110,8 @@ void Stepper::bind(std::span<const DenseParameter> parameters, float* state) {
   context_.upload(placed_.data(), bound_.data(), bound_.size() * sizeof(BlockView));
 }
 
-int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& config,
-                        int64_t& steps) {
+int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& config, int64_t& steps,
+                        bool awaits_peers) {
   const cpu::SerialBlas serial;
   const bool has_blocks = !own_.views.empty();
   ops_->begin(optimizer, rule_.data());
@@ -135,6 +135,7 @@ int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& conf
   if (has_blocks) ops_->finish(own_, preconditions);
   context_.exchange().all_to_all(directions_.data(), own_directions_, directions_.data(),
                                  their_directions_, Stream::kCompute);
+  if (awaits_peers && context_.ranks() > 1) context_.wait(Stream::kCompute);
   if (!all_.views.empty()) ops_->descend(all_);
   return std::llround(failed[0]);
 }

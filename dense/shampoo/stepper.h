@@ -31,7 +31,10 @@ class Stepper {
   ///
   /// The host cannot tell whether a gate was shut without waiting for the backend. So `steps` only
   /// bounds the clock's count from above, and is corrected whenever roots might be due.
-  int64_t update(const Optimizers& optimizer, const OptimizerConfig& config, int64_t& steps);
+  ///
+  /// If it `awaits_peers`, a failed exchange throws before any weight has changed.
+  int64_t update(const Optimizers& optimizer, const OptimizerConfig& config, int64_t& steps,
+                 bool awaits_peers = false);
 
  private:
   BlockList list_of(size_t count) const;

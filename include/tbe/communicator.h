@@ -65,10 +65,17 @@ class Communicator {
 
   /// Gives up, and makes the peers' calls fail with `reason` now instead of at their deadline.
   virtual void abort(const std::string& reason) noexcept = 0;
+
+  /// The message that `check` would throw, or "". Unlike the other calls, any thread may make this
+  /// one at any time, and it must not wait. It serves to release a GPU that waits for a failed
+  /// peer.
+  virtual std::string failure() { return ""; }
 };
 
 /// The ranks that `mpirun` started or, without it, this process alone, which starts no MPI.
-/// If this call initializes MPI, MPI is finalized when the process exits.
+/// If this call initializes MPI, MPI is finalized when the process exits. A program that a rank
+/// has started is alone too. Throws ConfigError if a launcher started processes that MPI cannot
+/// join.
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
 
 /// Collective. The ranks of the program's own MPI communicator, given as `MPI_Comm_c2f(comm)` so
@@ -87,6 +94,9 @@ struct Transport {
       all_to_all{};
   /// If set, called at most once, to make the peers' calls fail before their deadline.
   std::function<void(const std::string& reason)> abort{};
+  /// If set, it returns the reason that a peer has given to `abort`, or "". It is asked while a GPU
+  /// has waited for long, from any thread and also during the other two calls, and must not wait.
+  std::function<std::string()> peer_failure{};
 };
 
 std::shared_ptr<Communicator> transport_communicator(Transport transport);

@@ -7,6 +7,8 @@ namespace tbe::cuda {
 
 Gpu find_gpu(int /*local_rank*/) { return {.problem = "this build was made without CUDA"}; }
 
+std::string pci_address(int /*local_rank*/) { return ""; }
+
 std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity /*capacity*/) {
   throw ConfigError(gpu.problem);
 }

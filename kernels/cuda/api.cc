@@ -1,22 +1,29 @@
 #include "kernels/cuda/api.h"
 
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include "kernels/cuda/library.h"
 
 namespace tbe::cuda {
 namespace {
 
+constexpr const char* kDriver = "libcuda.so.1";
+
 // The runtime calls device 0 current on a thread that has never chosen. Going back to that would
 // open it, and cost GPU 0 a context's memory for every rank of the host.
 bool thread_has_a_device() {
-  static const auto get_context = reinterpret_cast<decltype(&cuCtxGetCurrent)>(
-      find_function("libcuda.so.1", "cuCtxGetCurrent"));
+  static const auto get_context =
+      reinterpret_cast<decltype(&cuCtxGetCurrent)>(find_function(kDriver, "cuCtxGetCurrent"));
   CUcontext context = nullptr;
   return get_context(&context) == CUDA_SUCCESS && context != nullptr;
 }
 
 }  // namespace
+
+bool has_used_cuda() {
+  return dlopen(kDriver, RTLD_LAZY | RTLD_NOLOAD) != nullptr && thread_has_a_device();
+}
 
 CurrentDevice::CurrentDevice(int device) {
   int current = kNone;

@@ -26,6 +26,9 @@ struct Destroy {
 template <class Handle, cudaError_t (*kDestroy)(Handle)>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle, kDestroy>>;
 
+/// Whether this thread has worked with a GPU. Asking loads no driver.
+bool has_used_cuda();
+
 /// Makes a device this thread's for a scope, and then gives the program its own back, if it had
 /// one. A failure shows in the call that needed the device.
 class CurrentDevice {

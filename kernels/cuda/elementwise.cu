@@ -40,6 +40,12 @@ TBE_KERNEL convert_each(Conversion args) {
   for (int64_t i = thread.first; i < args.count; i += thread.stride) args.convert(i);
 }
 
+TBE_KERNEL fill_each_with_nan(const volatile int* flag, float* values, int64_t count) {
+  if (*flag == 0) return;
+  const Group thread;
+  for (int64_t i = thread.first; i < count; i += thread.stride) values[i] = NAN;
+}
+
 TBE_KERNEL copy_each_row(RowCopy args) {
   const Group group(group_size(args.shard.dim));
   for (int64_t i = group.first; i < args.count; i += group.stride)
@@ -108,6 +114,11 @@ void convert(const Queue& queue, const Conversion& args) {
 
 void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted) {
   launch(queue, {work.block_count}, shift_each_block, work, shift, shifted);
+}
+
+// One block is enough, since nearly always it only reads the flag, across the bus.
+void fill_with_nan_if(const Queue& queue, const int* flag, float* values, int64_t count) {
+  launch(queue, {kThreads}, fill_each_with_nan, flag, values, count);
 }
 
 cudaError_t load_a_kernel() {

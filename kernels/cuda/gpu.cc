@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
+#include <cctype>
 #include <span>
 
 #include "kernels/cuda/backend.h"
@@ -59,6 +62,17 @@ Gpu find_gpu(int local_rank) {
   } catch (const SystemError& error) {
     return {.problem = error.what()};
   }
+}
+
+std::string pci_address(int local_rank) {
+  int count = 0;
+  std::array<char, 32> id{};
+  if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0 ||
+      cudaDeviceGetPCIBusId(id.data(), id.size(), local_rank % count) != cudaSuccess)
+    return "";
+  std::string address = id.data();
+  std::ranges::transform(address, address.begin(), [](char c) { return std::tolower(c); });
+  return address;
 }
 
 std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity capacity) {

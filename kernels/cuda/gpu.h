@@ -23,6 +23,8 @@ struct Gpu {
 
 /// The ranks of a host take its visible GPUs in turn.
 Gpu find_gpu(int local_rank);
+/// Of the GPU that `find_gpu` would take, as Linux writes it, or "". This opens no GPU.
+std::string pci_address(int local_rank);
 
 /// Called when a GPU has no room for a buffer, before a second try. A program whose other allocator
 /// keeps free memory, as PyTorch's does, sets this to give that back.

@@ -67,6 +67,9 @@ void copy_strided(const Queue& queue, const StridedCopy& args);
 /// Copies the blocks, with `shift` added to where the vectors of each lie.
 void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted);
 
+/// `flag` lies in mapped host memory, and is read when the stream gets there.
+void fill_with_nan_if(const Queue& queue, const int* flag, float* values, int64_t count);
+
 /// Fails if this build holds no code for the current device.
 cudaError_t load_a_kernel();
 

@@ -1,4 +1,8 @@
+#include <thread>
+
 #include "python/native/module.h"
+#include "runtime/comm/mpi_lifetime.h"
+#include "runtime/comm/rank_environment.h"
 #include "tbe/communicator.h"
 
 namespace tbe::python {
@@ -16,6 +20,30 @@ nb::list views(const void* base, std::span<const Extent> extents, int own) {
         nb::steal(PyMemoryView_FromMemory(first, static_cast<Py_ssize_t>(size), PyBUF_WRITE)));
   }
   return all;
+}
+
+// The watchdog must not wait for the GIL or for a transport, so `ask` runs on a thread of its own
+// and the result is the latest answer.
+std::function<std::string()> without_waiting(std::function<std::string()> ask) {
+  struct Question {
+    std::function<std::string()> ask;
+    std::mutex mutex{};
+    std::string answer{};
+    std::chrono::steady_clock::time_point next{};
+  };
+  return [question = std::make_shared<Question>(std::move(ask))] {
+    const std::scoped_lock lock(question->mutex);
+    if (!question->answer.empty() || std::chrono::steady_clock::now() < question->next)
+      return question->answer;
+    question->next = std::chrono::steady_clock::time_point::max();
+    std::thread([question] {
+      std::string answer = question->ask();
+      const std::scoped_lock answered(question->mutex);
+      question->answer = std::move(answer);
+      question->next = deadline_in(0.5);
+    }).detach();
+    return std::string();
+  };
 }
 
 // The communicator may be used and destroyed by a thread that does not hold the GIL.
@@ -37,6 +65,15 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
       throw std::runtime_error(text.empty() ? nb::inst_name(error.value()).c_str() : text);
     }
   };
+  const auto peer_failure = [=] {
+    std::string reason;
+    try {
+      if (!nb::is_alive()) return reason;
+      calling([&](nb::handle object) { reason = nb::str(object.attr("peer_failure")()).c_str(); });
+    } catch (const std::runtime_error&) {  // NOLINT(*-empty-catch): the wait has a deadline
+    }
+    return reason;
+  };
   return transport_communicator(
       {rank, size,
        [=](const void* send, std::span<const Extent> to, void* receive,
@@ -51,7 +88,8 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
          } catch (const std::runtime_error&) {  // NOLINT(*-empty-catch): the peers have a deadline
          }
          if (*interrupted) PyErr_SetInterrupt();
-       }});
+       },
+       nb::hasattr(transport, "peer_failure") ? without_waiting(peer_failure) : nullptr});
 }
 
 }  // namespace
@@ -60,7 +98,13 @@ void add_communicators(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Communicator>(module, "Communicator", "The ranks of a job, for one Embeddings.")
       .def_prop_ro("rank", &Communicator::rank)
-      .def_prop_ro("size", &Communicator::size);
+      .def_prop_ro("size", &Communicator::size)
+      .def("failure", &Communicator::failure, Unlocked(),
+           "Why the ranks have given up, as far as this one has heard, or ''. It never waits.");
+  module.def("mpi_is_wanted", &mpi_is_wanted);
+  module.def("runs_alone", &runs_alone);
+  module.def("claim_rank", &claim_rank);
+  module.attr("RANK_OWNER_VARIABLE") = kRankOwnerVariable;
   module.def("world_communicator", &world_communicator, Unlocked());
   module.def("mpi_communicator", &mpi_communicator, Unlocked());
   module.def("in_process_communicators", &in_process_communicators);

@@ -1,5 +1,6 @@
 """How the ranks of a job reach each other."""
 
+import os
 from typing import Any, Protocol
 
 from . import _native
@@ -7,7 +8,11 @@ from ._native import Communicator as Communicator
 
 
 class Transport(Protocol):
-    """A program's own way to its peers."""
+    """A program's own way to its peers.
+
+    It may also have a method `peer_failure()`, which returns the reason that a peer has given to
+    `abort`, or "". Another thread calls that while a GPU has waited for long.
+    """
 
     def all_to_all(self, to: list[memoryview], received: list[memoryview], seconds: float) -> None:
         """Sends `to[r]` to each rank r and fills `received[r]` from it; many are empty.
@@ -35,4 +40,8 @@ def in_process_communicators(size: int) -> list[Communicator]:
 
 
 def transport_communicator(rank: int, size: int, transport: Transport) -> Communicator:
-    return _native.transport_communicator(rank, size, transport)
+    made = _native.transport_communicator(rank, size, transport)
+    if size > 1:
+        # A child that gets a copy of os.environ must learn of the claim too.
+        os.environ[_native.RANK_OWNER_VARIABLE] = _native.claim_rank()
+    return made

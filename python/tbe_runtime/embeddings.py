@@ -27,7 +27,7 @@ from ._arrays import (
     take_list,
 )
 from ._settings import to_toml
-from .communicators import Communicator
+from .communicators import Communicator, in_process_communicators
 from .errors import ConfigError, Error, InputError
 from .records import CacheCounts, Metric, ShardView, Skips, Table
 
@@ -74,6 +74,11 @@ class Embeddings:
             settings = os.fsencode(config), True
         else:
             raise ConfigError(f"config must be a dict or a path, not {type(config).__name__}")
+        expected_ranks = 1
+        if communicator is None and not _native.runs_alone():
+            expected_ranks = int(os.environ.get("WORLD_SIZE", 1))
+        if expected_ranks > 1 and not _native.mpi_is_wanted():
+            [communicator] = in_process_communicators(1)
         self._native = _native.Tables(*settings, communicator, *self._defaults(settings))
         facts = self._native.describe()
         self.rank: int = facts["rank"]
@@ -94,7 +99,7 @@ class Embeddings:
         self._stream_is_set = False
         #: What the latest `load` found of the `notes` that were saved.
         self.notes = ""
-        if communicator is None and self.world_size < int(os.environ.get("WORLD_SIZE", 1)):
+        if self.world_size < expected_ranks:
             self._report_missing_ranks()
         self._warn()
 

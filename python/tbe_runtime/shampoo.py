@@ -15,10 +15,10 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from . import _shampoo
+from . import _native, _shampoo
 from ._arrays import FLOAT32, Array, Shape, expect_shape, is_tensor, stream_of, take
 from ._settings import to_toml
-from .communicators import Communicator, world_communicator
+from .communicators import Communicator, in_process_communicators, world_communicator
 from .errors import ConfigError, InputError
 
 Settings = Mapping[str, Any]
@@ -165,7 +165,10 @@ def _start(
     communicator: Communicator | None,
 ) -> tuple[str, list[tuple[int, int]], str, Communicator]:
     runtime = runtime or {}
-    if communicator is None:
+    if communicator is None and not _native.mpi_is_wanted():
+        # Under torchrun or srun, each rank then computes the same step from DDP's gradient.
+        [communicator] = in_process_communicators(1)
+    elif communicator is None:
         communicator = world_communicator(runtime.get("timeout_seconds", 300))
     if not isinstance(communicator, Communicator):
         raise ConfigError(f"a Communicator is needed, not {type(communicator).__name__}")

@@ -17,15 +17,22 @@ std::string timeout_message(int rank, double seconds, const std::vector<int>& la
       late.size() > listed.size() ? " and others" : "");
 }
 
+std::string abort_message(int rank, const std::string& reason) {
+  return fmt::format("rank {} failed: {}", rank, reason);
+}
+
+std::string gpu_timeout_reason(double seconds, bool has_peers) {
+  if (is_interrupted()) return "it was interrupted";
+  return fmt::format(
+      "its GPU did not finish within {} s{}; if that is only slow, raise runtime.timeout_seconds",
+      seconds, has_peers ? ", perhaps for a stalled peer" : "");
+}
+
 std::string HostCommunicator::mismatch_message(int peer) const {
   return fmt::format(
       "rank {} got a message of the wrong size from rank {}: all ranks must make the same calls "
       "in the same order",
       rank_, peer);
-}
-
-std::string HostCommunicator::abort_message(const std::string& reason) const {
-  return fmt::format("rank {} failed: {}", rank_, reason);
 }
 
 }  // namespace tbe

@@ -13,6 +13,11 @@ namespace tbe {
 /// What a rank says when `late` ranks have kept it waiting for `seconds`, or until an interrupt.
 std::string timeout_message(int rank, double seconds, const std::vector<int>& late);
 
+/// What the peers are told when `rank` aborts.
+std::string abort_message(int rank, const std::string& reason);
+/// The reason of a rank whose GPU has kept it waiting for `seconds`, or until an interrupt.
+std::string gpu_timeout_reason(double seconds, bool has_peers);
+
 /// An all-reduce made of two all-to-alls. Each rank adds up one slice, in rank order, so all get
 /// the same bits whatever the transport, and the transport's deadline covers it.
 template <class T>
@@ -64,7 +69,6 @@ class HostCommunicator : public Communicator {
 
   /// The other side of an exchange named another size, so the ranks are not in the same call.
   std::string mismatch_message(int peer) const;
-  std::string abort_message(const std::string& reason) const;
 
  private:
   int rank_;

@@ -75,9 +75,14 @@ class InProcessCommunicator final : public HostCommunicator {
     if (!meeting_->failure.empty()) throw CommunicationError(meeting_->failure);
   }
 
+  std::string failure() override {
+    const std::scoped_lock lock(meeting_->mutex);
+    return meeting_->failure;
+  }
+
   void abort(const std::string& reason) noexcept override {
     const std::scoped_lock lock(meeting_->mutex);
-    meeting_->fail(abort_message(reason));
+    meeting_->fail(abort_message(rank(), reason));
   }
 
  private:

@@ -6,12 +6,14 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <mutex>
 #include <set>
 
 #include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/mpi_lifetime.h"
 #include "runtime/comm/overlapping.h"
+#include "runtime/comm/rank_environment.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -28,11 +30,20 @@ int ask(int (*question)(MPI_Comm, int*), MPI_Comm comm) {
   return answer;
 }
 
+bool any_thread_may_call_mpi() {
+  int ended = 0;
+  int level = MPI_THREAD_SINGLE;
+  MPI_Finalized(&ended);
+  if (ended == 0) MPI_Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
 class MpiCommunicator final : public HostCommunicator {
  public:
   MpiCommunicator(MPI_Comm parent, const MpiOptions& options)
       : HostCommunicator(ask(MPI_Comm_rank, parent), ask(MPI_Comm_size, parent)),
-        max_bytes_(options.max_message_bytes) {
+        max_bytes_(options.max_message_bytes),
+        is_threaded_(any_thread_may_call_mpi()) {
     if (!(options.timeout_seconds > 0 && options.timeout_seconds <= 1e8))
       throw ConfigError(fmt::format("a timeout is above 0 and at most 1e8 seconds, not {}",
                                     options.timeout_seconds));
@@ -86,7 +97,11 @@ class MpiCommunicator final : public HostCommunicator {
     listen_for_failure();
   }
 
-  void abort(const std::string& reason) noexcept override { give_up(abort_message(reason), true); }
+  void abort(const std::string& reason) noexcept override {
+    give_up(abort_message(rank(), reason), true);
+  }
+
+  std::string failure() override { return first_note(is_threaded_ && any_thread_may_call_mpi()); }
 
  private:
   struct Transfer {
@@ -138,15 +153,24 @@ class MpiCommunicator final : public HostCommunicator {
     fail(fmt::format("MPI failed between ranks {} and {}: {}", rank(), peer, text.data()));
   }
 
-  void listen_for_failure() {
+  std::string first_note(bool may_receive) {
+    const std::scoped_lock lock(note_mutex_);
     int arrived = 0;
     MPI_Status status;
-    MPI_Iprobe(MPI_ANY_SOURCE, kFailureTag, comm_, &arrived, &status);
-    if (arrived == 0) return;
+    if (may_receive && note_.empty())
+      MPI_Iprobe(MPI_ANY_SOURCE, kFailureTag, comm_, &arrived, &status);
+    if (arrived == 0) return note_;
     std::array<char, kNoteBytes + 1> note{};
     MPI_Recv(note.data(), kNoteBytes, MPI_CHAR, status.MPI_SOURCE, kFailureTag, comm_,
              MPI_STATUS_IGNORE);
-    give_up(note.data(), false);
+    skip_mpi_finalize();
+    return note_ = note.data();
+  }
+
+  void listen_for_failure() {
+    const std::string note = first_note(true);
+    if (note.empty()) return;
+    give_up(note, false);
     throw CommunicationError(failure_);
   }
 
@@ -158,6 +182,10 @@ class MpiCommunicator final : public HostCommunicator {
   void give_up(const std::string& message, bool tell_peers) noexcept {
     if (!failure_.empty()) return;
     failure_ = message;
+    {
+      const std::scoped_lock lock(note_mutex_);
+      note_ = message;
+    }
     skip_mpi_finalize();
     for (Transfer& transfer : transfers_) {
       if (transfer.request == MPI_REQUEST_NULL) continue;
@@ -179,18 +207,20 @@ class MpiCommunicator final : public HostCommunicator {
   }
 
   size_t max_bytes_;
+  bool is_threaded_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::vector<Transfer> transfers_;
   std::string failure_;
+  /// The same for other threads, one of which may be the first to hear of it.
+  std::string note_;
+  std::mutex note_mutex_;
 };
 
 }  // namespace
 
 std::shared_ptr<Communicator> mpi_communicator(MPI_Comm parent, const MpiOptions& options) {
   const std::shared_ptr<Communicator> made = std::make_shared<MpiCommunicator>(parent, options);
-  int threads = 0;
-  MPI_Query_thread(&threads);
-  return threads == MPI_THREAD_MULTIPLE ? overlapping(made) : made;
+  return any_thread_may_call_mpi() ? overlapping(made) : made;
 }
 
 std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds) {
@@ -203,12 +233,19 @@ std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeou
   if (parent == MPI_COMM_NULL || parent == MPI_Comm{})
     throw ConfigError(fmt::format(
         "{} is not the handle of an MPI communicator: pass MPI_Comm_c2f(comm)", fortran_handle));
+  claim_rank();
   return mpi_communicator(parent, {.timeout_seconds = timeout_seconds});
 }
 
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds) {
-  if (!mpi_is_wanted()) return in_process_communicators(1).front();
+  const RankEnvironment environment = read_rank_environment();
+  if (!mpi_is_wanted()) {
+    check_rank_count(environment, 1);
+    return in_process_communicators(1).front();
+  }
+  claim_rank();
   start_mpi(timeout_seconds);
+  check_rank_count(environment, ask(MPI_Comm_size, MPI_COMM_WORLD));
   return mpi_communicator(MPI_COMM_WORLD, {.timeout_seconds = timeout_seconds});
 }
 

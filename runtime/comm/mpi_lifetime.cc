@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <future>
 #include <mutex>
-#include <string_view>
 #include <thread>
 
 #include "base/fork.h"
 #include "base/poll.h"
+#include "runtime/comm/rank_environment.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -64,11 +64,8 @@ bool mpi_runs() {
 }  // namespace
 
 bool mpi_is_wanted() {
-  if (mpi_runs()) return true;
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (const char* size = std::getenv(variable)) return std::string_view(size) != "1";
-  }
-  return std::getenv("PMIX_RANK") != nullptr;
+  if (mpi_runs()) return !runs_alone();
+  return read_rank_environment().launcher == RankEnvironment::Launcher::kMpi;
 }
 
 void start_mpi(double timeout_seconds) {
@@ -88,7 +85,8 @@ void start_mpi(double timeout_seconds) {
       })) {
     throw CommunicationError(
         fmt::format("not all ranks joined the job within {} s; if one is only slow to start, raise "
-                    "runtime.timeout_seconds",
+                    "runtime.timeout_seconds, and if this process is meant to work alone, set "
+                    "TBE_SINGLE_RANK=1",
                     timeout_seconds));
   }
   // Registered after MPI's own handlers, so that it runs before them.

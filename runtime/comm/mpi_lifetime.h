@@ -3,7 +3,8 @@
 
 namespace tbe {
 
-/// True if the owner initialized MPI, or a launcher started this process as one of several.
+/// True if the owner initialized MPI, or a launcher started this process as one of several. It
+/// is false in a program that a rank has started.
 bool mpi_is_wanted();
 
 /// Does nothing if MPI runs already. Throws CommunicationError if not all ranks join in time.

@@ -7,8 +7,8 @@ namespace tbe {
 
 std::string nccl_problem() { return "this build was made without NCCL"; }
 
-std::shared_ptr<Communicator> nccl_communicator(Peers& /*peers*/, Backend& /*backend*/,
-                                                const NcclOptions& /*options*/) {
+std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& /*peers*/, Backend& /*backend*/,
+                                                    const NcclOptions& /*options*/) {
   throw ConfigError(nccl_problem());
 }
 

@@ -1,7 +1,8 @@
-// GPU memory between ranks that each have a GPU and a process of their own.
+// GPU memory between ranks that each have a process of their own.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "kernels/backend.h"
@@ -12,14 +13,32 @@ namespace tbe {
 /// Why NCCL cannot be used in this process, or "".
 std::string nccl_problem();
 
+/// A program sets this if it uses one communicator at a time, and no other code in it uses NCCL.
+/// Its exchanges then need no order with those of other communicators.
+inline bool is_only_user_of_nccl = false;
+
 struct NcclOptions {
   double timeout_seconds = 300;
   /// Sends a rank's own extent too, so that one GPU is enough to try sends and receives.
   bool to_self = false;
 };
 
+/// A watchdog thread aborts it if queued calls fail or stall while nobody polls. That lets the
+/// streams go on, with receive buffers that were never filled.
+class NcclCommunicator : public Communicator {
+ public:
+  virtual std::string version() const = 0;
+  /// Why each call has the GPU to itself and makes the host wait, or "".
+  virtual std::string why_serialized() const = 0;
+
+  /// Throws CommunicationError after an abort. It costs no call of NCCL or of the peers.
+  virtual void check_not_aborted() = 0;
+  /// Queues work on Stream::kCompute that sets `values` to NaN if an abort has come before it.
+  virtual void invalidate_after_abort(std::span<float> values) = 0;
+};
+
 /// Collective. The peers carry its start-up and its failures, and with the backend must outlive it.
-std::shared_ptr<Communicator> nccl_communicator(Peers& peers, Backend& backend,
-                                                const NcclOptions& options);
+std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& peers, Backend& backend,
+                                                    const NcclOptions& options);
 
 }  // namespace tbe

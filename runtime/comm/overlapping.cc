@@ -89,6 +89,8 @@ class Overlapping final : public Communicator {
     inner_->abort(reason);
   }
 
+  std::string failure() override { return inner_->failure(); }
+
  private:
   /// Without extents, an all-reduce.
   struct Call {

@@ -20,6 +20,7 @@ class StagedCommunicator final : public Communicator {
   int rank() const override { return host_.rank(); }
   int size() const override { return host_.size(); }
   void set_timeout(double seconds) override { host_.set_timeout(seconds); }
+  void check() override { host_.check(); }
   void abort(const std::string& reason) noexcept override { host_.abort(reason); }
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,

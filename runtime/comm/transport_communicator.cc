@@ -1,6 +1,10 @@
 #include <fmt/format.h>
 
+#include <mutex>
+#include <utility>
+
 #include "runtime/comm/host_communicator.h"
+#include "runtime/comm/rank_environment.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -23,20 +27,38 @@ class TransportCommunicator final : public HostCommunicator {
   }
 
   void check() override {
+    const std::scoped_lock lock(mutex_);
     if (!failure_.empty()) throw CommunicationError(failure_);
   }
 
   void abort(const std::string& reason) noexcept override {
-    if (!failure_.empty()) return;
-    failure_ = abort_message(reason);
+    if (std::exchange(aborted_, true)) return;
+    const std::string message = record(abort_message(rank(), reason));
     try {
-      if (transport_.abort) transport_.abort(failure_);
+      if (transport_.abort) transport_.abort(message);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the peers have a deadline
     }
   }
 
+  std::string failure() override {
+    try {
+      return record(transport_.peer_failure ? transport_.peer_failure() : "");
+    } catch (const std::exception& error) {
+      return record(abort_message(rank(), error.what()));
+    }
+  }
+
  private:
+  // The first failure counts, and is returned.
+  std::string record(const std::string& message) {
+    const std::scoped_lock lock(mutex_);
+    if (failure_.empty()) failure_ = message;
+    return failure_;
+  }
+
   Transport transport_;
+  bool aborted_ = false;
+  std::mutex mutex_;
   std::string failure_;
 };
 
@@ -46,6 +68,7 @@ std::shared_ptr<Communicator> transport_communicator(Transport transport) {
   if (transport.rank < 0 || transport.rank >= transport.size)
     throw ConfigError(fmt::format("there is no rank {} among {}", transport.rank, transport.size));
   if (!transport.all_to_all) throw ConfigError("a transport needs an all-to-all");
+  if (transport.size > 1) claim_rank();
   return std::make_shared<TransportCommunicator>(std::move(transport));
 }
 

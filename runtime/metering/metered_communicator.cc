@@ -22,6 +22,7 @@ class MeteredCommunicator final : public Communicator {
   void set_timeout(double seconds) override { inner_->set_timeout(seconds); }
   void check() override { inner_->check(); }
   void abort(const std::string& reason) noexcept override { inner_->abort(reason); }
+  std::string failure() override { return inner_->failure(); }
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include "base/poll.h"
 #include "runtime/context.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/bags.h"
@@ -53,8 +54,8 @@ TEST(Nccl, EachRankOpensOnlyTheGpuOfItsLocalRankAndGivesAChosenOneBack) {
     const int64_t calls = emulator::counters().nccl_calls;
     take_step(embeddings, {{0, 1, 2}}, 1);
     EXPECT_EQ(emulator::counters().nccl_calls - calls, 5);
-    EXPECT_EQ(embeddings.hardware(),
-              "cuda (emulated GPU " + std::to_string(comm->rank()) + ", sm_80) over NCCL");
+    EXPECT_TRUE(embeddings.hardware().starts_with(
+        "cuda (emulated GPU " + std::to_string(comm->rank()) + ", sm_80) over NCCL 2."));
     EXPECT_EQ(emulator::counters().opened_devices, 1 << comm->rank());
     cudaSetDevice(2);
     take_step(embeddings, {{0}}, 1);
@@ -96,6 +97,77 @@ TEST(Nccl, FreeingMemoryDoesNotWaitForAStalledPeerForEver) {
                     values.reset(0);
                     context.exchange().check();
                   }});
+}
+
+// What `loss.item()` does: it waits for the caller's stream, and asks nothing of the library.
+bool callers_stream_finishes(Backend& backend) {
+  const std::unique_ptr<Event> event = backend.make_event();
+  event->record(Stream::kCaller);
+  return poll_until(30, [&] { return event->passed(); });
+}
+
+// Rank 1 makes every call, but its GPU never gets to the exchange of the outputs.
+void expect_release(const Comm& comm, double timeout_seconds, const std::string& cause,
+                    const std::function<void(Embeddings&)>& outage) {
+  Embeddings embeddings(config_with(timeout_seconds), comm);
+  Context own(config_without_tables({.backend = BackendType::kCuda, .gpu = comm->rank()}), alone());
+  const Buffer<float> output(own.backend(), 1);
+  const OwnedBatch batch({{0, 1, 2}});
+  const Ticket ticket = embeddings.prepare(batch.view());
+  embeddings.forward(ticket, std::span(output.data(), 1));
+  EXPECT_TRUE(callers_stream_finishes(own.backend()));
+
+  std::atomic<bool> released = comm->rank() != 1;
+  emulator::enqueue_until(nullptr, [&] { return released.load(); });
+  embeddings.forward(ticket, std::span(output.data(), 1));
+  MPI_Barrier(MPI_COMM_WORLD);
+  const std::jthread failing([&] { outage(embeddings); });
+  if (comm->rank() != 1) {
+    EXPECT_TRUE(callers_stream_finishes(own.backend()));
+    EXPECT_TRUE(std::isnan(own.download(output.data(), 1)[0]));
+    EXPECT_TRUE(fails(ErrorKind::kCommunication, {cause}, [&] { look_up(embeddings, {{0}}); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  released = true;
+  EXPECT_TRUE(callers_stream_finishes(own.backend()));
+}
+
+TEST(Nccl, TheCallersOwnWaitEndsAtTheDeadlineWithNan) {
+  on_ranks(3, [](const Comm& comm) {
+    expect_release(comm, 3, "did not finish within 3 s", [](Embeddings&) {});
+  });
+}
+
+void abort_on_rank_1(Embeddings& embeddings) {
+  if (embeddings.rank() == 1) embeddings.abort("it ran out of luck");
+}
+
+TEST(Nccl, TheCallersOwnWaitEndsWhenAPeerAborts) {
+  on_ranks(3, [](const Comm& comm) {
+    expect_release(comm, 1e6, "rank 1 failed: it ran out of luck", abort_on_rank_1);
+  });
+}
+
+TEST(Nccl, TheCallersOwnWaitEndsWhenALinkBreaks) {
+  on_ranks(3, [](const Comm& comm) {
+    expect_release(comm, 1e6, "the link is down", [](Embeddings& embeddings) {
+      if (embeddings.rank() != 1) emulator::break_nccl();
+    });
+  });
+}
+
+// As under torchrun, where the abort travels apart from the exchanges.
+TEST(Nccl, TheCallersOwnWaitEndsWhenATransportHearsOfAnAbort) {
+  on_ranks(3, [](const Comm& comm) {
+    const Comm transport = transport_communicator(
+        {.rank = comm->rank(),
+         .size = comm->size(),
+         .all_to_all = [&](auto send, auto to, auto receive, auto from,
+                           double) { comm->all_to_all(send, to, receive, from, Stream::kCompute); },
+         .abort = [&](const std::string& reason) { comm->abort(reason); },
+         .peer_failure = [&] { return comm->failure(); }});
+    expect_release(transport, 1e6, "it ran out of luck", abort_on_rank_1);
+  });
 }
 
 }  // namespace

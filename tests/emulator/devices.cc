@@ -45,6 +45,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceGetPCIBusId(char* id, int size, int device) {
+  return std::snprintf(id, size, "0000:%02X:00.0", 0xA0 + device), cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int* device) { return *device = tbe::emulator::current, cudaSuccess; }
 
 cudaError_t cudaSetDevice(int device) {

@@ -3,6 +3,7 @@
 // and threads take turns in a seeded random order, and fresh memory holds NaN.
 //
 // TBE_EMULATOR_SEED sets the seed, and TBE_EMULATED_GPUS the number of devices. Both default to 1.
+// TBE_EMULATED_NCCL is a version code such as 22105, and by default that of the header.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -137,6 +137,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceSynchronize() { return block_on_device(), cudaSuccess; }
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   cudaStreamSynchronize(stream);
   const auto held = lock();
@@ -152,6 +154,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSucce
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   refuse_in_capture();
+  const auto held = lock();
   event->passed = std::make_shared<bool>(false);
   event->time = std::make_shared<std::chrono::steady_clock::time_point>();
   enqueue(stream, [record = *event] {
@@ -181,6 +184,10 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return *event->passed || (coin() && run_until([=] { return *event->passed; }))
              ? cudaSuccess
              : cudaErrorNotReady;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {

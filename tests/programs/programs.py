@@ -32,8 +32,8 @@ def with_odd_rank(ranks, usual, odd):
     return [*on_ranks(ranks), "sh", "-c", script]
 
 
-def run(*command, status=0):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+def run(*command, status=0, seconds=300):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=seconds)
     assert done.returncode == status, f"status {done.returncode}\n{done.stdout}{done.stderr}"
     return done
 

@@ -15,7 +15,7 @@ from programs import ROOT
 
 MONITORING = ROOT / "monitoring"
 PROMETHEUS, PROMTOOL = (
-    shutil.which(name) or ROOT / "build/tools" / name for name in ("prometheus", "promtool")
+    shutil.which(name) or ROOT / "build/tools/usr/bin" / name for name in ("prometheus", "promtool")
 )
 #: A table's name that would break a page or a label that took it for anything but text.
 ODD = '<b>"x\\'

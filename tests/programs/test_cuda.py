@@ -126,3 +126,12 @@ def test_a_run_moves_between_gpus_and_the_cpu(job, tmp_path, out, optimizer):
     )
     losses = [[line["loss"] for line in history(each)] for each in (out, tmp_path / "cpu")]
     assert losses[0] == pytest.approx(losses[1], abs=2e-5)
+
+
+@pytest.mark.parametrize(("nccl", "ranks"), [("2.28.9", []), ("2.21.5", [2])])
+def test_the_selftest_runs_nccl_between_processes_on_one_gpu(monkeypatch, nccl, ranks):
+    monkeypatch.setenv("TBE_EMULATED_NCCL", "{}{}0{}".format(*nccl.split(".")))
+    output = emulated(1, 1, "selftest", "--seeds", 4, "--processes", *ranks).stdout
+    for count in ranks or [2, 3]:
+        assert f"{count} processes on cuda (emulated GPU 0, sm_80) over NCCL {nccl}\n" in output
+    assert len(re.findall("^ok ", output, re.MULTILINE)) == 9 * len(ranks or [2, 3])

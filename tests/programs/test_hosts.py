@@ -6,7 +6,7 @@ import re
 import pytest
 
 from live import ENDLESS, LONG, events, launching, processes_with, running, wait_for
-from programs import MPIRUN, errors, history, summary, training
+from programs import MPIRUN, errors, history, run, summary, training
 from scraping import targets
 from two_hosts import FIRST, SECOND, two_hosts
 
@@ -74,3 +74,33 @@ def test_the_targets_are_those_that_the_first_host_can_reach(hosts, job, out, ad
         else:
             assert targets(out) == {"0": "127.0.0.1:19400"}
             wait_for(lambda: "targets.json lacks them" in live.log.read_text())
+
+
+FORWARDED = ["NCCL_DEBUG=WARN", "CUDA_VISIBLE_DEVICES=", "UCX_TLS=tcp", "FI_LOG_LEVEL=warn"]
+FORWARDED += ["LD_LIBRARY_PATH=/opt/a b"]
+DEVICES = "CUDA_VISIBLE_DEVICES=1"
+
+
+@pytest.mark.parametrize(
+    ("own", "flags", "expected"),
+    [
+        ([*FORWARDED, "NCCL_HOSTID=first", "PASSWORD=secret"], [], FORWARDED),
+        (["NCCL_DEBUG=WARN", "SLURM_JOB_ID=7", DEVICES], [], ["NCCL_DEBUG=WARN"]),
+        (["NCCL_DEBUG=WARN", "CUDA_VISIBLE_DEVICES=GPU-12ab"], [], ["NCCL_DEBUG=WARN"]),
+        (["NCCL_DEBUG=WARN", DEVICES], ["-x", "NCCL_DEBUG=INFO"], ["NCCL_DEBUG=INFO", DEVICES]),
+        ([DEVICES], ["--mca", "mca_base_env_list", "A=b"], [DEVICES, "A=b"]),
+        ([DEVICES, "OMPI_MCA_mca_base_env_list=A=b"], [], [DEVICES, "A=b"]),
+    ],
+)
+def test_the_launcher_forwards_the_variables_that_hold_on_any_host(
+    hosts, job, out, tmp_path, own, flags, expected
+):
+    (worker := tmp_path / "worker").write_text(f"#!/bin/sh\nenv > '{tmp_path}'/$(hostname)\n")
+    worker.chmod(0o755)
+    # A job's number alone makes mpirun look for the rest of Slurm.
+    flags = ["--", "--mca", "ras", "^slurm", "--mca", "plm", "rsh", *hosts.flags, *flags]
+    flags = ["--hosts", f"{FIRST},{SECOND}", "--worker", worker, *flags]
+    run(*hosts.inside, "env", *own, *launching(job, out, flags=flags))
+    names = {each.split("=")[0] for each in [*own, *expected] if not each.startswith("OMPI_")}
+    theirs = (tmp_path / "second").read_text().splitlines()
+    assert {each for each in theirs if each.split("=")[0] in names} == set(expected)

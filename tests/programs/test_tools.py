@@ -145,3 +145,13 @@ def test_the_gpu_bundle_runs_on_its_own_libraries(tmp_path):
     run(ROOT / "scripts/gpu-bundle", BUILD, bundle)
     loaded = run("env", "LD_DEBUG=libs", bundle / "tbe-worker", "--version").stderr
     assert f"calling init: {bundle}/lib/libmpi" in loaded
+    # No GPU is visible, so a step fails unless it is told to take the CPU.
+    run(bundle / "run", "cpu", "nccl")
+    run(bundle / "run", "selftest", status=1)
+    results = (bundle / "results.txt").read_text()
+    assert re.findall(r"^(\w+) +\d+ s  (\w+)", results, re.MULTILINE) == [
+        ("nccl", "ok"),
+        ("selftest", "FAILED"),
+    ]
+    assert "3 processes on cpu" in results
+    assert "there is no step" in run(bundle / "run", "nickel", status=2).stderr

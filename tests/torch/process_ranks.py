@@ -1,4 +1,4 @@
-"""Runs a function on the ranks of a Gloo process group."""
+"""Runs a function on the ranks of a process group, by default Gloo's."""
 
 import multiprocessing
 import os
@@ -22,9 +22,9 @@ def _rank(rank, ranks, folder, function, arguments):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
 
-    def start_group():
+    def start_group(backend="gloo"):
         dist.init_process_group(
-            "gloo", f"file://{folder}/store", timedelta(seconds=100), ranks, rank
+            backend, f"file://{folder}/store", timedelta(seconds=100), ranks, rank
         )
 
     try:

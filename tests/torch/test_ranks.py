@@ -116,3 +116,36 @@ def test_ctrl_c_ends_a_wait_for_a_peer_under_torchrun(tmp_path):
     done = launch("torchrun", tmp_path / "waits.py", tmp_path / "interrupted")
     assert done.stdout.split() == ["KeyboardInterrupt", "CommunicationError"], done.stderr
     assert done.returncode == 0
+
+
+HEARS = """
+import os, subprocess, sys, time, torch, tbe_runtime, tbe_runtime.torch
+config = {"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": {"backend": "cpu"}}
+if sys.argv[1] == "child":
+    sys.exit(print("child of", tbe_runtime.torch.Embeddings(config).tables.world_size))
+torch.distributed.init_process_group("gloo")
+communicator = tbe_runtime.torch.process_group_communicator()
+module = tbe_runtime.torch.Embeddings(config, communicator)
+if sys.argv[1] == "starts":
+    subprocess.run([sys.executable, __file__, "child"], check=True, env=dict(os.environ))
+elif communicator.rank == 1:
+    module.tables.abort("bye")
+else:
+    while not communicator.failure():
+        time.sleep(0.01)
+    print(communicator.failure())
+torch.distributed.barrier()
+"""
+
+
+def test_a_rank_that_makes_no_call_can_hear_of_an_abort_under_torchrun(tmp_path):
+    """That is how the watchdog releases a GPU, which tests/cuda/nccl_test.cc shows."""
+    (tmp_path / "hears.py").write_text(HEARS)
+    done = launch("torchrun", tmp_path / "hears.py", "aborts")
+    assert (done.returncode, done.stdout) == (0, "rank 1 failed: bye\n"), done.stderr
+
+
+def test_a_script_that_a_rank_starts_runs_alone_under_torchrun(tmp_path):
+    (tmp_path / "starts.py").write_text(HEARS)
+    done = launch("torchrun", tmp_path / "starts.py", "starts")
+    assert done.stdout.count("child of 1") == 2, done.stderr

@@ -71,6 +71,7 @@ Config draw_config(Dice& dice, const ScenarioOptions& options) {
   auto mode = static_cast<DecayMode>(seed / types % 4);
   if (has_trait(type, kOwnDecay) && mode != DecayMode::kNone) mode = DecayMode::kDecouple;
   for (TableConfig& table : config.tables) {
+    table.sharding = options.sharding.value_or(table.sharding);
     table.optimizer = draw_overrides(dice);
     // A trust ratio leaps where a norm reaches zero, as that of a single value often nearly does.
     if (has_trait(type, kOwnDecay)) table.dim = std::max<int64_t>(table.dim, 5);

@@ -183,4 +183,16 @@ ScenarioResult check_scenario(const ScenarioOptions& options,
   return Scenario(options, communicator).run();
 }
 
+ScenarioResult check_scenarios(ScenarioOptions options, int64_t end,
+                               const std::shared_ptr<Communicator>& communicator) {
+  ScenarioResult all;
+  for (; std::cmp_less(options.seed, end); ++options.seed) {
+    const ScenarioResult result = check_scenario(options, communicator);
+    all.replays += result.replays;
+    if (all.difference.empty() && !result.difference.empty())
+      all.difference = fmt::format("seed {}, {}", options.seed, result.difference);
+  }
+  return all;
+}
+
 }  // namespace tbe

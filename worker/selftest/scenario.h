@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "tbe/communicator.h"
@@ -16,6 +17,8 @@ struct ScenarioOptions {
   RuntimeConfig runtime;
   /// Thousands of samples in place of tens, and so rows with tens of thousands of uses.
   bool large = false;
+  /// Of all tables. Otherwise each table's is drawn.
+  std::optional<Sharding> sharding{};
 };
 
 struct ScenarioResult {
@@ -28,5 +31,8 @@ struct ScenarioResult {
 /// output, weight and state with the reference.
 ScenarioResult check_scenario(const ScenarioOptions& options,
                               const std::shared_ptr<Communicator>& communicator);
+/// The same for each seed from that of `options` up to `end`. The difference names its seed.
+ScenarioResult check_scenarios(ScenarioOptions options, int64_t end,
+                               const std::shared_ptr<Communicator>& communicator);
 
 }  // namespace tbe

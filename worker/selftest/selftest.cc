@@ -35,9 +35,9 @@ class Selftest {
 
     report("exchanges arrive whole", check_exchange(context_, context_.exchange(), false));
     report("random steps agree with the float64 reference",
-           scenarios({.runtime = runtime}, options_.seeds, world_).difference);
+           check_scenarios({.runtime = runtime}, options_.seeds, world_).difference);
     report("large batches with hot rows agree with it",
-           scenarios({.runtime = runtime, .large = true}, (options_.seeds + 7) / 8, world_)
+           check_scenarios({.runtime = runtime, .large = true}, (options_.seeds + 7) / 8, world_)
                .difference);
     if (on_gpu) report("a DLRM trains as on the CPU", check_model(runtime, world_));
     if (context_.ranks() == 1) {
@@ -51,22 +51,11 @@ class Selftest {
   }
 
  private:
-  static ScenarioResult scenarios(ScenarioOptions scenario, int64_t count, const Comm& comm) {
-    ScenarioResult all;
-    for (; std::cmp_less(scenario.seed, count); ++scenario.seed) {
-      const ScenarioResult result = check_scenario(scenario, comm);
-      all.replays += result.replays;
-      if (all.difference.empty() && !result.difference.empty())
-        all.difference = fmt::format("seed {}, {}", scenario.seed, result.difference);
-    }
-    return all;
-  }
-
   std::string on_threads(int ranks) const {
     std::vector<std::future<std::string>> results;
     for (const Comm& comm : in_process_communicators(ranks)) {
       results.push_back(std::async(std::launch::async, [this, comm] {
-        return scenarios({.runtime = options_.runtime}, options_.seeds, comm).difference;
+        return check_scenarios({.runtime = options_.runtime}, options_.seeds, comm).difference;
       }));
     }
     std::string difference;
@@ -80,7 +69,7 @@ class Selftest {
     RuntimeConfig runtime = options_.runtime;
     runtime.plan_batch_size = 20;
     runtime.graph_ids = 1100;
-    const ScenarioResult result = scenarios({.runtime = runtime}, options_.seeds, world_);
+    const ScenarioResult result = check_scenarios({.runtime = runtime}, options_.seeds, world_);
     return result.replays == 0 ? "none was replayed" : result.difference;
   }
 
@@ -89,9 +78,10 @@ class Selftest {
       print("skipped NCCL: " + problem);
       return;
     }
-    const Comm nccl = nccl_communicator(context_.peers(), context_.backend(),
+    const auto nccl = nccl_communicator(context_.peers(), context_.backend(),
                                         {options_.runtime.timeout_seconds, true});
-    report("NCCL sends, receives and reduces on one rank", check_exchange(context_, *nccl, true));
+    report(fmt::format("NCCL {} sends, receives and reduces on one rank", nccl->version()),
+           check_exchange(context_, *nccl, true));
   }
 
   void measure() {
@@ -116,11 +106,10 @@ class Selftest {
     if (context_.rank() == 0) say(line + "\n");
   }
 
-  void report(const char* claim, const std::string& difference) {
+  void report(const std::string& claim, const std::string& difference) {
     const std::string first = context_.peers().first_problem(difference);
     failures_ += first.empty() ? 0 : 1;
-    print(first.empty() ? fmt::format("ok      {}", claim)
-                        : fmt::format("FAILED  {}: {}", claim, first));
+    print(verdict_line(claim, first));
   }
 
   const SelftestOptions& options_;
@@ -130,6 +119,10 @@ class Selftest {
 };
 
 }  // namespace
+
+std::string verdict_line(const std::string& claim, const std::string& problem) {
+  return problem.empty() ? "ok      " + claim : fmt::format("FAILED  {}: {}", claim, problem);
+}
 
 void selftest(const SelftestOptions& options, const Comm& communicator) {
   Selftest(options, communicator).run();

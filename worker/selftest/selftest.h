@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "tbe/communicator.h"
 #include "tbe/config.h"
@@ -14,9 +16,18 @@ struct SelftestOptions {
   int64_t seeds = 32;
   /// On each rank, of the arrays and the table that bandwidth is measured on.
   int64_t mebibytes = 256;
+  /// For `selftest_on_processes`: the numbers of ranks to try.
+  std::vector<int> processes{};
 };
 
 /// Collective. Rank 0 prints a line for each check. Throws on all ranks if any failed.
 void selftest(const SelftestOptions& options, const std::shared_ptr<Communicator>& communicator);
+
+/// The checks between ranks, on processes that it starts itself. They run real NCCL even on a
+/// single GPU. Throws if any failed.
+void selftest_on_processes(const SelftestOptions& options);
+
+/// The line that reports a check. `problem` is "" if it passed.
+std::string verdict_line(const std::string& claim, const std::string& problem);
 
 }  // namespace tbe

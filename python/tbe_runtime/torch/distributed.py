@@ -1,6 +1,7 @@
 """The ranks of a torch.distributed process group."""
 
 import queue
+import secrets
 import threading
 import time
 import weakref
@@ -85,6 +86,11 @@ class _Gloo:
     def __init__(self, group: Any) -> None:
         self.group = group
         self.waiter = _Waiter()
+        # A store outlives the workers that torchrun restarts, so each group has a key of its own.
+        number = torch.tensor([secrets.randbits(63)], device="cpu")
+        group.broadcast(number, 0).wait()
+        self.store = dist.distributed_c10d._get_process_group_store(group)
+        self.key = f"tbe/abort/{int(number)}"
 
     def all_to_all(self, to: list[memoryview], received: list[memoryview], seconds: float) -> None:
         transfers = []
@@ -109,7 +115,15 @@ class _Gloo:
             self.waiter.failures.get(timeout=0.5)
 
     def abort(self, reason: str) -> None:
-        """The peers see their connections close."""
+        """Peers that wait on the host see their connections close. The others ask the store."""
+        with suppress(RuntimeError):
+            self.store.append(self.key, reason + "\0")
         group, self.group = self.group, None
         if dist.is_initialized():
             dist.destroy_process_group(group)
+
+    def peer_failure(self) -> str:
+        """The first reason, since later ones may only follow from it."""
+        if not self.store.check([self.key]):
+            return ""
+        return str(self.store.get(self.key).decode().partition("\0")[0])

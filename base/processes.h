@@ -1,0 +1,14 @@
+// What Linux tells of other processes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+namespace tbe {
+
+/// These give 0 and "" for a process that is gone.
+pid_t parent_of(pid_t pid);
+std::string name_of_process(pid_t pid);
+
+}  // namespace tbe

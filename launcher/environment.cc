@@ -1,0 +1,60 @@
+#include "launcher/environment.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+namespace tbe {
+namespace {
+
+std::vector<std::string> variables_like(std::initializer_list<std::string_view> prefixes) {
+  std::vector<std::string> names;
+  for (char** each = environ; *each != nullptr; ++each) {
+    const std::string_view entry = *each;
+    if (std::ranges::any_of(prefixes, [&](auto prefix) { return entry.starts_with(prefix); }))
+      names.emplace_back(entry.substr(0, entry.find('=')));
+  }
+  return names;
+}
+
+bool describes_this_host(const std::string& name) {
+  if (name == "NCCL_HOSTID") return true;
+  if (name != "CUDA_VISIBLE_DEVICES") return false;
+  // Slurm gives each node its own value, and a list of UUIDs names the GPUs of one host.
+  const char* devices = std::getenv("CUDA_VISIBLE_DEVICES");
+  return std::getenv("SLURM_JOB_ID") != nullptr ||
+         (devices != nullptr && std::string_view(devices).find("GPU-") != std::string_view::npos) ||
+         (devices != nullptr && std::string_view(devices).starts_with("MIG-"));
+}
+
+}  // namespace
+
+// Only names go on the command line, which other users can read. Ours come before the user's own,
+// since the last setting of a variable counts.
+void forward_variables(std::vector<std::string>& mpirun) {
+  std::vector<std::string> names =
+      variables_like({"NCCL_", "CUDA_", "UCX_", "FI_", "LD_LIBRARY_PATH="});
+  std::erase_if(names, describes_this_host);
+  if (names.empty()) return;
+
+  // Open MPI refuses -x beside its other way of listing variables.
+  if (const char* list = std::getenv("OMPI_MCA_mca_base_env_list"))
+    mpirun.insert(mpirun.end(), {"--mca", "mca_base_env_list", list});
+  const auto list = std::ranges::find(mpirun, "mca_base_env_list");
+  if (mpirun.end() - list > 1) {
+    list[1] = fmt::format("{};{}", fmt::join(names, ";"), list[1]);
+    return;
+  }
+  for (const std::string& name : names) mpirun.insert(mpirun.begin() + 1, {"-x", name});
+}
+
+void forget_enclosing_job() {
+  if (std::getenv("PMIX_RANK") == nullptr) return;
+  for (const std::string& name : variables_like({"OMPI_", "PMIX_"})) unsetenv(name.c_str());
+}
+
+}  // namespace tbe

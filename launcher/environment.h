@@ -1,0 +1,17 @@
+// Which of the launcher's environment variables reach the ranks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tbe {
+
+/// Ranks on other hosts get only the variables that mpirun is told of. This tells the `mpirun`
+/// command of those that steer NCCL, CUDA, the network and the loader.
+void forward_variables(std::vector<std::string>& mpirun);
+
+/// A launcher that a rank has started inherits that rank's variables, under which mpirun refuses to
+/// run. This removes them, and must come before any thread starts.
+void forget_enclosing_job();
+
+}  // namespace tbe

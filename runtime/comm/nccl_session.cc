@@ -1,0 +1,179 @@
+#include "runtime/comm/nccl_session.h"
+
+#include <fmt/format.h>
+
+#include <condition_variable>
+#include <future>
+
+#include "base/poll.h"
+
+namespace tbe {
+namespace {
+
+constexpr std::chrono::duration<double> kWatchPeriod(0.1);
+
+int* allocate_mapped_flag() {
+  void* memory = nullptr;
+  cuda::check(cudaHostAlloc(&memory, sizeof(int), cudaHostAllocMapped), "allocate pinned memory");
+  return new (memory) int(0);
+}
+
+}  // namespace
+
+NcclSession::NcclSession(Peers& peers, cuda::CudaBackend& backend, double timeout_seconds)
+    : host_(*peers.communicator()),
+      backend_(backend),
+      timeout_seconds_(timeout_seconds),
+      latest_(backend.make_event()) {
+  const cuda::Queue queue = backend.queue();
+  ncclUniqueId id{};
+  peers.agree("start-up", [&] {
+    aborted_.reset(allocate_mapped_flag());
+    const ncclResult_t result = peers.rank() == 0 ? nccl_.ncclGetUniqueId(&id) : ncclSuccess;
+    if (is_error(result)) throw SystemError(nccl_.explain(result));
+  });
+  peers.broadcast({id.internal, sizeof(id)}).copy(id.internal, sizeof(id));
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  complete(nccl_.ncclCommInitRankConfig(&comm_, peers.size(), id, peers.rank(), &config));
+  watchdog_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+}
+
+// Aborting at once could drop data that a slower peer has yet to receive. But after an error the
+// peers may never come, and are waiting to hear of it.
+NcclSession::~NcclSession() {
+  watchdog_ = {};
+  if (comm_ == nullptr) return;
+  const cuda::Queue queue = backend_.queue();
+  ncclResult_t result = nccl_.ncclCommFinalize(comm_);
+  poll_until(std::uncaught_exceptions() > 0 ? 1.0 : timeout_seconds_.load(), [&] {
+    if (result == ncclInProgress) result = async_state();
+    return result != ncclInProgress;
+  });
+  result == ncclSuccess ? nccl_.ncclCommDestroy(comm_) : nccl_.ncclCommAbort(comm_);
+}
+
+// Asking a transport for its peers' failures may cost a message, so only a long wait does.
+template <class Done>
+bool NcclSession::poll_for(const Done& done) {
+  const auto long_wait = std::chrono::steady_clock::now() + kLongWait;
+  return poll_until(timeout_seconds_, [&] {
+    if (std::chrono::steady_clock::now() > long_wait) host_.failure();
+    return done(poll());
+  });
+}
+
+void NcclSession::complete(ncclResult_t result) {
+  if (is_error(result)) fail(nccl_.explain(result));
+  if (result != ncclSuccess && !poll_for([](ncclResult_t state) { return state == ncclSuccess; })) {
+    fail(is_interrupted()
+             ? "it was interrupted"
+             : fmt::format("NCCL did not reach its peers within {} s", timeout_seconds_.load()));
+  }
+  // Before 2.26, a finished call leaves the thread marked as non-blocking, which breaks its next
+  // call on a blocking communicator such as DDP's. Any question about ours clears the mark.
+  int ranks = 0;
+  with_comm([&] { return nccl_.ncclCommCount(comm_, &ranks); });
+}
+
+void NcclSession::wait_for_calls() {
+  if (!poll_for([this](ncclResult_t) { return latest_->passed(); }))
+    fail(gpu_timeout_reason(timeout_seconds_, true));
+}
+
+// CUDA's wait has no deadline, so it gets a thread that can be left behind.
+void NcclSession::wait_for_gpu() {
+  std::packaged_task<cudaError_t()> task([gpu = backend_.gpu()] {
+    const cuda::CurrentDevice current(gpu);
+    return cudaDeviceSynchronize();
+  });
+  std::future<cudaError_t> status = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto is_idle = [&](ncclResult_t) {
+    return status.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  if (!poll_for(is_idle)) fail(gpu_timeout_reason(timeout_seconds_, true));
+  cuda::check(status.get(), "run its work");
+}
+
+// A peer's own account of its failure comes first, since NCCL only sees a connection close.
+ncclResult_t NcclSession::poll() {
+  std::unique_lock lock(mutex_);
+  const ncclResult_t state = comm_ == nullptr ? ncclSuccess : async_state();
+  try {
+    host_.check();
+  } catch (const CommunicationError& error) {
+    give_up(error.what());
+  }
+  if (!failure_.empty() && problem_.empty()) throw CommunicationError(failure_);
+  if (problem_.empty() && !is_error(state)) return state;
+  const std::string reason = problem_.empty() ? nccl_.explain(state) : problem_;
+  lock.unlock();
+  fail(reason);
+}
+
+void NcclSession::abort(const std::string& reason) noexcept {
+  host_.abort(reason);
+  const std::scoped_lock lock(mutex_);
+  give_up(abort_message(host_.rank(), reason));
+}
+
+void NcclSession::fail(const std::string& reason) {
+  abort(reason);
+  throw CommunicationError(failure_);
+}
+
+// It counts periods and not the clock's time, so a job that was suspended does not seem stalled.
+void NcclSession::watch(const std::stop_token& stop) {
+  const cuda::Queue queue = backend_.queue();
+  // Otherwise a query of ours would break a graph that another thread is capturing.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  std::condition_variable_any sleeper;
+  std::unique_lock lock(mutex_);
+  int64_t seen = 0;
+  int64_t finished = 0;
+  double stalled_seconds = 0;
+  while (!sleeper.wait_for(lock, stop, kWatchPeriod, [&] { return stop.stop_requested(); })) {
+    // A caller that polls has had one period to tell the peers first.
+    if (!problem_.empty()) give_up(abort_message(host_.rank(), problem_));
+    if (comm_ == nullptr) return;
+    const int64_t calls = calls_;
+    if (calls == finished) continue;
+    stalled_seconds =
+        std::exchange(seen, calls) == calls ? stalled_seconds + kWatchPeriod.count() : 0;
+    try {
+      if (latest_->passed()) finished = calls;
+    } catch (const SystemError&) {
+      return;  // a fault has ended the GPU's kernels, and every wait reports it
+    }
+    if (calls != finished && stalled_seconds > 0) inspect_queued_work(stalled_seconds);
+  }
+}
+
+void NcclSession::inspect_queued_work(double stalled_seconds) {
+  const ncclResult_t state = async_state();
+  if (const std::string heard = host_.failure(); !heard.empty()) {
+    give_up(heard);
+  } else if (is_error(state)) {
+    problem_ = nccl_.explain(state);
+  } else if (stalled_seconds >= timeout_seconds_) {
+    problem_ = gpu_timeout_reason(timeout_seconds_, true);
+  }
+}
+
+ncclResult_t NcclSession::async_state() {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = nccl_.ncclCommGetAsyncError(comm_, &state);
+  return is_error(asked) ? asked : state;
+}
+
+// Ends the kernels that still wait, which frees the streams.
+void NcclSession::give_up(const std::string& message) noexcept {
+  if (failure_.empty()) failure_ = message;
+  std::atomic_ref<int>(*aborted_).store(1);
+  const cuda::Queue queue = backend_.queue();
+  if (comm_ != nullptr) nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
+}
+
+}  // namespace tbe
