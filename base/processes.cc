@@ -25,4 +25,12 @@ pid_t parent_of(pid_t pid) {
 
 std::string name_of_process(pid_t pid) { return first_line(pid, "comm"); }
 
+bool was_started_with(pid_t pid, const std::string& variable) {
+  std::ifstream environment("/proc/" + std::to_string(pid) + "/environ");
+  for (std::string entry; std::getline(environment, entry, '\0');) {
+    if (entry.starts_with(variable + "=")) return true;
+  }
+  return false;
+}
+
 }  // namespace tbe

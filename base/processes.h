@@ -11,4 +11,7 @@ namespace tbe {
 pid_t parent_of(pid_t pid);
 std::string name_of_process(pid_t pid);
 
+/// Whether the process was started with this environment variable.
+bool was_started_with(pid_t pid, const std::string& variable);
+
 }  // namespace tbe

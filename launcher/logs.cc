@@ -55,6 +55,8 @@ Logs::Logs(std::filesystem::path folder) : folder_(std::move(folder)) { make_fol
 
 void Logs::take(int stream, std::string_view text) {
   for (const char next : text) {
+    // ssh ends its messages with a carriage return too.
+    if (next == '\n' && unfinished_[stream].ends_with('\r')) unfinished_[stream].pop_back();
     if (next != '\n') unfinished_[stream] += next;
     if (next == '\n' || unfinished_[stream].size() >= kLongestLine)
       file(stream, std::exchange(unfinished_[stream], ""));

@@ -15,6 +15,7 @@
 #include "config/write.h"
 #include "runtime/caller_arrays.h"
 #include "runtime/checkpoint/retention.h"
+#include "runtime/comm/rank_environment.h"
 #include "runtime/diagnose.h"
 #include "runtime/row_access.h"
 #include "runtime/step.h"
@@ -46,7 +47,7 @@ inline std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> give
   if (given) return given;
   // A bad timeout is reported with the other settings, which takes a communicator.
   const double timeout = config.runtime.timeout_seconds;
-  return world_communicator(timeout > 0 && timeout <= 1e8 ? timeout
+  return all_launched_ranks(timeout > 0 && timeout <= 1e8 ? timeout
                                                           : RuntimeConfig().timeout_seconds);
 }
 

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "runtime/comm/peers.h"
+#include "runtime/comm/rank_environment.h"
 #include "tbe/error.h"
 #include "worker/command.h"
 #include "worker/program.h"
@@ -35,6 +36,16 @@ int run_on(Peers& peers, const Command& command, const std::exception_ptr& unpar
   }
 }
 
+std::shared_ptr<Communicator> join(const Command& command) {
+  try {
+    return all_launched_ranks(command.timeout_seconds);
+  } catch (const ConfigError& failure) {
+    // Otherwise the other processes would report that this one has died.
+    if (command.supervision) command.supervision->leave(&failure);
+    throw;
+  }
+}
+
 // The job file is read first because it holds the deadline for joining. A rank that cannot read it
 // joins all the same, to tell the others.
 int run(int argc, char** argv) {
@@ -46,7 +57,7 @@ int run(int argc, char** argv) {
   } catch (const std::exception&) {
     unparsed = std::current_exception();
   }
-  Peers peers(world_communicator(command.timeout_seconds));
+  Peers peers(join(command));
   return run_on(peers, command, unparsed);
 }
 

@@ -74,8 +74,8 @@ class Communicator {
 
 /// The ranks that `mpirun` started or, without it, this process alone, which starts no MPI.
 /// If this call initializes MPI, MPI is finalized when the process exits. A program that a rank
-/// has started is alone too. Throws ConfigError if a launcher started processes that MPI cannot
-/// join.
+/// has started is alone too. Throws ConfigError if srun or the launcher of another MPI has started
+/// processes that this MPI cannot join.
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
 
 /// Collective. The ranks of the program's own MPI communicator, given as `MPI_Comm_c2f(comm)` so

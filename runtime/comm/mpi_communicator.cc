@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 
@@ -240,7 +241,8 @@ std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeou
 std::shared_ptr<Communicator> world_communicator(double timeout_seconds) {
   const RankEnvironment environment = read_rank_environment();
   if (!mpi_is_wanted()) {
-    check_rank_count(environment, 1);
+    // A program for torch.distributed may only be asking whether it runs under MPI.
+    if (std::getenv("WORLD_SIZE") == nullptr) check_rank_count(environment, 1);
     return in_process_communicators(1).front();
   }
   claim_rank();

@@ -21,6 +21,8 @@ namespace {
 using Launcher = RankEnvironment::Launcher;
 using Variables = std::initializer_list<const char*>;
 
+constexpr const char* kTorchrunVariable = "TORCHELASTIC_RUN_ID";
+
 // The value of the first that is set, or "".
 std::string first_of(Variables variables) {
   for (const char* variable : variables) {
@@ -100,9 +102,11 @@ RankEnvironment read_rank_environment() {
   if (runs_alone()) return {};
   const bool by_mpi = !first_of({"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE"}).empty();
   // The workers of one torchrun all inherit the variables of the one task that it is.
-  if (!first_of({"TORCHELASTIC_RUN_ID"}).empty() &&
-      (!by_mpi || number_from({"LOCAL_WORLD_SIZE"}, 1) > 1))
-    return without_mpi(Launcher::kTorchrun, "WORLD_SIZE");
+  if (!first_of({kTorchrunVariable}).empty() &&
+      (!by_mpi || number_from({"LOCAL_WORLD_SIZE"}, 1) > 1)) {
+    const bool is_worker = !was_started_with(getppid(), kTorchrunVariable);
+    return is_worker ? without_mpi(Launcher::kTorchrun, "WORLD_SIZE") : RankEnvironment();
+  }
   if (by_mpi) return read_mpi_variables();
   // What is typed into `srun --pty bash` runs once, however many tasks there are.
   if (!first_of({"SLURM_PTY_PORT"}).empty()) return {};
@@ -138,6 +142,12 @@ void check_rank_count(const RankEnvironment& environment, int mpi_ranks) {
       fmt::format("{} started {} processes, but MPI joins only {} of them into this job: {}. If "
                   "each process is meant to work alone, set TBE_SINGLE_RANK=1",
                   launcher, environment.ranks, mpi_ranks, remedy));
+}
+
+std::shared_ptr<Communicator> all_launched_ranks(double timeout_seconds) {
+  std::shared_ptr<Communicator> world = world_communicator(timeout_seconds);
+  check_rank_count(read_rank_environment(), world->size());
+  return world;
 }
 
 }  // namespace tbe

@@ -1,7 +1,10 @@
 // What a process's environment says of its place in a job, before it has met any peer.
 #pragma once
 
+#include <memory>
 #include <string>
+
+#include "tbe/communicator.h"
 
 namespace tbe {
 
@@ -30,5 +33,9 @@ std::string claim_rank();
 
 /// Throws ConfigError, with the remedy, if the launcher started more processes than MPI has ranks.
 void check_rank_count(const RankEnvironment& environment, int mpi_ranks);
+
+/// `world_communicator`, for a caller that has no other way to its peers. So it is also refused
+/// under torchrun.
+std::shared_ptr<Communicator> all_launched_ranks(double timeout_seconds);
 
 }  // namespace tbe

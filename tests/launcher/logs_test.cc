@@ -12,7 +12,7 @@ TEST(Logs, EachRanksLinesAreJoinedWhereverMpirunCutThem) {
   const Scratch scratch;
   Logs logs(scratch.path("logs"));
   logs.take(0, "[1,1]<stdout>:one [1,1]<stdout>:line\n[1,");
-  logs.take(1, "mpirun noticed\n[prterun-a-1@1,2]<stderr>: error: the cause\n");
+  logs.take(1, "mpirun noticed\r\n[prterun-a-1@1,2]<stderr>: error: the cause\n");
   logs.take(0, "2]<stdout>:no end[1,1]<stdout>:last");
   logs.flush();
   EXPECT_EQ(read_text(scratch.path("logs/rank-1.log")), "one line\nlast\n");

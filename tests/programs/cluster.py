@@ -78,8 +78,8 @@ def _write_settings(folder):
         (folder / "usr/sbin" / server).symlink_to(f"{server}-wlm")
     files = {
         "hosts": "127.0.0.1 localhost\n" + "".join(f"{a} {n}\n" for n, a in ADDRESSES.items()),
-        "passwd": f"root:*:0:0::{folder}/home:/bin/bash\nsshd:*:99:99::/run/sshd:/bin/false\n",
-        "shadow": "",
+        "passwd": f"root:x:0:0::{folder}/home:/bin/bash\nsshd:*:99:99::/run/sshd:/bin/false\n",
+        "shadow": "root:*:::::::\n",
         "slurm/slurm.conf": SLURM.format(cores=os.cpu_count()),
         # No plugin here uses control groups, but slurmd would look for them unless told the kind.
         "slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n",

@@ -18,6 +18,7 @@ TORCHRUN = "TORCHELASTIC_RUN_ID=none WORLD_SIZE=4 LOCAL_WORLD_SIZE=2"
     ("variables", "says"),
     [
         ("SLURM_STEP_NUM_TASKS=4", "srun started 4 processes"),
+        ("SLURM_STEP_NUM_TASKS=4 WORLD_SIZE=4", "use srun --mpi=pmix"),
         ("PMI_SIZE=4 PMI_RANK=0", "use the mpirun of the MPI that tbe was built with"),
         (TORCHRUN, "torchrun started 4 processes"),
         (f"{TORCHRUN} PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2", "torchrun started 4 processes"),
@@ -41,6 +42,11 @@ def test_processes_that_mpi_cannot_join_are_refused(job, out, variables, says):
 )
 def test_a_process_that_is_meant_to_be_alone_trains(job, out, variables):
     run("env", *variables.split(), *training(job, out, SHORT))
+    assert summary(out)["world_size"] == 1
+
+
+def test_a_program_that_a_worker_of_torchrun_starts_trains(job, out):
+    run("env", *TORCHRUN.split(), "sh", "-c", '"$@" && true', "sh", *training(job, out, SHORT))
     assert summary(out)["world_size"] == 1
 
 

@@ -62,12 +62,20 @@ def test_the_script_outlasts_a_time_limit_by_a_requeue(slurm, job, out, unbroken
     assert exported(out) == unbroken
 
 
-def test_a_cancelled_script_stays_cancelled_and_its_run_resumes(slurm, job, out, unbroken):
+def test_a_cancelled_script_stays_cancelled(slurm, job, out):
     number = submit(slurm, job, out)
-    status = pause_in_mid_run(slurm, out)
+    pause_in_mid_run(slurm, out)
     slurm.run("scancel", number)
     state = final_state(slurm, number)
     assert (state["JobState"], state["Restarts"]) == ("CANCELLED", "0")
+
+
+def test_sigterm_to_the_script_saves_and_a_new_job_resumes(slurm, job, out, unbroken):
+    number = submit(slurm, job, out)
+    status = pause_in_mid_run(slurm, out)
+    slurm.run("scancel", "--batch", "--signal=TERM", number)
+    state = final_state(slurm, number)
+    assert (state["JobState"], state["Restarts"]) == ("COMPLETED", "0")
     assert saved_steps(out)[-1] == status["step"]
     assert final_state(slurm, submit(slurm, job, out))["JobState"] == "COMPLETED"
     assert exported(out) == unbroken
@@ -85,9 +93,8 @@ def test_srun_with_pmix_trains_the_same_weights(slurm, job, out, unbroken):
     assert exported(out) == unbroken
 
 
-@pytest.mark.parametrize("plugin", ["none", "pmi2"])
-def test_srun_without_pmix_is_refused_with_the_remedy(slurm, job, out, plugin):
-    done = slurm.run(*SRUN, f"--mpi={plugin}", *training(job, out), status=2)
+def test_plain_srun_is_refused_with_the_remedy(slurm, job, out):
+    done = slurm.run(*SRUN, *training(job, out), status=2)
     assert ["--mpi=pmix" in each for each in errors(done.stderr)] == [True, True]
     assert not out.exists()
 

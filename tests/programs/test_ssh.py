@@ -18,8 +18,8 @@ def machines(tmp_path):
         yield machines
 
 
-def far_rank_in_mid_run(first, out):
-    wait_for(lambda: saved_steps(out))
+def far_rank_in_mid_run(first, launcher, out):
+    wait_for(lambda: saved_steps(out) or launcher.poll() is not None)
     first.run(TBE, "pause", out)
     rank = json.loads(first.run(TBE, "status", out, "--json").stdout)["ranks"][1]
     assert rank["host"] == "second"
@@ -30,7 +30,7 @@ def test_a_job_that_loses_its_far_rank_ends_with_the_same_weights(machines, job,
     first, second = machines
     run(*launching(job, tmp_path / "whole", *LONG))
     launcher = first.start("launch", *launching(job, out, *LONG, flags=HOSTS))
-    pid = far_rank_in_mid_run(first, out)
+    pid = far_rank_in_mid_run(first, launcher, out)
     first.run(TBE, "resume", out)
     second.run("sh", "-c", f"kill -KILL {pid}")
     assert launcher.wait(240) == 0
@@ -43,7 +43,7 @@ def test_the_far_rank_has_the_launchers_settings(machines, job, out):
     settings = ["NCCL_DEBUG=WARN", "UCX_TLS=tcp,self", "LD_LIBRARY_PATH=/opt/a b:/opt/$c"]
     command = launching(job, out, *ENDLESS, "checkpoint.every_steps=200", flags=HOSTS)
     launcher = first.start("launch", *settings, "PASSWORD=secret", *command)
-    pid = far_rank_in_mid_run(first, out)
+    pid = far_rank_in_mid_run(first, launcher, out)
     theirs = second.run("cat", f"/proc/{pid}/environ").stdout.split("\0")
     assert set(settings) <= set(theirs)
     assert "PASSWORD=secret" not in theirs
