@@ -7,7 +7,7 @@
 
 namespace tbe {
 
-/// These give 0 and "" for a process that is gone.
+/// These give 0 and "" for a process that is gone. The name is that of its program's file.
 pid_t parent_of(pid_t pid);
 std::string name_of_process(pid_t pid);
 

@@ -22,7 +22,8 @@ class Hosts:
         self.inside += ["sh", "-c", 'hostname first; exec "$@"', "sh"]
         agent = folder / "agent"
         # Like ssh, it brings no variables along, but for one by which tests know their processes.
-        enter = f'ip netns exec {self.names[1]} unshare --uts env -i PATH="$PATH" ${{TMPDIR:+"TMPDIR=$TMPDIR"}}'
+        bare = 'env -i PATH="$PATH" ${TMPDIR:+"TMPDIR=$TMPDIR"}'
+        enter = f"ip netns exec {self.names[1]} unshare --uts {bare}"
         agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname second; $*"\n')
         agent.chmod(0o755)
         #: For mpirun.

@@ -6,7 +6,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <regex>
 #include <string_view>
+
+#include "launcher/process.h"
 
 namespace tbe {
 namespace {
@@ -19,6 +23,19 @@ std::vector<std::string> variables_like(std::initializer_list<std::string_view> 
       names.emplace_back(entry.substr(0, entry.find('=')));
   }
   return names;
+}
+
+// The user or the site may have set it, in the environment or in a file of Open MPI's.
+std::string standing_variable_list(const std::filesystem::path& mpirun) {
+  const std::filesystem::path program = mpirun.parent_path() / "ompi_info";
+  if (!std::filesystem::exists(program)) return "";
+  std::string output;
+  Process({program, "--parsable", "--level", "9", "--param", "mca", "base"}, {},
+          [&](int, std::string_view text) { output += text; })
+      .wait(30);
+  std::smatch found;
+  std::regex_search(output, found, std::regex(":mca_base_env_list:value:\"?([^\"\n]*)"));
+  return found.str(1);
 }
 
 bool describes_this_host(const std::string& name) {
@@ -42,7 +59,7 @@ void forward_variables(std::vector<std::string>& mpirun) {
   if (names.empty()) return;
 
   // Open MPI refuses -x beside its other way of listing variables.
-  if (const char* list = std::getenv("OMPI_MCA_mca_base_env_list"))
+  if (const std::string list = standing_variable_list(find_program(mpirun.front())); !list.empty())
     mpirun.insert(mpirun.end(), {"--mca", "mca_base_env_list", list});
   const auto list = std::ranges::find(mpirun, "mca_base_env_list");
   if (mpirun.end() - list > 1) {
@@ -52,9 +69,18 @@ void forward_variables(std::vector<std::string>& mpirun) {
   for (const std::string& name : names) mpirun.insert(mpirun.begin() + 1, {"-x", name});
 }
 
+// The user's own settings of Open MPI and PMIx stay.
 void forget_enclosing_job() {
+  unsetenv("TBE_SINGLE_RANK");
   if (std::getenv("PMIX_RANK") == nullptr) return;
-  for (const std::string& name : variables_like({"OMPI_", "PMIX_"})) unsetenv(name.c_str());
+  const std::vector<std::string> names =
+      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr
+          ? variables_like({"PMIX_"})
+          : variables_like({"PMIX_", "OMPI_COMM_", "OMPI_UNIVERSE_", "OMPI_MCA_ess",
+                            "OMPI_MCA_orte_", "OMPI_MCA_pmix="});
+  for (const std::string& name : names) {
+    if (!name.starts_with("PMIX_MCA_")) unsetenv(name.c_str());
+  }
 }
 
 }  // namespace tbe

@@ -11,7 +11,7 @@ namespace tbe {
 void forward_variables(std::vector<std::string>& mpirun);
 
 /// A launcher that a rank has started inherits that rank's variables, under which mpirun refuses to
-/// run. This removes them, and must come before any thread starts.
+/// run. This removes them and TBE_SINGLE_RANK, and must come before any thread starts.
 void forget_enclosing_job();
 
 }  // namespace tbe

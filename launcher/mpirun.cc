@@ -33,7 +33,7 @@ std::unique_ptr<Process> Mpirun::start(const std::vector<Host>& hosts,
     return fmt::format("{}:{}", host.name, host.slots);
   });
   std::vector<std::string> command = command_;
-  if (spans_hosts(hosts)) forward_variables(command);
+  if (spans_hosts(hosts) && program.front() != kProbe) forward_variables(command);
   command.insert(command.end(),
                  {"-n", std::to_string(count_slots(hosts)), "--host",
                   fmt::format("{}", fmt::join(slots, ",")), "--oversubscribe", "--tag-output"});

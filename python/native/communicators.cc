@@ -22,6 +22,17 @@ nb::list views(const void* base, std::span<const Extent> extents, int own) {
   return all;
 }
 
+// A thread that takes the GIL from an exiting interpreter aborts the process. So from Python's exit
+// handlers on, no question is asked, and those that are open get a moment to finish.
+std::atomic<bool> is_exiting = false;
+std::atomic<int> open_questions = 0;
+
+void stop_asking() {
+  is_exiting = true;
+  const WithoutGil release;
+  poll_until(2, [] { return open_questions == 0; });
+}
+
 // The watchdog must not wait for the GIL or for a transport, so `ask` runs on a thread of its own
 // and the result is the latest answer.
 std::function<std::string()> without_waiting(std::function<std::string()> ask) {
@@ -33,14 +44,20 @@ std::function<std::string()> without_waiting(std::function<std::string()> ask) {
   };
   return [question = std::make_shared<Question>(std::move(ask))] {
     const std::scoped_lock lock(question->mutex);
-    if (!question->answer.empty() || std::chrono::steady_clock::now() < question->next)
+    if (is_exiting || !question->answer.empty() ||
+        std::chrono::steady_clock::now() < question->next)
       return question->answer;
     question->next = std::chrono::steady_clock::time_point::max();
-    std::thread([question] {
-      std::string answer = question->ask();
-      const std::scoped_lock answered(question->mutex);
-      question->answer = std::move(answer);
-      question->next = deadline_in(0.5);
+    ++open_questions;
+    std::thread([own = question]() mutable {
+      if (!is_exiting) {
+        std::string answer = own->ask();
+        const std::scoped_lock answered(own->mutex);
+        own->answer = std::move(answer);
+        own->next = deadline_in(0.5);
+      }
+      own.reset();
+      --open_questions;
     }).detach();
     return std::string();
   };
@@ -68,7 +85,6 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
   const auto peer_failure = [=] {
     std::string reason;
     try {
-      if (!nb::is_alive()) return reason;
       calling([&](nb::handle object) { reason = nb::str(object.attr("peer_failure")()).c_str(); });
     } catch (const std::runtime_error&) {  // NOLINT(*-empty-catch): the wait has a deadline
     }
@@ -95,6 +111,7 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
 }  // namespace
 
 void add_communicators(nb::module_& module) {
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_asking));
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Communicator>(module, "Communicator", "The ranks of a job, for one Embeddings.")
       .def_prop_ro("rank", &Communicator::rank)

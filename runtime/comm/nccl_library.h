@@ -31,6 +31,7 @@ struct NcclLibrary {
 
   /// Of the loaded library, such as "2.28.9".
   std::string version() const;
+  bool is_before_2_26() const;
   /// Why NCCL does not run the kernels of all communicators in the order of their calls, or "".
   std::string why_no_launch_order() const;
   std::string explain(ncclResult_t result) const;

@@ -11,11 +11,24 @@ namespace tbe {
 namespace {
 
 constexpr std::chrono::duration<double> kWatchPeriod(0.1);
+constexpr std::chrono::seconds kAbortPatience(2);
 
 int* allocate_mapped_flag() {
   void* memory = nullptr;
   cuda::check(cudaHostAlloc(&memory, sizeof(int), cudaHostAllocMapped), "allocate pinned memory");
   return new (memory) int(0);
+}
+
+// For calls that wait for the whole GPU and have no deadline. Their thread can be left behind.
+template <class Call>
+auto on_spare_thread(int gpu, Call call) {
+  std::packaged_task<decltype(call())()> task([=] {
+    const cuda::CurrentDevice current(gpu);
+    return call();
+  });
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  return result;
 }
 
 }  // namespace
@@ -81,14 +94,8 @@ void NcclSession::wait_for_calls() {
     fail(gpu_timeout_reason(timeout_seconds_, true));
 }
 
-// CUDA's wait has no deadline, so it gets a thread that can be left behind.
 void NcclSession::wait_for_gpu() {
-  std::packaged_task<cudaError_t()> task([gpu = backend_.gpu()] {
-    const cuda::CurrentDevice current(gpu);
-    return cudaDeviceSynchronize();
-  });
-  std::future<cudaError_t> status = task.get_future();
-  std::thread(std::move(task)).detach();
+  std::future<cudaError_t> status = on_spare_thread(backend_.gpu(), cudaDeviceSynchronize);
   const auto is_idle = [&](ncclResult_t) {
     return status.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   };
@@ -168,12 +175,20 @@ ncclResult_t NcclSession::async_state() {
   return is_error(asked) ? asked : state;
 }
 
-// Ends the kernels that still wait, which frees the streams.
+// NCCL's abort ends our kernels at once. It then frees memory, which waits for all kernels of the
+// GPU, and a lost peer may hold up DDP's too.
 void NcclSession::give_up(const std::string& message) noexcept {
   if (failure_.empty()) failure_ = message;
   std::atomic_ref<int>(*aborted_).store(1);
+  if (comm_ == nullptr) return;
   const cuda::Queue queue = backend_.queue();
-  if (comm_ != nullptr) nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
+  // Before 2.26, a call that is still in progress lives in the variables of its thread.
+  const bool needs_this_thread = nccl_.is_before_2_26() && async_state() == ncclInProgress;
+  const auto end = [call = nccl_.ncclCommAbort, comm = std::exchange(comm_, nullptr)] {
+    call(comm);
+  };
+  if (needs_this_thread) return end();
+  on_spare_thread(backend_.gpu(), end).wait_for(kAbortPatience);
 }
 
 }  // namespace tbe

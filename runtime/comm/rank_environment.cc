@@ -1,5 +1,6 @@
 #include "runtime/comm/rank_environment.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -47,14 +48,19 @@ std::string name_of_rank() {
 
 std::string own_claim() { return fmt::format("{}:{}", getpid(), name_of_rank()); }
 
-// As /proc/PID/fd names them.
-std::set<std::string> sockets_to_port(int port) {
+// As /proc/PID/fd names them. `server` ends in "/ADDRESS:PORT".
+std::set<std::string> sockets_to(const std::string& server) {
+  const size_t begin = server.rfind('/') + 1;
+  const size_t colon = server.rfind(':');
+  const std::string remote =
+      fmt::format("{:08X}:{:04X}", inet_addr(server.substr(begin, colon - begin).c_str()),
+                  std::strtol(server.substr(colon + 1).c_str(), nullptr, 10));
   std::set<std::string> sockets;
   std::ifstream table("/proc/net/tcp");
   for (std::string line; std::getline(table, line);) {
     std::istringstream words(line);
     const std::vector<std::string> fields(std::istream_iterator<std::string>(words), {});
-    if (fields.size() > 9 && fields[2].ends_with(fmt::format(":{:04X}", port)))
+    if (fields.size() > 9 && fields[2] == remote)
       sockets.insert(fmt::format("socket:[{}]", fields[9]));
   }
   return sockets;
@@ -66,8 +72,7 @@ bool an_ancestor_runs_mpi() {
   const std::string server =
       first_of({"PMIX_SERVER_URI2", "PMIX_SERVER_URI21", "PMIX_SERVER_URI4"});
   if (server.empty()) return false;
-  const int port = std::atoi(server.substr(server.rfind(':') + 1).c_str());  // NOLINT(*-conversion)
-  const std::set<std::string> sockets = sockets_to_port(port);
+  const std::set<std::string> sockets = sockets_to(server);
   for (pid_t pid = getppid(); pid > 1 && !sockets.empty(); pid = parent_of(pid)) {
     std::error_code ignored;
     std::filesystem::directory_iterator file(fmt::format("/proc/{}/fd", pid), ignored);
@@ -76,6 +81,20 @@ bool an_ancestor_runs_mpi() {
     }
   }
   return false;
+}
+
+// A shell between torchrun and this process only wraps it. Any other program there is the worker.
+bool is_worker_of_torchrun() {
+  pid_t parent = getppid();
+  while (was_started_with(parent, kTorchrunVariable) && name_of_process(parent).ends_with("sh"))
+    parent = parent_of(parent);
+  return !was_started_with(parent, kTorchrunVariable);
+}
+
+// What is typed into `srun --pty bash` runs once, however many tasks there are. The tasks of an
+// srun that is typed there inherit the variable, but have no terminal.
+bool is_in_shell_of_srun() {
+  return !first_of({"SLURM_PTY_PORT"}).empty() && std::ifstream("/dev/tty").is_open();
 }
 
 // The variables are those of Open MPI, then of PMIx under Slurm, then of MPICH.
@@ -104,12 +123,11 @@ RankEnvironment read_rank_environment() {
   // The workers of one torchrun all inherit the variables of the one task that it is.
   if (!first_of({kTorchrunVariable}).empty() &&
       (!by_mpi || number_from({"LOCAL_WORLD_SIZE"}, 1) > 1)) {
-    const bool is_worker = !was_started_with(getppid(), kTorchrunVariable);
-    return is_worker ? without_mpi(Launcher::kTorchrun, "WORLD_SIZE") : RankEnvironment();
+    return is_worker_of_torchrun() ? without_mpi(Launcher::kTorchrun, "WORLD_SIZE")
+                                   : RankEnvironment();
   }
   if (by_mpi) return read_mpi_variables();
-  // What is typed into `srun --pty bash` runs once, however many tasks there are.
-  if (!first_of({"SLURM_PTY_PORT"}).empty()) return {};
+  if (is_in_shell_of_srun()) return {};
   return without_mpi(Launcher::kSrunWithoutMpi, "SLURM_STEP_NUM_TASKS");
 }
 

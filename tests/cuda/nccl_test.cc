@@ -99,6 +99,17 @@ TEST(Nccl, FreeingMemoryDoesNotWaitForAStalledPeerForEver) {
                   }});
 }
 
+TEST(Nccl, AStuckKernelOfAnotherLibraryDoesNotHoldUpTheError) {
+  expect_failure(
+      {.timeout_seconds = 3, .cause = "within 3 s", .wait = [](Context& context, Buffer<float>&) {
+         // The other stream goes on only once the wait has thrown.
+         const auto waiting = std::make_shared<bool>();
+         emulator::enqueue_until(nullptr,
+                                 [seen = std::weak_ptr(waiting)] { return seen.expired(); });
+         context.wait(Stream::kCompute);
+       }});
+}
+
 // What `loss.item()` does: it waits for the caller's stream, and asks nothing of the library.
 bool callers_stream_finishes(Backend& backend) {
   const std::unique_ptr<Event> event = backend.make_event();

@@ -279,6 +279,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     const auto held = lock();
     comm->aborted = true;
   }
+  block_on_device();  // as freeing its memory does
   return ncclCommDestroy(comm);
 }
 

@@ -4,10 +4,11 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 
 import pytest
 
-from live import ENDLESS, running
+from live import ENDLESS, launching, running
 from programs import BUILD, TBE, WORKER, errors, on_ranks, run, summary, training
 
 SHORT = "train.max_steps=3"
@@ -19,6 +20,7 @@ TORCHRUN = "TORCHELASTIC_RUN_ID=none WORLD_SIZE=4 LOCAL_WORLD_SIZE=2"
     [
         ("SLURM_STEP_NUM_TASKS=4", "srun started 4 processes"),
         ("SLURM_STEP_NUM_TASKS=4 WORLD_SIZE=4", "use srun --mpi=pmix"),
+        ("SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", "srun started 4 processes"),
         ("PMI_SIZE=4 PMI_RANK=0", "use the mpirun of the MPI that tbe was built with"),
         (TORCHRUN, "torchrun started 4 processes"),
         (f"{TORCHRUN} PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2", "torchrun started 4 processes"),
@@ -26,7 +28,8 @@ TORCHRUN = "TORCHELASTIC_RUN_ID=none WORLD_SIZE=4 LOCAL_WORLD_SIZE=2"
 )
 def test_processes_that_mpi_cannot_join_are_refused(job, out, variables, says):
     for command in (training(job, out, SHORT), [WORKER, "bench"]):
-        [message] = errors(run("env", *variables.split(), *command, status=2).stderr)
+        wrapped = ["setsid", "--wait", "env", *variables.split(), "sh", "-c", '"$@" && true', "sh"]
+        [message] = errors(run(*wrapped, *command, status=2).stderr)
         assert says in message
     assert not (out / "checkpoints").exists()
 
@@ -35,7 +38,6 @@ def test_processes_that_mpi_cannot_join_are_refused(job, out, variables, says):
     "variables",
     [
         "SLURM_JOB_ID=7 SLURM_NTASKS=4",
-        "SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1",
         "SLURM_STEP_NUM_TASKS=4 PMIX_RANK=3 TBE_SINGLE_RANK=1",
         "SLURM_STEP_NUM_TASKS=4 TORCHELASTIC_RUN_ID=none WORLD_SIZE=1",
     ],
@@ -46,8 +48,27 @@ def test_a_process_that_is_meant_to_be_alone_trains(job, out, variables):
 
 
 def test_a_program_that_a_worker_of_torchrun_starts_trains(job, out):
-    run("env", *TORCHRUN.split(), "sh", "-c", '"$@" && true', "sh", *training(job, out, SHORT))
+    worker = [sys.executable, "-c", "import os, shlex, sys; os.system(shlex.join(sys.argv[1:]))"]
+    run("env", *TORCHRUN.split(), *worker, *training(job, out, SHORT))
     assert summary(out)["world_size"] == 1
+
+
+def test_what_is_typed_into_a_shell_of_srun_trains(job, out):
+    terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    shell = ["env", "SLURM_STEP_NUM_TASKS=4", "SLURM_PTY_PORT=1"]
+    run("sh", "-c", '"$@" </dev/null', "sh", *shell, *terminal, *training(job, out, SHORT))
+    assert summary(out)["world_size"] == 1
+
+
+@pytest.mark.parametrize("variables", ["PMIX_RANK=0", "PMIX_RANK=0 OMPI_COMM_WORLD_SIZE=2"])
+def test_a_launcher_inside_a_job_keeps_only_the_users_settings(job, out, tmp_path, variables):
+    (worker := tmp_path / "worker").write_text(
+        f'#!/bin/sh\n[ "$OMPI_MCA_btl_tcp_if_include" = lo ] && exec {WORKER} "$@"\n'
+    )
+    worker.chmod(0o755)
+    settings = [*variables.split(), "OMPI_MCA_btl_tcp_if_include=lo", "TBE_SINGLE_RANK=1"]
+    run("env", *settings, *launching(job, out, SHORT, flags=["--worker", worker]))
+    assert summary(out)["world_size"] == 2
 
 
 def with_files(folder, mount_point, files):

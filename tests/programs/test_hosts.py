@@ -90,6 +90,7 @@ DEVICES = "CUDA_VISIBLE_DEVICES=1"
         (["NCCL_DEBUG=WARN", DEVICES], ["-x", "NCCL_DEBUG=INFO"], ["NCCL_DEBUG=INFO", DEVICES]),
         ([DEVICES], ["--mca", "mca_base_env_list", "A=b"], [DEVICES, "A=b"]),
         ([DEVICES, "OMPI_MCA_mca_base_env_list=A=b"], [], [DEVICES, "A=b"]),
+        ([DEVICES, "OMPI_MCA_mca_base_param_files={folder}/site.conf"], [], [DEVICES, "A=b:c"]),
     ],
 )
 def test_the_launcher_forwards_the_variables_that_hold_on_any_host(
@@ -97,6 +98,8 @@ def test_the_launcher_forwards_the_variables_that_hold_on_any_host(
 ):
     (worker := tmp_path / "worker").write_text(f"#!/bin/sh\nenv > '{tmp_path}'/$(hostname)\n")
     worker.chmod(0o755)
+    (tmp_path / "site.conf").write_text("mca_base_env_list = A=b:c\n")
+    own = [each.format(folder=tmp_path) for each in own]
     # A job's number alone makes mpirun look for the rest of Slurm.
     flags = ["--", "--mca", "ras", "^slurm", "--mca", "plm", "rsh", *hosts.flags, *flags]
     flags = ["--hosts", f"{FIRST},{SECOND}", "--worker", worker, *flags]

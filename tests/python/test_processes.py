@@ -1,5 +1,6 @@
 """Forked children and Ctrl-C. Each case is a program of its own."""
 
+import subprocess
 import sys
 
 import pytest
@@ -98,3 +99,15 @@ def test_ctrl_c_ends_a_wait_for_a_peer_and_the_peer_is_told(tmp_path, kind):
     command = [sys.executable, "-c", START + INTERRUPT, kind, tmp_path / "done"]
     printed = run(*on_ranks(2 if kind == "mpi" else 1), *command, status=3).stdout
     assert printed.splitlines() == ["KeyboardInterrupt", "rank 0 was interrupted"]
+
+
+def test_a_question_to_a_transport_does_not_abort_the_exit():
+    program = """
+import time, tbe_runtime
+class Transport:
+    all_to_all = abort = print
+    peer_failure = staticmethod(lambda: time.sleep(0.01) or "")
+communicator = tbe_runtime.transport_communicator(0, 2, Transport())
+communicator.failure()
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0

@@ -82,7 +82,7 @@ train_beside_ddp.starts_group_itself = True
 def test_two_ranks_train_as_one_process_of_pytorch(launch_order, update):
     expected = Model(nn)
     train(expected, [torch.optim.SGD(expected.parameters(), 0.05)], slice(None), "cpu")
-    for values, hardware in on_ranks(2, train_beside_ddp, launch_order, update):
+    for values, hardware in on_ranks(2, train_beside_ddp, launch_order, update, seconds=90):
         assert ("over NCCL" in hardware) == ON_GPU
         torch.testing.assert_close(values, values_of(expected), rtol=0, atol=1e-4)
 
@@ -108,4 +108,4 @@ outlive_a_peer.starts_group_itself = True
 
 
 def test_a_peers_abort_ends_the_wait_for_a_loss():
-    assert on_ranks(2, outlive_a_peer, seconds=100) == [None, None]
+    assert on_ranks(2, outlive_a_peer, seconds=90) == [None, None]

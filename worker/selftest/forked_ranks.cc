@@ -8,6 +8,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <optional>
 #include <system_error>
 
@@ -108,6 +109,7 @@ Transport over_sockets(int rank, int ranks, const std::vector<int>& sockets) {
     problem = message_of(failure);
   }
   send(sockets.back(), problem.data(), std::min(problem.size(), kProblemBytes), MSG_NOSIGNAL);
+  std::fflush(nullptr);
   _exit(0);
 }
 
