@@ -1,6 +1,6 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-torch lint format clean \
-        deps configure configure-python
+.PHONY: bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-threads test-torch lint \
+        format clean deps configure configure-python
 .NOTPARALLEL:
 
 CMAKE_FLAGS ?=
@@ -54,6 +54,12 @@ test-sanitize: deps
 	cmake --build build-sanitize -j $(JOBS) --target unit-tests
 	$(CTEST) --test-dir build-sanitize -L unit
 
+# All that has threads, under ThreadSanitizer. That cannot cope with the random addresses of recent kernels.
+test-threads: deps
+	cmake --preset threads $(CMAKE_FLAGS)
+	cmake --build build-threads -j $(JOBS) --target $(PROGRAMS) demo-clicks tbe-tests
+	setarch -R $(CTEST) --test-dir build-threads -L threads
+
 FUZZ_SECONDS ?= 600
 fuzz: deps
 	@scripts/install-deps clang-22 libclang-rt-22-dev
@@ -70,8 +76,7 @@ test-cluster: configure-python
 	$(CTEST) --test-dir build -L cluster -j 1
 
 # Huge tables, soaks, parity with the peers, packaging, and everything else under the sanitizers.
-test-long: test test-torch test-cluster test-sanitize
-	cmake --build build -j $(JOBS) --target tbe-thread-tests
+test-long: test test-torch test-cluster test-sanitize test-threads
 	$(CTEST) --test-dir build -L long -j 1
 	cmake --build build-sanitize -j $(JOBS)
 	$(CTEST) --test-dir build-sanitize -LE 'long|cluster|unit'
@@ -86,7 +91,7 @@ format:
 	scripts/lint --fix
 
 clean:
-	rm -rf build build-bundle build-fuzz build-sanitize runs/demo
+	rm -rf build build-bundle build-fuzz build-sanitize build-threads runs/demo
 
 configure: deps
 	@test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || cmake --preset release $(CMAKE_FLAGS)

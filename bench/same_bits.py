@@ -21,7 +21,7 @@ OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam
 OWN_DECAY = ["lamb", "partial_rowwise_lamb", "lars_sgd"]
 #: Ranks, and the sharding of all tables.
 PLANS = [(1, "auto"), (2, "table"), (3, "row")]
-STORAGE = itertools.product(["fp32", "fp16", "bf16", "int8"], ["resident", "offloaded", "cached"])
+STORAGE = itertools.product(["resident", "offloaded", "cached"], ["fp32", "fp16", "bf16", "int8"])
 SHORT = ["tables.*.rows=2000", "train.batch_size=120", "train.max_steps=8", "data.holdout=0.05"]
 EXTRAS = [
     "train.micro_batches=3",
@@ -36,7 +36,7 @@ def cases() -> list[tuple[int, list[str]]]:
     """The ranks and the settings of each."""
     found = []
     pairs = itertools.product(OPTIMIZERS + OWN_DECAY, PLANS)
-    for (optimizer, (ranks, sharding)), (precision, placement), extra in zip(
+    for (optimizer, (ranks, sharding)), (placement, precision), extra in zip(
         pairs, itertools.cycle(STORAGE), itertools.cycle(EXTRAS)
     ):
         settings = [

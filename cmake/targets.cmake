@@ -42,3 +42,11 @@ function(tbe_installed_library target file alias map)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${map})
   add_library(tbe::${alias} ALIAS ${target})
 endfunction()
+
+# Before the target is built, fails if a file of these folders includes one of a later folder.
+function(tbe_check_layers target)
+  add_custom_target(tbe_layers_check VERBATIM COMMENT "Checking the order of the folders"
+    COMMAND ${CMAKE_COMMAND} "-DLAYERS=${ARGN}" -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/layers.cmake
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_dependencies(${target} tbe_layers_check)
+endfunction()

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "config/validate.h"
 #include "data/numbers.h"
-#include "kernels/random.h"
 
 namespace tbe {
 

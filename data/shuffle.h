@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "kernels/random.h"
+#include "base/random.h"
 
 namespace tbe {
 

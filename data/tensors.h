@@ -7,7 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "runtime/checkpoint/safetensors.h"
+#include "base/safetensors.h"
 
 namespace tbe {
 

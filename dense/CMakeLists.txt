@@ -1,7 +1,10 @@
+# What planning needs to know of the model. The launcher links this alone.
+tbe_library(tbe_dense_shapes SOURCES architecture.cc footprint.cc shampoo/blocks.cc USES tbe_sharding)
+
 tbe_library(tbe_dense
-  SOURCES architecture.cc dlrm.cc optimizer.cc cpu/blas.cc cpu/interactions.cc cpu/ops.cc
-          cpu/shampoo.cc shampoo/api.cc shampoo/blocks.cc shampoo/roots.cc shampoo/stepper.cc
-  USES tbe_runtime
+  SOURCES dlrm.cc optimizer.cc cpu/blas.cc cpu/interactions.cc cpu/ops.cc
+          cpu/shampoo.cc shampoo/api.cc shampoo/roots.cc shampoo/stepper.cc
+  USES tbe_dense_shapes tbe_runtime
   HIDES tbe_highway PkgConfig::OpenBLAS)
 
 tbe_compile_apart(cpu/interactions.cc shampoo/api.cc)

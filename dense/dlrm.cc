@@ -6,8 +6,8 @@
 #include <numeric>
 #include <ranges>
 
-#include "dense/shampoo/blocks.h"
-#include "kernels/random.h"
+#include "base/random.h"
+#include "dense/footprint.h"
 #include "tbe/functional.h"
 
 namespace tbe {
@@ -20,51 +20,7 @@ std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
   return make_cpu_dense_ops(backend);
 }
 
-// So that every activation starts on a cache line.
-int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
-
-int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
-  return 2 * padded(capacity) * (architecture.activations() + architecture.pooled_dim);
-}
-
 }  // namespace
-
-double Dlrm::bytes(const Job& job, int64_t capacity, const Cluster& cluster) {
-  const Architecture architecture(job);
-  return sizeof(float) * (3 * static_cast<double>(architecture.parameters) +
-                          static_cast<double>(activation_floats(architecture, capacity))) +
-         DenseOptimizer::bytes(job.dense_optimizer, architecture.shapes(), cluster);
-}
-
-DenseCost Dlrm::cost(const Job& job, int64_t samples, int ranks) {
-  const Architecture architecture(job);
-  const auto parameters = static_cast<double>(architecture.parameters);
-  double products = parameters;
-  // Dots are too short to reach a quarter of a matrix product's speed.
-  for (const DotGroup& group : architecture.groups)
-    products += 2 * static_cast<double>(group.members * (group.members - 1) * group.dim);
-  // Backward has two products for each one of forward.
-  DenseCost cost{.flops = 6 * products * static_cast<double>(samples),
-                 .traffic = 3.0 * sizeof(float) *
-                            static_cast<double>(activation_floats(architecture, samples)),
-                 .sent = 2 * sizeof(float) * parameters * (ranks - 1) / ranks,
-                 .exchanges = 3};
-  const OptimizerConfig& optimizer = job.dense_optimizer;
-  if (optimizer.type != OptimizerType::kShampoo) {
-    cost.traffic += sizeof(float) *
-                    (3 * parameters +
-                     2 * static_cast<double>(state_width(optimizer.type, architecture.parameters)));
-    return cost;
-  }
-  std::vector<double> flops(ranks);
-  for (const shampoo::Block& block : shampoo::plan_blocks(optimizer, architecture.shapes(), ranks))
-    flops[block.rank] += shampoo::cost_of(block.shape, optimizer);
-  cost.flops += std::ranges::max(flops);
-  // The directions are gathered, which is half of an all-reduce.
-  cost.sent *= 1.5;
-  ++cost.exchanges;
-  return cost;
-}
 
 Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),

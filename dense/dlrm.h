@@ -13,7 +13,7 @@
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/live_arrays.h"
 #include "runtime/comm/pace.h"
-#include "runtime/context.h"
+#include "runtime/device/context.h"
 
 namespace tbe {
 
@@ -21,11 +21,6 @@ class Dlrm {
  public:
   /// Not collective. All its memory is allocated here, for batches of up to `capacity` samples.
   Dlrm(Context& context, const Job& job, int64_t capacity);
-
-  /// About what the constructor and the all-reduce allocate.
-  static double bytes(const Job& job, int64_t capacity, const Cluster& cluster);
-  /// Of a step in which a rank has so many samples.
-  static DenseCost cost(const Job& job, int64_t samples, int ranks);
 
   /// The embeddings' output goes into its values, and `backward` fills its gradient.
   Tensor pooled() const { return interaction_.pooled; }

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 
 namespace tbe {
 

@@ -41,13 +41,6 @@ DenseOptimizer::DenseOptimizer(Context& context, const OptimizerConfig& config,
   shampoo_->bind(each, state_.data());
 }
 
-double DenseOptimizer::bytes(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,
-                             const Cluster& cluster) {
-  if (config.type == OptimizerType::kShampoo)
-    return shampoo::Stepper::bytes(config, shapes, cluster);
-  return sizeof(float) * static_cast<double>(state_width(config.type, count_of(shapes)));
-}
-
 void DenseOptimizer::step(const Gate* gate) {
   if (shampoo_) {
     const int64_t failed = shampoo_->update(clocks_.optimizers(gate), config_, steps_at_most_);

@@ -9,7 +9,7 @@
 #include "dense/shampoo/stepper.h"
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/live_arrays.h"
-#include "runtime/clocks.h"
+#include "runtime/tables/clocks.h"
 
 namespace tbe {
 
@@ -18,10 +18,6 @@ class DenseOptimizer {
   /// Not collective.
   DenseOptimizer(Context& context, const OptimizerConfig& config,
                  const std::vector<MatrixShape>& shapes, Tensor parameters);
-
-  /// About what it takes on the rank that has most.
-  static double bytes(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,
-                      const Cluster& cluster);
 
   /// Collective, with the same gradient on all ranks. A shut gate leaves all as it is.
   void step(const Gate* gate = nullptr);

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/portable.h"
 #include "kernels/tally.h"
-#include "optim/portable.h"
 
 namespace tbe {
 

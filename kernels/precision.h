@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 #include "tbe/config.h"
 
 #ifdef __CUDACC__

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "base/random.h"
 #include "kernels/precision.h"
-#include "kernels/random.h"
 #include "kernels/tally.h"
 #include "optim/clock.h"
 #include "tbe/values.h"

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 
 namespace tbe {
 

@@ -10,10 +10,10 @@
 
 #include <cstdint>
 
+#include "base/portable.h"
 #include "kernels/gate.h"
 #include "kernels/shard.h"
 #include "optim/clock.h"
-#include "optim/portable.h"
 #include "tbe/config.h"
 
 namespace tbe {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/gpu_choice.h"
+#include "runtime/device/gpu_choice.h"
 #include "tbe/error.h"
 
 namespace tbe {

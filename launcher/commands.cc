@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "base/console.h"
 #include "base/poll.h"
 #include "base/text.h"
-#include "runtime/control/client.h"
-#include "runtime/control/run_files.h"
-#include "worker/program.h"
-#include "worker/run_folder.h"
+#include "job/control/client.h"
+#include "job/control/run_files.h"
+#include "job/run_folder.h"
 
 namespace tbe {
 namespace {

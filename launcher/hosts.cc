@@ -9,7 +9,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
-#include "runtime/control/run_files.h"
+#include "job/control/run_files.h"
 #include "tbe/error.h"
 
 namespace tbe {

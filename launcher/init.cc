@@ -7,12 +7,12 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/console.h"
 #include "config/names.h"
 #include "config/write.h"
 #include "data/columns.h"
 #include "data/files.h"
 #include "launcher/roles.h"
-#include "worker/program.h"
 
 namespace tbe {
 namespace {

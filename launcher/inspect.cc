@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/console.h"
 #include "base/text.h"
 #include "config/names.h"
+#include "job/run_folder.h"
 #include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/export.h"
-#include "worker/program.h"
-#include "worker/run_folder.h"
 
 namespace tbe {
 namespace {

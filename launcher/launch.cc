@@ -11,13 +11,13 @@
 #include "base/poll.h"
 #include "base/signals.h"
 #include "base/text.h"
+#include "job/control/coordinator.h"
+#include "job/run_folder.h"
 #include "launcher/environment.h"
 #include "launcher/logs.h"
 #include "launcher/mpirun.h"
 #include "launcher/servers.h"
-#include "runtime/control/coordinator.h"
 #include "tbe/error.h"
-#include "worker/run_folder.h"
 
 namespace tbe {
 namespace {

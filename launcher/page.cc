@@ -3,14 +3,14 @@
 #include <deque>
 #include <fstream>
 
+#include "base/console.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "job/control/messages.h"
+#include "job/control/run_files.h"
+#include "job/run_folder.h"
 #include "monitoring/page_template.h"
-#include "runtime/control/messages.h"
-#include "runtime/control/run_files.h"
 #include "tbe/error.h"
-#include "worker/program.h"
-#include "worker/run_folder.h"
 
 namespace tbe {
 namespace {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
+#include "job/control/coordinator.h"
 #include "launcher/launch.h"
 #include "launcher/page.h"
 #include "monitoring/http_server.h"
-#include "runtime/control/coordinator.h"
 #include "tbe/config.h"
 
 namespace tbe {

@@ -10,11 +10,12 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 // clang-format on
 
 #include <fcntl.h>
@@ -32,6 +33,7 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::ip::tcp;
+using Response = http::response<http::string_body>;
 using Code = boost::system::error_code;
 using namespace std::chrono_literals;
 
@@ -50,14 +52,20 @@ struct Connection {
   asio::steady_timer deadline;
   boost::beast::flat_buffer received;
   http::request_parser<http::empty_body> parser;
-  std::string answer;
+  Response answer;
 };
 
-struct Answer {
-  const char* status;
-  std::string body;
-  const char* content_type = "text/plain; charset=utf-8";
-};
+Response response(http::status status, std::string body,
+                  const char* content_type = "text/plain; charset=utf-8") {
+  Response made(status, 11, std::move(body));
+  made.set(http::field::content_type, content_type);
+  made.set(http::field::allow, "GET, HEAD");
+  made.set(http::field::cache_control, "no-store");
+  made.set("X-Content-Type-Options", "nosniff");
+  made.keep_alive(false);
+  made.prepare_payload();
+  return made;
+}
 
 // A name other than these may be a web site's, which has pointed it at this machine. Browsers
 // always send one.
@@ -137,32 +145,30 @@ class HttpServer::Impl {
     link->deadline.async_wait([link](Code) { link->close(); });
     http::async_read(link->socket, link->received, link->parser, [this, link](Code code, size_t) {
       const http::request<http::empty_body>& request = link->parser.get();
-      const Answer answer = code ? Answer{"400 Bad Request", "that was no GET\n"} : reply(request);
-      link->answer = fmt::format(
-          "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n"
-          "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
-          answer.status, answer.content_type, answer.body.size());
-      if (request.method() != http::verb::head) link->answer += answer.body;
-      asio::async_write(link->socket, asio::buffer(link->answer), [link](Code, size_t) {
+      link->answer =
+          code ? response(http::status::bad_request, "that was no GET\n") : reply(request);
+      if (request.method() == http::verb::head) link->answer.body().clear();
+      http::async_write(link->socket, link->answer, [link](Code, size_t) {
         link->close();
-        link->answer = std::string();
+        std::string().swap(link->answer.body());
       });
     });
   }
 
-  Answer reply(const http::request<http::empty_body>& request) const {
+  Response reply(const http::request<http::empty_body>& request) const {
     if (request.method() != http::verb::get && request.method() != http::verb::head)
-      return {"405 Method Not Allowed", "this server is read-only\n"};
+      return response(http::status::method_not_allowed, "this server is read-only\n");
     if (local_.address().is_loopback() && !names_loopback(std::string(request[http::field::host])))
-      return {"403 Forbidden", "ask for localhost or 127.0.0.1\n"};
+      return response(http::status::forbidden, "ask for localhost or 127.0.0.1\n");
     const std::string target(request.target());
     const auto route = options_.routes.find(target.substr(0, target.find('?')));
     if (route == options_.routes.end())
-      return {"404 Not Found", fmt::format("try {}\n", options_.routes.begin()->first)};
+      return response(http::status::not_found,
+                      fmt::format("try {}\n", options_.routes.begin()->first));
     try {
-      return {"200 OK", route->second.body(), route->second.content_type};
+      return response(http::status::ok, route->second.body(), route->second.content_type);
     } catch (const std::exception& error) {
-      return {"500 Internal Server Error", error.what()};
+      return response(http::status::internal_server_error, error.what());
     }
   }
 

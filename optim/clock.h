@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 #include "optim/schedule.h"
 #include "tbe/config.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 #include "tbe/config.h"
 
 namespace tbe {

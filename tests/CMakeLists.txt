@@ -9,7 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 tbe_library(tbe_test_support
   SOURCES support/checks.cc support/ranks.cc
-  USES tbe_worker GTest::gtest_main MPI::MPI_CXX)
+  USES tbe_diagnostics GTest::gtest_main MPI::MPI_CXX)
 
 # These run on every backend and instruction set.
 add_library(tbe_target_tests OBJECT
@@ -25,9 +25,9 @@ add_executable(tbe-tests
   kernels/cpu_test.cc
   kernels/offload_file_test.cc optim/schedule_test.cc
   launcher/history_test.cc launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
-  runtime/messages_test.cc runtime/resources_test.cc runtime/watchdog_test.cc worker/binding_test.cc
+  job/messages_test.cc job/watchdog_test.cc runtime/resources_test.cc worker/binding_test.cc
   sharding/planner_test.cc sharding/prediction_test.cc support/cpu_targets.cc
-  worker/scores_test.cc worker/workload_test.cc)
+  job/scores_test.cc diagnostics/workload_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests tbe_launcher ZLIB::ZLIB)
 
 # It sees only what the shared library exports.
@@ -72,7 +72,7 @@ set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHO
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 set(live checkpoints control ending environment hosts identity launch metrics ownership page)
-set(apart ${live} bundle cuda install slurm soak ssh)
+set(apart ${live} bundle cuda install slurm soak ssh threads)
 list(TRANSFORM apart REPLACE ".+" "--ignore=${programs}/test_\\0.py")
 tbe_test(programs LABEL programs ${pytest} ${programs} ${apart})
 foreach(topic IN LISTS live)
@@ -86,6 +86,12 @@ if(NOT TBE_SANITIZE)
   tbe_test(install LABEL programs ${pytest} ${programs}/test_install.py)
 endif()
 
+if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  tbe_test(threads-of-parts LABEL threads COMMAND ${tests}
+    --gtest_filter=Communicators.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Placements.*:On/Precisions.*)
+  tbe_test(threads-of-programs LABEL threads ${pytest} ${programs}/test_threads.py)
+endif()
+
 if(TBE_PYTHON)
   tbe_test(python LABEL python ENV TBE_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
     PYTHONPATH=${PROJECT_BINARY_DIR}/python:${programs}
@@ -94,17 +100,6 @@ endif()
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
 tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
-file(GLOB cpu_kernels CONFIGURE_DEPENDS ../kernels/cpu/*.cc)
-add_executable(tbe-thread-tests EXCLUDE_FROM_ALL runtime/communicator_test.cc runtime/exchange_test.cc
-  ../runtime/comm/overlapping.cc ../runtime/comm/in_process.cc runtime/functional_test.cc runtime/placement_test.cc
-  runtime/precision_test.cc support/checks.cc support/cpu_targets.cc support/ranks.cc ../config/validate.cc
-  ../runtime/functional.cc ${cpu_kernels})
-target_link_libraries(tbe-thread-tests PRIVATE tbe_test_support tbe_highway)
-tbe_compile_apart(../kernels/cpu/simd.cc)
-target_compile_options(tbe-thread-tests PRIVATE -fsanitize=thread)
-target_link_options(tbe-thread-tests PRIVATE -fsanitize=thread)
-# ThreadSanitizer cannot cope with the random addresses of recent kernels.
-tbe_test(thread-sanitizer LABEL long COMMAND setarch -R $<TARGET_FILE:tbe-thread-tests>)
 tbe_test(huge-table LABEL long COMMAND ${huge} --gtest_filter=*Rows*)
 tbe_test(huge-message LABEL long RANKS 2 COMMAND ${huge} --gtest_filter=*Message*)
 

@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "kernels/cuda/gpu.h"
-#include "runtime/resources.h"
+#include "runtime/device/resources.h"
 
 namespace tbe {
 namespace {

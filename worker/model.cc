@@ -1,49 +1,6 @@
 #include "worker/model.h"
 
-#include "config/validate.h"
-#include "data/reader.h"
-#include "sharding/describe.h"
-#include "sharding/planner.h"
-#include "worker/scores.h"
-
 namespace tbe {
-namespace {
-
-// One that a GPU may still be working on, and two that are staged.
-constexpr int64_t kStepsInMemory = 3;
-
-int64_t most_samples(const Job& job, int ranks) {
-  return (job.train.batch_size + ranks - 1) / ranks;
-}
-
-int64_t most_at_once(const Job& job, int ranks) {
-  return (most_samples(job, ranks) - 1) / job.train.micro_batches + 1;
-}
-
-// A reader for training and one for evaluation, each with its parser, and the feed.
-double input_bytes(const Job& job, int64_t samples) {
-  double sample = sizeof(float) * static_cast<double>(1 + job.data.dense.size());
-  for (const TableConfig& table : job.embeddings.tables) {
-    sample +=
-        sizeof(int64_t) * static_cast<double>(features_of(table).size()) * (1 + table.bag_size);
-  }
-  constexpr double kCopies = 2 * (Reader::kSlots + 1) + kStepsInMemory + 2;
-  constexpr double kFileBuffers = 1 << 20;
-  return kBufferHeadroom * kCopies * sample * static_cast<double>(samples) + kFileBuffers;
-}
-
-}  // namespace
-
-Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier) {
-  const int64_t samples = most_samples(job, cluster.ranks);
-  cluster.reserved = Dlrm::bytes(job, most_at_once(job, cluster.ranks), cluster) +
-                     input_bytes(job, samples) + Scores::kBytes;
-  cluster.dense = Dlrm::cost(job, samples, cluster.ranks);
-  const std::optional<Plan> reused =
-      reuse_plan(job.embeddings, cluster, parse_plan(earlier, job.embeddings, cluster.ranks));
-  return reused ? *reused : make_plan(job.embeddings, cluster);
-}
-
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
       pace_(job.train.pipeline ? Pace::kOverlapped : Pace::kInTurn),

@@ -6,15 +6,12 @@
 #include "config/job.h"
 #include "data/samples.h"
 #include "dense/dlrm.h"
+#include "job/plan.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 #include "worker/feed.h"
 
 namespace tbe {
-
-/// A plan for the job's tables that leaves room for the rest of the worker. It keeps the placement
-/// of an earlier `plan.json` where it can.
-Plan plan_job(const Job& job, Cluster cluster, const std::string& earlier = "");
 
 class Model {
  public:

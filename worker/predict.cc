@@ -4,17 +4,17 @@
 
 #include <cmath>
 
+#include "base/console.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "config/write.h"
 #include "data/reader.h"
 #include "dense/logistic.h"
-#include "worker/file_list.h"
+#include "job/file_list.h"
+#include "job/run_folder.h"
+#include "job/saved_run.h"
 #include "worker/input.h"
 #include "worker/model.h"
-#include "worker/program.h"
-#include "worker/run_folder.h"
-#include "worker/saved_run.h"
 #include "worker/score_file.h"
 
 namespace tbe {

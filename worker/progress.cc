@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "base/console.h"
 #include "base/processes.h"
-#include "worker/program.h"
 
 namespace tbe {
 namespace {

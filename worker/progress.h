@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "worker/status.h"
+#include "job/status.h"
 
 namespace tbe {
 

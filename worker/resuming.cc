@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/console.h"
 #include "base/text.h"
+#include "job/control/run_files.h"
 #include "runtime/checkpoint/directory.h"
-#include "runtime/control/run_files.h"
-#include "worker/program.h"
 #include "worker/run.h"
 
 namespace tbe {

@@ -5,13 +5,13 @@
 #include <array>
 #include <cmath>
 
+#include "base/console.h"
 #include "base/poll.h"
 #include "base/text.h"
+#include "job/control/heartbeat.h"
+#include "job/control/run_files.h"
 #include "optim/schedule.h"
-#include "runtime/control/heartbeat.h"
-#include "runtime/control/run_files.h"
 #include "worker/input.h"
-#include "worker/program.h"
 
 namespace tbe {
 namespace {

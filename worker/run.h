@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "data/reader.h"
+#include "job/journal.h"
+#include "job/run_folder.h"
+#include "job/saved_run.h"
 #include "worker/health.h"
-#include "worker/journal.h"
 #include "worker/model.h"
-#include "worker/run_folder.h"
 #include "worker/run_metrics.h"
-#include "worker/saved_run.h"
 #include "worker/stopwatch.h"
 #include "worker/train.h"
 

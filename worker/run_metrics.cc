@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "base/console.h"
+#include "job/control/messages.h"
+#include "job/control/run_files.h"
 #include "monitoring/families.h"
-#include "runtime/control/messages.h"
-#include "runtime/control/run_files.h"
-#include "worker/program.h"
 
 namespace tbe {
 namespace {

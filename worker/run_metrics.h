@@ -5,8 +5,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "runtime/context.h"
-#include "worker/status.h"
+#include "job/status.h"
+#include "runtime/device/context.h"
 
 namespace tbe {
 

@@ -4,12 +4,12 @@
 
 #include <cmath>
 
+#include "base/console.h"
 #include "base/text.h"
 #include "dense/logistic.h"
+#include "job/control/run_files.h"
+#include "job/file_list.h"
 #include "runtime/checkpoint/directory.h"
-#include "runtime/control/run_files.h"
-#include "worker/file_list.h"
-#include "worker/program.h"
 #include "worker/run.h"
 
 namespace tbe {

@@ -2,16 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "base/console.h"
 #include "base/text.h"
 #include "config/names.h"
 #include "config/write.h"
 #include "data/shards.h"
+#include "job/control/heartbeat.h"
+#include "job/control/run_files.h"
+#include "job/file_list.h"
 #include "runtime/checkpoint/directory.h"
-#include "runtime/control/heartbeat.h"
-#include "runtime/control/run_files.h"
 #include "sharding/describe.h"
-#include "worker/file_list.h"
-#include "worker/program.h"
 #include "worker/run.h"
 
 namespace tbe {

@@ -4,10 +4,10 @@
 
 #include <thread>
 
+#include "base/console.h"
 #include "base/text.h"
-#include "runtime/control/heartbeat.h"
+#include "job/control/heartbeat.h"
 #include "tbe/error.h"
-#include "worker/program.h"
 
 namespace tbe {
 

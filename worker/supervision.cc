@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/console.h"
 #include "base/signals.h"
-#include "runtime/control/coordinator.h"
-#include "runtime/control/heartbeat.h"
-#include "worker/program.h"
-#include "worker/run_folder.h"
+#include "job/control/coordinator.h"
+#include "job/control/heartbeat.h"
+#include "job/run_folder.h"
 
 namespace tbe {
 namespace {

@@ -7,9 +7,9 @@
 #include <memory>
 #include <string>
 
+#include "job/control/activity.h"
 #include "runtime/comm/peers.h"
 #include "runtime/comm/rank_environment.h"
-#include "runtime/control/activity.h"
 
 namespace tbe {
 

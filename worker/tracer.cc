@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "worker/program.h"
+#include "base/console.h"
 
 namespace tbe {
 namespace {

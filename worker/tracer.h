@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "base/output.h"
-#include "runtime/context.h"
-#include "worker/run_folder.h"
+#include "job/run_folder.h"
+#include "runtime/device/context.h"
 
 namespace tbe {
 

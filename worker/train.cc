@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/console.h"
 #include "base/poll.h"
-#include "worker/program.h"
 #include "worker/run.h"
 #include "worker/steering.h"
 #include "worker/tracer.h"

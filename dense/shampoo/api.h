@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "dense/shampoo/stepper.h"
-#include "runtime/clocks.h"
+#include "runtime/tables/clocks.h"
 #include "tbe/shampoo.h"
 
 namespace tbe {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "optim/portable.h"
+#include "base/portable.h"
 #include "tbe/shampoo.h"
 
 namespace tbe::shampoo {

@@ -124,8 +124,4 @@ int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, dou
   return failed;
 }
 
-double root_scratch_bytes(int64_t dim) {
-  return static_cast<double>((sizeof(float) + 3 * sizeof(double)) * dim * dim);
-}
-
 }  // namespace tbe::shampoo

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "dense/shampoo/rule.h"
-#include "runtime/context.h"
+#include "runtime/device/context.h"
 
 namespace tbe::shampoo {
 
@@ -13,8 +13,5 @@ namespace tbe::shampoo {
 /// stayed as they were, because the decomposition failed or a number was not finite.
 int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, double correction,
                         double eps, const Peers::Progress& progress);
-
-/// What it takes of the host's memory for a while, on each thread.
-double root_scratch_bytes(int64_t dim);
 
 }  // namespace tbe::shampoo

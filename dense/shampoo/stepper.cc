@@ -67,21 +67,6 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
   }
 }
 
-double Stepper::bytes(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,
-                      const Cluster& cluster) {
-  std::vector<int64_t> floats(cluster.ranks);
-  int64_t directions = 0;
-  int64_t most_dim = 0;
-  for (const Block& block : plan_blocks(config, shapes, cluster.ranks)) {
-    const BlockShape& shape = block.shape;
-    floats[block.rank] += shape.state_size() + BlockView::kScratchArrays * shape.elements();
-    directions += shape.elements();
-    most_dim = std::max({most_dim, shape.rows, shape.columns});
-  }
-  return sizeof(float) * static_cast<double>(std::ranges::max(floats) + directions) +
-         (cluster.on_gpus ? 0 : cluster.threads * root_scratch_bytes(most_dim));
-}
-
 BlockList Stepper::list_of(size_t count) const {
   BlockList list{rule_.data(), placed_.data(), std::span(bound_).first(count)};
   for (const BlockView& view : list.views) {

@@ -7,7 +7,7 @@
 
 #include "dense/shampoo/ops.h"
 #include "kernels/buffer.h"
-#include "runtime/context.h"
+#include "runtime/device/context.h"
 
 namespace tbe::shampoo {
 
@@ -15,10 +15,6 @@ class Stepper {
  public:
   /// Not collective, and neither is `bind`.
   Stepper(Context& context, const OptimizerConfig& config, const std::vector<MatrixShape>& shapes);
-
-  /// About what the state and the scratch take on the rank that has most.
-  static double bytes(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,
-                      const Cluster& cluster);
 
   const std::vector<Block>& blocks() const { return blocks_; }
   int64_t state_size() const { return shampoo::state_size(blocks_, context_.rank()); }

@@ -9,11 +9,11 @@
 
 #include <string>
 
+#include "base/console.h"
+#include "base/random.h"
 #include "dense/logistic.h"
-#include "kernels/random.h"
-#include "worker/bench/zipf.h"
-#include "worker/program.h"
-#include "worker/scores.h"
+#include "diagnostics/bench/zipf.h"
+#include "job/scores.h"
 
 namespace tbe {
 namespace {

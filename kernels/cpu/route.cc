@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/random.h"
+#include "base/random.h"
 
 namespace tbe::cpu {
 namespace {

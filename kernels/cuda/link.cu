@@ -1,10 +1,10 @@
 // Chains the bags that hold one and the same id. A stable sort by a hash of feature and id makes
 // them neighbours. Two ids with one hash only cut each other's chains short.
 
+#include "base/random.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/primitives.h"
-#include "kernels/random.h"
 
 namespace tbe::cuda {
 namespace {

@@ -11,7 +11,7 @@
 #include "runtime/checkpoint/live_arrays.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/retention.h"
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 
 namespace tbe {
 

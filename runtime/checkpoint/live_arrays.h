@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 
 namespace tbe {
 

@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
+#include "base/safetensors.h"
 #include "config/changes.h"
 #include "kernels/gate.h"
-#include "runtime/checkpoint/safetensors.h"
 #include "sharding/plan.h"
 
 namespace tbe {

@@ -7,7 +7,7 @@
 
 #include "monitoring/http_server.h"
 #include "monitoring/registry.h"
-#include "runtime/resources.h"
+#include "runtime/device/resources.h"
 #include "tbe/config.h"
 
 namespace tbe {

@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/context.h"
-#include "runtime/gradient_screen.h"
-#include "runtime/routing.h"
-#include "runtime/table_store.h"
+#include "runtime/device/context.h"
+#include "runtime/step/gradient_screen.h"
+#include "runtime/step/routing.h"
+#include "runtime/tables/table_store.h"
 
 namespace tbe {
 

@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
-#include "runtime/context.h"
+#include "runtime/device/context.h"
 #include "tests/support/ranks.h"
 
 namespace tbe::cuda {

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "diagnostics/selftest/reference.h"
+#include "diagnostics/selftest/scenario.h"
 #include "kernels/cuda/backend.h"
 #include "sharding/planner.h"
 #include "tests/emulator/emulator.h"
@@ -11,8 +13,6 @@
 #include "tests/support/scratch.h"
 #include "tests/support/targets.h"
 #include "worker/model.h"
-#include "worker/selftest/reference.h"
-#include "worker/selftest/scenario.h"
 
 namespace tbe::test {
 namespace {

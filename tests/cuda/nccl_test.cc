@@ -3,7 +3,7 @@
 #include <mpi.h>
 
 #include "base/poll.h"
-#include "runtime/context.h"
+#include "runtime/device/context.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"

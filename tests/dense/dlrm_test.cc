@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/random.h"
+#include "base/random.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"

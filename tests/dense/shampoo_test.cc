@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/random.h"
 #include "dense/optimizer.h"
-#include "kernels/random.h"
 #include "tests/dense/placed_shampoo.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"

@@ -3,8 +3,8 @@
 
 #include <sstream>
 
-#include "runtime/control/coordinator.h"
-#include "runtime/control/heartbeat.h"
+#include "job/control/coordinator.h"
+#include "job/control/heartbeat.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace tbe {

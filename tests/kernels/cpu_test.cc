@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
+#include "base/random.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/sort.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/random.h"
 #include "tests/support/checks.h"
 
 namespace tbe::cpu {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "runtime/resources.h"
+#include "runtime/device/resources.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"

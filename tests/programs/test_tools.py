@@ -155,3 +155,17 @@ def test_the_gpu_bundle_runs_on_its_own_libraries(tmp_path):
     ]
     assert "3 processes on cpu" in results
     assert "there is no step" in run(bundle / "run", "nickel", status=2).stderr
+
+
+def test_the_launcher_links_no_blas():
+    assert "blas" in run("readelf", "--dynamic", WORKER).stdout
+    assert "blas" not in run("readelf", "--dynamic", TBE).stdout
+
+
+def test_the_build_refuses_an_include_of_a_later_folder(tmp_path):
+    for folder, other in (("low", "high"), ("high", "low")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.h").write_text(f'#include "{other}/a.h"\n')
+    script = ["cmake", "-DLAYERS=low;high", "-P", ROOT / "cmake/layers.cmake"]
+    printed = run("env", f"--chdir={tmp_path}", *script, status=1).stderr
+    assert re.findall(r"/(\w+)/a\.h\s+has", printed) == ["low"]

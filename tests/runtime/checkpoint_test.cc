@@ -10,7 +10,7 @@
 #include "base/output.h"
 #include "config/names.h"
 #include "runtime/checkpoint/directory.h"
-#include "runtime/row_access.h"
+#include "runtime/tables/row_access.h"
 #include "sharding/planner.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"

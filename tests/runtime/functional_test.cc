@@ -3,14 +3,14 @@
 #include <numeric>
 #include <thread>
 
+#include "base/random.h"
 #include "config/names.h"
-#include "kernels/random.h"
-#include "runtime/context.h"
+#include "diagnostics/selftest/reference.h"
+#include "runtime/device/context.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"
-#include "worker/selftest/reference.h"
 
 namespace tbe::test {
 namespace {

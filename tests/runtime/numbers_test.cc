@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/random.h"
-#include "runtime/row_access.h"
-#include "runtime/step.h"
+#include "base/random.h"
+#include "diagnostics/selftest/reference.h"
+#include "runtime/step/step.h"
+#include "runtime/tables/row_access.h"
 #include "sharding/planner.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"
-#include "worker/selftest/reference.h"
 
 namespace tbe::test {
 namespace {

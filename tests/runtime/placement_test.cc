@@ -3,11 +3,11 @@
 #include <deque>
 #include <numeric>
 
+#include "diagnostics/selftest/draws.h"
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"
-#include "worker/selftest/draws.h"
 
 namespace tbe::test {
 namespace {

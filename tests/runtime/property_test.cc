@@ -1,8 +1,8 @@
 // Random tables, dims, bags, plans and optimizers against the float64 reference.
 
+#include "diagnostics/selftest/scenario.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"
-#include "worker/selftest/scenario.h"
 
 namespace tbe::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/resources.h"
+#include "runtime/device/resources.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>

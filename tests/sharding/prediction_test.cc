@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "diagnostics/bench/workload.h"
 #include "sharding/cost.h"
 #include "sharding/describe.h"
 #include "sharding/planner.h"
-#include "worker/bench/workload.h"
 
 namespace tbe::test {
 namespace {

@@ -8,9 +8,9 @@
 #include <barrier>
 #include <fstream>
 
+#include "diagnostics/bench/workload.h"
 #include "sharding/planner.h"
 #include "tests/support/ranks.h"
-#include "worker/bench/workload.h"
 #include "worker/model.h"
 
 namespace {

@@ -1,9 +1,9 @@
 // The worker's step with its exchanges overlapped, and what the plan expects it to send.
 
+#include "diagnostics/bench/workload.h"
 #include "monitoring/families.h"
 #include "tests/support/ranks.h"
 #include "tests/support/targets.h"
-#include "worker/bench/workload.h"
 #include "worker/model.h"
 
 namespace tbe::test {

@@ -1,0 +1,31 @@
+// Random numbers that are a function of a key and a counter, and so of no plan, thread or backend.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/portable.h"
+
+namespace tbe {
+
+/// 64 random bits for this counter under this key, by SplitMix64. They serve as a key in turn.
+TBE_INLINE uint64_t random_bits(uint64_t key, uint64_t counter) {
+  uint64_t x = key + (counter + 1) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+  return x ^ (x >> 31);
+}
+
+/// Uniform in [-range, range).
+TBE_INLINE float random_weight(uint64_t row_key, int64_t column, float range) {
+  const auto steps = static_cast<int32_t>(random_bits(row_key, column) >> 40) - (1 << 23);
+  return range == 0 ? 0 : static_cast<float>(steps) * (range * 0x1p-23F);  // never -0
+}
+
+inline uint64_t random_key(int64_t seed, std::string_view name) {
+  uint64_t key = random_bits(seed, name.size());
+  for (const char c : name) key = random_bits(key, static_cast<unsigned char>(c));
+  return key;
+}
+
+}  // namespace tbe

@@ -1,0 +1,75 @@
+#include "dense/footprint.h"
+
+#include <algorithm>
+
+#include "dense/shampoo/blocks.h"
+#include "dense/shampoo/rule.h"
+#include "tbe/functional.h"
+
+namespace tbe {
+namespace {
+
+double optimizer_bytes(const OptimizerConfig& config, const Architecture& architecture,
+                       const Cluster& cluster) {
+  if (config.type != OptimizerType::kShampoo)
+    return sizeof(float) * static_cast<double>(state_width(config.type, architecture.parameters));
+  std::vector<int64_t> floats(cluster.ranks);
+  int64_t most_dim = 0;
+  for (const auto& block : shampoo::plan_blocks(config, architecture.shapes(), cluster.ranks)) {
+    const shampoo::BlockShape& shape = block.shape;
+    floats[block.rank] +=
+        shape.state_size() + shampoo::BlockView::kScratchArrays * shape.elements();
+    most_dim = std::max({most_dim, shape.rows, shape.columns});
+  }
+  // Every rank holds all directions. A thread that computes a root holds its factor in float32, and
+  // three matrices of that size in float64.
+  const auto root_bytes =
+      static_cast<double>((sizeof(float) + 3 * sizeof(double)) * most_dim * most_dim);
+  return sizeof(float) * static_cast<double>(std::ranges::max(floats) + architecture.parameters) +
+         (cluster.on_gpus ? 0 : cluster.threads * root_bytes);
+}
+
+}  // namespace
+
+int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
+  return 2 * padded(capacity) * (architecture.activations() + architecture.pooled_dim);
+}
+
+double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster) {
+  const Architecture architecture(job);
+  return sizeof(float) * (3 * static_cast<double>(architecture.parameters) +
+                          static_cast<double>(activation_floats(architecture, capacity))) +
+         optimizer_bytes(job.dense_optimizer, architecture, cluster);
+}
+
+DenseCost dense_cost(const Job& job, int64_t samples, int ranks) {
+  const Architecture architecture(job);
+  const auto parameters = static_cast<double>(architecture.parameters);
+  double products = parameters;
+  // Dots are too short to reach a quarter of a matrix product's speed.
+  for (const DotGroup& group : architecture.groups)
+    products += 2 * static_cast<double>(group.members * (group.members - 1) * group.dim);
+  // Backward has two products for each one of forward.
+  DenseCost cost{.flops = 6 * products * static_cast<double>(samples),
+                 .traffic = 3.0 * sizeof(float) *
+                            static_cast<double>(activation_floats(architecture, samples)),
+                 .sent = 2 * sizeof(float) * parameters * (ranks - 1) / ranks,
+                 .exchanges = 3};
+  const OptimizerConfig& optimizer = job.dense_optimizer;
+  if (optimizer.type != OptimizerType::kShampoo) {
+    cost.traffic += sizeof(float) *
+                    (3 * parameters +
+                     2 * static_cast<double>(state_width(optimizer.type, architecture.parameters)));
+    return cost;
+  }
+  std::vector<double> flops(ranks);
+  for (const shampoo::Block& block : shampoo::plan_blocks(optimizer, architecture.shapes(), ranks))
+    flops[block.rank] += shampoo::cost_of(block.shape, optimizer);
+  cost.flops += std::ranges::max(flops);
+  // The directions are gathered, which is half of an all-reduce.
+  cost.sent *= 1.5;
+  ++cost.exchanges;
+  return cost;
+}
+
+}  // namespace tbe

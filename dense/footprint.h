@@ -1,0 +1,21 @@
+// The memory and the work of a job's dense model, for the planner. This needs no BLAS.
+#pragma once
+
+#include <cstdint>
+
+#include "dense/architecture.h"
+#include "sharding/plan.h"
+
+namespace tbe {
+
+/// Rounds up, so that every activation starts on a cache line.
+inline int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
+/// The floats of all activations and their gradients, for batches of up to `capacity` samples.
+int64_t activation_floats(const Architecture& architecture, int64_t capacity);
+
+/// About what the model, its optimizer and its all-reduce allocate on the rank that has most.
+double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster);
+/// The cost of a step in which a rank has so many samples.
+DenseCost dense_cost(const Job& job, int64_t samples, int ranks);
+
+}  // namespace tbe

@@ -1,0 +1,158 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/console.h"
+#include "base/files.h"
+#include "base/temporary.h"
+#include "base/text.h"
+#include "diagnostics/bench/measure.h"
+#include "diagnostics/bench/report.h"
+#include "kernels/cpu/offload_file.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "sharding/planner.h"
+#include "worker/stopwatch.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+
+class CheckpointBenchmark {
+ public:
+  CheckpointBenchmark(const Config& config, const std::string& parent,
+                      const std::shared_ptr<Communicator>& communicator)
+      : context_(config, communicator), peers_(context_.peers()) {
+    peers_.agree("allocation", [&] {
+      step_ = std::make_unique<Step>(context_, config, make_plan(config, context_.cluster()));
+    });
+    peers_.on_first_rank("bench", [&] {
+      const fs::path place = parent.empty() ? cpu::find_offload_folder("").path : parent;
+      make_folders(place);
+      remove_stale_temporaries(place);
+      folder_ = temporary_.emplace(place).path() / "checkpoints";
+    });
+    folder_ = peers_.broadcast(folder_);
+    for (size_t i = 0; i < block_.size(); ++i) block_[i] = static_cast<char>(random_bits(0, i));
+  }
+
+  BenchResult run(int64_t rounds) {
+    std::ofstream("/proc/self/clear_refs") << "5";  // forgets the peak
+    const double before = memory_figure("VmRSS:");
+    for (int64_t round = 0; round < rounds; ++round) take_turns();
+    BenchResult result = {
+        {"world_size", peers_.size()},
+        {"backend", context_.backend().name()},
+        {"bytes", saved_.manifest.bytes()},
+        {"extra_memory_bytes", most_of_ranks(peers_, memory_figure("VmHWM:") - before)}};
+    for (const auto& [name, seconds] : seconds_) result[name + "_seconds"] = median(seconds);
+    return result;
+  }
+
+ private:
+  // Plain I/O goes through one small buffer, as that of dd does.
+  void take_turns() {
+    time("save", [&] { saved_ = save_checkpoint(*step_, folder_, known_, {}).checkpoint; });
+    time("resume", [&] { load_checkpoint(*step_, folder_, known_, {}); });
+    time("load", [&] { load_checkpoint(*step_, folder_, known_, {.verifies_first = true}); });
+    clear();
+    peers_.barrier("bench");
+    const fs::path path = folder_ / fmt::format("plain-{}", peers_.rank());
+    const int64_t bytes = saved_.manifest.files[peers_.rank()].bytes;
+    const auto blocks = [&](const std::function<void(int64_t, std::span<char>)>& move) {
+      for (int64_t done = 0; done < bytes; done += std::ssize(block_))
+        move(done, std::span(block_).first(std::min(std::ssize(block_), bytes - done)));
+    };
+    time_alone("plain_write", [&] {
+      make_folders(folder_);
+      const File file = File::create(path);
+      blocks([&](int64_t offset, std::span<char> block) { file.write(offset, block); });
+      file.sync();
+    });
+    time_alone("plain_read", [&] {
+      if (const std::optional<File> file = File::open(path))
+        blocks([&](int64_t offset, std::span<char> block) { file->read(offset, block); });
+    });
+    clear();
+  }
+
+  // With nothing of the files in the page cache, and no other write on its way.
+  void time(const std::string& name, const std::function<void()>& work) {
+    peers_.barrier("bench");
+    std::error_code ignored;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_, ignored)) {
+      const int descriptor = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
+      posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+      close(descriptor);
+    }
+    const int parent = open(folder_.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+    syncfs(parent);
+    close(parent);
+    peers_.barrier("bench");
+    Stopwatch watch;
+    work();
+    seconds_[name].push_back(watch.lap());
+  }
+
+  void time_alone(const std::string& name, const std::function<void()>& work) {
+    time(name, [&] { peers_.agree("bench", work); });
+  }
+
+  void clear() const {
+    std::error_code ignored;
+    if (peers_.rank() == 0) fs::remove_all(folder_, ignored);
+  }
+
+  Context context_;
+  Peers& peers_;
+  std::unique_ptr<Step> step_;
+  /// Rank 0's.
+  std::optional<TemporaryFolder> temporary_;
+  fs::path folder_;
+  KnownCheckpoints known_;
+  std::vector<char> block_ = std::vector<char>(1 << 20);
+  Checkpoint saved_;
+  std::map<std::string, std::vector<double>> seconds_;
+};
+
+std::string checkpoint_lines(const BenchResult& result) {
+  const auto number = [&](const std::string& key) { return result.at(key).get<double>(); };
+  std::string lines = fmt::format(
+      "{}, {}: {} on {}, with {} of extra memory\n", result.at("shape").get<std::string>(),
+      result.at("placement").get<std::string>(), format_bytes(number("bytes")),
+      counted(result.at("world_size"), "rank"), format_bytes(number("extra_memory_bytes")));
+  for (const std::string name : {"save", "resume", "load"}) {
+    const std::string plain = name == "save" ? "write" : "read";
+    const double own = number(name + "_seconds");
+    const double theirs = number("plain_" + plain + "_seconds");
+    lines += fmt::format("  {:<6} {:7.2f} s, {:.2f} times a plain {}'s {:.2f} s\n", name, own,
+                         own / theirs, plain, theirs);
+  }
+  return lines;
+}
+
+}  // namespace
+
+BenchResults bench_checkpoints(const BenchOptions& options,
+                               const std::shared_ptr<Communicator>& communicator) {
+  BenchResults results;
+  for (const Shape& shape : options.shapes) {
+    for (const std::string& placement : options.placements) {
+      BenchResult result = {
+          {"stage", "checkpoint"}, {"shape", shape.name}, {"placement", placement}};
+      result.update(
+          CheckpointBenchmark(config_of(shape, placement, options), options.folder, communicator)
+              .run(options.steps));
+      if (communicator->rank() == 0)
+        say(options.json ? result.dump() + "\n" : checkpoint_lines(result));
+      results.push_back(result);
+    }
+  }
+  return results;
+}
+
+}  // namespace tbe

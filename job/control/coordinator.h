@@ -1,0 +1,103 @@
+// Hears the ranks' heartbeats and the users' commands. It runs in `tbe launch` or, without that, in
+// rank 0, and holds the run's folder for as long as it lives.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "job/control/messages.h"
+#include "job/control/run_files.h"
+#include "job/control/wire.h"
+
+namespace tbe {
+
+class Coordinator {
+ public:
+  struct Options {
+    std::filesystem::path run;
+    /// Empty takes loopback or, for a job that spans hosts, all addresses.
+    std::string address;
+    bool spans_hosts = false;
+    double timeout_seconds = 0;
+  };
+
+  explicit Coordinator(const Options& options);
+  ~Coordinator();
+
+  /// Expects the ranks of a new start of the job, on these hosts. A name may be empty.
+  void begin(const std::string& job, const std::vector<std::string>& hosts);
+  /// Tells its ranks to exit at once. Orders without an answer wait for the next start.
+  void end(const std::string& reason);
+  /// For the launcher's own signals.
+  void order(const Order& order);
+  /// For a process that is about to exit without its destructors.
+  void abandon(const std::string& reason);
+
+  struct View {
+    /// The first, unless that was secondhand and the cause came to light just after.
+    std::optional<Outcome> failure{};
+    int ended_ranks = 0;
+    bool stop_wanted = false;
+    int64_t step = 0;
+    /// Of the latest checkpoint, or -1, and whether rank 0 of this start has got past start-up.
+    int64_t saved_step = -1;
+    bool trains = false;
+  };
+  View view() const;
+
+  struct Health {
+    int ranks = 0;
+    int restarts = 0;
+    /// By each rank that is alive: the time since its heartbeat.
+    std::map<int, double> silences{};
+  };
+  Health health() const;
+  /// What `tbe status` gets.
+  Message status() const;
+
+  /// Adds the launcher's own metrics to `RUN/targets.json`.
+  void list_launcher(const Message& target);
+
+ private:
+  struct Pending {
+    Order order;
+    Wire::Peer client;
+  };
+
+  void on_line(Wire::Peer peer, const std::string& line);
+  void on_loss(Wire::Peer peer);
+  void on_tick(double seconds);
+  void admit(Wire::Peer peer, const Message& message);
+  void hear(Wire::Peer peer, int rank, const Message& message);
+  void take(Order order, Wire::Peer client);
+  void answer(Wire::Peer client, const Answer& answer);
+  void fail(const Outcome& outcome);
+  void dismiss(const Message& last_word);
+  Message describe() const;
+  void write_targets(Message groups) const;
+
+  Options options_;
+  RunLock lock_;
+  Contact contact_;
+
+  mutable std::mutex mutex_;
+  std::vector<Watched> ranks_;
+  std::map<Wire::Peer, int> rank_of_;
+  Wire::Peer first_rank_ = 0;
+  bool watching_ = false;
+  int starts_ = 0;
+  View view_;
+  double failed_seconds_ = 0;
+  Message report_ = Message::object();
+  Message launcher_target_;
+  bool paused_ = false;
+  int64_t orders_ = 0;
+  std::map<int64_t, Pending> pending_;
+
+  /// Last, so that its thread ends first.
+  Wire wire_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,82 @@
+// A rank's link to its coordinator. It beats on a thread of its own, whatever the rank is stuck in.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "job/control/activity.h"
+#include "job/control/messages.h"
+#include "job/control/run_files.h"
+#include "job/control/wire.h"
+
+namespace tbe {
+
+class Heartbeat {
+ public:
+  struct Options {
+    std::filesystem::path run;
+    std::string job;
+    int rank = 0;
+    bool launched = false;
+    double timeout_seconds = 0;
+    /// Must end the process. `told` is false if the coordinator is what was lost.
+    std::function<void(const std::string& reason, bool told)> on_end;
+  };
+
+  /// It connects as soon as the run's folder has the contact of this job.
+  Heartbeat(Options options, std::shared_ptr<Activity> activity);
+
+  /// Throws ConfigError, with the likely cause, unless the coordinator answers well within the
+  /// timeout.
+  void expect_contact();
+
+  /// Only rank 0 gets any.
+  bool has_orders() const { return has_orders_; }
+  std::vector<Order> take_orders();
+  void answer(const Answer& answer) { tell("answer", answer); }
+  /// For `tbe status`.
+  void report(const Message& figures) { tell("report", figures); }
+  /// Where the ranks serve their metrics.
+  void list_targets(const Message& groups) { tell("targets", groups); }
+  /// The last word. Neither side misses the other after it.
+  void leave(const Outcome& outcome);
+
+ private:
+  void tell(const char* kind, const Message& content);
+  void on_line(const std::string& line);
+  void on_loss();
+  void on_tick(double seconds);
+  void connect();
+  Beat beat();
+  std::string lack_of_contact() const;
+  std::string coordinator_was(const char* what) const;
+
+  Options options_;
+  std::shared_ptr<Activity> activity_;
+
+  std::mutex mutex_;
+  std::condition_variable welcomed_;
+  std::optional<Contact> contact_;
+  Wire::Peer peer_ = 0;
+  /// Set by the coordinator's first answer.
+  std::optional<Beat> first_rank_;
+  bool over_ = false;
+  /// Why the next tick is to end the process.
+  std::string last_words_;
+  double silent_seconds_ = 0;
+  double idle_seconds_ = 0;
+  int64_t pulse_ = 0;
+  int64_t polls_ = 0;
+  bool polling_ = false;
+  std::vector<Order> orders_;
+  std::atomic<bool> has_orders_ = false;
+
+  /// Last, so that its thread ends first.
+  Wire wire_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,285 @@
+#include "job/saved_run.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "config/hyperparameters.h"
+#include "config/names.h"
+#include "config/run_format.h"
+#include "config/write.h"
+#include "tbe/error.h"
+
+namespace tbe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Settings settings_of(const Json& object) {
+  Settings settings;
+  for (const auto& [key, value] : object.items()) settings[key] = value.dump();
+  return settings;
+}
+
+Json json_of(const Settings& settings) {
+  Json object = Json::object();
+  for (const auto& [key, value] : settings) object[key] = Json::parse(value);
+  return object;
+}
+
+Json model_settings(const Job& job) {
+  Json order = Json::array();
+  for (const TableConfig& table : job.embeddings.tables)
+    order.push_back({table.name, table.features.size()});
+  const OptimizerConfig& dense = job.dense_optimizer;
+  Json settings = {{"model.bottom", job.model.bottom},
+                   {"model.top", job.model.top},
+                   {"dense_optimizer.type", name_of(dense.type)},
+                   {"features_by_table", order}};
+  if (dense.type == OptimizerType::kShampoo) {
+    settings["dense_optimizer.grafting"] = name_of(dense.grafting);
+    settings["dense_optimizer.max_preconditioner_dim"] = dense.max_preconditioner_dim;
+  }
+  return settings;
+}
+
+Json run_settings(const Job& job) {
+  Json settings = {{"seed", job.embeddings.seed},
+                   {"train.batch_size", job.train.batch_size},
+                   {"train.shuffle", job.train.shuffle},
+                   {"data.label", job.data.label},
+                   {"data.dense", job.data.dense}};
+  for (const TableConfig& table : job.embeddings.tables) {
+    const std::string prefix = "tables." + table.name + ".";
+    settings[prefix + "features"] = table.features;
+    settings[prefix + "ids"] = name_of(table.ids);
+    settings[prefix + "pooling"] = name_of(table.pooling);
+    settings[prefix + "init_range"] = table.init_range;
+  }
+  return settings;
+}
+
+Json rule_settings(const ReadingRules& rules) {
+  return {{"data.order", name_of(rules.order)},
+          {"data.id_text", name_of(rules.id_text)},
+          {"data.numbers", name_of(rules.numbers)}};
+}
+
+Json reading_settings(const Job& job) {
+  const DataConfig& data = job.data;
+  std::string encoding = data.encoding;
+  for (char& c : encoding) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  Json settings = {{"data.format", name_of(data.format)},
+                   {"data.decimal", name_of(data.decimal)},
+                   {"data.quotes", data.quotes},
+                   {"data.encoding", encoding}};
+  settings.update(rule_settings(data.rules));
+  for (const TableConfig& table : job.embeddings.tables)
+    settings["tables." + table.name + ".separator"] = table.separator;
+  return settings;
+}
+
+bool decides_updates(std::string_view key) {
+  const std::string_view last = key.substr(key.rfind('.') + 1);
+  if (key.starts_with("tables.")) {
+    return last == "stochastic_rounding" || last == "frozen" ||
+           std::ranges::any_of(kHyperparameters,
+                               [=](const auto& each) { return last == each.key; });
+  }
+  return key.starts_with("optimizer.") || key.starts_with("dense_optimizer.") ||
+         key == "runtime.bad_ids" || key == "runtime.exchange_precision" ||
+         key == "runtime.check_gradients";
+}
+
+// Their values are numbers, names and booleans, which TOML and JSON write alike.
+Json training_settings(const Job& job) {
+  Json settings = Json::object();
+  for (const std::string& line : shared_settings(job)) {
+    const size_t equals = line.rfind(" = ");
+    if (const std::string key = line.substr(0, equals); decides_updates(key))
+      settings[key] = Json::parse(line.substr(equals + 3), nullptr, false);
+  }
+  return settings;
+}
+
+// Of the keys that both have, and that end in one of `endings`.
+std::vector<std::string> differences(const Settings& there, const Settings& here,
+                                     std::initializer_list<std::string_view> endings = {""}) {
+  std::vector<std::string> all;
+  for (const auto& [key, value] : here) {
+    const auto found = there.find(key);
+    if (found == there.end() || found->second == value ||
+        std::ranges::none_of(endings,
+                             [&name = key](auto ending) { return name.ends_with(ending); }))
+      continue;
+    all.push_back(printable(fmt::format("{} is {} there, and {} here", key, found->second, value)));
+  }
+  return all;
+}
+
+void refuse_any(const std::vector<std::string>& differences, const char* advice = "") {
+  if (!differences.empty()) throw ConfigError(differences.front() + advice);
+}
+
+std::string hex_text(uint64_t number) { return fmt::format("{:016x}", number); }
+uint64_t hex_number(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
+
+// The migration from run format 1. It had no settings for the reading rules or the bags' separator,
+// and kept the other settings that it did not compare in the run's job.toml alone.
+void read_format_1(const Json& json, const std::filesystem::path& run, SavedRun& saved) {
+  RunSettings& settings = saved.settings;
+  if (!run.empty() && holds_resolved_job(run)) {
+    const RunSettings stored(load_job(run / "job.toml", {}).job);
+    settings.reading = stored.reading;
+    settings.training = stored.training;
+  }
+  // It guessed each file's encoding, which the user must now name.
+  settings.reading.erase("data.encoding");
+  for (const auto& [key, value] : settings_of(rule_settings(kRulesOfFormat1)))
+    settings.reading[key] = value;
+  for (const Json& table : json.at("model").at("features_by_table"))
+    settings.reading["tables." + table.at(0).get<std::string>() + ".separator"] = R"("|")";
+  saved.data.samples = json.at("run").at("training_samples");
+  saved.data.spot_check = hex_number(json["run"].at("data_fingerprint"));
+  if (!json.at("eval").is_null()) saved.data.evaluated = json["eval"].at("data");
+}
+
+}  // namespace
+
+RunSettings::RunSettings(const Job& job)
+    : model(settings_of(model_settings(job))),
+      run(settings_of(run_settings(job))),
+      reading(settings_of(reading_settings(job))),
+      training(settings_of(training_settings(job))) {}
+
+std::string SavedRun::json() const {
+  return Json{{"version", kRunFormat},
+              {"epoch", status.epoch},
+              {"samples", status.samples},
+              {"bad_ids", status.bad_ids},
+              {"seconds", status.seconds},
+              {"logged_step", status.logged_step},
+              {"loss", status.loss},
+              {"unlogged_loss", status.unlogged_loss},
+              {"unlogged_samples", status.unlogged_samples},
+              {"journal", Json::parse(journal.json())},
+              {"model", json_of(settings.model)},
+              {"run", json_of(settings.run)},
+              {"reading", json_of(settings.reading)},
+              {"training", json_of(settings.training)},
+              {"data",
+               {{"samples", data.samples},
+                {"signature", hex_text(data.signature)},
+                {"digest", hex_text(data.digest)}}}}
+      .dump();
+}
+
+SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run) {
+  const Json json = Json::parse(manifest.trainer);
+  if (!json.is_object()) throw ConfigError("the library saved it, so it has no dense model");
+  const int version = json.value("version", 1);
+  if (version > kRunFormat) {
+    throw ConfigError(fmt::format(
+        "its run has format {}, and this version of tbe reads up to {}: use a newer one", version,
+        kRunFormat));
+  }
+  SavedRun saved{.status = {.step = manifest.step,
+                            .epoch = json.at("epoch"),
+                            .samples = json.at("samples"),
+                            .bad_ids = json.at("bad_ids"),
+                            .skipped_updates = manifest.gate.skipped,
+                            .logged_step = json.at("logged_step"),
+                            .loss = json.at("loss"),
+                            .unlogged_loss = json.at("unlogged_loss"),
+                            .unlogged_samples = json.at("unlogged_samples"),
+                            .seconds = json.at("seconds"),
+                            .evaluation = {}},
+                 .journal = Journal(json.at("journal").dump()),
+                 .settings = {},
+                 .data = {}};
+  saved.settings.model = settings_of(json.at("model"));
+  saved.settings.run = settings_of(json.at("run"));
+  if (version == 1) {
+    read_format_1(json, run, saved);
+    return saved;
+  }
+  saved.settings.reading = settings_of(json.at("reading"));
+  saved.settings.training = settings_of(json.at("training"));
+  const Json& data = json.at("data");
+  saved.data = {data.at("samples"), hex_number(data.at("signature")),
+                hex_number(data.at("digest"))};
+  return saved;
+}
+
+void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
+  const auto pass = [&]<class Rule>(const char* key, Rule& rule) {
+    if (!loaded.given.insert(key).second) return;
+    rule =
+        parse_name<Rule>(Json::parse(settings.reading.at(key)).get<std::string>()).value_or(rule);
+  };
+  ReadingRules& rules = loaded.job.data.rules;
+  pass("data.id_text", rules.id_text);
+  if (!resumes) return;
+  pass("data.order", rules.order);
+  pass("data.numbers", rules.numbers);
+}
+
+void SavedRun::check_same_model(const Job& job) const {
+  refuse_any(differences(settings.model, RunSettings(job).model));
+}
+
+void SavedRun::check_same_rows(const Job& job) const {
+  const RunSettings here(job);
+  check_same_model(job);
+  refuse_any(differences(settings.run, here.run, {".ids", ".pooling"}));
+  refuse_any(differences(settings.reading, here.reading, {"data.id_text"}));
+}
+
+void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t steps,
+                              bool is_mending) const {
+  const RunSettings here(job);
+  check_same_model(job);
+  refuse_any(differences(settings.run, here.run), kInitFromAdvice);
+  if (!is_mending) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
+  const bool may_differ = is_mending && !job.train.shuffle && status.samples <= train.size();
+  if (train.size() != data.samples && !may_differ) {
+    throw ConfigError(fmt::format("training_samples is {} there, and {} here{}", data.samples,
+                                  train.size(), kInitFromAdvice));
+  }
+  // It hashed the bytes of a file in an 8-bit encoding, and not their text.
+  if (data.spot_check && data.spot_check != train.spot_check() &&
+      same_but_case(job.data.encoding, "UTF-8"))
+    throw ConfigError(fmt::format("it was trained on other data{}", kInitFromAdvice));
+  if (status.step <= steps) return;
+  throw ConfigError(fmt::format("it is at step {}, and this job has only {}", status.step, steps));
+}
+
+void SavedRun::check_same_training(const Job& job) const {
+  if (settings.training.empty()) return;
+  Settings there = settings.training;
+  Settings here = RunSettings(job).training;
+  for (const auto& [key, value] : here) there.emplace(key, "not set");
+  for (const auto& [key, value] : there) here.emplace(key, "not set");
+  refuse_any(
+      differences(there, here),
+      ", but the run has no steps left to take with that. To train on, raise train.epochs or "
+      "train.max_steps; to train anew, give --out a new folder");
+}
+
+std::string SavedRun::other_reading(const Job& job) const {
+  const std::vector all = differences(settings.reading, RunSettings(job).reading);
+  return all.empty() ? "" : all.front();
+}
+
+std::vector<std::string> SavedRun::other_inputs(const Job& job) const {
+  const RunSettings here(job);
+  std::vector all =
+      differences(settings.run, here.run, {"data.dense", ".features", ".ids", ".pooling"});
+  std::ranges::move(differences(settings.reading, here.reading, {"data.id_text"}),
+                    std::back_inserter(all));
+  for (std::string& each : all) each.insert(0, "--init-from: ");
+  return all;
+}
+
+}  // namespace tbe

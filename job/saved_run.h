@@ -1,0 +1,83 @@
+// The trainer's part of a checkpoint's manifest: how far the run has come, and what it has trained
+// on.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/job.h"
+#include "data/dataset.h"
+#include "job/journal.h"
+#include "job/status.h"
+#include "runtime/checkpoint/manifest.h"
+
+namespace tbe {
+
+/// Values as JSON text, by key.
+using Settings = std::map<std::string, std::string>;
+
+/// The settings of a job, by what it means to change them.
+struct RunSettings {
+  RunSettings() = default;
+  explicit RunSettings(const Job& job);
+
+  /// Another job can take over the model only with the same.
+  Settings model;
+  /// These decide which samples come in which batch, and which inputs they feed.
+  Settings run;
+  /// These decide what the bytes of the files mean.
+  Settings reading;
+  /// These decide the updates, and may change while there are steps left.
+  Settings training;
+};
+
+struct TrainedData {
+  int64_t samples = 0;
+  /// Of the files then. While it is the same, nothing needs to be read again.
+  uint64_t signature = 0;
+  /// The sum of the digests of the batches that it has trained on, each counted once.
+  uint64_t digest = 0;
+  /// Format 1 has this in the place of the signature and the digest.
+  std::optional<uint64_t> spot_check{};
+  /// And this if it was saved after an evaluation: the size and the spot check of that data.
+  std::string evaluated{};
+};
+
+struct SavedRun {
+  /// Its step is also the data position: the batches that have been used.
+  Status status;
+  Journal journal;
+  RunSettings settings;
+  TrainedData data;
+
+  std::string json() const;
+  /// `run` is the folder of its run, which tells what format 1 left out. Throws ConfigError if the
+  /// library saved it.
+  static SavedRun of(const Manifest& manifest, const std::filesystem::path& run = {});
+
+  /// Gives a job the reading rules that it leaves out. One that only takes over the model reads its
+  /// own files, and needs only the rule for ids.
+  void pass_rules_to(LoadedJob& loaded, bool resumes) const;
+
+  /// These throw ConfigError. A job can take over the model if it has the same one, and can score
+  /// with it if ids also reach the same rows. It can resume the run if the same samples would come
+  /// in the same batches. If it `is_mending` bad data, the rows to come may be deleted, skipped or
+  /// read by other settings.
+  void check_same_model(const Job& job) const;
+  void check_same_rows(const Job& job) const;
+  void check_same_run(const Job& job, const Dataset& train, int64_t steps, bool is_mending) const;
+  /// For a job that has no steps left, and so cannot change how the model was trained.
+  void check_same_training(const Job& job) const;
+
+  /// The first setting by which this job reads its files otherwise, or nothing.
+  std::string other_reading(const Job& job) const;
+  /// A warning for each input of the model that this job would feed otherwise.
+  std::vector<std::string> other_inputs(const Job& job) const;
+};
+
+constexpr const char* kInitFromAdvice =
+    ". To go on from its model, pass it to --init-from and give --out a new folder";
+
+}  // namespace tbe

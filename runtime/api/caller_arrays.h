@@ -1,0 +1,161 @@
+// Brings a library user's arrays to the step. Those in backend memory are used in place, in order
+// with the caller's stream. The others are copied, and the host waits for that.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "runtime/device/context.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class CallerArrays {
+ public:
+  explicit CallerArrays(Context& context)
+      : context_(context),
+        handover_(context.backend().make_event()),
+        indices_(context.backend()),
+        offsets_(context.backend()),
+        weights_(context.backend()),
+        input_(context.backend()),
+        output_(context.backend()),
+        widened_(context.backend()),
+        flags_(context.backend()) {}
+
+  /// Throws InputError for an array that is of no use here.
+  bool in_place(const void* array, size_t size) const {
+    return size == 0 || context_.backend().holds(array);
+  }
+
+  /// For `prepare`, which has finished with the batch when it returns.
+  template <class Id>
+  Batch take(const BatchOf<Id>& batch) {
+    return {take(batch.indices, indices_), take(batch.offsets, offsets_),
+            take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad};
+  }
+
+  /// Between `open` and `close`, work on Stream::kCompute may read the floats of an input, and fill
+  /// those of an output. One of each may be open, if the output is of floats.
+  const float* open_input(ConstValues array) {
+    const void* placed =
+        take({static_cast<const char*>(array.data), array.bytes()}, input_, Stream::kCompute)
+            .data();
+    if (array.type == Precision::kFp32) return static_cast<const float*>(placed);
+    float* floats = widened_.reserve(array.size);
+    context_.backend().convert(
+        {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
+    return floats;
+  }
+
+  /// Flags that go with an input, and lie where it does. Null if there are none.
+  const uint8_t* open_flags(std::span<const uint8_t> flags) {
+    return flags.empty() ? nullptr : take(flags, flags_, Stream::kCompute).data();
+  }
+
+  void close_input(ConstValues array) {
+    if (in_place(array.data, array.size)) order(Stream::kCompute, Stream::kCaller);
+  }
+
+  struct Output {
+    Values array;
+    void* placed = nullptr;
+    float* floats = nullptr;
+  };
+
+  Output open_output(Values array) {
+    const bool direct = in_place(array.data, array.size);
+    if (direct) order(Stream::kCaller, Stream::kCompute);
+    void* placed = direct ? array.data : output_.reserve(array.bytes());
+    return {array, placed,
+            array.type == Precision::kFp32 ? static_cast<float*>(placed)
+                                           : widened_.reserve(array.size)};
+  }
+
+  void close_output(const Output& output) {
+    const Values& array = output.array;
+    context_.invalidate_after_abort({output.floats, array.size});
+    if (array.type != Precision::kFp32) {
+      context_.backend().convert(
+          {array.type, true, output.floats, output.placed, static_cast<int64_t>(array.size)});
+    }
+    output.placed == array.data ? order(Stream::kCompute, Stream::kCaller)
+                                : context_.download(array.data, output.placed, array.bytes());
+  }
+
+  /// From now on the caller may read and write the tables' own memory between calls.
+  void note_view(bool in_host_memory) {
+    viewed_ = true;
+    viewed_on_host_ = viewed_on_host_ || in_host_memory;
+  }
+
+  /// Runs `work` after what the caller has queued on its views, and before what it will.
+  template <class Work>
+  auto in_order_with_views(const Work& work) {
+    if (viewed_) {
+      order(Stream::kCaller, Stream::kCompute);
+      order(Stream::kCaller, Stream::kPrepare);
+    }
+    if constexpr (std::is_void_v<decltype(work())>) {
+      work();
+      hand_back_views();
+    } else {
+      auto result = work();
+      hand_back_views();
+      return result;
+    }
+  }
+
+ private:
+  void hand_back_views() {
+    if (viewed_) order(Stream::kCompute, Stream::kCaller);
+    if (viewed_on_host_) context_.wait(Stream::kCompute);
+  }
+
+  struct IdCopy {
+    explicit IdCopy(Backend& backend) : narrow(backend), wide(backend) {}
+    Buffer<int32_t> narrow;
+    Buffer<int64_t> wide;
+  };
+
+  std::span<const int64_t> take(std::span<const int64_t> ids, IdCopy& copy) {
+    return take(ids, copy.wide, Stream::kPrepare);
+  }
+
+  std::span<const int64_t> take(std::span<const int32_t> ids, IdCopy& copy) {
+    int64_t* wide = copy.wide.reserve(ids.size());
+    context_.backend().widen(take(ids, copy.narrow, Stream::kPrepare).data(), wide,
+                             std::ssize(ids));
+    return {wide, ids.size()};
+  }
+
+  template <class T>
+  std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
+    if (array.empty()) return array;
+    if (in_place(array.data(), array.size())) {
+      order(Stream::kCaller, stream);
+      return array;
+    }
+    context_.upload(copy.reserve(array.size()), array.data(), array.size_bytes(), stream);
+    return {copy.data(), array.size()};
+  }
+
+  void order(Stream first, Stream then) {
+    handover_->record(first);
+    handover_->hold(then);
+  }
+
+  Context& context_;
+  std::unique_ptr<Event> handover_;
+  IdCopy indices_;
+  IdCopy offsets_;
+  Buffer<float> weights_;
+  Buffer<char> input_;
+  Buffer<char> output_;
+  Buffer<float> widened_;
+  Buffer<uint8_t> flags_;
+  bool viewed_ = false;
+  bool viewed_on_host_ = false;
+};
+
+}  // namespace tbe

@@ -1,0 +1,88 @@
+#include "runtime/step/accumulator.h"
+
+#include <algorithm>
+
+namespace tbe {
+
+Accumulator::Accumulator(Context& context)
+    : context_(context),
+      vectors_(context.backend()),
+      staged_blocks_(context.backend(), 0, Memory::kStaging),
+      backend_blocks_(context.backend()),
+      uploaded_(context.backend().make_event()) {}
+
+void Accumulator::check_room_for(int64_t items) const {
+  for (const Routing* routing : routings_) items += routing->work.items();
+  if (items > INT32_MAX)
+    throw InputError("one update takes fewer than 2^31 ids and bags: update with a smaller batch");
+}
+
+void Accumulator::add(const Routing& routing, std::span<const float> gradient, bool lasts,
+                      const float* exchange) {
+  const std::span blocks(routing.blocks.host(), routing.blocks.size());
+  // Kernels count on the alignment that `append` gives.
+  const bool borrows = lasts && reinterpret_cast<uintptr_t>(gradient.data()) % 16 == 0;
+  const int64_t direct =
+      !borrows && std::ranges::any_of(blocks, &Block::direct) ? append(gradient) : 0;
+  const int64_t exchanged = append({exchange, routing.exchange_floats});
+  for (Block block : blocks) {
+    borrowed_.push_back(borrows && block.direct ? gradient.data() : nullptr);
+    block.vectors += std::exchange(block.direct, false) ? direct : exchanged;
+    block.first_id = std::ssize(blocks_);  // until `join`, its place in the order of arrival
+    blocks_.push_back(block);
+  }
+  routings_.push_back(&routing);
+}
+
+// Returns where they start, which is on 16 bytes.
+int64_t Accumulator::append(std::span<const float> values) {
+  Backend& backend = context_.backend();
+  const size_t start = std::exchange(used_, used_ + (values.size() + 3) / 4 * 4);
+  if (used_ > vectors_.size()) {
+    Buffer<float> larger(backend);
+    backend.copy(larger.reserve(used_), vectors_.data(), start * sizeof(float), Stream::kCompute);
+    vectors_ = std::move(larger);
+    grew_ = true;
+  }
+  backend.copy(vectors_.data() + start, values.data(), values.size_bytes(), Stream::kCompute);
+  return static_cast<int64_t>(start);
+}
+
+Work Accumulator::join(const Work& no_work) {
+  // A block finds its vectors by their distance from `vectors`, in whichever array they lie.
+  const auto origin = reinterpret_cast<intptr_t>(vectors_.reserve(1));
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    if (borrowed_[i] == nullptr) continue;
+    blocks_[i].vectors +=
+        (reinterpret_cast<intptr_t>(borrowed_[i]) - origin) / intptr_t{sizeof(float)};
+  }
+  std::ranges::sort(blocks_, {},
+                    [](const Block& block) { return std::pair(block.shard, block.first_id); });
+  Work work =
+      number_blocks(no_work, blocks_, backend_blocks_.reserve(blocks_.size()), context_.rank());
+  work.accumulated = true;
+  // The blocks of the update before must have left.
+  uploaded_->hold(Stream::kPrepare);
+  context_.wait(Stream::kPrepare);
+  std::ranges::copy(blocks_, staged_blocks_.reserve(blocks_.size()));
+  context_.backend().copy(backend_blocks_.data(), staged_blocks_.data(),
+                          blocks_.size() * sizeof(Block), Stream::kCompute);
+  uploaded_->record(Stream::kCompute);
+  return work;
+}
+
+void Accumulator::clear() {
+  for (const Routing* routing : routings_) routing->idle->record(Stream::kCompute);
+  routings_.clear();
+  borrowed_.clear();
+  tickets_.clear();
+  blocks_.clear();
+  // It grew for a part of the round, and needs its headroom over the whole.
+  if (std::exchange(grew_, false)) {
+    vectors_.reset(0);
+    vectors_.reserve(used_);
+  }
+  used_ = 0;
+}
+
+}  // namespace tbe

@@ -1,0 +1,52 @@
+// Micro-batches that wait for their update. It keeps their tickets and their gradients as they
+// arrived, and joins their blocks into one piece of work, so no gradient table is needed.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/step/routing.h"
+
+namespace tbe {
+
+class Accumulator {
+ public:
+  explicit Accumulator(Context& context);
+
+  /// Before the first `add`.
+  bool empty() const { return routings_.empty(); }
+  size_t size() const { return routings_.size(); }
+
+  /// Throws InputError if one update could not take so many more ids or bags.
+  void check_room_for(int64_t items) const;
+
+  /// Copies the vectors that a routing's blocks point to, but for a gradient that `lasts` until
+  /// `clear`. The routing's ticket must last that long.
+  void add(const Routing& routing, std::span<const float> gradient, bool lasts,
+           const float* exchange);
+  void keep(Ticket ticket) { tickets_.push_back(std::move(ticket)); }
+
+  /// No block of it is direct, and `vectors` stands for the exchange buffer.
+  Work join(const Work& no_work);
+  const float* vectors() const { return vectors_.data(); }
+  /// Once the update has been queued.
+  void clear();
+
+ private:
+  int64_t append(std::span<const float> values);
+
+  Context& context_;
+  std::vector<const Routing*> routings_;
+  std::vector<Ticket> tickets_;
+  Buffer<float> vectors_;
+  size_t used_ = 0;
+  bool grew_ = false;
+  std::vector<Block> blocks_;
+  /// By block: the caller's array that its vectors lie in, or null.
+  std::vector<const float*> borrowed_;
+  Buffer<Block> staged_blocks_;
+  Buffer<Block> backend_blocks_;
+  std::unique_ptr<Event> uploaded_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,84 @@
+// Scales and clips output gradients, and keeps those that are not finite from the weights.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/comm/pace.h"
+#include "runtime/device/context.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+/// What a gradient is sent to its rows' owners for.
+enum class Purpose {
+  /// It is scaled, checked and clipped.
+  kUpdate,
+  /// It is only scaled.
+  kNorm,
+  /// It goes as it is, for the true derivative by per-sample weights.
+  kDerivative,
+};
+
+struct Screening {
+  Purpose purpose = Purpose::kUpdate;
+  /// None, or by table a factor on top of `gradient_scale`.
+  std::span<const double> factors{};
+  /// In backend memory, or null.
+  const uint8_t* empty_bags = nullptr;
+};
+
+class GradientScreen {
+ public:
+  /// `config` must outlive it, and may change.
+  GradientScreen(Context& context, const Config& config);
+
+  /// Sets the arguments from `conditioned` on. Returns the gradient to go on with, which lasts
+  /// until the next call.
+  const float* pass(ScreenArgs args, const Screening& screening);
+
+  /// Collective. Tells the peers of all that this rank has passed since the last update.
+  void send_flag(Pace pace);
+  /// Once that exchange has finished, sets the gate for the next update.
+  void decide();
+  /// Null without `check_gradients`.
+  const Gate* gate() const { return config_.runtime.check_gradients ? gate_.device() : nullptr; }
+
+  /// Queues a copy of the gate on Stream::kPrepare, for `stop_if_hopeless` to read after a wait.
+  void fetch();
+  /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
+  void stop_if_hopeless() { stop_if_hopeless(*gate_.host()); }
+  void stop_if_hopeless(const Gate& gate);
+
+  int64_t attempts() const { return attempts_; }
+  /// These wait for the backend.
+  int64_t updates() const { return attempts_ - skips().count; }
+  void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
+  Skips skips() const;
+  Gate read_gate() const;
+  void restore(int64_t updates, Gate gate);
+
+ private:
+  std::string explain(const Gate& gate) const;
+  Precision narrowest() const;
+  /// In backend memory, or null if all are 1.
+  const double* place(std::span<const double> factors);
+
+  Context& context_;
+  const Config& config_;
+  Buffer<float> conditioned_;
+  std::vector<double> factors_;
+  Buffer<double> backend_factors_;
+  Buffer<int32_t> flags_;
+  std::vector<Extent> own_flag_;
+  std::vector<Extent> their_flags_;
+  Mirror<Gate> gate_;
+  std::unique_ptr<Event> decided_;
+  /// Updates, made or skipped.
+  int64_t attempts_ = 0;
+  int64_t skipped_at_stop_ = 0;
+};
+
+}  // namespace tbe

@@ -1,0 +1,64 @@
+// The lanes that a plan implies, and where each one's count travels. It is the same for all
+// batches.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/device/context.h"
+#include "sharding/plan.h"
+
+namespace tbe {
+
+class Layout {
+ public:
+  Layout(Context& context, const Config& config, const Plan& plan);
+
+  struct Lane {
+    int32_t index = 0;
+    Feature feature;
+    int32_t feature_index = 0;
+  };
+
+  /// The lanes that lead to `rank`, in the order of the features. They are the same from all ranks.
+  std::span<const Lane> lanes_to(int rank) const { return lanes_to_[rank]; }
+
+  /// Counts are kept in one array: first the slots that this rank fills, by destination, then those
+  /// that it receives, by source. These give where a rank's verdict is; its lanes follow it.
+  size_t sent_slot(int rank) const { return counts_to_[rank].offset / sizeof(Count); }
+  size_t received_slot(int rank) const { return counts_from_[rank].offset / sizeof(Count); }
+  size_t count_slots() const { return count_slots_; }
+  std::span<const Extent> counts_to() const { return counts_to_; }
+  std::span<const Extent> counts_from() const { return counts_from_; }
+
+  /// Which block the `lane`-th lane from `source` to this rank becomes.
+  size_t block_of(int source, size_t lane) const {
+    return block_of_[lane * lanes_to_.size() + source];
+  }
+  size_t block_count() const { return block_of_.size(); }
+
+  const Lanes& lanes() const { return lanes_; }
+  bool unpooled() const { return unpooled_; }
+  bool all_direct() const { return all_direct_; }
+  bool any_split() const { return lanes_.lane_count > lanes_.feature_count; }
+
+ private:
+  void number_blocks(int rank);
+
+  std::vector<std::vector<Lane>> lanes_to_;
+  std::vector<Extent> counts_to_;
+  std::vector<Extent> counts_from_;
+  size_t count_slots_ = 0;
+  std::vector<size_t> block_of_;
+  bool unpooled_ = false;
+  bool all_direct_ = true;
+
+  Buffer<Feature> features_;
+  Buffer<MessageLane> message_lanes_;
+  Buffer<int32_t> lane_of_slot_;
+  Lanes lanes_;
+};
+
+}  // namespace tbe

@@ -1,0 +1,54 @@
+#include "runtime/step/vector_exchange.h"
+
+#include <algorithm>
+
+namespace tbe {
+
+VectorExchange::VectorExchange(Context& context, Precision precision)
+    : context_(context),
+      precision_(precision),
+      floats_(context.backend()),
+      halves_(context.backend()),
+      halves_to_(context.ranks()),
+      halves_from_(context.ranks()) {}
+
+float* VectorExchange::reserve(const Routing& routing) {
+  if (precision_ != Precision::kFp32) halves_.reserve(routing.exchange_floats);
+  return floats_.reserve(routing.exchange_floats);
+}
+
+void VectorExchange::send(const Routing& routing, Way way, Pace pace) {
+  const std::span to(way == Way::kOutputs ? routing.served_vectors : routing.own_vectors);
+  const std::span from(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors);
+  if (precision_ == Precision::kFp32)
+    return all_to_all(context_.exchange(), pace, data(), to, data(), from, Stream::kCompute);
+  const auto halved = [](Extent extent) { return Extent{extent.offset / 2, extent.size / 2}; };
+  std::ranges::transform(to, halves_to_.begin(), halved);
+  std::ranges::transform(from, halves_from_.begin(), halved);
+  convert(to, true);
+  all_to_all(context_.exchange(), pace, halves_.data(), halves_to_, halves_.data(), halves_from_,
+             Stream::kCompute);
+}
+
+void VectorExchange::receive(const Routing& routing, Way way) {
+  context_.exchange().finish(Stream::kCompute);
+  if (precision_ != Precision::kFp32)
+    convert(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors, false);
+}
+
+// The ranks' extents lie back to back, so the others' make one range on either side of this one's.
+void VectorExchange::convert(std::span<const Extent> extents, bool narrows) {
+  const auto end_of = [](Extent extent) { return extent.offset + extent.size; };
+  const Extent own = extents[context_.rank()];
+  for (const auto& [begin, end] : {std::pair(extents.front().offset, own.offset),
+                                   std::pair(end_of(own), end_of(extents.back()))}) {
+    const size_t first = begin / sizeof(float);
+    void* floats = floats_.data() + first;
+    void* halves = halves_.data() + first;
+    context_.backend().convert({precision_, narrows, narrows ? floats : halves,
+                                narrows ? halves : floats,
+                                static_cast<int64_t>((end - begin) / sizeof(float))});
+  }
+}
+
+}  // namespace tbe

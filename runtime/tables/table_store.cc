@@ -1,0 +1,132 @@
+#include "runtime/tables/table_store.h"
+
+#include <algorithm>
+
+#include "config/validate.h"
+#include "sharding/storage.h"
+
+namespace tbe {
+namespace {
+
+// Hands out the parts of an arena or, without one, measures it.
+struct Carver {
+  static constexpr int64_t kAlignment = 256;
+  char* arena = nullptr;
+  int64_t used = 0;
+
+  template <class T>
+  void take(T*& array, int64_t count) {
+    if (arena != nullptr) array = reinterpret_cast<T*>(arena + used);
+    used += RowLayout::round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment);
+  }
+
+  // With room to read past the last row.
+  size_t size() const { return used == 0 ? 0 : used + kAlignment; }
+};
+
+void carve(std::vector<Shard>& shards, const Config& config, Carver& fast, Carver& slow) {
+  for (size_t t = 0; t < shards.size(); ++t) {
+    Shard& shard = shards[t];
+    if (shard.rows == 0) continue;
+    (config.tables[t].placement == Placement::kResident ? fast : slow)
+        .take(shard.memory, shard.layout.bytes);
+    Cache& cache = shard.cache;
+    if (cache.line_count == 0) continue;
+    fast.take(cache.records, int64_t{cache.line_count} * shard.layout.weights_stride);
+    fast.take(cache.slots, shard.rows);
+    fast.take(cache.lines, cache.line_count);
+    cache.tally = &shard.tally->cache;
+  }
+}
+
+}  // namespace
+
+TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
+    : context_(context),
+      clocks_(context, optimizers_of(config)),
+      tallies_(context.backend(), config.tables.size()),
+      arena_(context.backend()),
+      offloaded_(context.backend(), 0, Memory::kOffload),
+      backend_shards_(context.backend()),
+      algorithm_(config.cache.algorithm),
+      moves_(context.backend()),
+      prefetched_(context.backend().make_event()),
+      rows_used_(context.backend().make_event()) {
+  for (size_t t = 0; t < config.tables.size(); ++t) {
+    const TableConfig& table = config.tables[t];
+    const int own = plan.tables[t].shard_on(context.rank(), context.ranks());
+    const int64_t rows = own < 0 ? 0 : plan.tables[t].shard_rows(own, table.rows);
+    const Storage storage(config, table, rows);
+    shards_.push_back(
+        {.layout = storage.layout,
+         .cache = {.line_count = static_cast<uint32_t>(storage.cache_lines)},
+         .clock = clocks_.clock(t),
+         .rows = rows,
+         .rows_before = no_work_.rows,
+         .first_row = own,
+         .row_step = plan.tables[t].shards,
+         .dim = static_cast<int32_t>(table.dim),
+         .state_width = storage.state_width,
+         .precision = table.precision,
+         .stochastic = table.stochastic_rounding && table.precision != Precision::kFp32,
+         .key = random_key(config.seed, table.name),
+         .tally = tallies_.data() + t});
+    no_work_.rows += rows;
+    if (own >= 0) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
+  }
+  no_work_.whole_quads =
+      std::ranges::all_of(shards_, [](const Shard& shard) { return shard.dim % 4 == 0; });
+  Carver fast;
+  Carver slow;
+  carve(shards_, config, fast, slow);
+  offloaded_.reset(slow.size());
+  arena_.reset(fast.size());
+  carve(shards_, config, fast = {arena_.data()}, slow = {offloaded_.data()});
+
+  Backend& backend = context.backend();
+  backend.zero(arena_.data(), arena_.size());
+  for (size_t t = 0; t < shards_.size(); ++t) {
+    backend.initialize({shards_[t], static_cast<float>(config.tables[t].init_range)});
+    caches_ = caches_ || shards_[t].cached();
+    no_work_.plain = no_work_.plain && (shards_[t].rows == 0 || shards_[t].plain());
+  }
+  backend_shards_ = context.upload(shards_);  // which waits for the above
+  no_work_.shards = backend_shards_.data();
+  no_work_.shard_count = static_cast<int32_t>(shards_.size());
+}
+
+void TableStore::prefetch(const Work& work, const Pins& pins) {
+  CacheMove* moves = moves_.reserve(work.ids);
+  rows_used_->hold(Stream::kPrepare);
+  context_.timer().time(Phase::kLookup, Stream::kPrepare,
+                        [&] { context_.backend().prefetch({work, algorithm_, pins, moves}); });
+  prefetched_->record(Stream::kPrepare);
+}
+
+void TableStore::flush(bool empties) {
+  use_rows([&] {
+    for (const Shard& shard : shards_) {
+      if (shard.cached()) context_.backend().flush({shard, empties});
+    }
+  });
+  context_.wait(Stream::kCompute);
+}
+
+void TableStore::settle(size_t table) {
+  const Shard& shard = shards_[table];
+  use_rows([&] {
+    if (shard.cached()) context_.backend().flush({shard, true});
+    if (shard.stamped()) context_.backend().settle(shard);
+  });
+  context_.wait(Stream::kCompute);
+}
+
+CacheCounts TableStore::cache_counts(size_t table) const {
+  if (!shards_[table].cached()) return {};
+  prefetched_->hold(Stream::kCompute);
+  const CacheTally tally = context_.download(shards_[table].cache.tally, 1).front();
+  return {static_cast<int64_t>(tally.hits), static_cast<int64_t>(tally.misses),
+          static_cast<int64_t>(tally.evictions)};
+}
+
+}  // namespace tbe

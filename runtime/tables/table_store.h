@@ -1,0 +1,64 @@
+// This rank's shards: weights, optimizer state and decay stamps, in either tier, and their caches.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "runtime/device/context.h"
+#include "runtime/tables/clocks.h"
+#include "sharding/plan.h"
+#include "tbe/embeddings.h"
+
+namespace tbe {
+
+class TableStore {
+ public:
+  /// Allocates and initializes. Every page is touched, so a lack of memory shows now.
+  TableStore(Context& context, const Config& config, const Plan& plan);
+
+  /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
+  const Shard& shard(size_t table) const { return shards_[table]; }
+  /// The shards, with no blocks yet.
+  const Work& no_work() const { return no_work_; }
+  Clocks& clocks() { return clocks_; }
+  /// By table, in backend memory.
+  TableTally* tallies() const { return tallies_.data(); }
+
+  /// `kernels` queues work on Stream::kCompute that reads or writes rows. It takes turns with the
+  /// prefetches, which so overlap only with other work.
+  template <class Kernels>
+  void use_rows(const Kernels& kernels) {
+    if (caches()) prefetched_->hold(Stream::kCompute);
+    kernels();
+    if (caches()) rows_used_->record(Stream::kCompute);
+  }
+
+  bool caches() const { return caches_; }
+  /// On Stream::kPrepare.
+  void prefetch(const Work& work, const Pins& pins);
+  /// These three wait for the backend.
+  void flush(bool empties);
+  /// Brings all rows of a table home, with no decay pending.
+  void settle(size_t table);
+  CacheCounts cache_counts(size_t table) const;
+
+ private:
+  Context& context_;
+  Clocks clocks_;
+  Buffer<TableTally> tallies_;
+  /// One allocation in each tier, so that small tables are on huge pages too.
+  Buffer<char> arena_;
+  Buffer<char> offloaded_;
+  std::vector<Shard> shards_;
+  Buffer<Shard> backend_shards_;
+  Work no_work_;
+
+  bool caches_ = false;
+  CacheAlgorithm algorithm_;
+  Buffer<CacheMove> moves_;
+  std::unique_ptr<Event> prefetched_;
+  std::unique_ptr<Event> rows_used_;
+};
+
+}  // namespace tbe
