@@ -48,7 +48,7 @@ File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
   std::swap(started_, other.started_);
-  std::swap(settled_, other.settled_);
+  std::swap(written_back_, other.written_back_);
   return *this;
 }
 
@@ -143,16 +143,16 @@ void File::stream(int64_t offset, std::span<const char> bytes) {
   if (end - started_ < kStreamBytes) return;
   sync_file_range(descriptor_, started_, end - started_, SYNC_FILE_RANGE_WRITE);
   started_ = end;
-  const int64_t overdue = end - kLagBytes - settled_;
+  const int64_t overdue = end - kLagBytes - written_back_;
   if (overdue <= 0) return;
   // An error that this reports is not reported again by fsync.
   if (sync_file_range(
-          descriptor_, settled_, overdue,
+          descriptor_, written_back_, overdue,
           SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0 &&
       errno != ENOSYS && errno != EINVAL && errno != EINTR)
     refuse_path("write", path_, errno);
-  posix_fadvise(descriptor_, settled_, overdue, POSIX_FADV_DONTNEED);
-  settled_ += overdue;
+  posix_fadvise(descriptor_, written_back_, overdue, POSIX_FADV_DONTNEED);
+  written_back_ += overdue;
 }
 
 void File::sync() const {

@@ -57,7 +57,7 @@ class File {
   int descriptor_;
   /// `stream` has handed bytes up to here to the disk, and has seen it take them up to there.
   int64_t started_ = 0;
-  int64_t settled_ = 0;
+  int64_t written_back_ = 0;
 };
 
 [[noreturn]] void refuse_path(std::string_view action, const std::filesystem::path& path,

@@ -195,7 +195,7 @@ Action add_init(CLI::App& app) {
   app.add_flag("!--no-quotes", given->quotes, "Take quotes for plain text");
   return [given] {
     try {
-      say(draft_job(*given));
+      say(propose_job(*given));
     } catch (const InputError& error) {
       throw InputError(with_flags_of_init(error.what()));
     }

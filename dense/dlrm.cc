@@ -112,16 +112,16 @@ void Dlrm::backward_bottom(bool accumulates) {
   if (interaction_.samples > 0) backward(bottom_, accumulates);
 }
 
-void Dlrm::send_gradients(Pace pace) {
+void Dlrm::send_gradients(ExchangeMode exchange_mode) {
   context_.timer().time(Phase::kGradientExchange, Stream::kCompute, [&] {
-    all_reduce(context_.exchange(), pace, {gradient_.data(), gradient_.size()});
+    all_reduce(context_.exchange(), exchange_mode, {gradient_.data(), gradient_.size()});
   });
 }
 
-void Dlrm::update(const Gate* gate) {
+void Dlrm::update(const SkipFlag* skip_flag) {
   context_.timer().time(Phase::kGradientExchange, Stream::kCompute,
                         [&] { context_.exchange().finish(Stream::kCompute); });
-  context_.timer().time(Phase::kDenseModel, Stream::kCompute, [&] { optimizer_.step(gate); });
+  context_.timer().time(Phase::kDenseModel, Stream::kCompute, [&] { optimizer_.step(skip_flag); });
 }
 
 std::vector<LiveArray> Dlrm::arrays() const {

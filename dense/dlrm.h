@@ -12,7 +12,7 @@
 #include "dense/optimizer.h"
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/live_arrays.h"
-#include "runtime/comm/pace.h"
+#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 
 namespace tbe {
@@ -38,9 +38,9 @@ class Dlrm {
   void backward_top(const float* labels, int64_t global_samples, bool accumulates = false);
   void backward_bottom(bool accumulates = false);
   /// These two are collective. They add up the ranks' gradients, and take the optimizer's step
-  /// unless a gate is shut.
-  void send_gradients(Pace pace);
-  void update(const Gate* gate = nullptr);
+  /// unless the skip flag is set.
+  void send_gradients(ExchangeMode exchange_mode);
+  void update(const SkipFlag* skip_flag = nullptr);
 
   /// The sum of this rank's losses since the last call. It waits for the backend.
   double take_loss();

@@ -41,14 +41,14 @@ DenseOptimizer::DenseOptimizer(Context& context, const OptimizerConfig& config,
   shampoo_->bind(each, state_.data());
 }
 
-void DenseOptimizer::step(const Gate* gate) {
+void DenseOptimizer::step(const SkipFlag* skip_flag) {
   if (shampoo_) {
-    const int64_t failed = shampoo_->update(clocks_.optimizers(gate), config_, steps_at_most_);
+    const int64_t failed = shampoo_->update(clocks_.optimizers(skip_flag), config_, steps_at_most_);
     failed_roots_ += failed;
     failures_.Increment(static_cast<double>(failed));
     return;
   }
-  context_.backend().update_dense({.optimizer = clocks_.optimizers(gate),
+  context_.backend().update_dense({.optimizer = clocks_.optimizers(skip_flag),
                                    .weights = parameters_.values,
                                    .gradient = parameters_.gradient,
                                    .state = state_.data(),

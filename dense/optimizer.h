@@ -19,8 +19,8 @@ class DenseOptimizer {
   DenseOptimizer(Context& context, const OptimizerConfig& config,
                  const std::vector<MatrixShape>& shapes, Tensor parameters);
 
-  /// Collective, with the same gradient on all ranks. A shut gate leaves all as it is.
-  void step(const Gate* gate = nullptr);
+  /// Collective, with the same gradient on all ranks. If the skip flag is set, nothing changes.
+  void step(const SkipFlag* skip_flag = nullptr);
 
   /// `config` may differ from the first in hyperparameters only.
   void configure(const OptimizerConfig& config) { clocks_.configure({config}); }

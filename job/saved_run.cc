@@ -113,7 +113,8 @@ std::vector<std::string> differences(const Settings& there, const Settings& here
         std::ranges::none_of(endings,
                              [&name = key](auto ending) { return name.ends_with(ending); }))
       continue;
-    all.push_back(printable(fmt::format("{} is {} there, and {} here", key, found->second, value)));
+    all.push_back(printable(
+        fmt::format("{} is {} in the checkpoint, and {} in this job", key, found->second, value)));
   }
   return all;
 }
@@ -188,7 +189,7 @@ SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run
                             .epoch = json.at("epoch"),
                             .samples = json.at("samples"),
                             .bad_ids = json.at("bad_ids"),
-                            .skipped_updates = manifest.gate.skipped,
+                            .skipped_updates = manifest.skip_flag.skipped,
                             .logged_step = json.at("logged_step"),
                             .loss = json.at("loss"),
                             .unlogged_loss = json.at("unlogged_loss"),
@@ -227,6 +228,14 @@ void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
 
 void SavedRun::check_same_model(const Job& job) const {
   refuse_any(differences(settings.model, RunSettings(job).model));
+  // Other numeric columns can feed the same layer, but not more or fewer.
+  const auto columns = settings.run.find("data.dense");
+  if (columns == settings.run.end()) return;
+  if (const size_t count = Json::parse(columns->second).size(); count != job.data.dense.size()) {
+    throw ConfigError(fmt::format("data.dense has {} in the checkpoint, and {} in this job",
+                                  counted(static_cast<int64_t>(count), "column"),
+                                  job.data.dense.size()));
+  }
 }
 
 void SavedRun::check_same_rows(const Job& job) const {
@@ -244,8 +253,8 @@ void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t step
   if (!is_mending) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
   const bool may_differ = is_mending && !job.train.shuffle && status.samples <= train.size();
   if (train.size() != data.samples && !may_differ) {
-    throw ConfigError(fmt::format("training_samples is {} there, and {} here{}", data.samples,
-                                  train.size(), kInitFromAdvice));
+    throw ConfigError(fmt::format("it was trained on {} samples, and this job has {}{}",
+                                  data.samples, train.size(), kInitFromAdvice));
   }
   // It hashed the bytes of a file in an 8-bit encoding, and not their text.
   if (data.spot_check && data.spot_check != train.spot_check() &&

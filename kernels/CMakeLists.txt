@@ -19,7 +19,7 @@ set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
     cuda/assemble.cu cuda/by_id.cu cuda/cache.cu cuda/elementwise.cu cuda/link.cu cuda/pool.cu
-    cuda/primitives.cu cuda/route.cu cuda/screen.cu cuda/sort.cu cuda/update.cu)
+    cuda/primitives.cu cuda/route.cu cuda/gradient_check.cu cuda/sort.cu cuda/update.cu)
   set_property(SOURCE cuda/update.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)

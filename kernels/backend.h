@@ -35,8 +35,9 @@ class Event {
 
   /// Moves the event to the present end of `stream`.
   virtual void record(Stream stream) = 0;
-  /// Work queued on `stream` from now on waits for it. One that was never recorded has passed.
-  virtual void hold(Stream stream) = 0;
+  /// Makes work that is queued on `stream` from now on wait for the event. An event that was never
+  /// recorded has passed.
+  virtual void wait_on(Stream stream) = 0;
   virtual bool passed() = 0;
   /// Of two timed events that have passed.
   virtual double seconds_since(const Event& earlier) const = 0;
@@ -88,7 +89,7 @@ class Backend {
   virtual void flush(const Flush& args) = 0;
 
   /// Sums each piece's rows, with their weights and their pending decay.
-  virtual void pool(const Work& work, float* output, float* exchange) = 0;
+  virtual void pool(const LookupBatch& work, float* output, float* exchange) = 0;
   /// For features that are not direct: adds up each bag's pieces, in the order of the shards.
   virtual void combine(const Assembly& assembly, const float* exchange, float* output) = 0;
   /// The transpose of `combine`: gives each piece its bag's gradient.
@@ -101,18 +102,18 @@ class Backend {
   virtual void reorder(const Reorder& args) = 0;
   /// For each id: its piece's gradient times its row, as `pool` would scale that but for its
   /// weight.
-  virtual void weight_gradients(const Work& work, const float* gradient, const float* exchange,
-                                float* results) = 0;
+  virtual void weight_gradients(const LookupBatch& work, const float* gradient,
+                                const float* exchange, float* results) = 0;
 
-  virtual void screen(const ScreenArgs& args) = 0;
-  virtual void decide(const GateArgs& args) = 0;
+  virtual void check_gradient(const GradientCheckArgs& args) = 0;
+  virtual void decide(const SkipArgs& args) = 0;
 
   /// Advances the clocks. Then sums each distinct row's gradients, in an order that only the blocks
   /// decide, and updates it.
-  virtual void update(const Optimizers& optimizers, const Work& work, const float* gradient,
+  virtual void update(const Optimizers& optimizers, const LookupBatch& work, const float* gradient,
                       const float* exchange) = 0;
   /// Sums the rows' gradients likewise, and adds their squares to the sums, which are by shard.
-  virtual void add_squares(const Work& work, const float* gradient, const float* exchange,
+  virtual void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                            ExactSum* sums) = 0;
   /// Also advances its clock first.
   virtual void update_dense(const DenseUpdate& args) = 0;

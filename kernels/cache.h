@@ -58,7 +58,7 @@ struct Pins {
 };
 
 struct Prefetch {
-  Work work;
+  LookupBatch work;
   CacheAlgorithm algorithm = CacheAlgorithm::kLru;
   Pins pins;
   /// Room for one for each id.
@@ -187,7 +187,7 @@ struct Flush {
   }
 
   /// For each row. There are no more lines than rows.
-  TBE_INLINE void settle(int64_t row) const {
+  TBE_INLINE void reset_row(int64_t row) const {
     const Cache& cache = shard.cache;
     cache.slots[row] &= empties ? 0 : ~Slot::kMarked;
     if (empties && row < cache.line_count) cache.lines[row] = {};

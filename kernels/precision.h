@@ -109,11 +109,11 @@ TBE_INLINE uint16_t round_to_half(float value, Noise noise, int64_t column) {
 }
 
 /// Heads a row of int8, whose bytes then count levels from its least weight to its greatest.
-struct Levels {
+struct QuantParams {
   float scale = 0;
   float bias = 0;
 
-  static TBE_INLINE Levels between(float least, float greatest) {
+  static TBE_INLINE QuantParams between(float least, float greatest) {
     return {(greatest - least) * (1.0F / 255), least};
   }
 
@@ -140,22 +140,23 @@ struct Range {
     least = other.least < least || std::isnan(other.least) ? other.least : least;
     greatest = other.greatest > greatest ? other.greatest : greatest;
   }
-  TBE_INLINE Levels levels(float factor = 1) const {
-    return Levels::between(least * factor, greatest * factor);
+  TBE_INLINE QuantParams levels(float factor = 1) const {
+    return QuantParams::between(least * factor, greatest * factor);
   }
 };
 
 TBE_INLINE int32_t weight_bytes(Precision precision, int64_t dim) {
-  return static_cast<int32_t>(precision == Precision::kFp32   ? 4 * dim
-                              : precision == Precision::kInt8 ? sizeof(Levels) + (dim + 3) / 4 * 4
-                                                              : 2 * dim);
+  return static_cast<int32_t>(precision == Precision::kFp32 ? 4 * dim
+                              : precision == Precision::kInt8
+                                  ? sizeof(QuantParams) + (dim + 3) / 4 * 4
+                                  : 2 * dim);
 }
 
 TBE_INLINE float load_weight(Precision precision, const char* row, int64_t column) {
   if (precision == Precision::kFp32) return reinterpret_cast<const float*>(row)[column];
   if (precision == Precision::kInt8)
-    return reinterpret_cast<const Levels*>(row)->weight(
-        static_cast<uint8_t>(row[sizeof(Levels) + column]));
+    return reinterpret_cast<const QuantParams*>(row)->weight(
+        static_cast<uint8_t>(row[sizeof(QuantParams) + column]));
   const uint16_t half = reinterpret_cast<const uint16_t*>(row)[column];
   return precision == Precision::kFp16 ? Fp16Format::widen(half) : Bf16Format::widen(half);
 }
@@ -176,10 +177,10 @@ TBE_INLINE void store_weights(Precision precision, char* row, int32_t dim, Strid
   } else if (precision == Precision::kInt8) {
     Range range;
     for (int32_t c = 0; c < dim; ++c) range.add({weight(c), weight(c)});
-    const Levels levels = range.levels();
-    if (own.first == 0) *reinterpret_cast<Levels*>(row) = levels;
+    const QuantParams levels = range.levels();
+    if (own.first == 0) *reinterpret_cast<QuantParams*>(row) = levels;
     for (int32_t c = own.first; c < dim; c += own.step)
-      row[sizeof(Levels) + c] = static_cast<char>(levels.level(weight(c), {}, c));
+      row[sizeof(QuantParams) + c] = static_cast<char>(levels.level(weight(c), {}, c));
   } else {
     for (int32_t c = own.first; c < dim; c += own.step) {
       reinterpret_cast<uint16_t*>(row)[c] = precision == Precision::kFp16

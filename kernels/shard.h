@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "kernels/precision.h"
+#include "kernels/row_map.h"
 #include "kernels/tally.h"
 #include "optim/clock.h"
 #include "tbe/values.h"
@@ -138,7 +139,7 @@ struct Shard {
     if (factor == 1) return;
     *row.stamp = clock->decay.now;
     if (precision == Precision::kInt8) {
-      Levels& levels = *reinterpret_cast<Levels*>(row.weights);
+      QuantParams& levels = *reinterpret_cast<QuantParams*>(row.weights);
       levels = {levels.scale * factor, levels.bias * factor};
       return;
     }

@@ -11,15 +11,15 @@
 #include <cstdint>
 
 #include "base/portable.h"
-#include "kernels/gate.h"
 #include "kernels/shard.h"
+#include "kernels/skip_flag.h"
 #include "optim/clock.h"
 #include "tbe/config.h"
 
 namespace tbe {
 
 struct Feature {
-  /// Of the whole table. Row r is row `r / shards` of shard `r % shards`.
+  /// The rows of the whole table.
   int64_t rows = 0;
   int32_t table = 0;
   int32_t shards = 0;
@@ -160,19 +160,19 @@ struct RouteArgs {
 };
 
 /// All blocks that a rank owns in one batch.
-struct Work {
+struct LookupBatch {
   const Shard* shards = nullptr;
   int32_t shard_count = 0;
-  /// Of all shards together, and of the widest.
+  /// The rows of all shards together, and the dim of the widest shard.
   int64_t rows = 0;
   int32_t most_dim = 0;
-  /// Every shard is.
+  /// True if every shard is float32 and uncached.
   bool plain = true;
   /// The dim of every table, on any rank, is a multiple of four.
   bool whole_quads = false;
   const Block* blocks = nullptr;
   int32_t block_count = 0;
-  /// Of all blocks together, and of the largest.
+  /// The first two count all blocks together, and the other two the largest block.
   int64_t pieces = 0;
   int64_t ids = 0;
   int64_t most_pieces = 0;
@@ -223,7 +223,7 @@ struct Reorder {
 };
 
 /// A rank's gradient of its own output, as it comes in.
-struct ScreenArgs {
+struct GradientCheckArgs {
   Lanes lanes;
   /// By table.
   const OptimizerConfig* configs = nullptr;

@@ -30,7 +30,8 @@ Host host_of(const std::string& name, const std::string& slots, const std::strin
   return host;
 }
 
-std::vector<Host> settle(const std::vector<Host>& named, int ranks, const std::string& where) {
+std::vector<Host> assign_slots(const std::vector<Host>& named, int ranks,
+                               const std::string& where) {
   if (named.empty()) throw ConfigError(where + " names no host");
   const auto open = static_cast<int>(std::ranges::count(named, 0, &Host::slots));
   const int share = open == 0 ? 0 : std::max(1, (ranks - count_slots(named) + open - 1) / open);
@@ -55,7 +56,7 @@ std::vector<Host> parse_hosts(const std::string& list, int ranks) {
     hosts.push_back(host_of(item.substr(0, colon),
                             colon == std::string::npos ? "" : item.substr(colon + 1), "--hosts"));
   }
-  return settle(hosts, ranks, "--hosts");
+  return assign_slots(hosts, ranks, "--hosts");
 }
 
 std::vector<Host> read_hostfile(const std::string& path, int ranks) {
@@ -81,7 +82,7 @@ std::vector<Host> read_hostfile(const std::string& path, int ranks) {
     }
     hosts.push_back(host_of(name, slots, where));
   }
-  return settle(hosts, ranks, printable(path));
+  return assign_slots(hosts, ranks, printable(path));
 }
 
 int count_slots(const std::vector<Host>& hosts) {

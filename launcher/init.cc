@@ -134,7 +134,7 @@ void try_job(const Job& job, Survey& found) {
 
 }  // namespace
 
-std::string draft_job(DataConfig data) {
+std::string propose_job(DataConfig data) {
   data.train = lasting_paths(data.train);
   Survey found = survey(data);
   Config embeddings;

@@ -9,6 +9,6 @@ namespace tbe {
 
 /// From the `train`, `label`, `decimal` and `quotes` of `data`. Throws InputError if no job could
 /// train on it.
-std::string draft_job(DataConfig data);
+std::string propose_job(DataConfig data);
 
 }  // namespace tbe

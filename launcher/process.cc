@@ -135,8 +135,8 @@ void adopt_orphans() {
 void end_orphans() {
   const auto harsh = deadline_in(3);
   // One that is stuck in the kernel outlasts SIGKILL.
-  const auto hopeless = deadline_in(30);
-  for (std::set<pid_t> asked = inherited; std::chrono::steady_clock::now() < hopeless;) {
+  const auto give_up_at = deadline_in(30);
+  for (std::set<pid_t> asked = inherited; std::chrono::steady_clock::now() < give_up_at;) {
     while (waitpid(-1, nullptr, WNOHANG) > 0) {
     }
     std::set<pid_t> left = children();

@@ -6,7 +6,7 @@ tbe_library(tbe_runtime
           comm/overlapping.cc comm/peers.cc comm/rank_environment.cc comm/staged_communicator.cc
           comm/transport_communicator.cc device/context.cc device/gpu_choice.cc device/resources.cc
           metering/exporter.cc metering/metered_communicator.cc metering/phase_timer.cc
-          metering/step_metrics.cc step/accumulator.cc step/diagnose.cc step/gradient_screen.cc
+          metering/step_metrics.cc step/accumulator.cc step/diagnose.cc step/gradient_check.cc
           step/layout.cc step/routing.cc step/step.cc step/vector_exchange.cc tables/row_access.cc
           tables/table_store.cc
   USES tbe_kernels tbe_monitoring tbe_sharding

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/row_map.h"
+
 namespace tbe {
 
 /// Row numbers within a shard are 32 bits wide.
@@ -12,8 +14,7 @@ constexpr int64_t kMaxShardRows = int64_t{1} << 32;
 /// A GPU sorts the rows of all its shards by one 32-bit key, and keeps one key for padding.
 constexpr int64_t kMaxGpuRows = kMaxShardRows - 1;
 
-/// Row r is row `r / shards` of shard `r % shards`. A table kept whole has one shard, and a table
-/// split by rows has one on every rank.
+/// A table kept whole has one shard, and a table split by rows has one on every rank.
 struct TablePlan {
   int shards = 1;
   /// The rank of shard 0. The other shards follow it round the ranks.
@@ -25,7 +26,8 @@ struct TablePlan {
     const int shard = (rank - first_rank + ranks) % ranks;
     return shard < shards ? shard : -1;
   }
-  int64_t shard_rows(int shard, int64_t rows) const { return (rows - shard + shards - 1) / shards; }
+  RowMap row_map() const { return {shards}; }
+  int64_t shard_rows(int shard, int64_t rows) const { return row_map().rows_of(shard, rows); }
 
   bool operator==(const TablePlan&) const = default;
 };

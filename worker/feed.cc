@@ -11,7 +11,7 @@ Feed::Feed(Backend& backend, size_t slots)
 }
 
 Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
-  slots_[slot].idle->hold(Stream::kPrepare);
+  slots_[slot].idle->wait_on(Stream::kPrepare);
 
   const size_t bytes = (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
                        (samples.dense.size() + samples.labels.size()) * sizeof(float);

@@ -3,7 +3,7 @@
 namespace tbe {
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
-      pace_(job.train.pipeline ? Pace::kOverlapped : Pace::kInTurn),
+      exchange_mode_(job.train.pipeline ? ExchangeMode::kOverlapped : ExchangeMode::kBlocking),
       step_(context, job.embeddings, plan),
       dlrm_(context, job, most_at_once(job, context.ranks())),
       slots_(kStepsInMemory * micro_batches_),
@@ -20,14 +20,16 @@ void Model::stage(const Samples& samples) {
     const int64_t bad_before = step_.bad_ids();
     MicroBatch& slot = slots_[slot_of(staged_, i)];
     slot.inputs = feed_.upload(part, slot_of(staged_, i));
-    slot.ticket = step_.send_ids(slot.inputs.batch, pace_);
+    slot.ticket = step_.send_ids(slot.inputs.batch, exchange_mode_);
     slot.counts = {part.count(), step_.bad_ids() - bad_before};
     slot.global_samples = samples.global_count;
   }
   ++staged_;
 }
 
-void Model::stop_if_hopeless() { step_.screen().stop_if_hopeless(step_.screen().read_gate()); }
+void Model::stop_if_diverged() {
+  step_.gradient_check().stop_if_diverged(step_.gradient_check().read_skip_flag());
+}
 
 void Model::learn(const Samples& samples) {
   stage(samples);
@@ -37,7 +39,7 @@ void Model::learn(const Samples& samples) {
 void Model::learn() {
   spent_ = {};
   for (int64_t i = 0; i < micro_batches_; ++i) learn_from(i);
-  dlrm_.update(step_.screen().gate());
+  dlrm_.update(step_.gradient_check().skip_flag());
   step_.context().timer().end_round();
   ++learned_;
 }
@@ -52,7 +54,7 @@ void Model::learn_from(int64_t index) {
   const bool last = index + 1 == micro_batches_;
   const Tensor pooled = dlrm_.pooled();
   step_.receive_ids(part.ticket);
-  step_.send_outputs(part.ticket, pooled.values, pace_);
+  step_.send_outputs(part.ticket, pooled.values, exchange_mode_);
   dense([&] { dlrm_.forward_bottom(part.counts.samples, part.inputs.dense); });
   step_.receive_outputs(part.ticket, pooled.values);
   // A GPU fills its caches beside the dense model.
@@ -61,14 +63,14 @@ void Model::learn_from(int64_t index) {
     dlrm_.forward_top();
     dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0);
   });
-  step_.send_gradients(part.ticket, pooled.gradient, last, pace_);
+  step_.send_gradients(part.ticket, pooled.gradient, last, exchange_mode_);
   dense([&] { dlrm_.backward_bottom(index > 0); });
   feed_.release(slot_of(learned_, index));
   step_.receive_gradients(part.ticket);
   counts_.samples += part.counts.samples;
   counts_.bad_ids += part.counts.bad_ids;
   if (!last) return step_.keep(std::move(part.ticket));
-  dlrm_.send_gradients(pace_);
+  dlrm_.send_gradients(exchange_mode_);
   step_.update(part.ticket);
   spent_ = std::move(part.ticket);
 }
@@ -79,7 +81,7 @@ std::vector<float> Model::predict(const Samples& samples) {
     const Samples& part = micro_batch(samples, i);
     const Feed::Inputs inputs = feed_.upload(part, slots_.size());
     const Ticket ticket = step_.prepare(inputs.batch);
-    step_.send_outputs(ticket, dlrm_.pooled().values, pace_);
+    step_.send_outputs(ticket, dlrm_.pooled().values, exchange_mode_);
     dlrm_.forward_bottom(part.count(), inputs.dense);
     step_.receive_outputs(ticket, dlrm_.pooled().values);
     const float* more = dlrm_.forward_top();
@@ -104,7 +106,7 @@ Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known,
                    LoadOptions options) {
   options.arrays = dlrm_.arrays();
   Loaded loaded = load_checkpoint(step_, path, known, options);
-  // One gate stops both optimizers, and the dense one has no decay pending.
+  // One skip flag stops both optimizers, and the dense one has no decay pending.
   Clock clock = step_.tables().clocks().read().front();
   clock.decay = {};
   dlrm_.optimizer().set_clock(clock);

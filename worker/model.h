@@ -27,7 +27,7 @@ class Model {
   void learn();
   void learn(const Samples& samples);
   /// The check for divergence that `stage` makes, for when there is nothing more to stage.
-  void stop_if_hopeless();
+  void stop_if_diverged();
   /// Gives a logit for each sample, and changes nothing.
   std::vector<float> predict(const Samples& samples);
   int64_t staged() const { return staged_ - learned_; }
@@ -44,7 +44,7 @@ class Model {
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
-  Skips skips() const { return step_.screen().skips(); }
+  Skips skips() const { return step_.gradient_check().skips(); }
   /// Of this rank's steps since the last call.
   struct Counts {
     int64_t samples = 0;
@@ -70,7 +70,7 @@ class Model {
   void learn_from(int64_t index);
 
   int64_t micro_batches_;
-  Pace pace_;
+  ExchangeMode exchange_mode_;
   Samples part_;
   Step step_;
   Dlrm dlrm_;

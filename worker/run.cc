@@ -57,7 +57,7 @@ void Run::stage() {
     interrupts_.look();
     peers_.barrier("reading");
     const bool interrupted = peers_.any_raised(Peers::kInterrupt);
-    model_->stop_if_hopeless();
+    model_->stop_if_diverged();
     if (interrupted) interrupts_.handle();
     return;
   }
@@ -116,7 +116,7 @@ std::string Run::eval_identity() const {
 
 void Run::update_status() {
   if (status_.step == step()) return;
-  model_->metrics().settle();
+  model_->metrics().publish_all();
   const Model::Counts own = model_->take_counts();
   std::array sums = {model_->take_loss(), static_cast<double>(own.samples),
                      static_cast<double>(own.bad_ids), std::exchange(positives_, 0)};
@@ -165,7 +165,7 @@ void Run::log(bool evaluates) {
   metrics_.set_dense_rate(scheduled_rate(latest.dense_optimizer, updates));
   if (evaluates && data_.eval.size() > 0) {
     status_.evaluation = evaluate();
-    model_->metrics().settle();
+    model_->metrics().publish_all();
     rest();
   }
   peers_.on_first_rank("output", [&] {

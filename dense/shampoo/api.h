@@ -17,7 +17,7 @@ struct ShampooWorkspace::Impl {
 
   void order(Stream first, Stream then) const {
     handover->record(first);
-    handover->hold(then);
+    handover->wait_on(then);
   }
 
   Context context;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "dense/shampoo/blocks.h"
-#include "kernels/gate.h"
+#include "kernels/skip_flag.h"
 
 namespace tbe::shampoo {
 
@@ -93,7 +93,7 @@ struct Rule {
   }
 };
 
-/// Begins an update or, behind a shut gate, freezes it.
+/// Begins an update or, if the skip flag is set, freezes it.
 TBE_INLINE Rule begin_update(const Optimizers& optimizer) {
   optimizer.begin(0);
   const OptimizerConfig& config = *optimizer.configs;

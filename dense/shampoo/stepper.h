@@ -25,8 +25,8 @@ class Stepper {
 
   /// `config` is the host's copy of the optimizer's. Returns the roots that failed on all ranks.
   ///
-  /// The host cannot tell whether a gate was shut without waiting for the backend. So `steps` only
-  /// bounds the clock's count from above, and is corrected whenever roots might be due.
+  /// The host cannot tell whether an update was skipped without waiting for the backend. So `steps`
+  /// only bounds the clock's count from above, and is corrected whenever roots might be due.
   ///
   /// If it `awaits_peers`, a failed exchange throws before any weight has changed.
   int64_t update(const Optimizers& optimizer, const OptimizerConfig& config, int64_t& steps,

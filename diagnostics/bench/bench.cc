@@ -163,9 +163,9 @@ class Benchmark {
 
   // The phases run one after another, so nothing hides the prefetch.
   std::array<double, kPhases> time_step(const IdArrays& ids) {
-    settle();
+    synchronize();
     Stopwatch watch;
-    const Ticket ticket = step_->send_ids(batch(ids), Pace::kInTurn);
+    const Ticket ticket = step_->send_ids(batch(ids), ExchangeMode::kBlocking);
     const double prepare = watch.lap();
     step_->receive_ids(ticket);
     if (step_->tables().caches()) context_.wait(Stream::kPrepare);
@@ -174,7 +174,7 @@ class Benchmark {
     context_.wait(Stream::kCompute);
     const double forward = watch.lap();
     step_->backward(ticket, {gradient_.data()});
-    settle();
+    synchronize();
     return {prepare, prefetch, forward, watch.lap()};
   }
 
@@ -184,7 +184,7 @@ class Benchmark {
             {weights_.data(), weights_.size()}};
   }
 
-  void settle() {
+  void synchronize() {
     context_.wait(Stream::kCompute);
     context_.peers().barrier("bench");
   }

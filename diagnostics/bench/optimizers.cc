@@ -89,16 +89,16 @@ class OptimizerBenchmark {
     std::vector<double> seconds;
     for (int64_t i = -warmup; i < steps; ++i) {
       dlrm_->optimizer().set_clock({.step = number - 1, .decay = {}, .scalars = {}});
-      settle();
+      synchronize();
       Stopwatch watch;
       dlrm_->optimizer().step();
-      settle();
+      synchronize();
       if (i >= 0) seconds.push_back(watch.lap());
     }
     return 1e3 * median(seconds);
   }
 
-  void settle() {
+  void synchronize() {
     context_.wait(Stream::kCompute);
     context_.peers().barrier("bench");
   }

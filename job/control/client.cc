@@ -29,14 +29,14 @@ std::optional<Answer> ask_job(const std::filesystem::path& run, const Order& ord
     throw ConfigError("a command has at most " + format_bytes(Wire::kStrangerBytes));
   std::promise<std::optional<Answer>> promise;
   std::future result = promise.get_future();
-  bool settled = false;
-  const auto settle = [&](const std::optional<Answer>& answer) {
-    if (!std::exchange(settled, true)) promise.set_value(answer);
+  bool resolved = false;
+  const auto resolve = [&](const std::optional<Answer>& answer) {
+    if (!std::exchange(resolved, true)) promise.set_value(answer);
   };
   Wire wire({[&](Wire::Peer, const std::string& line) {
-               settle(parse_line(line).at("answer").get<Answer>());
+               resolve(parse_line(line).at("answer").get<Answer>());
              },
-             [&](Wire::Peer) { settle(std::nullopt); }},
+             [&](Wire::Peer) { resolve(std::nullopt); }},
             0.25);
   wire.start();
   wire.send(wire.connect(contact->routes(), contact->port), request);

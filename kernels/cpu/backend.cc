@@ -20,7 +20,7 @@ class PassedEvent final : public Event {
   void record(Stream /*stream*/) override {
     if (timed_) time_ = std::chrono::steady_clock::now();
   }
-  void hold(Stream /*stream*/) override {}
+  void wait_on(Stream /*stream*/) override {}
   bool passed() override { return true; }
   double seconds_since(const Event& earlier) const override {
     return std::chrono::duration<double>(time_ - static_cast<const PassedEvent&>(earlier).time_)
@@ -85,7 +85,7 @@ void CpuBackend::route(const RouteArgs& args) { router_.route(pool_, args); }
 void CpuBackend::prefetch(const Prefetch& args) { prefetch_rows(pool_, files_, args); }
 void CpuBackend::flush(const Flush& args) { flush_cache(pool_, args); }
 
-void CpuBackend::pool(const Work& work, float* output, float* exchange) {
+void CpuBackend::pool(const LookupBatch& work, float* output, float* exchange) {
   forward_.run(pool_, kernels_, work, output, exchange);
 }
 
@@ -126,32 +126,32 @@ void CpuBackend::reorder(const Reorder& args) {
   });
 }
 
-void CpuBackend::weight_gradients(const Work& work, const float* gradient, const float* exchange,
-                                  float* results) {
+void CpuBackend::weight_gradients(const LookupBatch& work, const float* gradient,
+                                  const float* exchange, float* results) {
   forward_.weight_gradients(pool_, kernels_, work, gradient, exchange, results);
 }
 
-void CpuBackend::screen(const ScreenArgs& args) {
+void CpuBackend::check_gradient(const GradientCheckArgs& args) {
   if (args.flag != nullptr && args.weights_flag != nullptr)
     *args.flag = std::max(*args.flag, *args.weights_flag);
   std::mutex mutex;
   pool_.run_ranges(args.rows, grain_for(args.lanes.output_dim), [&](int64_t begin, int64_t end) {
-    const int32_t flag = kernels_.screen(args, begin, end);
+    const int32_t flag = kernels_.check_gradient(args, begin, end);
     if (flag == 0 || args.flag == nullptr) return;
     const std::scoped_lock lock(mutex);
     *args.flag = std::max(*args.flag, flag);
   });
 }
 
-void CpuBackend::decide(const GateArgs& args) { tbe::decide(args); }
+void CpuBackend::decide(const SkipArgs& args) { tbe::decide(args); }
 
-void CpuBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
-                        const float* exchange) {
+void CpuBackend::update(const Optimizers& optimizers, const LookupBatch& work,
+                        const float* gradient, const float* exchange) {
   advance_clocks(optimizers);
   backward_.update(pool_, kernels_, optimizers.type, work, {gradient, exchange});
 }
 
-void CpuBackend::add_squares(const Work& work, const float* gradient, const float* exchange,
+void CpuBackend::add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                              ExactSum* sums) {
   backward_.add_squares(pool_, kernels_, work, {gradient, exchange}, sums);
 }

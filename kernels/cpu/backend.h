@@ -31,19 +31,19 @@ class CpuBackend final : public Backend {
   void route(const RouteArgs& args) override;
   void prefetch(const Prefetch& args) override;
   void flush(const Flush& args) override;
-  void pool(const Work& work, float* output, float* exchange) override;
+  void pool(const LookupBatch& work, float* output, float* exchange) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override;
   void widen(const int32_t* from, int64_t* to, int64_t count) override;
   void convert(const Conversion& args) override;
   void reorder(const Reorder& args) override;
-  void weight_gradients(const Work& work, const float* gradient, const float* exchange,
+  void weight_gradients(const LookupBatch& work, const float* gradient, const float* exchange,
                         float* results) override;
-  void screen(const ScreenArgs& args) override;
-  void decide(const GateArgs& args) override;
-  void update(const Optimizers& optimizers, const Work& work, const float* gradient,
+  void check_gradient(const GradientCheckArgs& args) override;
+  void decide(const SkipArgs& args) override;
+  void update(const Optimizers& optimizers, const LookupBatch& work, const float* gradient,
               const float* exchange) override;
-  void add_squares(const Work& work, const float* gradient, const float* exchange,
+  void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                    ExactSum* sums) override;
   void update_dense(const DenseUpdate& args) override;
   void zero(void* pointer, size_t bytes) override;

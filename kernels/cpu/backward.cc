@@ -132,7 +132,7 @@ int64_t list_sums(const ShardPart& task, const SimdKernels& kernels, const float
 
 }  // namespace
 
-void Backward::plan_tasks(const Work& work, int threads, bool with_frozen) {
+void Backward::plan_tasks(const LookupBatch& work, int threads, bool with_frozen) {
   tasks_.clear();
   tasks_.reserve(work.shard_count + 4 * threads);  // splitting adds at most this many
   int64_t total = 0;
@@ -164,7 +164,7 @@ void Backward::plan_tasks(const Work& work, int threads, bool with_frozen) {
 }
 
 template <class Body>
-void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
                          Arrays arrays, const Body& use) {
   const float* gradient = arrays.gradient;
   const float* exchange = arrays.exchange;
@@ -227,7 +227,7 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Wor
 }
 
 void Backward::update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
-                      const Work& work, Arrays arrays) {
+                      const LookupBatch& work, Arrays arrays) {
   plan_tasks(work, pool.threads(), false);
   run_tasks(pool, kernels, work, arrays, [&](UpdateTask task) {
     if (TableTally* tally = task.shard->tally)
@@ -237,7 +237,7 @@ void Backward::update(ThreadPool& pool, const SimdKernels& kernels, OptimizerTyp
   });
 }
 
-void Backward::add_squares(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+void Backward::add_squares(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
                            Arrays arrays, ExactSum* sums) {
   plan_tasks(work, pool.threads(), true);
   run_tasks(pool, kernels, work, arrays, [&](const UpdateTask& task) {

@@ -46,17 +46,17 @@ class Backward {
     const float* exchange;
   };
 
-  void update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type, const Work& work,
-              Arrays arrays);
-  void add_squares(ThreadPool& pool, const SimdKernels& kernels, const Work& work, Arrays arrays,
-                   ExactSum* sums);
+  void update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
+              const LookupBatch& work, Arrays arrays);
+  void add_squares(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
+                   Arrays arrays, ExactSum* sums);
 
  private:
-  void plan_tasks(const Work& work, int threads, bool with_frozen);
+  void plan_tasks(const LookupBatch& work, int threads, bool with_frozen);
   /// Calls `use` with each task's sorted uses.
   template <class Body>
-  void run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Work& work, Arrays arrays,
-                 const Body& use);
+  void run_tasks(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
+                 Arrays arrays, const Body& use);
 
   std::vector<ShardPart> tasks_;
   /// Two for each id that is being sorted.

@@ -47,7 +47,7 @@ void move_rows(const Shard shard, const OffloadFile& file, const CacheMove* move
 // Calls `body(shard, begin, end)` for each thread's share of each cached shard's `count(cache)`
 // items.
 template <class Count, class Body>
-void share(ThreadPool& pool, const Work& work, const Count& count, const Body& body) {
+void share(ThreadPool& pool, const LookupBatch& work, const Count& count, const Body& body) {
   const int64_t parts = pool.threads();
   pool.run(work.shard_count * parts, [&](int64_t task, int /*thread*/) {
     const Shard& shard = work.shards[task / parts];
@@ -61,7 +61,7 @@ void share(ThreadPool& pool, const Work& work, const Count& count, const Body& b
 }  // namespace
 
 void prefetch_rows(ThreadPool& pool, const std::list<OffloadFile>& files, const Prefetch& args) {
-  const Work& work = args.work;
+  const LookupBatch& work = args.work;
   pool.run(work.block_count, [&](int64_t first, int /*thread*/) {
     const int32_t table = work.blocks[first].shard;
     const Shard& shard = work.shards[table];
@@ -90,7 +90,7 @@ void flush_cache(ThreadPool& pool, const Flush& args) {
     for (int64_t line = begin; line < end; ++line) args.write_back(line, {});
   });
   pool.run_ranges(args.shard.rows, 1 << 16, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) args.settle(row);
+    for (int64_t row = begin; row < end; ++row) args.reset_row(row);
   });
 }
 

@@ -12,7 +12,7 @@ constexpr int64_t kTaskFloats = 1 << 17;
 }  // namespace
 
 template <class Body>
-void Forward::share(ThreadPool& pool, const Work& work, const Body& body) {
+void Forward::share(ThreadPool& pool, const LookupBatch& work, const Body& body) {
   task_ends_.resize(work.block_count);
   int64_t tasks = 0;
   for (int32_t b = 0; b < work.block_count; ++b) {
@@ -31,8 +31,8 @@ void Forward::share(ThreadPool& pool, const Work& work, const Body& body) {
   });
 }
 
-void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
-                  float* exchange) {
+void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
+                  float* output, float* exchange) {
   const bool listed = !work.plain || work.weighted;
   PoolTerm* terms = terms_.reserve(listed ? work.ids : 0);
   share(pool, work, [&](const PieceRange& range) {
@@ -42,8 +42,9 @@ void Forward::run(ThreadPool& pool, const SimdKernels& kernels, const Work& work
   });
 }
 
-void Forward::weight_gradients(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
-                               const float* gradient, const float* exchange, float* results) {
+void Forward::weight_gradients(ThreadPool& pool, const SimdKernels& kernels,
+                               const LookupBatch& work, const float* gradient,
+                               const float* exchange, float* results) {
   share(pool, work, [&](const PieceRange& range) {
     const Block& block = *range.block;
     kernels.weight_gradients(range, (block.direct ? gradient : exchange) + block.vectors,

@@ -14,14 +14,14 @@ class Forward {
  public:
   explicit Forward(Backend& backend) : terms_(backend) {}
 
-  void run(ThreadPool& pool, const SimdKernels& kernels, const Work& work, float* output,
+  void run(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work, float* output,
            float* exchange);
-  void weight_gradients(ThreadPool& pool, const SimdKernels& kernels, const Work& work,
+  void weight_gradients(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
                         const float* gradient, const float* exchange, float* results);
 
  private:
   template <class Body>
-  void share(ThreadPool& pool, const Work& work, const Body& body);
+  void share(ThreadPool& pool, const LookupBatch& work, const Body& body);
 
   /// By block: how many tasks it and all earlier blocks make.
   std::vector<int64_t> task_ends_;

@@ -75,10 +75,10 @@ struct HalfRow {
 };
 
 struct ByteRow {
-  static constexpr int64_t kHead = sizeof(Levels);
+  static constexpr int64_t kHead = sizeof(QuantParams);
   static constexpr int64_t kValueBytes = 1;
   const char* bytes;
-  Levels levels = *reinterpret_cast<const Levels*>(bytes);
+  QuantParams levels = *reinterpret_cast<const QuantParams*>(bytes);
 
   HWY_INLINE Vector widen(const char* values, auto access) const {
     const auto level = hn::PromoteTo(IntTag(), load_narrow<uint8_t>(values));
@@ -180,17 +180,17 @@ HWY_INLINE void round_to_bytes(const float* weights, int64_t dim, Noise noise, c
     greatest = hn::Max(greatest, v);
     notes = hn::MulAdd(v, splat(0), notes);
   });
-  const Levels levels =
-      Levels::between(hn::GetLane(hn::MinOfLanes(Tag(), least)) + sum_of_lanes(notes),
-                      hn::GetLane(hn::MaxOfLanes(Tag(), greatest)));
-  *reinterpret_cast<Levels*>(bytes) = levels;
+  const QuantParams levels =
+      QuantParams::between(hn::GetLane(hn::MinOfLanes(Tag(), least)) + sum_of_lanes(notes),
+                           hn::GetLane(hn::MaxOfLanes(Tag(), greatest)));
+  *reinterpret_cast<QuantParams*>(bytes) = levels;
   const Vector per_unit = splat(levels.per_unit());
   for_vectors(dim, [=](int64_t c, auto access) HWY_ATTR {
     const auto draw = hn::BitCast(IntTag(), hn::ShiftRight<16>(noise_at(noise, c)));
     const Vector push = noise.on ? hn::ConvertTo(Tag(), draw) * splat(0x1p-16F) : splat(0.5);
     const Vector level = hn::MulAdd(access.load(weights + c) - splat(levels.bias), per_unit, push);
     store_narrow<uint8_t>(hn::DemoteTo(NarrowTag<uint8_t>(), hn::ConvertTo(IntTag(), level)),
-                          bytes + sizeof(Levels) + c, access);
+                          bytes + sizeof(QuantParams) + c, access);
   });
 }
 

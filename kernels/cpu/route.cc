@@ -32,7 +32,7 @@ struct FeatureIds {
   // Calls `take(lane, row, place)` for each id of a bag that stays, and returns how many were bad.
   template <class Take>
   int64_t split_bag(int64_t sample, const Take& take) const {
-    const auto shards = static_cast<uint32_t>(feature.shards);
+    const RowMap map{feature.shards};
     int64_t bad = 0;
     for (int64_t i = offsets[sample], end = offsets[sample + 1]; i < end; ++i) {
       uint64_t id = indices[i];
@@ -41,9 +41,8 @@ struct FeatureIds {
         if (skip) continue;
         id = 0;
       }
-      // Many processors divide 32-bit numbers several times faster.
-      const uint64_t row = id <= UINT32_MAX ? static_cast<uint32_t>(id) / shards : id / shards;
-      take(lanes[id - row * shards], static_cast<uint32_t>(row), i);
+      const auto [shard, row] = map.locate(id);
+      take(lanes[shard], static_cast<uint32_t>(row), i);
     }
     return bad;
   }

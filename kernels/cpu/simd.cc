@@ -16,8 +16,8 @@
 
 #include "kernels/cpu/assemble-inl.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/gradient_check-inl.h"
 #include "kernels/cpu/pool-inl.h"
-#include "kernels/cpu/screen-inl.h"
 #include "kernels/cpu/update-inl.h"
 #include "kernels/cpu/weights-inl.h"
 
@@ -48,7 +48,7 @@ SimdKernels simd_kernels(Simd simd) {
           .update = TBE_CHOOSE_TARGET(simd, update),
           .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
-          .screen = TBE_CHOOSE_TARGET(simd, screen),
+          .check_gradient = TBE_CHOOSE_TARGET(simd, check_gradient),
           .combine = TBE_CHOOSE_TARGET(simd, combine),
           .spread = TBE_CHOOSE_TARGET(simd, spread),
           .update_dense = TBE_CHOOSE_TARGET(simd, update_dense),

@@ -85,7 +85,7 @@ struct SimdKernels {
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   /// These three take a range of samples. The first returns its flag.
-  int32_t (*screen)(const ScreenArgs& args, int64_t begin, int64_t end);
+  int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                   float* output);
   void (*spread)(const Assembly& assembly, int64_t begin, int64_t end, const float* gradient,

@@ -21,7 +21,7 @@ class CudaEvent final : public Event {
   void record(Stream stream) override {
     check(cudaEventRecord(event_.get(), backend_.queue(stream).stream), "record an event");
   }
-  void hold(Stream stream) override {
+  void wait_on(Stream stream) override {
     check(cudaStreamWaitEvent(backend_.queue(stream).stream, event_.get(), 0), "order two streams");
   }
 
@@ -132,7 +132,7 @@ void CudaBackend::route(const RouteArgs& args) { router_.route(queue(Stream::kPr
 void CudaBackend::prefetch(const Prefetch& args) { cuda::prefetch(queue(Stream::kPrepare), args); }
 void CudaBackend::flush(const Flush& args) { cuda::flush(queue(), args); }
 
-void CudaBackend::pool(const Work& work, float* output, float* exchange) {
+void CudaBackend::pool(const LookupBatch& work, float* output, float* exchange) {
   graphs_.fit(work, output) ? graphs_.pool(queue(), work, output)
                             : cuda::pool(queue(), work, output, exchange);
 }
@@ -149,23 +149,25 @@ void CudaBackend::widen(const int32_t* from, int64_t* to, int64_t count) {
   cuda::widen(queue(Stream::kPrepare), from, to, count);
 }
 
-void CudaBackend::weight_gradients(const Work& work, const float* gradient, const float* exchange,
-                                   float* results) {
+void CudaBackend::weight_gradients(const LookupBatch& work, const float* gradient,
+                                   const float* exchange, float* results) {
   cuda::weight_gradients(queue(), work, gradient, exchange, results);
 }
 
 void CudaBackend::convert(const Conversion& args) { cuda::convert(queue(), args); }
 void CudaBackend::reorder(const Reorder& args) { cuda::reorder(queue(), args); }
-void CudaBackend::screen(const ScreenArgs& args) { cuda::screen(queue(), args); }
-void CudaBackend::decide(const GateArgs& args) { cuda::decide(queue(), args); }
+void CudaBackend::check_gradient(const GradientCheckArgs& args) {
+  cuda::check_gradient(queue(), args);
+}
+void CudaBackend::decide(const SkipArgs& args) { cuda::decide(queue(), args); }
 
-void CudaBackend::update(const Optimizers& optimizers, const Work& work, const float* gradient,
-                         const float* exchange) {
+void CudaBackend::update(const Optimizers& optimizers, const LookupBatch& work,
+                         const float* gradient, const float* exchange) {
   graphs_.fit(work, gradient) ? graphs_.update(queue(), optimizers, work, gradient)
                               : updater_.update(queue(), optimizers, work, gradient, exchange);
 }
 
-void CudaBackend::add_squares(const Work& work, const float* gradient, const float* exchange,
+void CudaBackend::add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                               ExactSum* sums) {
   updater_.add_squares(queue(), work, gradient, exchange, sums);
 }

@@ -11,7 +11,8 @@ TBE_KERNEL widen_each(const int32_t* from, int64_t* to, int64_t count) {
   for (int64_t i = thread.first; i < count; i += thread.stride) to[i] = from[i];
 }
 
-TBE_KERNEL dot_each_row(Work work, const float* gradient, const float* exchange, float* results) {
+TBE_KERNEL dot_each_row(LookupBatch work, const float* gradient, const float* exchange,
+                        float* results) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Block block = work.blocks[b];
     const Shard shard = work.shards[block.shard];
@@ -53,7 +54,7 @@ void widen(const Queue& queue, const int32_t* from, int64_t* to, int64_t count) 
   if (count > 0) launch(queue, {count}, widen_each, from, to, count);
 }
 
-void weight_gradients(const Queue& queue, const Work& work, const float* gradient,
+void weight_gradients(const Queue& queue, const LookupBatch& work, const float* gradient,
                       const float* exchange, float* results) {
   if (work.ids == 0) return;
   launch(queue, {work.most_pieces * group_size_for_row(work.most_dim), work.block_count},

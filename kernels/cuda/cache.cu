@@ -49,7 +49,7 @@ TBE_KERNEL choose_lines(const __grid_constant__ Prefetch args) {
   }
 }
 
-TBE_KERNEL move_rows(Work work, const CacheMove* moves) {
+TBE_KERNEL move_rows(LookupBatch work, const CacheMove* moves) {
   for (int s = blockIdx.y; s < work.shard_count; s += gridDim.y) {
     const Shard shard = work.shards[s];
     if (!shard.cached()) continue;
@@ -66,15 +66,15 @@ TBE_KERNEL write_back_lines(Flush args) {
     args.write_back(line, {group.member, group.size});
 }
 
-TBE_KERNEL settle_rows(Flush args) {
+TBE_KERNEL reset_rows(Flush args) {
   const Group thread;
-  for (int64_t row = thread.first; row < args.shard.rows; row += thread.stride) args.settle(row);
+  for (int64_t row = thread.first; row < args.shard.rows; row += thread.stride) args.reset_row(row);
 }
 
 }  // namespace
 
 void prefetch(const Queue& queue, const Prefetch& args) {
-  const Work& work = args.work;
+  const LookupBatch& work = args.work;
   if (work.ids == 0) return;
   launch(queue, {work.block_count}, begin_each, args);
   launch(queue, {work.most_ids, work.block_count}, note_uses, args);
@@ -86,7 +86,7 @@ void prefetch(const Queue& queue, const Prefetch& args) {
 void flush(const Queue& queue, const Flush& args) {
   launch(queue, {int64_t{args.shard.cache.line_count} * group_size_for_records(args.shard)},
          write_back_lines, args);
-  launch(queue, {args.shard.rows}, settle_rows, args);
+  launch(queue, {args.shard.rows}, reset_rows, args);
 }
 
 }  // namespace tbe::cuda

@@ -64,7 +64,7 @@ TBE_KERNEL copy_each_unit(StridedCopy args) {
 }
 
 TBE_KERNEL
-shift_each_block(Work work, int64_t shift, Block* shifted) {
+shift_each_block(LookupBatch work, int64_t shift, Block* shifted) {
   const Group thread;
   for (int b = thread.first; b < work.block_count; b += thread.stride) {
     shifted[b] = work.blocks[b];
@@ -112,7 +112,7 @@ void convert(const Queue& queue, const Conversion& args) {
   if (args.count > 0) launch(queue, {args.count}, convert_each, args);
 }
 
-void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted) {
+void shift_blocks(const Queue& queue, const LookupBatch& work, int64_t shift, Block* shifted) {
   launch(queue, {work.block_count}, shift_each_block, work, shift, shifted);
 }
 

@@ -2,18 +2,18 @@
 
 namespace tbe::cuda {
 
-void Graphs::pool(const Queue& queue, const Work& work, float* output) {
+void Graphs::pool(const Queue& queue, const LookupBatch& work, float* output) {
   if (!forward_) {
-    const Work full = at_capacity(work);
+    const LookupBatch full = at_capacity(work);
     forward_ = capture(queue, [&] { cuda::pool(queue, full, origin(), nullptr); });
   }
   replay(queue, forward_, work, output);
 }
 
-void Graphs::update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+void Graphs::update(const Queue& queue, const Optimizers& optimizers, const LookupBatch& work,
                     const float* gradient) {
   if (!backward_) {
-    const Work full = at_capacity(work);
+    const LookupBatch full = at_capacity(work);
     updater_.reserve(queue, full);
     backward_ =
         capture(queue, [&] { updater_.update(queue, optimizers, full, origin(), nullptr); });
@@ -21,7 +21,7 @@ void Graphs::update(const Queue& queue, const Optimizers& optimizers, const Work
   replay(queue, backward_, work, gradient);
 }
 
-Work Graphs::at_capacity(Work work) {
+LookupBatch Graphs::at_capacity(LookupBatch work) {
   work.blocks = blocks_.reserve(work.block_count);
   work.pieces = capacity_.samples * work.block_count;
   work.most_pieces = capacity_.samples;
@@ -50,7 +50,7 @@ Graphs::Executable Graphs::capture(const Queue& queue, const std::function<void(
 }
 
 // The graphs take the caller's array to lie at `origin`, and the blocks make up the difference.
-void Graphs::replay(const Queue& queue, const Executable& graph, const Work& work,
+void Graphs::replay(const Queue& queue, const Executable& graph, const LookupBatch& work,
                     const float* array) {
   const intptr_t bytes = reinterpret_cast<intptr_t>(array) - reinterpret_cast<intptr_t>(origin());
   shift_blocks(queue, work, bytes / intptr_t{sizeof(float)}, blocks_.data());

@@ -19,14 +19,14 @@ class Graphs {
       : capacity_(capacity), blocks_(backend), updater_(backend) {}
 
   /// `array` is the caller's. The graphs' kernels may count on its alignment.
-  bool fit(const Work& work, const float* array) const {
+  bool fit(const LookupBatch& work, const float* array) const {
     return capacity_.ids > 0 && !work.accumulated && !work.weighted && work.ids <= capacity_.ids &&
            work.most_pieces <= capacity_.samples &&
            (!work.whole_quads || reinterpret_cast<uintptr_t>(array) % 16 == 0);
   }
 
-  void pool(const Queue& queue, const Work& work, float* output);
-  void update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+  void pool(const Queue& queue, const LookupBatch& work, float* output);
+  void update(const Queue& queue, const Optimizers& optimizers, const LookupBatch& work,
               const float* gradient);
 
   int64_t replays() const { return replays_; }
@@ -34,10 +34,11 @@ class Graphs {
  private:
   using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-  Work at_capacity(Work work);
+  LookupBatch at_capacity(LookupBatch work);
   float* origin() const { return reinterpret_cast<float*>(blocks_.data()); }
   static Executable capture(const Queue& queue, const std::function<void()>& launches);
-  void replay(const Queue& queue, const Executable& graph, const Work& work, const float* array);
+  void replay(const Queue& queue, const Executable& graph, const LookupBatch& work,
+              const float* array);
 
   GraphCapacity capacity_;
   /// Of its own, so that a larger batch never moves what the graphs point to.

@@ -26,31 +26,31 @@ class Router {
 
 void prefetch(const Queue& queue, const Prefetch& args);
 void flush(const Queue& queue, const Flush& args);
-void pool(const Queue& queue, const Work& work, float* output, float* exchange);
+void pool(const Queue& queue, const LookupBatch& work, float* output, float* exchange);
 void combine(const Queue& queue, const Assembly& assembly, const float* exchange, float* output);
 void spread(const Queue& queue, const Assembly& assembly, const float* gradient, float* exchange);
 void widen(const Queue& queue, const int32_t* from, int64_t* to, int64_t count);
 void convert(const Queue& queue, const Conversion& args);
 void reorder(const Queue& queue, const Reorder& args);
-void weight_gradients(const Queue& queue, const Work& work, const float* gradient,
+void weight_gradients(const Queue& queue, const LookupBatch& work, const float* gradient,
                       const float* exchange, float* results);
-void screen(const Queue& queue, const ScreenArgs& args);
-void decide(const Queue& queue, const GateArgs& args);
+void check_gradient(const Queue& queue, const GradientCheckArgs& args);
+void decide(const Queue& queue, const SkipArgs& args);
 
 class Updater {
  public:
   explicit Updater(Backend& backend) : sorter_(backend), partial_sums_(backend) {}
 
   /// After this, `update` allocates nothing for work of this size.
-  void reserve(const Queue& queue, const Work& work);
-  void update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+  void reserve(const Queue& queue, const LookupBatch& work);
+  void update(const Queue& queue, const Optimizers& optimizers, const LookupBatch& work,
               const float* gradient, const float* exchange);
-  void add_squares(const Queue& queue, const Work& work, const float* gradient,
+  void add_squares(const Queue& queue, const LookupBatch& work, const float* gradient,
                    const float* exchange, ExactSum* squares);
 
  private:
   /// Sorts the uses, and adds up the windows of hot rows.
-  GradientSums prepare_sums(const Queue& queue, const Work& work, const float* gradient,
+  GradientSums prepare_sums(const Queue& queue, const LookupBatch& work, const float* gradient,
                             const float* exchange);
 
   Sorter sorter_;
@@ -65,7 +65,7 @@ void copy_rows(const Queue& queue, const RowCopy& args);
 void copy_strided(const Queue& queue, const StridedCopy& args);
 
 /// Copies the blocks, with `shift` added to where the vectors of each lie.
-void shift_blocks(const Queue& queue, const Work& work, int64_t shift, Block* shifted);
+void shift_blocks(const Queue& queue, const LookupBatch& work, int64_t shift, Block* shifted);
 
 /// `flag` lies in mapped host memory, and is read when the stream gets there.
 void fill_with_nan_if(const Queue& queue, const int* flag, float* values, int64_t count);

@@ -125,7 +125,7 @@ __device__ void pool_in_precision(const Block& block, const Shard& shard, const 
 }
 
 template <bool kPlain, bool kWhole>
-TBE_KERNEL pool_pieces(Work work, float* output, float* exchange) {
+TBE_KERNEL pool_pieces(LookupBatch work, float* output, float* exchange) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Block& block = shared_copy(work.blocks[b]);
     const Shard& shard = shared_copy(work.shards[block.shard]);
@@ -141,7 +141,7 @@ TBE_KERNEL pool_pieces(Work work, float* output, float* exchange) {
 
 }  // namespace
 
-void pool(const Queue& queue, const Work& work, float* output, float* exchange) {
+void pool(const Queue& queue, const LookupBatch& work, float* output, float* exchange) {
   if (work.pieces == 0) return;
   const int size = group_size_for_row(work.most_dim);
   const int64_t spans = std::min(

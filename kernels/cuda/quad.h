@@ -31,7 +31,7 @@ __host__ __device__ inline int group_size_for_row(int dim) {
 }
 
 /// Whether all vectors of the work lie on 16 bytes, if those of its direct blocks are in `array`.
-inline bool in_whole_quads(const Work& work, const float* array) {
+inline bool in_whole_quads(const LookupBatch& work, const float* array) {
   return work.whole_quads && reinterpret_cast<uintptr_t>(array) % sizeof(float4) == 0;
 }
 

@@ -50,17 +50,15 @@ struct LaneInput {
   // order. The lane has `lane_ids` in all.
   __device__ Found sift(const RouteArgs& args, int64_t sample, uint32_t* rows = nullptr,
                         uint32_t lane_ids = 0) const {
-    const auto shards = static_cast<uint32_t>(feature.shards);
+    const RowMap map{feature.shards};
     Found found;
     for (int64_t first = offsets[sample], end = offsets[sample + 1]; first < end;
          first += group.size) {
       const bool present = first + group.member < end;
       const uint64_t given = present ? args.indices[first + group.member] : 0;
       const bool bad = given >= static_cast<uint64_t>(feature.rows);
-      const uint64_t id = bad ? 0 : given;
-      const uint64_t row = shards == 1 ? id : id / shards;
-      const bool own = present && !(bad && args.bad_ids == BadIds::kSkip) &&
-                       static_cast<int32_t>(id - row * shards) == lane.shard;
+      const auto [shard, row] = map.locate(bad ? 0 : given);
+      const bool own = present && !(bad && args.bad_ids == BadIds::kSkip) && shard == lane.shard;
       const unsigned owners = group.vote(own);
       if (own && rows != nullptr) {
         uint32_t* word = rows + found.own + __popc(owners & ((1U << group.member) - 1));

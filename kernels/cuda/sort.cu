@@ -18,13 +18,13 @@ struct Unsorted {
 };
 
 // The host's figure is only a bound where a graph replays.
-__device__ int64_t true_ids(const Work& work) {
+__device__ int64_t true_ids(const LookupBatch& work) {
   const Block& last = work.blocks[work.block_count - 1];
   return last.first_id + last.ids;
 }
 
 TBE_KERNEL
-list_uses(Work work, const float* gradient, const float* exchange, Unsorted out) {
+list_uses(LookupBatch work, const float* gradient, const float* exchange, Unsorted out) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Block block = work.blocks[b];
     const auto first_key = static_cast<uint32_t>(work.shards[block.shard].rows_before);
@@ -58,10 +58,10 @@ struct Arrays {
   Pairs uses;
   Pairs spare;
 
-  static int64_t padded(const Work& work) { return (work.ids / 64 + 1) * 64; }
-  static int64_t words(const Work& work) { return 4 * padded(work); }
+  static int64_t padded(const LookupBatch& work) { return (work.ids / 64 + 1) * 64; }
+  static int64_t words(const LookupBatch& work) { return 4 * padded(work); }
 
-  Arrays(const Work& work, uint32_t* memory)
+  Arrays(const LookupBatch& work, uint32_t* memory)
       : count(static_cast<uint32_t>(work.ids + 1)),
         key_bits(static_cast<int>(std::bit_width(static_cast<uint64_t>(work.rows)))),
         uses{memory, memory + padded(work)},
@@ -74,12 +74,12 @@ struct Arrays {
 
 }  // namespace
 
-void Sorter::reserve(const Queue& queue, const Work& work) {
+void Sorter::reserve(const Queue& queue, const LookupBatch& work) {
   scratch_.reserve(Arrays(work, words_.reserve(Arrays::words(work))).sort(queue, {}));
   gradients_.reserve(work.weighted ? work.ids : work.pieces);
 }
 
-SortedUses Sorter::sort(const Queue& queue, const Work& work, const float* gradient,
+SortedUses Sorter::sort(const Queue& queue, const LookupBatch& work, const float* gradient,
                         const float* exchange) {
   Arrays arrays(work, words_.data());
   const int64_t threads =

@@ -29,9 +29,9 @@ class Sorter {
  public:
   explicit Sorter(Backend& backend) : words_(backend), gradients_(backend), scratch_(backend) {}
 
-  void reserve(const Queue& queue, const Work& work);
+  void reserve(const Queue& queue, const LookupBatch& work);
   /// Needs `reserve` for this work. The result lasts until the next call of either.
-  SortedUses sort(const Queue& queue, const Work& work, const float* gradient,
+  SortedUses sort(const Queue& queue, const LookupBatch& work, const float* gradient,
                   const float* exchange);
 
  private:

@@ -44,7 +44,7 @@ struct StoredQuad {
       if (precision == Precision::kBf16) quad.at[i] = Bf16Format::widen(half);
       if (precision == Precision::kInt8 && columns.first + i < columns.dim)
         quad.at[i] =
-            Levels{float_of(words[0]), float_of(words[1])}.weight(words[2] >> (8 * i) & 0xff);
+            QuantParams{float_of(words[0]), float_of(words[1])}.weight(words[2] >> (8 * i) & 0xff);
     }
     return quad;
   }
@@ -54,7 +54,7 @@ struct StoredQuad {
 struct Rounding {
   Precision precision;
   Noise noise;
-  Levels levels;
+  QuantParams levels;
 
   __device__ void store(const Quad& quad, char* row, Columns columns) const {
     __builtin_assume(__isGlobal(row));

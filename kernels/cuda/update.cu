@@ -14,7 +14,7 @@ namespace {
 
 // A block stands for the windows that start at the places of its ids.
 template <bool kWhole>
-TBE_KERNEL sum_windows(Work work, GradientSums sums, int level) {
+TBE_KERNEL sum_windows(LookupBatch work, GradientSums sums, int level) {
   const int bits = kWindowBits * level;
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Block& block = work.blocks[b];
@@ -36,7 +36,7 @@ TBE_KERNEL sum_windows(Work work, GradientSums sums, int level) {
 }
 
 // The group of a run's first use takes the row.
-TBE_KERNEL square_rows(Work work, GradientSums sums, ExactSum* squares) {
+TBE_KERNEL square_rows(LookupBatch work, GradientSums sums, ExactSum* squares) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const Block& block = work.blocks[b];
     const int dim = work.shards[block.shard].dim;
@@ -213,7 +213,8 @@ __device__ void update_row(const Shard& shard, const StepScalars& scalars,
     elements = run.load(columns).update(scalars, rates, keep);
   }
   if (bytes) group.wait();  // until all have read the old levels
-  if (bytes && group.member == 0) *reinterpret_cast<Levels*>(run.row.weights) = rounding.levels;
+  if (bytes && group.member == 0)
+    *reinterpret_cast<QuantParams*>(run.row.weights) = rounding.levels;
 }
 
 // Also stamps the row, and marks it as written.
@@ -307,7 +308,7 @@ __device__ void update_block(const GradientSums& sums, const Block& block, const
 }
 
 template <class Rule, Rows kRows>
-TBE_KERNEL update_rows(Work work, GradientSums sums) {
+TBE_KERNEL update_rows(LookupBatch work, GradientSums sums) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     if (int64_t{blockIdx.x} * kThreads >= work.blocks[b].ids) continue;
     const Block& block = shared_copy(work.blocks[b]);
@@ -323,18 +324,20 @@ TBE_KERNEL update_rows(Work work, GradientSums sums) {
   }
 }
 
-int64_t window_stride(const Work& work) { return (work.most_dim + kQuad - 1) / kQuad * kQuad; }
+int64_t window_stride(const LookupBatch& work) {
+  return (work.most_dim + kQuad - 1) / kQuad * kQuad;
+}
 
 }  // namespace
 
-void Updater::reserve(const Queue& queue, const Work& work) {
+void Updater::reserve(const Queue& queue, const LookupBatch& work) {
   sorter_.reserve(queue, work);
   partial_sums_.reserve(GradientSums::windows_below(kLevels + 1, work.ids + 1) *
                         window_stride(work));
 }
 
-GradientSums Updater::prepare_sums(const Queue& queue, const Work& work, const float* gradient,
-                                   const float* exchange) {
+GradientSums Updater::prepare_sums(const Queue& queue, const LookupBatch& work,
+                                   const float* gradient, const float* exchange) {
   reserve(queue, work);
   const GradientSums sums{sorter_.sort(queue, work, gradient, exchange), partial_sums_.data(),
                           static_cast<int32_t>(window_stride(work))};
@@ -347,14 +350,14 @@ GradientSums Updater::prepare_sums(const Queue& queue, const Work& work, const f
   return sums;
 }
 
-void Updater::add_squares(const Queue& queue, const Work& work, const float* gradient,
+void Updater::add_squares(const Queue& queue, const LookupBatch& work, const float* gradient,
                           const float* exchange, ExactSum* squares) {
   if (work.ids == 0) return;
   launch(queue, {work.most_ids * group_size_for_row(work.most_dim), work.block_count}, square_rows,
          work, prepare_sums(queue, work, gradient, exchange), squares);
 }
 
-void Updater::update(const Queue& queue, const Optimizers& optimizers, const Work& work,
+void Updater::update(const Queue& queue, const Optimizers& optimizers, const LookupBatch& work,
                      const float* gradient, const float* exchange) {
   advance_clocks(queue, optimizers);
   if (work.ids == 0) return;

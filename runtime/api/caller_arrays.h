@@ -90,8 +90,8 @@ class CallerArrays {
   }
 
   /// Runs `work` after what the caller has queued on its views, and before what it will.
-  template <class Work>
-  auto in_order_with_views(const Work& work) {
+  template <class Function>
+  auto in_order_with_views(const Function& work) {
     if (viewed_) {
       order(Stream::kCaller, Stream::kCompute);
       order(Stream::kCaller, Stream::kPrepare);
@@ -142,7 +142,7 @@ class CallerArrays {
 
   void order(Stream first, Stream then) {
     handover_->record(first);
-    handover_->hold(then);
+    handover_->wait_on(then);
   }
 
   Context& context_;

@@ -125,8 +125,8 @@ struct Embeddings::Impl {
   }
 
   // Runs `check` on all ranks, then `work`.
-  template <class Check, class Work>
-  auto call(std::string_view name, int64_t subject, const Check& check, const Work& work) {
+  template <class Check, class Function>
+  auto call(std::string_view name, int64_t subject, const Check& check, const Function& work) {
     const auto check_all = [&] {
       check_none_started();
       check();
@@ -137,8 +137,8 @@ struct Embeddings::Impl {
     return run(work);
   }
 
-  template <class Work>
-  auto run(const Work& work) {
+  template <class Function>
+  auto run(const Function& work) {
     return context.telling_peers([&] { return arrays.in_order_with_views(work); });
   }
 
@@ -253,7 +253,7 @@ struct Embeddings::Impl {
         "start_prepare", 0, [&] { check_batch(batch); },
         [&] {
           started = {Started::Call::kPrepare,
-                     step->send_ids(arrays.take(batch), Pace::kOverlapped)};
+                     step->send_ids(arrays.take(batch), ExchangeMode::kOverlapped)};
         });
   }
 
@@ -267,9 +267,9 @@ struct Embeddings::Impl {
   }
 
   // A call on a table and some of its rows.
-  template <class Check, class Work>
+  template <class Check, class Function>
   auto call_on(std::string_view name, const std::string& table, std::span<const int64_t> ids,
-               const Check& check_more, const Work& work) {
+               const Check& check_more, const Function& work) {
     const std::vector<TableConfig>& tables = step->config().tables;
     const int64_t index = std::ranges::find(tables, table, &TableConfig::name) - tables.begin();
     const auto check = [&] {

@@ -46,8 +46,8 @@ void Embeddings::set_stream(void* stream) { impl_->context.backend().set_caller_
 int Embeddings::rank() const { return impl_->context.rank(); }
 int Embeddings::world_size() const { return impl_->context.ranks(); }
 int64_t Embeddings::output_dim() const { return impl_->step->output_dim(); }
-int64_t Embeddings::steps() const { return impl_->step->screen().updates(); }
-Skips Embeddings::skips() const { return impl_->step->screen().skips(); }
+int64_t Embeddings::steps() const { return impl_->step->gradient_check().updates(); }
+Skips Embeddings::skips() const { return impl_->step->gradient_check().skips(); }
 int64_t Embeddings::bad_ids() const { return impl_->step->bad_ids(); }
 std::string Embeddings::backend() const { return impl_->context.backend().name(); }
 std::string Embeddings::simd() const { return impl_->context.backend().simd(); }
@@ -62,13 +62,13 @@ CacheCounts Embeddings::cache_counts(const std::string& table) const {
 
 std::vector<Metric> Embeddings::metrics() const {
   impl_->context.check_process();
-  impl_->step->metrics().settle();
+  impl_->step->metrics().publish_all();
   return impl_->context.metrics().read();
 }
 
 std::string Embeddings::metrics_text() const {
   impl_->context.check_process();
-  impl_->step->metrics().settle();
+  impl_->step->metrics().publish_all();
   return impl_->context.metrics().text();
 }
 
@@ -116,7 +116,7 @@ void Embeddings::start_forward(Ticket&& ticket, Values output) {
       [&] { impl_->check_ticket(ticket, "the output", output); },
       [&] {
         const CallerArrays::Output open = impl_->arrays.open_output(output);
-        impl_->step->send_outputs(ticket, open.floats, Pace::kOverlapped);
+        impl_->step->send_outputs(ticket, open.floats, ExchangeMode::kOverlapped);
         impl_->started = {Impl::Started::Call::kForward, std::move(ticket), open};
       });
 }
@@ -128,7 +128,7 @@ void Embeddings::start_backward(Ticket&& ticket, ConstValues gradient, bool upda
       [&] { impl_->check_backward(ticket, gradient); },
       [&] {
         impl_->step->send_gradients(ticket, impl_->arrays.open_input(gradient), update,
-                                    Pace::kOverlapped);
+                                    ExchangeMode::kOverlapped);
         impl_->started = {
             update ? Call::kBackward : Call::kAccumulate, std::move(ticket), {}, gradient};
       });

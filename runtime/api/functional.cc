@@ -40,7 +40,7 @@ struct Workspace::Impl {
 
   void order(Stream first, Stream then) {
     handover->record(first);
-    handover->hold(then);
+    handover->wait_on(then);
   }
 
   std::optional<Context> context;
@@ -139,16 +139,16 @@ class Call {
 
     const Optimizers optimizer{arguments_.config.type, &placed_->config, &placed_->clock, 1};
     if (by_rows) {
-      const Work work{.shards = &placed_->shard,
-                      .shard_count = 1,
-                      .rows = rows(),
-                      .most_dim = block.stride,
-                      .blocks = &placed_->block,
-                      .block_count = 1,
-                      .pieces = block.ids,
-                      .ids = block.ids,
-                      .most_pieces = block.ids,
-                      .most_ids = block.ids};
+      const LookupBatch work{.shards = &placed_->shard,
+                             .shard_count = 1,
+                             .rows = rows(),
+                             .most_dim = block.stride,
+                             .blocks = &placed_->block,
+                             .block_count = 1,
+                             .pieces = block.ids,
+                             .ids = block.ids,
+                             .most_pieces = block.ids,
+                             .most_ids = block.ids};
       space_.backend->update(optimizer, work, condition(gradient), nullptr);
     } else {
       space_.backend->update_dense({optimizer, parameters_.weights.data(), condition(gradient),
@@ -192,7 +192,7 @@ class Call {
     return made;
   }
 
-  // The screen works on rows, so it gets whole chunks and then the rest.
+  // The check of gradients works on rows, so it gets whole chunks and then the rest.
   const float* condition(std::span<const float> gradient) {
     if (arguments_.config.gradient_scale == 1 && arguments_.config.max_gradient == 0)
       return gradient.data();
@@ -201,14 +201,14 @@ class Call {
     for (const int part : {0, 1}) {
       const int32_t dim = arguments_.chunks[part].dim;
       if (dim == 0) continue;
-      space_.backend->screen({.lanes = {.features = placed_->chunks.data() + part,
-                                        .feature_count = 1,
-                                        .output_dim = dim,
-                                        .most_dim = dim},
-                              .configs = &placed_->config,
-                              .rows = part == 0 ? whole : 1,
-                              .gradient = gradient.data() + part * whole * kChunk,
-                              .conditioned = conditioned + part * whole * kChunk});
+      space_.backend->check_gradient({.lanes = {.features = placed_->chunks.data() + part,
+                                                .feature_count = 1,
+                                                .output_dim = dim,
+                                                .most_dim = dim},
+                                      .configs = &placed_->config,
+                                      .rows = part == 0 ? whole : 1,
+                                      .gradient = gradient.data() + part * whole * kChunk,
+                                      .conditioned = conditioned + part * whole * kChunk});
     }
     return conditioned;
   }

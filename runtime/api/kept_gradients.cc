@@ -41,7 +41,8 @@ void Embeddings::Impl::check_gradients(std::span<const BatchGradient> gradients)
 }
 
 void Embeddings::Impl::deliver(const BatchGradient& gradient, Purpose purpose, bool updates) {
-  step->send_gradients(*gradient.ticket, arrays.open_input(gradient.values), updates, Pace::kInTurn,
+  step->send_gradients(*gradient.ticket, arrays.open_input(gradient.values), updates,
+                       ExchangeMode::kBlocking,
                        {purpose, gradient.factors, arrays.open_flags(gradient.empty_bags)});
   step->receive_gradients(*gradient.ticket);
 }
@@ -63,7 +64,7 @@ void Embeddings::update(std::span<const BatchGradient> gradients,
     step.expect_tickets(gradients.size());
     for (const BatchGradient& each : gradients.first(gradients.size() - 1)) {
       impl_->deliver(each, Purpose::kUpdate, false);
-      step.hold(*each.ticket, each.values.data);
+      step.keep_gradient(*each.ticket, each.values.data);
       step.count_samples(*each.ticket);
     }
     const BatchGradient& last = gradients.back();
@@ -79,7 +80,7 @@ std::vector<double> Embeddings::gradient_norms(std::span<const BatchGradient> gr
   return impl_->call("gradient_norms", digest_of(gradients), check, [&] {
     for (const BatchGradient& each : gradients) {
       impl_->deliver(each, Purpose::kNorm, false);
-      impl_->step->hold(*each.ticket, each.values.data);
+      impl_->step->keep_gradient(*each.ticket, each.values.data);
     }
     std::vector<double> norms = impl_->step->gradient_squares();
     for (double& each : norms) each = std::sqrt(each);

@@ -30,17 +30,17 @@ class Part {
     const TablePlan& plan = manifest_.arrays[index_].plan;
     shards_.resize(std::min<int64_t>(plan.shards, count));
     for (int64_t i = 0; i < std::ssize(shards_); ++i) {
-      const int64_t rows = (count - i - 1) / plan.shards + 1;
-      const auto shard = static_cast<int>((first + i) % plan.shards);
+      const auto [shard, row] = plan.row_map().locate(first + i);
+      const int64_t rows = plan.shard_rows(shard, first + count) - row;
       shards_[i].resize(rows * row_bytes_);
-      files[plan.rank_of(shard, manifest_.ranks())].read_rows(index_, (first + i) / plan.shards,
-                                                              rows, shards_[i].data());
+      files[plan.rank_of(shard, manifest_.ranks())].read_rows(index_, row, rows, shards_[i].data());
     }
   }
 
   /// Of the block.
   const char* row(int64_t i) const {
-    return shards_[i % shards_.size()].data() + i / std::ssize(shards_) * row_bytes_;
+    const RowAddress address = RowMap{static_cast<int32_t>(shards_.size())}.locate(i);
+    return shards_[address.shard].data() + address.row * row_bytes_;
   }
 
  private:
@@ -56,7 +56,7 @@ void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& f
   const bool stamped = checkpoint.manifest.global_decay;
   Part weights(checkpoint, table, "weights",
                int8 ? table.dim : weight_bytes(table.precision, table.dim));
-  Part levels(checkpoint, table, "levels", int8 ? sizeof(Levels) : 0);
+  Part levels(checkpoint, table, "levels", int8 ? sizeof(QuantParams) : 0);
   Part stamps(checkpoint, table, "stamps", stamped ? sizeof(double) : 0);
   const int64_t block = 1 + kBlockFloats / (table.dim + 4);
   std::vector<float> values;
@@ -66,7 +66,8 @@ void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& f
     values.resize(count * table.dim);
     for (int64_t i = 0; i < count; ++i) {
       const char* row = weights.row(i);
-      const Levels own = int8 ? *reinterpret_cast<const Levels*>(levels.row(i)) : Levels();
+      const QuantParams own =
+          int8 ? *reinterpret_cast<const QuantParams*>(levels.row(i)) : QuantParams();
       const auto decay = static_cast<float>(
           stamped ? table.clock.decay.pending(*reinterpret_cast<const double*>(stamps.row(i))) : 1);
       for (int64_t c = 0; c < table.dim; ++c) {

@@ -19,7 +19,7 @@ std::vector<LiveArray> arrays_of(Step& step) {
     };
     const bool int8 = table.precision == Precision::kInt8;
     add("weights", kWeightTypes.at(static_cast<size_t>(table.precision)), table.dim,
-        int8 ? sizeof(Levels) : 0, layout.weights_stride);
+        int8 ? sizeof(QuantParams) : 0, layout.weights_stride);
     add("levels", Dtype::kF32, int8 ? 2 : 0, 0, layout.weights_stride);
     add("state", Dtype::kF32, shard.state_width, layout.state_offset, layout.state_stride);
     add("stamps", Dtype::kF64, shard.stamped() ? 1 : 0, layout.stamp_offset, layout.stamp_stride);

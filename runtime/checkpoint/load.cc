@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 void expect_same(const std::string& what, const std::string& there, const std::string& here) {
   if (there != here)
-    throw ConfigError(fmt::format("{} is {} there, and {} here", what, there, here));
+    throw ConfigError(
+        fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
 }
 
 const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
@@ -27,7 +28,7 @@ const StoredTable& stored_table(const Manifest& manifest, const std::string& nam
 
 void check_tables(const Manifest& manifest, const Config& config) {
   const auto table_shape = [](const auto& table) {
-    return fmt::format("{} x {} in {}", table.rows, table.dim, name_of(table.precision));
+    return fmt::format("{} rows of dim {} in {}", table.rows, table.dim, name_of(table.precision));
   };
   for (const TableConfig& table : config.tables) {
     expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),
@@ -45,12 +46,13 @@ void check_tables(const Manifest& manifest, const Config& config) {
 
 void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays) {
   const auto shape = [](const StoredArray& array) {
-    return fmt::format("{} x {} in {}", array.rows, array.columns, name_of(array.type));
+    return fmt::format("{} by {} values of type {}", array.rows, array.columns,
+                       name_of(array.type));
   };
   for (const LiveArray& array : arrays) {
     const int64_t index = manifest.find(array.shape.name);
-    expect_same(quote(array.shape.name), index < 0 ? "missing" : shape(manifest.arrays[index]),
-                shape(array.shape));
+    expect_same("the array " + quote(array.shape.name),
+                index < 0 ? "missing" : shape(manifest.arrays[index]), shape(array.shape));
   }
 }
 
@@ -61,11 +63,12 @@ void restore_counters(Step& step, const Manifest& manifest, bool as_new_job) {
     if (as_new_job) clock.inherited = clock.step;
   }
   step.tables().clocks().write(clocks);
-  Gate gate = as_new_job ? Gate() : manifest.gate;
-  gate.feature = std::min(gate.feature, static_cast<int32_t>(step.feature_count() - 1));
+  SkipFlag skip_flag = as_new_job ? SkipFlag() : manifest.skip_flag;
+  skip_flag.feature = std::min(skip_flag.feature, static_cast<int32_t>(step.feature_count() - 1));
   // A library's tables may each have sat out some updates. A trainer's steps count skipped ones
   // too.
-  step.screen().restore(manifest.trainer == "null" ? manifest.step : clocks.front().step, gate);
+  step.gradient_check().restore(manifest.trainer == "null" ? manifest.step : clocks.front().step,
+                                skip_flag);
 }
 
 Checkpoint load_one(Step& step, const fs::path& path, const LoadOptions& options) {

@@ -109,8 +109,8 @@ Manifest manifest_of(const Json& json) {
       .optimizer = named<OptimizerType>(json, "optimizer"),
       .global_decay = json.at("global_decay"),
       .suspect = json.value("suspect", false),
-      .gate = {number(skips, "count"), number(skips, "in_a_row"), number(skips, "step"),
-               small_number(skips, "rank"), small_number(skips, "feature")},
+      .skip_flag = {number(skips, "count"), number(skips, "in_a_row"), number(skips, "step"),
+                    small_number(skips, "rank"), small_number(skips, "feature")},
       .changes = json.at("changes").get<Changes>(),
       .notes = json.value("notes", ""),
       .trainer = json.at("trainer").dump()};
@@ -144,7 +144,7 @@ int64_t Manifest::find(const std::string& array) const {
 }
 
 std::string to_text(const Manifest& manifest) {
-  const Gate& gate = manifest.gate;
+  const SkipFlag& skip_flag = manifest.skip_flag;
   const Json json = {{"format", kCheckpointFormat},
                      {"version", kCheckpointVersion},
                      {"checksum", kNoChecksum},
@@ -154,11 +154,11 @@ std::string to_text(const Manifest& manifest) {
                      {"global_decay", manifest.global_decay},
                      {"suspect", manifest.suspect},
                      {"skips",
-                      {{"count", gate.skipped},
-                       {"in_a_row", gate.in_a_row},
-                       {"step", gate.step},
-                       {"rank", gate.rank},
-                       {"feature", gate.feature}}},
+                      {{"count", skip_flag.skipped},
+                       {"in_a_row", skip_flag.in_a_row},
+                       {"step", skip_flag.step},
+                       {"rank", skip_flag.rank},
+                       {"feature", skip_flag.feature}}},
                      {"changes", manifest.changes},
                      {"notes", manifest.notes},
                      {"trainer", Json::parse(manifest.trainer)},

@@ -15,7 +15,7 @@
 
 #include "base/safetensors.h"
 #include "config/changes.h"
-#include "kernels/gate.h"
+#include "kernels/skip_flag.h"
 #include "sharding/plan.h"
 
 namespace tbe {
@@ -73,7 +73,7 @@ struct Manifest {
   /// The model shows signs of diverging, so this must not be the only checkpoint that is kept.
   bool suspect = false;
   std::vector<StoredTable> tables{};
-  Gate gate{};
+  SkipFlag skip_flag{};
   Changes changes{};
   /// Text that a library's caller keeps with the tables.
   std::string notes{};

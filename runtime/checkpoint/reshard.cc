@@ -44,11 +44,12 @@ struct Piece {
   RankLayout::Chunk place() const { return {transfer->index, chunk}; }
   int64_t rows() const { return transfer->stored->rows_in(shard, chunk); }
   int64_t array_row(int64_t i) const {
-    return shard + (chunk * transfer->stored->chunk_rows + i) * transfer->stored->plan.shards;
+    return transfer->stored->plan.row_map().table_row(
+        {shard, chunk * transfer->stored->chunk_rows + i});
   }
   /// Where row i goes in its owner's shard, with the later ones that have that owner.
   RowRange destination(int64_t i) const {
-    return {array_row(i) / transfer->live->shape.plan.shards,
+    return {transfer->live->shape.plan.row_map().locate(array_row(i)).row,
             (rows() - i - 1) / transfer->team_size() + 1,
             transfer->stored->plan.shards / transfer->teams};
   }
@@ -146,7 +147,7 @@ class Resharder {
     const int64_t width = piece.transfer->stored->row_bytes();
     const int members = piece.transfer->team_size();
     for (int64_t first = 0; first < std::min<int64_t>(members, piece.rows()); ++first) {
-      const auto owner = static_cast<int>(piece.array_row(first) % plan.shards);
+      const int owner = plan.row_map().locate(piece.array_row(first)).shard;
       const RowRange rows = piece.destination(first);
       std::string& part = parts[plan.rank_of(owner, peers_.size())];
       part.reserve(sizeof(rows) + rows.count * width);

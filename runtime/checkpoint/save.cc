@@ -21,13 +21,13 @@ namespace fs = std::filesystem;
 Manifest describe(Step& step, const SaveOptions& options, const std::vector<LiveArray>& arrays) {
   const Config& config = step.config();
   const std::vector<Clock> clocks = step.tables().clocks().read();
-  const Gate gate = step.screen().read_gate();
-  Manifest manifest{.step = options.step.value_or(step.screen().updates()),
+  const SkipFlag skip_flag = step.gradient_check().read_skip_flag();
+  Manifest manifest{.step = options.step.value_or(step.gradient_check().updates()),
                     .time = utc_now(),
                     .optimizer = config.optimizer.type,
                     .global_decay = has_stamps(config.optimizer),
-                    .suspect = options.suspect.value_or(gate.in_a_row > 0),
-                    .gate = gate,
+                    .suspect = options.suspect.value_or(skip_flag.in_a_row > 0),
+                    .skip_flag = skip_flag,
                     .changes = options.changes,
                     .notes = options.notes,
                     .trainer = options.trainer,

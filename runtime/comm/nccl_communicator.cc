@@ -86,7 +86,7 @@ class NcclCollectives final : public NcclCommunicator {
 
   void order(Stream first, Stream then) {
     handover_->record(first);
-    handover_->hold(then);
+    handover_->wait_on(then);
   }
 
   // Two communicators deadlock if GPUs start their kernels in different orders. Where NCCL does not

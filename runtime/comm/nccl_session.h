@@ -30,7 +30,7 @@ class NcclSession {
   template <class Call>
   void enqueue(Stream stream, const Call& call) {
     const cuda::Queue queue = backend_.queue(stream);
-    latest_->hold(stream);
+    latest_->wait_on(stream);
     complete(with_comm([&] { return call(comm_, queue.stream); }));
     latest_->record(stream);
     ++calls_;

@@ -92,7 +92,7 @@ void Peers::vote(std::string_view call, int64_t subject, const std::exception_pt
   }
 }
 
-void Peers::settle(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
+void Peers::conclude(std::string_view call, int64_t subject, const std::exception_ptr& failure) {
   vote(call, subject, failure);
   for (int r = 1; r < size(); ++r) {
     if (votes_[r].subject != votes_[0].subject) {

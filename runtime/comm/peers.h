@@ -40,10 +40,10 @@ class Peers {
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
-    settle(call, subject, failure);
+    conclude(call, subject, failure);
   }
 
-  void barrier(std::string_view call) { settle(call, 0, nullptr); }
+  void barrier(std::string_view call) { conclude(call, 0, nullptr); }
 
   /// The same for what only rank 0 does.
   template <class Attempt>
@@ -102,7 +102,7 @@ class Peers {
     int64_t identity = 0;
   };
 
-  void settle(std::string_view call, int64_t subject, const std::exception_ptr& failure);
+  void conclude(std::string_view call, int64_t subject, const std::exception_ptr& failure);
   /// The same, but the subjects may differ.
   void vote(std::string_view call, int64_t subject, const std::exception_ptr& failure);
   /// Fills `all` from each rank's own element of it, which is `bytes` long.

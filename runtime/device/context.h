@@ -71,8 +71,8 @@ class Context {
 
   /// Runs collective `work`. If it fails on this rank alone, the others are told at once: before
   /// this rank's clean-up, which may wait for them, and long before their deadline.
-  template <class Work>
-  auto telling_peers(const Work& work) {
+  template <class Function>
+  auto telling_peers(const Function& work) {
     check_process();
     check_not_aborted();
     try {

@@ -142,7 +142,7 @@ void PhaseTimer::begin_trace() {
   origin_ = backend_.make_timed_event();
   origin_->record(Stream::kCompute);
   // No span of the other stream may come before it.
-  origin_->hold(Stream::kPrepare);
+  origin_->wait_on(Stream::kPrepare);
   host_origin_ = Clock::now();
 }
 

@@ -34,8 +34,8 @@ class PhaseTimer {
   PhaseTimer(Backend& backend, Registry& registry);
 
   /// Of what `work` queues on `stream`.
-  template <class Work>
-  void time(Phase phase, Stream stream, const Work& work) {
+  template <class Function>
+  void time(Phase phase, Stream stream, const Function& work) {
     const int span = begin_span(phase, stream);
     work();
     if (span >= 0) end_span(span);

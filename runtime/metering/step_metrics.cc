@@ -20,11 +20,11 @@ void raise_to(Counter* counter, Total total) {
 }  // namespace
 
 StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& plan,
-                         const TableStore& tables, const GradientScreen& screen)
+                         const TableStore& tables, const GradientCheck& gradient_check)
     : context_(context),
       config_(config),
       store_(tables),
-      screen_(screen),
+      gradient_check_(gradient_check),
       steps_(context.metrics().series(kSteps)),
       samples_(context.metrics().series(kSamples)),
       skips_(context.metrics().series(kSkips)),
@@ -32,7 +32,7 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
       main_memory_(context.metrics().series(kMemory, tier(true))),
       offloaded_memory_(context.metrics().series(kMemory, tier(false))),
       tallies_(context.backend(), config.tables.size(), Memory::kStaging),
-      gate_(context.backend(), 1, Memory::kStaging),
+      skip_flag_(context.backend(), 1, Memory::kStaging),
       arrived_(context.backend().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t) add_table(config.tables[t], tables.shard(t));
   Registry& metrics = context.metrics();
@@ -83,7 +83,7 @@ void StepMetrics::poll() {
   if (requested_ && arrived_->passed()) publish();
 }
 
-void StepMetrics::settle() {
+void StepMetrics::publish_all() {
   context_.wait(Stream::kPrepare);
   request();
   context_.wait(Stream::kCompute);
@@ -101,10 +101,10 @@ void StepMetrics::request() {
   Backend& backend = context_.backend();
   backend.copy(tallies_.data(), store_.tallies(), tallies_.size() * sizeof(TableTally),
                Stream::kCompute);
-  if (const Gate* gate = screen_.gate())
-    backend.copy(gate_.data(), gate, sizeof(Gate), Stream::kCompute);
+  if (const SkipFlag* skip_flag = gradient_check_.skip_flag())
+    backend.copy(skip_flag_.data(), skip_flag, sizeof(SkipFlag), Stream::kCompute);
   arrived_->record(Stream::kCompute);
-  attempts_ = screen_.attempts();
+  attempts_ = gradient_check_.attempts();
   requested_ = true;
   next_request_ = PhaseTimer::Clock::now() + kGpuInterval;
 }
@@ -119,10 +119,10 @@ void StepMetrics::publish() {
     raise_to(tables_[t].misses, tally.cache.misses);
     raise_to(tables_[t].evictions, tally.cache.evictions);
   }
-  const Gate& gate = *gate_.data();
-  raise_to(&skips_, gate.skipped_here);
+  const SkipFlag& skip_flag = *skip_flag_.data();
+  raise_to(&skips_, skip_flag.skipped_here);
   learning_rate_.Set(
-      scheduled_rate(config_.optimizer, std::max<int64_t>(1, attempts_ - gate.skipped)));
+      scheduled_rate(config_.optimizer, std::max<int64_t>(1, attempts_ - skip_flag.skipped)));
 
   const Backend& backend = context_.backend();
   const int64_t staging = backend.gpu() < 0 ? backend.held(Memory::kStaging) : 0;

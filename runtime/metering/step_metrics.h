@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/device/context.h"
-#include "runtime/step/gradient_screen.h"
+#include "runtime/step/gradient_check.h"
 #include "runtime/step/routing.h"
 #include "runtime/tables/table_store.h"
 
@@ -17,7 +17,7 @@ class StepMetrics {
  public:
   /// All but the plan must outlive it.
   StepMetrics(Context& context, const Config& config, const Plan& plan, const TableStore& tables,
-              const GradientScreen& screen);
+              const GradientCheck& gradient_check);
 
   void count_lookups(const Routing& routing);
   void count_samples(const Routing& routing);
@@ -26,7 +26,7 @@ class StepMetrics {
   /// Publishes what has arrived, and asks for more. On a CPU, that arrives at once.
   void poll();
   /// Waits for the backend, and publishes everything.
-  void settle();
+  void publish_all();
   /// For the benchmark of their cost. It also switches the context's timer.
   void set_on(bool on);
 
@@ -48,7 +48,7 @@ class StepMetrics {
   Context& context_;
   const Config& config_;
   const TableStore& store_;
-  const GradientScreen& screen_;
+  const GradientCheck& gradient_check_;
   std::vector<Table> tables_;
   Counter& steps_;
   Counter& samples_;
@@ -58,7 +58,7 @@ class StepMetrics {
   Gauge& offloaded_memory_;
 
   Buffer<TableTally> tallies_;
-  Buffer<Gate> gate_;
+  Buffer<SkipFlag> skip_flag_;
   /// Updates, made or skipped, when the copy was queued.
   int64_t attempts_ = 0;
   std::unique_ptr<Event> arrived_;

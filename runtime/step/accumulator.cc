@@ -48,7 +48,7 @@ int64_t Accumulator::append(std::span<const float> values) {
   return static_cast<int64_t>(start);
 }
 
-Work Accumulator::join(const Work& no_work) {
+LookupBatch Accumulator::join(const LookupBatch& no_work) {
   // A block finds its vectors by their distance from `vectors`, in whichever array they lie.
   const auto origin = reinterpret_cast<intptr_t>(vectors_.reserve(1));
   for (size_t i = 0; i < blocks_.size(); ++i) {
@@ -58,11 +58,11 @@ Work Accumulator::join(const Work& no_work) {
   }
   std::ranges::sort(blocks_, {},
                     [](const Block& block) { return std::pair(block.shard, block.first_id); });
-  Work work =
+  LookupBatch work =
       number_blocks(no_work, blocks_, backend_blocks_.reserve(blocks_.size()), context_.rank());
   work.accumulated = true;
   // The blocks of the update before must have left.
-  uploaded_->hold(Stream::kPrepare);
+  uploaded_->wait_on(Stream::kPrepare);
   context_.wait(Stream::kPrepare);
   std::ranges::copy(blocks_, staged_blocks_.reserve(blocks_.size()));
   context_.backend().copy(backend_blocks_.data(), staged_blocks_.data(),

@@ -27,7 +27,7 @@ class Accumulator {
   void keep(Ticket ticket) { tickets_.push_back(std::move(ticket)); }
 
   /// No block of it is direct, and `vectors` stands for the exchange buffer.
-  Work join(const Work& no_work);
+  LookupBatch join(const LookupBatch& no_work);
   const float* vectors() const { return vectors_.data(); }
   /// Once the update has been queued.
   void clear();

@@ -44,7 +44,7 @@ Routing::Routing(Backend& backend, const Layout& layout, int ranks)
       first_outputs_(layout.lanes().feature_count + 1) {}
 
 void Routing::arrange(Context& context, const Layout& layout, const Count* counts,
-                      const Work& no_work, std::span<const int32_t> feature_requires_grad) {
+                      const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad) {
   arrange_sent(layout, counts, feature_requires_grad);
   arrange_received(layout, context.rank(), counts);
   const std::span all(blocks.host(), blocks.size());
@@ -60,9 +60,9 @@ void Routing::arrange(Context& context, const Layout& layout, const Count* count
   for (Block& block : all) block.offsets = counting.data();
 }
 
-Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in_backend,
-                   int rank) {
-  Work work = no_work;
+LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
+                          const Block* in_backend, int rank) {
+  LookupBatch work = no_work;
   work.blocks = in_backend;
   work.block_count = static_cast<int32_t>(blocks.size());
   for (Block& block : blocks) {

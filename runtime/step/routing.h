@@ -15,15 +15,16 @@ namespace tbe {
 class RoutingPool;
 
 /// Gives each block its first piece and id, and returns the work of their copies `in_backend`.
-Work number_blocks(const Work& no_work, std::span<Block> blocks, const Block* in_backend, int rank);
+LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
+                          const Block* in_backend, int rank);
 
 struct Routing {
   Routing(Backend& backend, const Layout& layout, int ranks);
 
   /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
   /// will arrive, and writes the host side of the mirrors.
-  void arrange(Context& context, const Layout& layout, const Count* counts, const Work& no_work,
-               std::span<const int32_t> feature_requires_grad);
+  void arrange(Context& context, const Layout& layout, const Count* counts,
+               const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad);
 
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
@@ -35,7 +36,7 @@ struct Routing {
   bool weighted = false;
   bool prefetched = false;
   Bags bags;
-  Work work;
+  LookupBatch work;
 
   /// The lanes that this rank sends, and those it receives.
   Buffer<uint32_t> outbox;

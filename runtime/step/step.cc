@@ -19,43 +19,43 @@ Step::Step(Context& context, Config config, Plan plan)
       weight_gradients_(context.backend()),
       squares_(context.backend()),
       routings_(std::make_shared<RoutingPool>(context.shared_backend())),
-      screen_(context, config_),
+      gradient_check_(context, config_),
       waiting_(context),
-      metrics_(context, config_, plan_, tables_, screen_) {}
+      metrics_(context, config_, plan_, tables_, gradient_check_) {}
 
 Ticket Step::prepare(const Batch& batch) {
-  Ticket ticket = send_ids(batch, Pace::kInTurn);
+  Ticket ticket = send_ids(batch, ExchangeMode::kBlocking);
   receive_ids(ticket);
   return ticket;
 }
 
 void Step::forward(const Ticket& ticket, float* output) {
-  send_outputs(ticket, output, Pace::kInTurn);
+  send_outputs(ticket, output, ExchangeMode::kBlocking);
   receive_outputs(ticket, output);
 }
 
 void Step::backward(const Ticket& ticket, const Gradients& gradients) {
-  send_gradients(ticket, gradients.of_output, true, Pace::kInTurn);
+  send_gradients(ticket, gradients.of_output, true, ExchangeMode::kBlocking);
   receive_gradients(ticket);
   if (gradients.of_weights) return_weight_gradients(ticket, *gradients.of_weights);
   update(ticket);
 }
 
 void Step::accumulate(Ticket ticket, const Gradients& gradients) {
-  send_gradients(ticket, gradients.of_output, false, Pace::kInTurn);
+  send_gradients(ticket, gradients.of_output, false, ExchangeMode::kBlocking);
   receive_gradients(ticket);
   if (gradients.of_weights) return_weight_gradients(ticket, *gradients.of_weights);
   keep(std::move(ticket));
 }
 
-Ticket Step::send_ids(const Batch& batch, Pace pace) {
+Ticket Step::send_ids(const Batch& batch, ExchangeMode exchange_mode) {
   await_ids();
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
   routing.serial = ++prepared_;
   routing.prefetched = false;
   routing.seen_changes = changes();
-  routing.idle->hold(Stream::kPrepare);
+  routing.idle->wait_on(Stream::kPrepare);
   context_.timer().begin_batch();
   Communicator& exchange = context_.exchange();
   timed(Phase::kIdExchange, [&] {
@@ -64,9 +64,9 @@ Ticket Step::send_ids(const Batch& batch, Pace pace) {
                         layout_.counts_from(), Stream::kPrepare);
     counts_.download(Stream::kPrepare);
   });
-  screen_.fetch();
+  gradient_check_.fetch();
   context_.wait(Stream::kPrepare);
-  screen_.stop_if_hopeless();
+  gradient_check_.stop_if_diverged();
   judge(batch, routing.bags.samples);
 
   timed(Phase::kIdExchange, [&] {
@@ -75,10 +75,10 @@ Ticket Step::send_ids(const Batch& batch, Pace pace) {
     if (routing.most_ordered > 0) routing.lane_orders.upload(Stream::kPrepare);
     routing.blocks.upload(Stream::kPrepare);
     routing.lane_vectors.upload(Stream::kPrepare);
-    all_to_all(exchange, pace, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
+    all_to_all(exchange, exchange_mode, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
                routing.ids_from, Stream::kPrepare);
   });
-  if (pace == Pace::kOverlapped) travelling_ = routing.serial;
+  if (exchange_mode == ExchangeMode::kOverlapped) travelling_ = routing.serial;
   routing.ready->record(Stream::kPrepare);
   return ticket;
 }
@@ -95,15 +95,15 @@ void Step::receive_ids(const Ticket& ticket) {
   metrics_.poll();
 }
 
-void Step::send_outputs(const Ticket& ticket, float* output, Pace pace) {
+void Step::send_outputs(const Ticket& ticket, float* output, ExchangeMode exchange_mode) {
   Routing& routing = *ticket.routing();
   float* vectors = exchange_.reserve(routing);
-  routing.ready->hold(Stream::kCompute);
+  routing.ready->wait_on(Stream::kCompute);
   routing.seen_changes = changes();
   tables_.use_rows([&] {
     timed(Phase::kLookup, [&] { context_.backend().pool(routing.work, output, vectors); });
   });
-  timed(Phase::kOutputExchange, [&] { exchange_.send(routing, Way::kOutputs, pace); });
+  timed(Phase::kOutputExchange, [&] { exchange_.send(routing, Way::kOutputs, exchange_mode); });
 }
 
 void Step::receive_outputs(const Ticket& ticket, float* output) {
@@ -123,28 +123,28 @@ void Step::receive_outputs(const Ticket& ticket, float* output) {
   metrics_.count_lookups(routing);
 }
 
-void Step::send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace,
-                          const Screening& screening) {
+void Step::send_gradients(const Ticket& ticket, const float* gradient, bool updates,
+                          ExchangeMode exchange_mode, const GradientUse& use) {
   const Routing& routing = *ticket.routing();
   Backend& backend = context_.backend();
   float* vectors = exchange_.reserve(routing);
-  routing.ready->hold(Stream::kCompute);
+  routing.ready->wait_on(Stream::kCompute);
   timed(Phase::kGradientExchange, [&] {
-    const float* screened = screen_.pass({.lanes = layout_.lanes(),
-                                          .configs = tables_.clocks().configs(),
-                                          .rows = routing.output_rows,
-                                          .feature_starts = routing.bags.feature_starts,
-                                          .gradient = gradient,
-                                          .weights_flag = routing.bags.weights_flag},
-                                         screening);
-    screened_ = {screened, static_cast<size_t>(routing.output_rows * output_dim())};
+    const float* checked = gradient_check_.pass({.lanes = layout_.lanes(),
+                                                 .configs = tables_.clocks().configs(),
+                                                 .rows = routing.output_rows,
+                                                 .feature_starts = routing.bags.feature_starts,
+                                                 .gradient = gradient,
+                                                 .weights_flag = routing.bags.weights_flag},
+                                                use);
+    checked_ = {checked, static_cast<size_t>(routing.output_rows * output_dim())};
     if (unpooled()) {
-      backend.reorder(reordering(routing, false, screened, vectors));
+      backend.reorder(reordering(routing, false, checked, vectors));
     } else if (!layout_.all_direct()) {
-      backend.spread(assembly(routing), screened, vectors);
+      backend.spread(assembly(routing), checked, vectors);
     }
-    exchange_.send(routing, Way::kGradients, pace);
-    if (updates) screen_.send_flag(pace);
+    exchange_.send(routing, Way::kGradients, exchange_mode);
+    if (updates) gradient_check_.send_flag(exchange_mode);
   });
 }
 
@@ -156,20 +156,20 @@ void Step::update(const Ticket& ticket, std::span<const Participation> participa
                   const void* lasting) {
   Routing& routing = *ticket.routing();
   tables_.clocks().set_participation(participation);
-  screen_.decide();
+  gradient_check_.decide();
   ++changes_;
-  const Optimizers optimizers = tables_.clocks().optimizers(screen_.gate());
-  const auto apply = [&](const Work& work, const float* gradient, const float* vectors) {
+  const Optimizers optimizers = tables_.clocks().optimizers(gradient_check_.skip_flag());
+  const auto apply = [&](const LookupBatch& work, const float* gradient, const float* vectors) {
     tables_.use_rows([&] {
       timed(Phase::kUpdate,
             [&] { context_.backend().update(optimizers, work, gradient, vectors); });
     });
   };
   if (waiting_.empty()) {
-    apply(routing.work, screened_.data(), exchange_.data());
+    apply(routing.work, checked_.data(), exchange_.data());
   } else {
-    hold(ticket, lasting);
-    const Work joined = waiting_.join(tables_.no_work());
+    keep_gradient(ticket, lasting);
+    const LookupBatch joined = waiting_.join(tables_.no_work());
     apply(joined, nullptr, waiting_.vectors());
     waiting_.clear();
   }
@@ -180,16 +180,16 @@ void Step::update(const Ticket& ticket, std::span<const Participation> participa
 }
 
 void Step::keep(Ticket ticket) {
-  hold(ticket, nullptr);
+  keep_gradient(ticket, nullptr);
   count_samples(ticket);
   context_.timer().await_update();
   waiting_.keep(std::move(ticket));
   expect_tickets(waiting_.size());
 }
 
-void Step::hold(const Ticket& ticket, const void* lasting) {
+void Step::keep_gradient(const Ticket& ticket, const void* lasting) {
   timed(Phase::kGradientExchange, [&] {
-    waiting_.add(*ticket.routing(), screened_, screened_.data() == lasting, exchange_.data());
+    waiting_.add(*ticket.routing(), checked_, checked_.data() == lasting, exchange_.data());
   });
 }
 
@@ -197,7 +197,7 @@ std::vector<double> Step::gradient_squares() {
   Backend& backend = context_.backend();
   const size_t tables = config_.tables.size();
   backend.zero(squares_.reserve(tables), tables * sizeof(ExactSum));
-  const Work joined = waiting_.join(tables_.no_work());
+  const LookupBatch joined = waiting_.join(tables_.no_work());
   backend.add_squares(joined, nullptr, waiting_.vectors(), squares_.data());
   waiting_.clear();
   std::vector<double> squares(tables);
@@ -214,7 +214,7 @@ void Step::return_weight_gradients(const Ticket& ticket, float* results) {
   float* by_lane = weight_gradients_.reserve(routing.outbox_words + routing.inbox_words);
   timed(Phase::kGradientExchange, [&] {
     tables_.use_rows([&] {
-      backend.weight_gradients(routing.work, screened_.data(), exchange_.data(), by_lane);
+      backend.weight_gradients(routing.work, checked_.data(), exchange_.data(), by_lane);
     });
     context_.exchange().all_to_all(by_lane + routing.outbox_words, routing.ids_from, by_lane,
                                    routing.ids_to, Stream::kCompute);
@@ -243,7 +243,7 @@ void Step::reconfigure(const Config& config) {
 
 void Step::set_steps(std::span<const int64_t> steps) {
   tables_.clocks().set_steps(steps);
-  screen_.set_updates(std::ranges::max(steps));
+  gradient_check_.set_updates(std::ranges::max(steps));
 }
 
 void Step::route(const Batch& batch, Routing& routing) {
@@ -296,7 +296,7 @@ void Step::judge(const Batch& batch, int64_t samples) {
     bad_ids_ += verdict(context_.rank()).bad_ids;
     return;
   }
-  metrics_.settle();
+  metrics_.publish_all();
   std::exception_ptr failure;
   if (fails(context_.rank())) {
     const std::vector indices = context_.download(batch.indices.data(), batch.indices.size());

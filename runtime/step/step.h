@@ -7,7 +7,7 @@
 #include "runtime/device/context.h"
 #include "runtime/metering/step_metrics.h"
 #include "runtime/step/accumulator.h"
-#include "runtime/step/gradient_screen.h"
+#include "runtime/step/gradient_check.h"
 #include "runtime/step/layout.h"
 #include "runtime/step/routing.h"
 #include "runtime/step/vector_exchange.h"
@@ -41,14 +41,14 @@ class Step {
   // The same in parts, for a caller that has work to do while an exchange goes on. Another batch
   // may be prepared at any time, but only one forward or backward can be under way.
 
-  Ticket send_ids(const Batch& batch, Pace pace);
+  Ticket send_ids(const Batch& batch, ExchangeMode exchange_mode);
   /// Fills the caches, unless it has done so for this ticket.
   void receive_ids(const Ticket& ticket);
-  void send_outputs(const Ticket& ticket, float* output, Pace pace);
+  void send_outputs(const Ticket& ticket, float* output, ExchangeMode exchange_mode);
   void receive_outputs(const Ticket& ticket, float* output);
   /// The gradient must last until `update` or, if not `updates`, until `keep`.
-  void send_gradients(const Ticket& ticket, const float* gradient, bool updates, Pace pace,
-                      const Screening& screening = {});
+  void send_gradients(const Ticket& ticket, const float* gradient, bool updates,
+                      ExchangeMode exchange_mode, const GradientUse& use = {});
   void receive_gradients(const Ticket& ticket);
   /// `lasting` is an array that stays as it is until the update has run, and so needs no copy.
   void update(const Ticket& ticket, std::span<const Participation> participation = {},
@@ -58,7 +58,7 @@ class Step {
   // For a caller that keeps its tickets. Each follows `receive_gradients`.
 
   /// `keep`, with the ticket and `lasting` left to the caller until `update` or `gradient_squares`.
-  void hold(const Ticket& ticket, const void* lasting);
+  void keep_gradient(const Ticket& ticket, const void* lasting);
   /// Of all that is held, which it lets go: by table, the sum of the squares of its rows'
   /// gradients.
   std::vector<double> gradient_squares();
@@ -85,16 +85,16 @@ class Step {
   const Accumulator& waiting() const { return waiting_; }
   bool unpooled() const { return layout_.unpooled(); }
   int64_t output_dim() const { return layout_.lanes().output_dim; }
-  const GradientScreen& screen() const { return screen_; }
-  GradientScreen& screen() { return screen_; }
+  const GradientCheck& gradient_check() const { return gradient_check_; }
+  GradientCheck& gradient_check() { return gradient_check_; }
   int64_t bad_ids() const { return bad_ids_; }
   StepMetrics& metrics() { return metrics_; }
 
  private:
   using Way = VectorExchange::Way;
 
-  template <class Work>
-  void timed(Phase phase, const Work& work) {
+  template <class Function>
+  void timed(Phase phase, const Function& work) {
     context_.timer().time(phase, phase == Phase::kIdExchange ? Stream::kPrepare : Stream::kCompute,
                           work);
   }
@@ -113,11 +113,11 @@ class Step {
   Mirror<Count> counts_;
   VectorExchange exchange_;
   /// Of the backward under way: what its direct blocks read.
-  std::span<const float> screened_;
+  std::span<const float> checked_;
   Buffer<float> weight_gradients_;
   Buffer<ExactSum> squares_;
   std::shared_ptr<RoutingPool> routings_;
-  GradientScreen screen_;
+  GradientCheck gradient_check_;
   Accumulator waiting_;
   StepMetrics metrics_;
   int64_t prepared_ = 0;

@@ -17,17 +17,18 @@ float* VectorExchange::reserve(const Routing& routing) {
   return floats_.reserve(routing.exchange_floats);
 }
 
-void VectorExchange::send(const Routing& routing, Way way, Pace pace) {
+void VectorExchange::send(const Routing& routing, Way way, ExchangeMode exchange_mode) {
   const std::span to(way == Way::kOutputs ? routing.served_vectors : routing.own_vectors);
   const std::span from(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors);
   if (precision_ == Precision::kFp32)
-    return all_to_all(context_.exchange(), pace, data(), to, data(), from, Stream::kCompute);
+    return all_to_all(context_.exchange(), exchange_mode, data(), to, data(), from,
+                      Stream::kCompute);
   const auto halved = [](Extent extent) { return Extent{extent.offset / 2, extent.size / 2}; };
   std::ranges::transform(to, halves_to_.begin(), halved);
   std::ranges::transform(from, halves_from_.begin(), halved);
   convert(to, true);
-  all_to_all(context_.exchange(), pace, halves_.data(), halves_to_, halves_.data(), halves_from_,
-             Stream::kCompute);
+  all_to_all(context_.exchange(), exchange_mode, halves_.data(), halves_to_, halves_.data(),
+             halves_from_, Stream::kCompute);
 }
 
 void VectorExchange::receive(const Routing& routing, Way way) {

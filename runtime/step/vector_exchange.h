@@ -1,7 +1,7 @@
 // Carries pooled vectors to their bags' ranks, and gradients back to the rows' owners.
 #pragma once
 
-#include "runtime/comm/pace.h"
+#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 #include "runtime/step/routing.h"
 
@@ -19,7 +19,7 @@ class VectorExchange {
   float* data() const { return floats_.data(); }
 
   /// Both work on Stream::kCompute. Between them, the buffer must be left alone.
-  void send(const Routing& routing, Way way, Pace pace);
+  void send(const Routing& routing, Way way, ExchangeMode exchange_mode);
   void receive(const Routing& routing, Way way);
 
  private:

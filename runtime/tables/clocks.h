@@ -51,10 +51,10 @@ class Clocks {
     write(all);
   }
 
-  Optimizers optimizers(const Gate* gate) const {
+  Optimizers optimizers(const SkipFlag* skip_flag) const {
     return {type_,          configs_.data(),
             clocks_.data(), static_cast<int32_t>(clocks_.size()),
-            gate,           backend_participation_.data()};
+            skip_flag,      backend_participation_.data()};
   }
   const OptimizerConfig* configs() const { return configs_.data(); }
   const Clock* clock(size_t index) const { return clocks_.data() + index; }

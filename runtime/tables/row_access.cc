@@ -26,14 +26,14 @@ std::vector<T> unpack(const std::string& bytes) {
 
 int owner_of(const Step& step, size_t table, int64_t id) {
   const TablePlan& placed = step.plan().tables[table];
-  return placed.rank_of(static_cast<int>(id % placed.shards), step.context().ranks());
+  return placed.rank_of(placed.row_map().locate(id).shard, step.context().ranks());
 }
 
 // By rank: the rows of this rank's shard that it names.
 std::vector<std::string> send_ids(Step& step, size_t table, std::span<const int64_t> ids) {
   std::vector<std::string> parts(step.context().ranks());
   for (const int64_t id : ids) {
-    const auto row = static_cast<uint32_t>(id / step.plan().tables[table].shards);
+    const auto row = static_cast<uint32_t>(step.plan().tables[table].row_map().locate(id).row);
     append(parts[owner_of(step, table, id)], &row, 1);
   }
   return step.context().peers().exchange(std::move(parts));
@@ -128,17 +128,17 @@ void write_range(Step& step, size_t table, RowPart what, int64_t first,
   const Shard& shard = step.tables().shard(table);
   const int64_t width = width_of(shard, what);
   if (shard.rows == 0 || rows.empty()) return;
-  const auto own_rows_before = [&](int64_t row) {
-    return (row - shard.first_row + shard.row_step - 1) / shard.row_step;
-  };
-  const int64_t end = own_rows_before(first + std::ssize(rows) / width);
+  const TablePlan& placed = step.plan().tables[table];
+  const int own_shard = placed.shard_on(step.context().rank(), step.context().ranks());
+  const int64_t end = placed.shard_rows(own_shard, first + std::ssize(rows) / width);
   const int64_t chunk = 1 + kChunkFloats / shard.dim;
-  for (int64_t begin = own_rows_before(first); begin < end; begin += chunk) {
+  for (int64_t begin = placed.shard_rows(own_shard, first); begin < end; begin += chunk) {
     std::vector<uint32_t> own(std::min(chunk, end - begin));
     std::iota(own.begin(), own.end(), begin);
     std::string packed;
     for (const int64_t row : own)
-      append(packed, rows.data() + (shard.first_row + row * shard.row_step - first) * width, width);
+      append(packed, rows.data() + (placed.row_map().table_row({own_shard, row}) - first) * width,
+             width);
     copy_own_rows(step, table, what, true, own, packed.data());
   }
 }

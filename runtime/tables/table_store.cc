@@ -95,9 +95,9 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
   no_work_.shard_count = static_cast<int32_t>(shards_.size());
 }
 
-void TableStore::prefetch(const Work& work, const Pins& pins) {
+void TableStore::prefetch(const LookupBatch& work, const Pins& pins) {
   CacheMove* moves = moves_.reserve(work.ids);
-  rows_used_->hold(Stream::kPrepare);
+  rows_used_->wait_on(Stream::kPrepare);
   context_.timer().time(Phase::kLookup, Stream::kPrepare,
                         [&] { context_.backend().prefetch({work, algorithm_, pins, moves}); });
   prefetched_->record(Stream::kPrepare);
@@ -123,7 +123,7 @@ void TableStore::settle(size_t table) {
 
 CacheCounts TableStore::cache_counts(size_t table) const {
   if (!shards_[table].cached()) return {};
-  prefetched_->hold(Stream::kCompute);
+  prefetched_->wait_on(Stream::kCompute);
   const CacheTally tally = context_.download(shards_[table].cache.tally, 1).front();
   return {static_cast<int64_t>(tally.hits), static_cast<int64_t>(tally.misses),
           static_cast<int64_t>(tally.evictions)};

@@ -20,7 +20,7 @@ class TableStore {
   /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
   const Shard& shard(size_t table) const { return shards_[table]; }
   /// The shards, with no blocks yet.
-  const Work& no_work() const { return no_work_; }
+  const LookupBatch& no_work() const { return no_work_; }
   Clocks& clocks() { return clocks_; }
   /// By table, in backend memory.
   TableTally* tallies() const { return tallies_.data(); }
@@ -29,14 +29,14 @@ class TableStore {
   /// prefetches, which so overlap only with other work.
   template <class Kernels>
   void use_rows(const Kernels& kernels) {
-    if (caches()) prefetched_->hold(Stream::kCompute);
+    if (caches()) prefetched_->wait_on(Stream::kCompute);
     kernels();
     if (caches()) rows_used_->record(Stream::kCompute);
   }
 
   bool caches() const { return caches_; }
   /// On Stream::kPrepare.
-  void prefetch(const Work& work, const Pins& pins);
+  void prefetch(const LookupBatch& work, const Pins& pins);
   /// These three wait for the backend.
   void flush(bool empties);
   /// Brings all rows of a table home, with no decay pending.
@@ -52,7 +52,7 @@ class TableStore {
   Buffer<char> offloaded_;
   std::vector<Shard> shards_;
   Buffer<Shard> backend_shards_;
-  Work no_work_;
+  LookupBatch no_work_;
 
   bool caches_ = false;
   CacheAlgorithm algorithm_;

@@ -90,7 +90,7 @@ TEST_F(Emulator, CatchesAMissingEventWait) {
     context.download(five.data(), 5);
     launch(queue(Stream::kPrepare), {}, number, five.data(), 5);
     written->record(Stream::kPrepare);
-    if (waits) written->hold(Stream::kCompute);
+    if (waits) written->wait_on(Stream::kCompute);
     return sum(five) == 10;
   };
   EXPECT_EQ(seeds_that_fail([&] { return passes(true); }), 0);

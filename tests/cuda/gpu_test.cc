@@ -235,9 +235,10 @@ TEST_P(Gpus, MetricsWaitForNoKernel) {
   size_t after_forward = 0;
   size_t after_backward = 0;
   for (int i = 0; i < 60; ++i) {
-    step.metrics().settle();
+    step.metrics().publish_all();
     std::this_thread::sleep_for(kGpuInterval);  // so the step is timed, and its counts are fetched
-    const Ticket ticket = step.send_ids({{ids.data(), 1}, {ids.data(), 2}}, Pace::kInTurn);
+    const Ticket ticket =
+        step.send_ids({{ids.data(), 1}, {ids.data(), 2}}, ExchangeMode::kBlocking);
     step.forward(ticket, vector.data());
     after_forward = std::max(after_forward, emulator::queued_work());
     step.backward(ticket, {vector.data()});

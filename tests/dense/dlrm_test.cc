@@ -161,7 +161,7 @@ TEST_P(DenseModel, UnevenAndEmptyRanksTakeTheStepOfTheGlobalMeanLoss) {
       job.dense_optimizer = {.type = type, .learning_rate = 0.5, .eps = 0.1, .weight_decay = 0.2};
       const std::array<int64_t, 4> bounds = {0, 1, 1, kSamples};
       Pass pass(job, comm, bounds[comm->rank()], bounds[comm->rank() + 1]);
-      pass.dlrm.send_gradients(Pace::kOverlapped);
+      pass.dlrm.send_gradients(ExchangeMode::kOverlapped);
       pass.dlrm.update();
 
       // In their first step, Adagrad and Adam both divide by the gradient's size.

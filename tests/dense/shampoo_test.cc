@@ -150,11 +150,11 @@ TEST_P(Preconditioner, AStepBehindAShutGateLeavesNoTrace) {
     Context context(config_without_tables(runtime()), alone());
     const Buffer<float> weights = context.upload(random_floats(0));
     const Buffer<float> gradient(context.backend(), kCount);
-    const Buffer<Gate> gates = context.upload(std::vector<Gate>{{}, {.in_a_row = 1}});
+    const Buffer<SkipFlag> skip_flags = context.upload(std::vector<SkipFlag>{{}, {.in_a_row = 1}});
     DenseOptimizer optimizer(context, settings(), shapes(), {weights.data(), gradient.data()});
-    const auto step = [&](const Floats& values, int gate) {
+    const auto step = [&](const Floats& values, int skip_flag) {
       context.upload(gradient.data(), values.data(), kCount * sizeof(float));
-      optimizer.step(gates.data() + gate);
+      optimizer.step(skip_flags.data() + skip_flag);
     };
     for (int number = 1; number <= 17; ++number) {
       for (int skip = 0; with_skips && skip < number % 3; ++skip) step(Floats(kCount, NAN), 1);

@@ -9,8 +9,8 @@
 namespace tbe::test {
 namespace {
 
-void draft(const DataConfig& data, const Scratch& scratch) {
-  const std::string file = scratch.write("job.toml", draft_job({.train = data.train}));
+void propose(const DataConfig& data, const Scratch& scratch) {
+  const std::string file = scratch.write("job.toml", propose_job({.train = data.train}));
   [&]() noexcept { load_job(file, {}); }();  // NOLINT(bugprone-exception-escape): that is a finding
 }
 
@@ -33,7 +33,7 @@ void fuzz(const std::string& input, const Scratch& scratch) {
   job.data.train = {scratch.write("data", input.substr(1))};
   if (has(0)) job.data.bad_rows = BadRows::kSkip;
   if (has(1) && has(2)) {
-    draft(job.data, scratch);
+    propose(job.data, scratch);
   } else if (has(1)) {
     read_all(job, job.data.train[0], {false, {"a"}});
   } else if (has(2)) {

@@ -85,11 +85,12 @@ def test_checkpoints_also_come_by_the_clock(job, out):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ("tables.item.rows=1000", 'table "item" is 999 x 16 in fp32 there, and 1000 x 16'),
+        ("tables.item.rows=1000", 'table "item" is 999 rows of dim 16 in fp32 in the checkpoint'),
+        ("data.dense=[]", "data.dense has 1 column in the checkpoint, and 0 in this job"),
         ("optimizer.type=adam", "optimizer.type is rowwise_adagrad there"),
-        ("model.top=[8]", "model.top is [64] there, and [8] here"),
+        ("model.top=[8]", "model.top is [64] in the checkpoint, and [8] in this job"),
         ("train.batch_size=100", "train.batch_size is 512 there"),
-        ("data.holdout=0.5", "training_samples is 4000 there, and 2500 here"),
+        ("data.holdout=0.5", "it was trained on 4000 samples, and this job has 2500"),
         ("train.max_steps=3", "it is at step 24, and this job has only 3"),
     ],
 )
@@ -268,7 +269,8 @@ def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
     assert "dense_optimizer.total_steps is 8, so its rate is 0 for the last 8 steps" in again.stderr
     swapped = training(job, tmp_path / "new", "tables.*.rows=999", "tables.user.features=item")
     assert (
-        'features is ["user"] there, and ["item"] here' in run(*swapped, "--init-from", out).stderr
+        'features is ["user"] in the checkpoint, and ["item"]'
+        in run(*swapped, "--init-from", out).stderr
     )
     assert "is part of the run" in run(TBE, "export", out, out / "job.toml", status=2).stderr
 

@@ -188,14 +188,14 @@ TEST_P(Checkpoints, OtherTablesOrAnotherOptimizerAreRefusedByName) {
     return fails(ErrorKind::kConfig, {"does not fit", says},
                  [&] { Embeddings(config, alone()).load(scratch.path("saved")); });
   };
-  EXPECT_TRUE(
-      refused(R"("t" is 4 x 2 in fp32 there, and 5 x 2)", [](Config& c) { ++c.tables[0].rows; }));
+  EXPECT_TRUE(refused(R"("t" is 4 rows of dim 2 in fp32 in the checkpoint, and 5 rows)",
+                      [](Config& c) { ++c.tables[0].rows; }));
   EXPECT_TRUE(
       refused("and 1 x 1 in bf16", [](Config& c) { c.tables[1].precision = Precision::kBf16; }));
   EXPECT_TRUE(refused(R"(no table "v")", [](Config& c) { c.tables[1].name = "v"; }));
   EXPECT_TRUE(refused(R"("u" would be lost)", [](Config& c) { c.tables.pop_back(); }));
-  EXPECT_TRUE(
-      refused("sgd there, and adam", [](Config& c) { c.optimizer.type = OptimizerType::kAdam; }));
+  EXPECT_TRUE(refused("sgd in the checkpoint, and adam",
+                      [](Config& c) { c.optimizer.type = OptimizerType::kAdam; }));
   EXPECT_TRUE(refused("weight_decay_mode", [](Config& c) {
     c.optimizer.weight_decay_mode = DecayMode::kDecoupleGlobal;
   }));

@@ -63,7 +63,7 @@ void check_against_reference(const OptimizerConfig& optimizer, int64_t rows, Con
     reference.update();
     const std::unique_ptr<Event> done = context.backend().make_event();
     done->record(Stream::kCaller);
-    done->hold(Stream::kCompute);
+    done->wait_on(Stream::kCompute);
   }
   const Buffer<float> settled(context.backend(), kSize);
   read_rows(optimizer, parameters, all, view(settled), workspace);

@@ -1,4 +1,4 @@
-// What decides an update beyond its gradient: accumulation, the gate, overrides and limits.
+// What decides an update beyond its gradient: accumulation, the skip flag, overrides and limits.
 
 #include "tests/support/bags.h"
 #include "tests/support/checks.h"

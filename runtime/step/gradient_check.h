@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/buffer.h"
-#include "runtime/comm/pace.h"
+#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 #include "tbe/embeddings.h"
 
@@ -22,7 +22,7 @@ enum class Purpose {
   kDerivative,
 };
 
-struct Screening {
+struct GradientUse {
   Purpose purpose = Purpose::kUpdate;
   /// None, or by table a factor on top of `gradient_scale`.
   std::span<const double> factors{};
@@ -30,38 +30,41 @@ struct Screening {
   const uint8_t* empty_bags = nullptr;
 };
 
-class GradientScreen {
+class GradientCheck {
  public:
   /// `config` must outlive it, and may change.
-  GradientScreen(Context& context, const Config& config);
+  GradientCheck(Context& context, const Config& config);
 
   /// Sets the arguments from `conditioned` on. Returns the gradient to go on with, which lasts
   /// until the next call.
-  const float* pass(ScreenArgs args, const Screening& screening);
+  const float* pass(GradientCheckArgs args, const GradientUse& use);
 
   /// Collective. Tells the peers of all that this rank has passed since the last update.
-  void send_flag(Pace pace);
-  /// Once that exchange has finished, sets the gate for the next update.
+  void send_flag(ExchangeMode exchange_mode);
+  /// Once that exchange has finished, sets the skip flag for the next update.
   void decide();
   /// Null without `check_gradients`.
-  const Gate* gate() const { return config_.runtime.check_gradients ? gate_.device() : nullptr; }
+  const SkipFlag* skip_flag() const {
+    return config_.runtime.check_gradients ? skip_flag_.device() : nullptr;
+  }
 
-  /// Queues a copy of the gate on Stream::kPrepare, for `stop_if_hopeless` to read after a wait.
+  /// Queues a copy of the skip flag on Stream::kPrepare, for `stop_if_diverged` to read after a
+  /// wait.
   void fetch();
   /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
-  void stop_if_hopeless() { stop_if_hopeless(*gate_.host()); }
-  void stop_if_hopeless(const Gate& gate);
+  void stop_if_diverged() { stop_if_diverged(*skip_flag_.host()); }
+  void stop_if_diverged(const SkipFlag& skip_flag);
 
   int64_t attempts() const { return attempts_; }
   /// These wait for the backend.
   int64_t updates() const { return attempts_ - skips().count; }
   void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
   Skips skips() const;
-  Gate read_gate() const;
-  void restore(int64_t updates, Gate gate);
+  SkipFlag read_skip_flag() const;
+  void restore(int64_t updates, SkipFlag skip_flag);
 
  private:
-  std::string explain(const Gate& gate) const;
+  std::string explain(const SkipFlag& skip_flag) const;
   Precision narrowest() const;
   /// In backend memory, or null if all are 1.
   const double* place(std::span<const double> factors);
@@ -74,7 +77,7 @@ class GradientScreen {
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;
-  Mirror<Gate> gate_;
+  Mirror<SkipFlag> skip_flag_;
   std::unique_ptr<Event> decided_;
   /// Updates, made or skipped.
   int64_t attempts_ = 0;

@@ -6,7 +6,7 @@
 namespace tbe::cuda {
 namespace {
 
-TBE_KERNEL screen_bags(ScreenArgs args) {
+TBE_KERNEL check_bags(GradientCheckArgs args) {
   if (args.flag != nullptr && args.weights_flag != nullptr && blockIdx.y == 0 && Group().first == 0)
     atomicMax(args.flag, *args.weights_flag);
   for (int f = blockIdx.y; f < args.lanes.feature_count; f += gridDim.y) {
@@ -32,18 +32,18 @@ TBE_KERNEL screen_bags(ScreenArgs args) {
   }
 }
 
-TBE_KERNEL decide_once(GateArgs args) {
+TBE_KERNEL decide_once(SkipArgs args) {
   if (threadIdx.x == 0) tbe::decide(args);
 }
 
 }  // namespace
 
-void screen(const Queue& queue, const ScreenArgs& args) {
+void check_gradient(const Queue& queue, const GradientCheckArgs& args) {
   if (args.rows == 0) return;
   launch(queue, {args.rows * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
-         screen_bags, args);
+         check_bags, args);
 }
 
-void decide(const Queue& queue, const GateArgs& args) { launch(queue, {}, decide_once, args); }
+void decide(const Queue& queue, const SkipArgs& args) { launch(queue, {}, decide_once, args); }
 
 }  // namespace tbe::cuda

@@ -1,9 +1,9 @@
 // A rank's own gradient, before it goes anywhere: scaled, checked and clipped.
-#if defined(TBE_CPU_SCREEN_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TBE_CPU_SCREEN_INL_H
-#undef TBE_CPU_SCREEN_INL_H
+#if defined(TBE_CPU_GRADIENT_CHECK_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_GRADIENT_CHECK_INL_H
+#undef TBE_CPU_GRADIENT_CHECK_INL_H
 #else
-#define TBE_CPU_SCREEN_INL_H
+#define TBE_CPU_GRADIENT_CHECK_INL_H
 #endif
 
 #include <algorithm>
@@ -34,7 +34,7 @@ inline bool all_finite(const float* values, int64_t count, float stretch) {
   return sum_of_lanes(notes) == 0;
 }
 
-inline int32_t screen(const ScreenArgs& args, int64_t begin, int64_t end) {
+inline int32_t check_gradient(const GradientCheckArgs& args, int64_t begin, int64_t end) {
   const int64_t width = args.lanes.output_dim;
   if (args.conditioned == nullptr &&
       all_finite(args.gradient + begin * width, (end - begin) * width, args.stretch))

@@ -8,8 +8,8 @@
 
 namespace tbe {
 
-/// The same on all ranks.
-struct Gate {
+/// It is set while `in_a_row` is above 0, and is the same on all ranks.
+struct SkipFlag {
   /// Updates skipped in all, and since the last one that took place.
   int64_t skipped = 0;
   int64_t in_a_row = 0;
@@ -22,8 +22,8 @@ struct Gate {
   int64_t skipped_here = 0;
 };
 
-struct GateArgs {
-  Gate* gate = nullptr;
+struct SkipArgs {
+  SkipFlag* skip_flag = nullptr;
   /// By rank: 0, or 1 + the last feature whose gradient was not finite. They are cleared.
   int32_t* flags = nullptr;
   int32_t ranks = 0;
@@ -31,19 +31,19 @@ struct GateArgs {
   int64_t attempt = 0;
 };
 
-TBE_INLINE void decide(const GateArgs& args) {
-  Gate& gate = *args.gate;
-  bool shut = false;
+TBE_INLINE void decide(const SkipArgs& args) {
+  SkipFlag& skip_flag = *args.skip_flag;
+  bool skips = false;
   for (int32_t rank = args.ranks - 1; rank >= 0; --rank) {
     if (args.flags[rank] == 0) continue;
-    shut = true;
-    gate.rank = rank;
-    gate.feature = args.flags[rank] - 1;
+    skips = true;
+    skip_flag.rank = rank;
+    skip_flag.feature = args.flags[rank] - 1;
     args.flags[rank] = 0;
   }
-  gate.in_a_row = shut ? gate.in_a_row + 1 : 0;
-  if (shut) gate.step = args.attempt - gate.skipped++;
-  if (shut) ++gate.skipped_here;
+  skip_flag.in_a_row = skips ? skip_flag.in_a_row + 1 : 0;
+  if (skips) skip_flag.step = args.attempt - skip_flag.skipped++;
+  if (skips) ++skip_flag.skipped_here;
 }
 
 /// How an optimizer takes part in an update.
@@ -63,15 +63,16 @@ struct Optimizers {
   Clock* clocks = nullptr;
   int32_t count = 0;
   /// May be null.
-  const Gate* gate = nullptr;
+  const SkipFlag* skip_flag = nullptr;
   /// By optimizer.
   const Participation* participation = nullptr;
 
-  /// Begins an update or, behind a shut gate, freezes it.
+  /// Begins an update or, if the skip flag is set, freezes it.
   TBE_INLINE void begin(int32_t index) const {
     const Participation own =
         participation == nullptr ? Participation::kByRate : participation[index];
-    const bool stays = own == Participation::kNone || (gate != nullptr && gate->in_a_row > 0);
+    const bool stays =
+        own == Participation::kNone || (skip_flag != nullptr && skip_flag->in_a_row > 0);
     if (stays) {
       clocks[index].scalars.learning_rate = 0;
     } else {

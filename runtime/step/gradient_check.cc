@@ -1,0 +1,124 @@
+#include "runtime/step/gradient_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "config/hyperparameters.h"
+#include "config/names.h"
+#include "config/validate.h"
+
+namespace tbe {
+namespace {
+
+// The factor by which the format's largest value stays finite, and what is beyond it does not.
+float stretch_for(Precision precision) {
+  const float largest = largest_weight(precision);
+  const float stretch = largest_weight(Precision::kFp32) / largest;
+  return std::isfinite(stretch * largest) ? stretch : std::nextafter(stretch, 0.0F);
+}
+
+}  // namespace
+
+GradientCheck::GradientCheck(Context& context, const Config& config)
+    : context_(context),
+      config_(config),
+      conditioned_(context.backend()),
+      backend_factors_(context.backend()),
+      flags_(context.backend(), context.ranks()),
+      skip_flag_(context.backend(), 1),
+      decided_(context.backend().make_event()) {
+  for (size_t rank = 0; rank < flags_.size(); ++rank)
+    their_flags_.push_back({rank * sizeof(int32_t), sizeof(int32_t)});
+  own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
+}
+
+const float* GradientCheck::pass(GradientCheckArgs args, const GradientUse& use) {
+  if (use.purpose == Purpose::kDerivative) return args.gradient;
+  const bool updates = use.purpose == Purpose::kUpdate;
+  args.factors = place(use.factors);
+  args.empty_bags = use.empty_bags;
+  args.clips = updates;
+  const bool conditions = args.factors != nullptr || conditions_gradients(config_);
+  args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
+  args.flag = skip_flag() == nullptr || !updates ? nullptr : flags_.data() + context_.rank();
+  args.stretch = stretch_for(narrowest());
+  if (conditions || args.flag != nullptr) context_.backend().check_gradient(args);
+  return conditions ? args.conditioned : args.gradient;
+}
+
+// An upload waits for the backend, and most steps have the factors of the one before.
+const double* GradientCheck::place(std::span<const double> factors) {
+  if (std::ranges::all_of(factors, [](double factor) { return factor == 1; })) return nullptr;
+  if (!std::ranges::equal(factors, factors_)) {
+    context_.upload(backend_factors_.reserve(factors.size()), factors.data(), factors.size_bytes());
+    factors_.assign(factors.begin(), factors.end());
+  }
+  return backend_factors_.data();
+}
+
+Precision GradientCheck::narrowest() const {
+  return context_.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32;
+}
+
+void GradientCheck::send_flag(ExchangeMode exchange_mode) {
+  if (skip_flag() == nullptr) return;
+  all_to_all(context_.exchange(), exchange_mode, flags_.data(), own_flag_, flags_.data(),
+             their_flags_, Stream::kCompute);
+}
+
+void GradientCheck::decide() {
+  ++attempts_;
+  if (skip_flag() == nullptr) return;
+  context_.backend().decide({skip_flag_.device(), flags_.data(), context_.ranks(), attempts_});
+  decided_->record(Stream::kCompute);
+}
+
+void GradientCheck::fetch() {
+  if (skip_flag() == nullptr) return;
+  decided_->wait_on(Stream::kPrepare);
+  skip_flag_.download(Stream::kPrepare);
+}
+
+void GradientCheck::stop_if_diverged(const SkipFlag& skip_flag) {
+  if (std::min(skip_flag.in_a_row, skip_flag.skipped - skipped_at_stop_) <
+      config_.runtime.max_skipped_updates)
+    return;
+  skipped_at_stop_ = skip_flag.skipped;
+  throw NumericError(fmt::format("the model diverged: {} in a row had to be skipped, since {}. "
+                                 "Lower the learning rates, or raise runtime.max_skipped_updates",
+                                 counted(skip_flag.in_a_row, "update"), explain(skip_flag)),
+                     true);
+}
+
+Skips GradientCheck::skips() const {
+  const SkipFlag now = read_skip_flag();
+  return {now.skipped, now.skipped == 0 ? "" : explain(now)};
+}
+
+SkipFlag GradientCheck::read_skip_flag() const {
+  SkipFlag now;
+  context_.download(&now, skip_flag_.device(), sizeof(now));
+  return now;
+}
+
+void GradientCheck::restore(int64_t updates, SkipFlag skip_flag) {
+  skip_flag.skipped_here = read_skip_flag().skipped_here;
+  context_.upload(skip_flag_.device(), &skip_flag, sizeof(skip_flag));
+  attempts_ = updates + skip_flag.skipped;
+  skipped_at_stop_ = skip_flag.skipped - skip_flag.in_a_row % config_.runtime.max_skipped_updates;
+}
+
+std::string GradientCheck::explain(const SkipFlag& skip_flag) const {
+  auto table = config_.tables.begin();
+  for (size_t left = skip_flag.feature; left >= features_of(*table).size(); ++table)
+    left -= features_of(*table).size();
+  return fmt::format("the gradient of table {} on rank {} was not finite{} at step {}",
+                     quote(table->name), skip_flag.rank,
+                     narrowest() == Precision::kFp32 ? "" : " in " + name_of(narrowest()),
+                     skip_flag.step);
+}
+
+}  // namespace tbe
