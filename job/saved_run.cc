@@ -227,15 +227,15 @@ void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
 }
 
 void SavedRun::check_same_model(const Job& job) const {
-  refuse_any(differences(settings.model, RunSettings(job).model));
   // Other numeric columns can feed the same layer, but not more or fewer.
-  const auto columns = settings.run.find("data.dense");
-  if (columns == settings.run.end()) return;
-  if (const size_t count = Json::parse(columns->second).size(); count != job.data.dense.size()) {
-    throw ConfigError(fmt::format("data.dense has {} in the checkpoint, and {} in this job",
-                                  counted(static_cast<int64_t>(count), "column"),
-                                  job.data.dense.size()));
+  if (const auto columns = settings.run.find("data.dense"); columns != settings.run.end()) {
+    const int64_t count = std::ssize(Json::parse(columns->second));
+    if (count != std::ssize(job.data.dense)) {
+      throw ConfigError(fmt::format("data.dense has {} in the checkpoint, and {} in this job",
+                                    counted(count, "column"), job.data.dense.size()));
+    }
   }
+  refuse_any(differences(settings.model, RunSettings(job).model));
 }
 
 void SavedRun::check_same_rows(const Job& job) const {

@@ -28,7 +28,8 @@ const StoredTable& stored_table(const Manifest& manifest, const std::string& nam
 
 void check_tables(const Manifest& manifest, const Config& config) {
   const auto table_shape = [](const auto& table) {
-    return fmt::format("{} rows of dim {} in {}", table.rows, table.dim, name_of(table.precision));
+    return fmt::format("{} of dim {} in {}", counted(table.rows, "row"), table.dim,
+                       name_of(table.precision));
   };
   for (const TableConfig& table : config.tables) {
     expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),

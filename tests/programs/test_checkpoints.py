@@ -87,9 +87,9 @@ def test_checkpoints_also_come_by_the_clock(job, out):
     [
         ("tables.item.rows=1000", 'table "item" is 999 rows of dim 16 in fp32 in the checkpoint'),
         ("data.dense=[]", "data.dense has 1 column in the checkpoint, and 0 in this job"),
-        ("optimizer.type=adam", "optimizer.type is rowwise_adagrad there"),
+        ("optimizer.type=adam", "optimizer.type is rowwise_adagrad in the checkpoint"),
         ("model.top=[8]", "model.top is [64] in the checkpoint, and [8] in this job"),
-        ("train.batch_size=100", "train.batch_size is 512 there"),
+        ("train.batch_size=100", "train.batch_size is 512 in the checkpoint"),
         ("data.holdout=0.5", "it was trained on 4000 samples, and this job has 2500"),
         ("train.max_steps=3", "it is at step 24, and this job has only 3"),
     ],

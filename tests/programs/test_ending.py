@@ -59,7 +59,7 @@ def test_a_mending_setting_that_changes_trained_rows_is_named(job, out):
     edit(job, lambda lines: lines.insert(3000, "1,7.31032E+18,i1,,1\n"))
     train(job, out, *SMALL, status=2)
     refusal = train(job, out, *SMALL, "data.id_text=literal", status=2).stderr
-    assert 'since data.id_text is "normalized" there' in refusal
+    assert 'since data.id_text is "normalized" in the checkpoint' in refusal
 
 
 def test_rows_that_come_with_a_mend_are_told_of(job, out):

@@ -74,7 +74,7 @@ def test_it_is_still_finished_and_still_knows_its_data_and_settings(old):
     for settings, says in [
         (["train.max_steps=7", "optimizer.learning_rate=1"], "no steps left"),
         (["data.decimal=comma"], "data.decimal"),
-        (["data.order=natural"], 'data.order is "bytes" there'),
+        (["data.order=natural"], 'data.order is "bytes" in the checkpoint'),
     ]:
         assert says in errors(train(old / "job.toml", old / "run", *settings, status=2).stderr)[0]
     file = old / "data/day_0.csv"

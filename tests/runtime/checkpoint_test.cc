@@ -190,8 +190,8 @@ TEST_P(Checkpoints, OtherTablesOrAnotherOptimizerAreRefusedByName) {
   };
   EXPECT_TRUE(refused(R"("t" is 4 rows of dim 2 in fp32 in the checkpoint, and 5 rows)",
                       [](Config& c) { ++c.tables[0].rows; }));
-  EXPECT_TRUE(
-      refused("and 1 x 1 in bf16", [](Config& c) { c.tables[1].precision = Precision::kBf16; }));
+  EXPECT_TRUE(refused("and 1 row of dim 1 in bf16",
+                      [](Config& c) { c.tables[1].precision = Precision::kBf16; }));
   EXPECT_TRUE(refused(R"(no table "v")", [](Config& c) { c.tables[1].name = "v"; }));
   EXPECT_TRUE(refused(R"("u" would be lost)", [](Config& c) { c.tables.pop_back(); }));
   EXPECT_TRUE(refused("sgd in the checkpoint, and adam",
