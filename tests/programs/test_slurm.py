@@ -109,17 +109,17 @@ RANKS = """
 import subprocess, sys, torch, tbe_runtime, tbe_runtime.torch
 config = {"tables": [{"name": "t", "rows": 9, "dim": 1}], "runtime": {"timeout_seconds": 30}}
 if sys.argv[1:]:
-    sys.exit(print("child of", tbe_runtime.torch.Embeddings(config).tables.world_size))
+    sys.exit(print(f"child of {tbe_runtime.torch.Embeddings(config).tables.world_size}"))
 try:
     tbe_runtime.torch.Embeddings(config)
 except tbe_runtime.ConfigError as error:
-    print("early:", "init_process_group" in str(error), flush=True)
+    print(f"early: {'init_process_group' in str(error)}", flush=True)
 torch.distributed.init_process_group("gloo")
 module = tbe_runtime.torch.Embeddings(config)
 if module.tables.rank == 0:
     subprocess.run([sys.executable, __file__, "child"], check=True)
 module(torch.tensor([0]), torch.tensor([0, 1]))
-print("rank of", module.tables.world_size, flush=True)
+print(f"rank of {module.tables.world_size}", flush=True)
 torch.distributed.destroy_process_group()
 """
 

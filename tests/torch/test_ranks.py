@@ -122,7 +122,7 @@ HEARS = """
 import os, subprocess, sys, time, torch, tbe_runtime, tbe_runtime.torch
 config = {"tables": [{"name": "t", "rows": 2, "dim": 1}], "runtime": {"backend": "cpu"}}
 if sys.argv[1] == "child":
-    sys.exit(print("child of", tbe_runtime.torch.Embeddings(config).tables.world_size))
+    sys.exit(print(f"child of {tbe_runtime.torch.Embeddings(config).tables.world_size}"))
 torch.distributed.init_process_group("gloo")
 communicator = tbe_runtime.torch.process_group_communicator()
 module = tbe_runtime.torch.Embeddings(config, communicator)
