@@ -1,10 +1,10 @@
 // tbe: the launcher, the commands for a running job, and the tools that need no ranks.
 
-#include <csignal>
 #include <functional>
 
 #include "base/temporary.h"
 #include "cli/arguments.h"
+#include "cli/run_main.h"
 #include "data/convert.h"
 #include "job/plan.h"
 #include "launcher/cluster.h"
@@ -269,15 +269,4 @@ int run(int argc, char** argv) {
 }  // namespace
 }  // namespace tbe
 
-int main(int argc, char** argv) {
-  // A write past ulimit -f then fails like any other.
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    const int status = tbe::run(argc, argv);
-    if (status == 0) tbe::check_output();
-    return status;
-  } catch (const std::exception& failure) {
-    tbe::report(failure);
-    return tbe::exit_status(failure);
-  }
-}
+int main(int argc, char** argv) { return tbe::run_main(tbe::run, argc, argv); }

@@ -1,9 +1,9 @@
 // tbe-worker: runs its command on all ranks, and ends them together with one message.
 
-#include <csignal>
 #include <exception>
 
 #include "base/console.h"
+#include "cli/run_main.h"
 #include "cli/worker_command.h"
 #include "runtime/comm/peers.h"
 #include "runtime/comm/rank_environment.h"
@@ -64,15 +64,4 @@ int run(int argc, char** argv) {
 }  // namespace
 }  // namespace tbe
 
-int main(int argc, char** argv) {
-  // A write past ulimit -f then fails like any other.
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    const int status = tbe::run(argc, argv);
-    if (status == 0) tbe::check_output();
-    return status;
-  } catch (const std::exception& failure) {
-    tbe::report(failure);
-    return tbe::exit_status(failure);
-  }
-}
+int main(int argc, char** argv) { return tbe::run_main(tbe::run, argc, argv); }

@@ -25,7 +25,8 @@ std::vector<std::string> variables_like(std::initializer_list<std::string_view> 
   return names;
 }
 
-// The user or the site may have set it, in the environment or in a file of Open MPI's.
+// Open MPI's mca_base_env_list, which the user or the site may have set in the environment or a
+// file.
 std::string standing_variable_list(const std::filesystem::path& mpirun) {
   const std::filesystem::path program = mpirun.parent_path() / "ompi_info";
   if (!std::filesystem::exists(program)) return "";

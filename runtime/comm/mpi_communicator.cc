@@ -31,6 +31,7 @@ int ask(int (*question)(MPI_Comm, int*), MPI_Comm comm) {
   return answer;
 }
 
+// Any thread may ask these two questions, whatever the answer.
 bool any_thread_may_call_mpi() {
   int ended = 0;
   int level = MPI_THREAD_SINGLE;
@@ -43,8 +44,7 @@ class MpiCommunicator final : public HostCommunicator {
  public:
   MpiCommunicator(MPI_Comm parent, const MpiOptions& options)
       : HostCommunicator(ask(MPI_Comm_rank, parent), ask(MPI_Comm_size, parent)),
-        max_bytes_(options.max_message_bytes),
-        is_threaded_(any_thread_may_call_mpi()) {
+        max_bytes_(options.max_message_bytes) {
     if (!(options.timeout_seconds > 0 && options.timeout_seconds <= 1e8))
       throw ConfigError(fmt::format("a timeout is above 0 and at most 1e8 seconds, not {}",
                                     options.timeout_seconds));
@@ -102,7 +102,7 @@ class MpiCommunicator final : public HostCommunicator {
     give_up(abort_message(rank(), reason), true);
   }
 
-  std::string failure() override { return first_note(is_threaded_ && any_thread_may_call_mpi()); }
+  std::string failure() override { return first_note(any_thread_may_call_mpi()); }
 
  private:
   struct Transfer {
@@ -208,11 +208,10 @@ class MpiCommunicator final : public HostCommunicator {
   }
 
   size_t max_bytes_;
-  bool is_threaded_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::vector<Transfer> transfers_;
   std::string failure_;
-  /// The same for other threads, one of which may be the first to hear of it.
+  /// The failure's message as other threads see it. One of them may be the first to receive it.
   std::string note_;
   std::mutex note_mutex_;
 };
