@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::chrono::duration<double> kWatchPeriod(0.1);
 constexpr std::chrono::seconds kAbortPatience(2);
+// A failed peer sends its reason and closes its connections, and either may arrive first.
+constexpr double kReasonPatienceSeconds = 1;
 
 int* allocate_mapped_flag() {
   void* memory = nullptr;
@@ -77,7 +79,7 @@ bool NcclSession::poll_for(const Done& done) {
 }
 
 void NcclSession::complete(ncclResult_t result) {
-  if (is_error(result)) fail(nccl_.explain(result));
+  if (is_error(result)) fail(result);
   if (result != ncclSuccess && !poll_for([](ncclResult_t state) { return state == ncclSuccess; })) {
     fail(is_interrupted()
              ? "it was interrupted"
@@ -103,7 +105,6 @@ void NcclSession::wait_for_gpu() {
   cuda::check(status.get(), "run its work");
 }
 
-// A peer's own account of its failure comes first, since NCCL only sees a connection close.
 ncclResult_t NcclSession::poll() {
   std::unique_lock lock(mutex_);
   const ncclResult_t state = comm_ == nullptr ? ncclSuccess : async_state();
@@ -114,9 +115,10 @@ ncclResult_t NcclSession::poll() {
   }
   if (!failure_.empty() && problem_.empty()) throw CommunicationError(failure_);
   if (problem_.empty() && !is_error(state)) return state;
-  const std::string reason = problem_.empty() ? nccl_.explain(state) : problem_;
+  const std::string problem = problem_;
   lock.unlock();
-  fail(reason);
+  if (problem.empty()) fail(state);
+  fail(problem);
 }
 
 void NcclSession::abort(const std::string& reason) noexcept {
@@ -128,6 +130,21 @@ void NcclSession::abort(const std::string& reason) noexcept {
 void NcclSession::fail(const std::string& reason) {
   abort(reason);
   throw CommunicationError(failure_);
+}
+
+// A peer's own reason comes first, since NCCL only sees a connection close.
+void NcclSession::fail(ncclResult_t error) {
+  try {
+    poll_until(kReasonPatienceSeconds, [this] {
+      host_.failure();
+      host_.check();
+      return false;
+    });
+  } catch (const CommunicationError& heard) {
+    const std::scoped_lock lock(mutex_);
+    give_up(heard.what());
+  }
+  fail(nccl_.explain(error));
 }
 
 // It counts periods and not the clock's time, so a job that was suspended does not seem stalled.
@@ -160,6 +177,8 @@ void NcclSession::watch(const std::stop_token& stop) {
 
 void NcclSession::inspect_queued_work(double stalled_seconds) {
   const ncclResult_t state = async_state();
+  if (is_error(state))
+    poll_until(kReasonPatienceSeconds, [this] { return !host_.failure().empty(); });
   if (const std::string heard = host_.failure(); !heard.empty()) {
     give_up(heard);
   } else if (is_error(state)) {

@@ -62,6 +62,7 @@ class NcclSession {
   template <class Done>
   bool poll_for(const Done& done);
   [[noreturn]] void fail(const std::string& reason);
+  [[noreturn]] void fail(ncclResult_t error);
   void watch(const std::stop_token& stop);
   /// These three need the mutex.
   ncclResult_t async_state();

@@ -17,6 +17,22 @@ Config config_with(double timeout_seconds) {
           .runtime = {.backend = BackendType::kCuda, .timeout_seconds = timeout_seconds}};
 }
 
+// As under torchrun, where the abort travels apart from the exchanges. It also arrives after NCCL
+// has seen the peer's connections close.
+Comm with_late_aborts(const Comm& comm) {
+  return transport_communicator(
+      {.rank = comm->rank(),
+       .size = comm->size(),
+       .all_to_all = [=](auto send, auto to, auto receive, auto from,
+                         double) { comm->all_to_all(send, to, receive, from, Stream::kCompute); },
+       .abort = [=](const std::string& reason) { comm->abort(reason); },
+       .peer_failure =
+           [comm, asked = std::make_shared<std::atomic<int>>()] {
+             const std::string reason = comm->failure();
+             return reason.empty() || ++*asked <= 5 ? "" : reason;
+           }});
+}
+
 struct Outage {
   double timeout_seconds;
   /// What the others are told.
@@ -25,12 +41,14 @@ struct Outage {
   std::function<void(Context&, Buffer<float>&)> wait = [](Context& context, Buffer<float>&) {
     context.wait(Stream::kCompute);
   };
+  bool aborts_are_late = false;
 };
 
 // Rank 1 never joins the all-reduce of the others, and stays until they have given up.
 void expect_failure(const Outage& outage) {
   on_ranks(3, [&](const Comm& comm) {
-    Context context(config_with(outage.timeout_seconds), comm);
+    Context context(config_with(outage.timeout_seconds),
+                    outage.aborts_are_late ? with_late_aborts(comm) : comm);
     Buffer<float> values(context.backend(), 10);
     const auto reduce = [&] {
       context.exchange().all_reduce({values.data(), values.size()}, Stream::kCompute);
@@ -78,10 +96,16 @@ TEST(Nccl, AStalledPeerEndsTheWaitAtTheDeadline) {
 }
 
 // In these two, the deadline is longer than the test may take.
-TEST(Nccl, APeerThatFailsEndsTheWaitAtOnce) {
-  expect_failure({1e6, "rank 1 failed: it ran out of luck", [](Context& context) {
-                    if (context.rank() == 1) context.exchange().abort("it ran out of luck");
-                  }});
+TEST(Nccl, APeerThatFailsEndsTheWaitAtOnceWithItsOwnReason) {
+  for (const bool late : {false, true}) {
+    expect_failure({.timeout_seconds = 1e6,
+                    .cause = "rank 1 failed: it ran out of luck",
+                    .begin =
+                        [](Context& context) {
+                          if (context.rank() == 1) context.exchange().abort("it ran out of luck");
+                        },
+                    .aborts_are_late = late});
+  }
 }
 
 TEST(Nccl, AnAsynchronousErrorEndsTheWaitOfAllRanksAtOnce) {
@@ -167,17 +191,9 @@ TEST(Nccl, TheCallersOwnWaitEndsWhenALinkBreaks) {
   });
 }
 
-// As under torchrun, where the abort travels apart from the exchanges.
 TEST(Nccl, TheCallersOwnWaitEndsWhenATransportHearsOfAnAbort) {
   on_ranks(3, [](const Comm& comm) {
-    const Comm transport = transport_communicator(
-        {.rank = comm->rank(),
-         .size = comm->size(),
-         .all_to_all = [&](auto send, auto to, auto receive, auto from,
-                           double) { comm->all_to_all(send, to, receive, from, Stream::kCompute); },
-         .abort = [&](const std::string& reason) { comm->abort(reason); },
-         .peer_failure = [&] { return comm->failure(); }});
-    expect_release(transport, 1e6, "it ran out of luck", abort_on_rank_1);
+    expect_release(with_late_aborts(comm), 1e6, "it ran out of luck", abort_on_rank_1);
   });
 }
 
