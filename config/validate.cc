@@ -190,6 +190,8 @@ void check_data(const Job& job) {
 KeyError::KeyError(std::string key, const std::string& problem)
     : ConfigError(printable(key) + " " + problem), key_(std::move(key)) {}
 
+void validate_ranges(const Config& config) { check_ranges(config); }
+
 void validate(const Config& config) {
   check_ranges(config);
   check_library(config);

@@ -23,6 +23,8 @@ class KeyError : public ConfigError {
 
 /// Each throws KeyError. A job's schedules may leave `total_steps` to the worker.
 void validate(const Config& config);
+/// This one checks only each number by itself, and so needs no tables.
+void validate_ranges(const Config& config);
 void validate(const OptimizerConfig& optimizer);
 void validate(const Job& job);
 void validate_shampoo(const OptimizerConfig& optimizer);

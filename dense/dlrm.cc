@@ -13,11 +13,11 @@
 namespace tbe {
 namespace {
 
-std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
+std::unique_ptr<DenseOps> make_dense_ops(Device& device) {
 #ifdef TBE_HAS_CUDA
-  if (backend.name() == "cuda") return make_cuda_dense_ops(backend);
+  if (device.name() == "cuda") return make_cuda_dense_ops(device);
 #endif
-  return make_cpu_dense_ops(backend);
+  return make_cpu_dense_ops(device);
 }
 
 }  // namespace
@@ -25,14 +25,14 @@ std::unique_ptr<DenseOps> make_dense_ops(Backend& backend) {
 Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),
       architecture_(job),
-      ops_(make_dense_ops(context.backend())),
-      weights_(context.backend(), architecture_.parameters),
-      gradient_(context.backend(), architecture_.parameters),
+      ops_(make_dense_ops(context.device())),
+      weights_(context.device(), architecture_.parameters),
+      gradient_(context.device(), architecture_.parameters),
       optimizer_(context, job.dense_optimizer, architecture_.shapes(), parameters()),
-      activations_(context.backend(), activation_floats(architecture_, capacity)),
-      loss_(context.backend(), kLossSums),
-      groups_(context.upload(architecture_.groups)),
-      member_columns_(context.upload(architecture_.member_columns)) {
+      activations_(context.device(), activation_floats(architecture_, capacity)),
+      loss_(context.device(), kLossSums),
+      groups_(Buffer(context.device(), architecture_.groups)),
+      member_columns_(Buffer(context.device(), architecture_.member_columns)) {
   float* unused = activations_.data();
   const auto take = [&](int64_t width) {
     unused += 2 * padded(capacity) * width;
@@ -47,7 +47,8 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
       Shard rows =
           Shard::of_floats(weights_.data() + layer.weights, layer.outputs, layer.inputs + 1);
       rows.key = random_bits(random_key(job.embeddings.seed, ""), layer.weights);
-      context.backend().initialize({rows, 1 / std::sqrt(static_cast<float>(layer.inputs))});
+      context.device().kernels().initialize(
+          {rows, 1 / std::sqrt(static_cast<float>(layer.inputs))});
     }
     return input;
   };
@@ -96,7 +97,7 @@ const float* Dlrm::forward_top() {
 
 void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumulates) {
   if (interaction_.samples == 0) {
-    if (!accumulates) context_.backend().zero(gradient_.data(), gradient_.size() * sizeof(float));
+    if (!accumulates) context_.device().zero(gradient_.data(), gradient_.size() * sizeof(float));
     return;
   }
   ops_->logistic_loss({.samples = interaction_.samples,
@@ -114,7 +115,7 @@ void Dlrm::backward_bottom(bool accumulates) {
 
 void Dlrm::send_gradients(ExchangeMode exchange_mode) {
   context_.timer().time(Phase::kGradientExchange, Stream::kCompute, [&] {
-    all_reduce(context_.exchange(), exchange_mode, {gradient_.data(), gradient_.size()});
+    context_.exchange().all_reduce(exchange_mode, {gradient_.data(), gradient_.size()});
   });
 }
 
@@ -130,10 +131,10 @@ std::vector<LiveArray> Dlrm::arrays() const {
     for (size_t i = 0; i < layers.size(); ++i) {
       const Layer& layer = layers[i];
       const std::string name = mlp + std::to_string(i);
-      all.push_back(LiveArray::copied_on_all(name + ".weight", weights_.data() + layer.weights,
-                                             layer.outputs, layer.inputs));
-      all.push_back(LiveArray::copied_on_all(name + ".bias", weights_.data() + layer.biases(),
-                                             layer.outputs, 1));
+      all.push_back(LiveArray::replicated(name + ".weight", weights_.data() + layer.weights,
+                                          layer.outputs, layer.inputs, context_.ranks()));
+      all.push_back(LiveArray::replicated(name + ".bias", weights_.data() + layer.biases(),
+                                          layer.outputs, 1, context_.ranks()));
     }
   };
   add("dense.bottom.", architecture_.bottom);
@@ -143,8 +144,8 @@ std::vector<LiveArray> Dlrm::arrays() const {
 }
 
 double Dlrm::take_loss() {
-  const std::vector<double> sums = context_.download(loss_.data(), kLossSums);
-  context_.backend().zero(loss_.data(), kLossSums * sizeof(double));
+  const std::vector<double> sums = context_.device().download(loss_.data(), kLossSums);
+  context_.device().zero(loss_.data(), kLossSums * sizeof(double));
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 

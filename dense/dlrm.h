@@ -1,5 +1,5 @@
 // The dense half of the model, with a copy on every rank. It is written once for all backends:
-// pointers lead into backend memory, and work is queued on Stream::kCompute.
+// pointers lead into device memory, and work is queued on Stream::kCompute.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,6 @@
 #include "dense/optimizer.h"
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/live_arrays.h"
-#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 
 namespace tbe {
@@ -42,7 +41,7 @@ class Dlrm {
   void send_gradients(ExchangeMode exchange_mode);
   void update(const SkipFlag* skip_flag = nullptr);
 
-  /// The sum of this rank's losses since the last call. It waits for the backend.
+  /// The sum of this rank's losses since the last call. It waits for the device.
   double take_loss();
 
   /// With its optimizer's clock, all that a checkpoint holds of it.

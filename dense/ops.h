@@ -1,4 +1,4 @@
-// What the dense model needs of a processor beyond the Backend. All pointers lead into backend
+// What the dense model needs of a processor beyond the Device. All pointers lead into backend
 // memory, all matrices are row-major with a row for each sample, and calls are queued on
 // Stream::kCompute. There is at least one sample.
 #pragma once
@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "dense/architecture.h"
-#include "kernels/backend.h"
+#include "kernels/device.h"
 
 namespace tbe {
 
@@ -69,7 +69,7 @@ class DenseOps {
   virtual void logistic_loss(const LossArgs& args) = 0;
 };
 
-std::unique_ptr<DenseOps> make_cpu_dense_ops(Backend& backend);
-std::unique_ptr<DenseOps> make_cuda_dense_ops(Backend& backend);
+std::unique_ptr<DenseOps> make_cpu_dense_ops(Device& device);
+std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device);
 
 }  // namespace tbe

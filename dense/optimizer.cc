@@ -22,8 +22,8 @@ DenseOptimizer::DenseOptimizer(Context& context, const OptimizerConfig& config,
       config_(config),
       parameters_(parameters),
       count_(count_of(shapes)),
-      clocks_(context, {config}),
-      state_(context.backend()),
+      clocks_(context.device(), {config}),
+      state_(context.device()),
       failures_(context.metrics().series(families::kFailedRoots)) {
   if (config.type != OptimizerType::kShampoo) {
     state_.reset(state_width(config.type, count_));
@@ -48,11 +48,11 @@ void DenseOptimizer::step(const SkipFlag* skip_flag) {
     failures_.Increment(static_cast<double>(failed));
     return;
   }
-  context_.backend().update_dense({.optimizer = clocks_.optimizers(skip_flag),
-                                   .weights = parameters_.values,
-                                   .gradient = parameters_.gradient,
-                                   .state = state_.data(),
-                                   .count = count_});
+  context_.device().kernels().update_dense({.optimizer = clocks_.optimizers(skip_flag),
+                                            .weights = parameters_.values,
+                                            .gradient = parameters_.gradient,
+                                            .state = state_.data(),
+                                            .count = count_});
 }
 
 std::vector<LiveArray> DenseOptimizer::arrays() const {
@@ -62,14 +62,13 @@ std::vector<LiveArray> DenseOptimizer::arrays() const {
       float* own = block.rank == context_.rank() ? state_.data() + block.state_offset : nullptr;
       all.push_back({{fmt::format("dense.shampoo.{}", all.size()),
                       Dtype::kF32,
-                      block.shape.state_size(),
-                      1,
-                      {.first_rank = block.rank}},
+                      {block.shape.state_size(), 1, {block.rank}}},
                      reinterpret_cast<char*>(own),
                      sizeof(float)});
     }
   } else if (state_.size() > 0) {
-    all.push_back(LiveArray::copied_on_all("dense.state", state_.data(), std::ssize(state_), 1));
+    all.push_back(LiveArray::replicated("dense.state", state_.data(), std::ssize(state_), 1,
+                                        context_.ranks()));
   }
   return all;
 }

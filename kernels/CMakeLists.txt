@@ -5,8 +5,9 @@ target_compile_definitions(tbe_highway INTERFACE HWY_COMPILE_ALL_ATTAINABLE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 tbe_library(tbe_kernels
-  SOURCES cpu/backend.cc cpu/backward.cc cpu/cache.cc cpu/forward.cc cpu/memory.cc
-          cpu/offload_file.cc cpu/route.cc cpu/simd.cc cpu/sort.cc cpu/thread_pool.cc
+  SOURCES cpu/backward.cc cpu/cache.cc cpu/device.cc cpu/forward.cc cpu/memory.cc
+          cpu/offload_file.cc cpu/route.cc cpu/simd.cc cpu/sort.cc cpu/table_kernels.cc
+          cpu/thread_pool.cc
   USES tbe_optim Threads::Threads
   HIDES tbe_highway)
 
@@ -22,7 +23,7 @@ if(tbe_has_cuda)
     cuda/primitives.cu cuda/route.cu cuda/gradient_check.cu cuda/sort.cu cuda/update.cu)
   set_property(SOURCE cuda/update.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
   target_sources(tbe_kernels PRIVATE
-    cuda/api.cc cuda/backend.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
+    cuda/api.cc cuda/device.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)
   set_source_files_properties(cuda/library.cc PROPERTIES
     COMPILE_DEFINITIONS TBE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")

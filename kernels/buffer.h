@@ -1,10 +1,10 @@
-// An array that a backend allocated. The backend must outlive it.
+// An array that a device allocated. The device must outlive it.
 #pragma once
 
 #include <cstddef>
 #include <utility>
 
-#include "kernels/backend.h"
+#include "kernels/table_kernels.h"
 
 namespace tbe {
 
@@ -15,19 +15,23 @@ constexpr double kBufferHeadroom = 1.5;
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(Backend& backend, size_t count = 0, Memory memory = Memory::kBackend)
-      : backend_(&backend), memory_(memory) {
+  explicit Buffer(Device& device, size_t count = 0, Memory memory = Memory::kDevice)
+      : device_(&device), memory_(memory) {
     reset(count);
   }
+  /// It holds a copy of `values`.
+  Buffer(Device& device, const std::vector<T>& values) : Buffer(device, values.size()) {
+    device.upload(data_, values.data(), size_ * sizeof(T));
+  }
   Buffer(Buffer&& other) noexcept
-      : backend_(other.backend_),
+      : device_(other.device_),
         memory_(other.memory_),
         data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   Buffer& operator=(Buffer&& other) noexcept {
-    std::swap(backend_, other.backend_);
+    std::swap(device_, other.device_);
     std::swap(memory_, other.memory_);
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
@@ -41,9 +45,9 @@ class Buffer {
   /// Replaces the contents by `count` zeros.
   void reset(size_t count) {
     release();
-    if (count > 0) data_ = static_cast<T*>(backend_->allocate(count * sizeof(T), memory_));
+    if (count > 0) data_ = static_cast<T*>(device_->allocate(count * sizeof(T), memory_));
     size_ = count;
-    backend_->add_held(memory_, static_cast<int64_t>(size_ * sizeof(T)));
+    device_->add_held(memory_, static_cast<int64_t>(size_ * sizeof(T)));
   }
 
   /// Room for `count` elements. Growing loses the contents.
@@ -55,37 +59,37 @@ class Buffer {
  private:
   void release() noexcept {
     if (data_ == nullptr) return;
-    backend_->release(data_, size_ * sizeof(T), memory_);
-    backend_->add_held(memory_, -static_cast<int64_t>(size_ * sizeof(T)));
+    device_->release(data_, size_ * sizeof(T), memory_);
+    device_->add_held(memory_, -static_cast<int64_t>(size_ * sizeof(T)));
     data_ = nullptr;
     size_ = 0;
   }
 
-  Backend* backend_;
+  Device* device_;
   Memory memory_;
   T* data_ = nullptr;
   size_t size_ = 0;
 };
 
-/// An array in backend memory with a twin that the host may touch. The host must leave the twin
+/// An array in device memory with a twin that the host may touch. The host must leave the twin
 /// alone until a queued copy has passed.
 template <class T>
 class Mirror {
  public:
-  Mirror(Backend& backend, size_t count)
-      : backend_(&backend), device_(backend, count), host_(backend, count, Memory::kStaging) {}
+  Mirror(Device& device, size_t count)
+      : device_(&device), on_device_(device, count), on_host_(device, count, Memory::kStaging) {}
 
-  T* device() const { return device_.data(); }
-  T* host() const { return host_.data(); }
-  size_t size() const { return host_.size(); }
+  T* device() const { return on_device_.data(); }
+  T* host() const { return on_host_.data(); }
+  size_t size() const { return on_host_.size(); }
 
-  void upload(Stream stream) { backend_->copy(device(), host(), size() * sizeof(T), stream); }
-  void download(Stream stream) { backend_->copy(host(), device(), size() * sizeof(T), stream); }
+  void upload(Stream stream) { device_->copy(device(), host(), size() * sizeof(T), stream); }
+  void download(Stream stream) { device_->copy(host(), device(), size() * sizeof(T), stream); }
 
  private:
-  Backend* backend_;
-  Buffer<T> device_;
-  Buffer<T> host_;
+  Device* device_;
+  Buffer<T> on_device_;
+  Buffer<T> on_host_;
 };
 
 }  // namespace tbe

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 #include "base/portable.h"
 
@@ -11,6 +12,15 @@ struct RowAddress {
   int32_t shard = 0;
   /// The row's number within that shard.
   int64_t row = 0;
+};
+
+/// The numbers `first`, `first + step` and so on.
+struct Slice {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t step = 1;
+
+  TBE_INLINE int64_t operator[](int64_t index) const { return first + index * step; }
 };
 
 /// The shards take the rows in turn: row r is row `r / shards` of shard `r % shards`. That stays
@@ -30,13 +40,30 @@ struct RowMap {
     return {static_cast<int32_t>(table_row - row * count), static_cast<int64_t>(row)};
   }
 
-  TBE_INLINE int64_t table_row(RowAddress address) const {
-    return address.shard + address.row * shards;
+  /// Those of the table's first `rows` rows that the shard holds.
+  TBE_INLINE Slice rows_of(int32_t shard, int64_t rows) const {
+    return {shard, (rows - shard + shards - 1) / shards, shards};
   }
+};
 
-  /// How many of the table's first `rows` rows the shard holds.
-  TBE_INLINE int64_t rows_of(int32_t shard, int64_t rows) const {
-    return (rows - shard + shards - 1) / shards;
+/// How rows pass from one map's shards to another's. With g as the greatest common divisor of their
+/// numbers, the rows of an old shard go in turn to the new shards that equal it modulo g. Those new
+/// shards form a *team*.
+struct Remap {
+  RowMap from;
+  RowMap to;
+  int32_t teams = std::gcd(from.shards, to.shards);
+
+  /// The team of a new shard, and the old shards whose rows go to that team.
+  Slice team_of(int32_t shard) const { return {shard % teams, to.shards / teams, teams}; }
+  Slice sources_of(int32_t shard) const { return {shard % teams, from.shards / teams, teams}; }
+  int32_t place_in_team(int32_t shard) const { return shard / teams; }
+
+  /// Of some consecutive rows of an old shard: where the first one goes in its new shard, together
+  /// with the later ones that go to that shard too.
+  Slice destination(int64_t first_table_row, int64_t rows) const {
+    return {to.locate(first_table_row).row, (rows - 1) / (to.shards / teams) + 1,
+            from.shards / teams};
   }
 };
 

@@ -192,16 +192,6 @@ TBE_INLINE int32_t width_of(const Shard& shard, RowPart part) {
   return part == RowPart::kState ? shard.state_width : shard.dim;
 }
 
-/// Rows of `width` bytes, as they are. Each side has its own distance from one row to the next.
-struct StridedCopy {
-  const char* from = nullptr;
-  int64_t from_stride = 0;
-  char* to = nullptr;
-  int64_t to_stride = 0;
-  int64_t width = 0;
-  int64_t rows = 0;
-};
-
 /// Copies between a shard and `values`. Rows to be written are distinct.
 struct RowCopy {
   RowPart part = RowPart::kWeights;

@@ -1,4 +1,4 @@
-// Whether an update takes place. It is decided and obeyed in backend memory, so no host waits for
+// Whether an update takes place. It is decided and obeyed in device memory, so no host waits for
 // it.
 #pragma once
 

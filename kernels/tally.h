@@ -1,4 +1,4 @@
-// What the kernels count for each table, in backend memory.
+// What the kernels count for each table, in device memory.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What the kernels work on: plain data whose pointers all lead into backend memory.
+// What the kernels work on: plain data whose pointers all lead into device memory.
 //
 // A *lane* carries one feature's ids from this rank to one shard of its table. The part of a bag
 // that falls into a lane is a *piece*. A table of one shard has one lane per feature, in which
@@ -22,15 +22,29 @@ struct Feature {
   /// The rows of the whole table.
   int64_t rows = 0;
   int32_t table = 0;
-  int32_t shards = 0;
+  RowMap map{};
   /// The lane to shard s is number `first_lane + s`.
   int32_t first_lane = 0;
   int32_t dim = 0;
-  /// Where it starts in a sample's output.
-  int32_t column = 0;
+  /// Without pooling, each id has a row of its own in the output.
+  bool pooled = true;
   bool mean = false;
   /// Its whole table is on this rank, so it is pooled straight into the caller's output.
   bool direct = false;
+};
+
+/// One feature's part of one batch.
+struct FeatureBatch {
+  /// Its bags are those from `first_bag` on in the batch's offsets.
+  int64_t first_bag = 0;
+  int64_t bags = 0;
+  /// Its rows in the output, and in the output's gradient: one for each bag or, without pooling,
+  /// for each id. The other two numbers count floats.
+  int64_t rows = 0;
+  int64_t first_value = 0;
+  int64_t stride = 0;
+
+  TBE_INLINE int64_t row_start(int64_t row) const { return first_value + row * stride; }
 };
 
 /// A slot of the counts that ranks exchange. Each rank's slots are a verdict, then its lanes.
@@ -101,7 +115,8 @@ struct Lanes {
   const MessageLane* message_lanes = nullptr;
   const int32_t* lane_of_slot = nullptr;
   int32_t slot_count = 0;
-  int32_t output_dim = 0;
+  /// The sum and the largest of the features' dims.
+  int32_t total_dim = 0;
   int32_t most_dim = 0;
 };
 
@@ -116,7 +131,9 @@ struct Link {
 
 /// What a rank keeps of its own batch in order to put bags together again.
 struct Bags {
-  int64_t samples = 0;
+  const FeatureBatch* features = nullptr;
+  /// The most bags that a feature has. It is the length of a row in the next three matrices.
+  int64_t most = 0;
   /// [lane, sample]: the piece's number in its lane. Kept for tables of several shards.
   int32_t* pieces = nullptr;
   /// If not null, [feature, sample]. Kept for tables of several shards.
@@ -125,14 +142,15 @@ struct Bags {
   float* scales = nullptr;
   /// If not null, beside each row number of the message: its place in the batch's `indices`.
   uint32_t* places = nullptr;
-  /// If not null, by feature and one more: the place of its first id.
+  /// If not null, the place of each feature's first id, and then the number of ids.
   int64_t* feature_starts = nullptr;
   /// With weights: 0, or 1 + the last feature with one that is not finite.
   int32_t* weights_flag = nullptr;
 
   /// By sample, or null if the feature's bags share no pieces.
   TBE_INLINE Link* links_of(int64_t index, const Feature& feature) const {
-    return links != nullptr && feature.shards > 1 ? links + index * samples : nullptr;
+    return links != nullptr && feature.pooled && feature.map.shards > 1 ? links + index * most
+                                                                        : nullptr;
   }
 };
 
@@ -141,6 +159,7 @@ struct RouteArgs {
   const int64_t* indices = nullptr;
   int64_t id_count = 0;
   const int64_t* offsets = nullptr;
+  int64_t bag_count = 0;
   /// May be null. If not, `bags.places` and `bags.weights_flag` are needed.
   const float* weights = nullptr;
   BadIds bad_ids = BadIds::kError;
@@ -150,6 +169,12 @@ struct RouteArgs {
   uint32_t* message = nullptr;
   /// By table. They get the bad ids added.
   TableTally* tallies = nullptr;
+
+  /// For each feature, and for one past the last.
+  TBE_INLINE void note_start(int32_t feature) const {
+    bags.feature_starts[feature] =
+        offsets[feature < lanes.feature_count ? bags.features[feature].first_bag : bag_count];
+  }
 
   /// The id of a bag that has just one, and that one in range. Otherwise -1, whatever the offsets.
   TBE_INLINE int64_t lone_id(int64_t bag, int64_t rows) const {
@@ -194,19 +219,24 @@ struct Assembly {
   const int64_t* lane_vectors = nullptr;
 };
 
-/// Where the ids of a lane stood in the batch, and where the lane's values start.
+/// A lane has `width` floats for each of its ids, in the order of the lane and in that of the
+/// batch.
 struct LaneOrder {
+  /// Where each id stood in the batch.
   const uint32_t* places = nullptr;
   int64_t ids = 0;
-  int64_t first = 0;
+  /// Where the floats of the lane's first id start, and where those of the batch's first id would.
+  int64_t in_lane = 0;
+  int64_t in_batch = 0;
+  int32_t width = 0;
 };
 
-/// Moves `width` floats for each id from the order of the lanes to that of the batch, or back.
+/// Moves the lanes' floats into the order of the batch, or back.
 struct Reorder {
   const LaneOrder* lanes = nullptr;
   int32_t lane_count = 0;
   int64_t most_ids = 0;
-  int32_t width = 0;
+  int32_t most_width = 0;
   bool to_batch = true;
   const float* from = nullptr;
   float* to = nullptr;
@@ -216,8 +246,8 @@ struct Reorder {
     float* to;
   };
   TBE_INLINE Move move(const LaneOrder& lane, int64_t id) const {
-    const int64_t in_lane = lane.first + id * width;
-    const int64_t in_batch = int64_t{lane.places[id]} * width;
+    const int64_t in_lane = lane.in_lane + id * lane.width;
+    const int64_t in_batch = lane.in_batch + int64_t{lane.places[id]} * lane.width;
     return to_batch ? Move{from + in_lane, to + in_batch} : Move{from + in_batch, to + in_lane};
   }
 };
@@ -227,9 +257,10 @@ struct GradientCheckArgs {
   Lanes lanes;
   /// By table.
   const OptimizerConfig* configs = nullptr;
-  int64_t rows = 0;
-  /// Without pooling, a feature has only the rows from its start to the next one's. Otherwise null.
-  const int64_t* feature_starts = nullptr;
+  const FeatureBatch* features = nullptr;
+  /// The most rows that a feature has, and the floats of all features.
+  int64_t most_rows = 0;
+  int64_t size = 0;
   const float* gradient = nullptr;
   /// The batch's, which `flag` rises to as well. May be null.
   const int32_t* weights_flag = nullptr;
@@ -243,7 +274,7 @@ struct GradientCheckArgs {
   /// Null, or by table a factor on top of its own scale. At 0 its gradient becomes zeros, whatever
   /// it held.
   const double* factors = nullptr;
-  /// Null, or [feature, row]: not 0 for an empty bag, whose gradient becomes zeros likewise.
+  /// Null, or by bag: not 0 for an empty bag, whose gradient becomes zeros likewise.
   const uint8_t* empty_bags = nullptr;
   bool clips = true;
 
@@ -252,13 +283,7 @@ struct GradientCheckArgs {
   }
   TBE_INLINE bool drops(int32_t table, int64_t feature, int64_t row) const {
     return (factors != nullptr && factors[table] == 0) ||
-           (empty_bags != nullptr && empty_bags[feature * rows + row] != 0);
-  }
-  TBE_INLINE int64_t first_row(int32_t feature) const {
-    return feature_starts == nullptr ? 0 : feature_starts[feature];
-  }
-  TBE_INLINE int64_t end_row(int32_t feature) const {
-    return feature_starts == nullptr ? rows : feature_starts[feature + 1];
+           (empty_bags != nullptr && empty_bags[features[feature].first_bag + row] != 0);
   }
 };
 

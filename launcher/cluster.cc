@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/device/gpu_choice.h"
+#include "runtime/device/hardware.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -37,7 +37,7 @@ Cluster cluster_to_plan_for(const Config& config, int ranks) {
           .budget = share.memory,
           .on_gpus = on_gpus,
           .offload_budget = offload_budget(config, of_host, on_gpus),
-          .ranks_per_host = on_gpus ? 0 : ranks};
+          .hosts = std::vector<int>(on_gpus ? 0 : ranks)};
 }
 
 }  // namespace tbe

@@ -25,7 +25,7 @@ Json describe(const Manifest& manifest) {
                       {"rows", table.rows},
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
-                      {"shards", weights < 0 ? 0 : manifest.arrays[weights].plan.shards}});
+                      {"shards", weights < 0 ? 0 : manifest.arrays[weights].plan.shard_count()}});
   }
   const Json trainer = Json::parse(manifest.trainer);
   return {{"step", manifest.step},

@@ -1,5 +1,5 @@
 // The step counter, the decay clock, and the numbers that one update derives from them. They live
-// in backend memory, and kernels read them when they run.
+// in device memory, and kernels read them when they run.
 #pragma once
 
 #include <cmath>

@@ -1,14 +1,14 @@
 tbe_library(tbe_runtime
-  SOURCES api/embeddings.cc api/functional.cc api/kept_gradients.cc checkpoint/directory.cc
-          checkpoint/export.cc checkpoint/live_arrays.cc checkpoint/load.cc checkpoint/manifest.cc
-          checkpoint/rank_file.cc checkpoint/reshard.cc checkpoint/retention.cc checkpoint/save.cc
-          comm/host_communicator.cc comm/in_process.cc comm/mpi_communicator.cc comm/mpi_lifetime.cc
-          comm/overlapping.cc comm/peers.cc comm/rank_environment.cc comm/staged_communicator.cc
-          comm/transport_communicator.cc device/context.cc device/gpu_choice.cc device/resources.cc
-          metering/exporter.cc metering/metered_communicator.cc metering/phase_timer.cc
-          metering/step_metrics.cc step/accumulator.cc step/diagnose.cc step/gradient_check.cc
-          step/layout.cc step/routing.cc step/step.cc step/vector_exchange.cc tables/row_access.cc
-          tables/table_store.cc
+  SOURCES api/embeddings.cc api/functional.cc api/rows.cc api/training.cc
+          checkpoint/directory.cc checkpoint/export.cc checkpoint/live_arrays.cc checkpoint/load.cc
+          checkpoint/manifest.cc checkpoint/rank_file.cc checkpoint/reshard.cc checkpoint/retention.cc
+          checkpoint/save.cc comm/host_communicator.cc comm/in_process.cc comm/mpi_communicator.cc
+          comm/mpi_lifetime.cc comm/overlapping.cc comm/peers.cc comm/rank_environment.cc
+          comm/transport_communicator.cc device/context.cc device/exchange.cc device/hardware.cc
+          device/resources.cc metering/metered_communicator.cc metering/phase_timer.cc
+          metering/step_metrics.cc metering/telemetry.cc step/accumulator.cc step/diagnose.cc
+          step/engine.cc step/gradient_check.cc step/layout.cc step/routing.cc step/snapshot.cc
+          step/vector_exchange.cc tables/row_access.cc tables/table_store.cc
   USES tbe_kernels tbe_monitoring tbe_sharding
   HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kPlanFormatVersion = 1;
 
-const char* kind_of(const TablePlan& table) { return table.shards > 1 ? "row" : "table"; }
+const char* kind_of(const TablePlan& table) { return table.is_split() ? "row" : "table"; }
 
 double stored_bytes(const Config& config, const TableConfig& table) {
   return row_load(config, table).memory() * static_cast<double>(table.rows);
@@ -79,8 +79,8 @@ std::string plan_text(const Config& config, const Plan& plan) {
     const TablePlan& placed = plan.tables[t];
     text += fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
                         name_of(table.precision), name_of(table.placement), kind_of(placed),
-                        placed.shards > 1 ? fmt::format("0-{}", placed.shards - 1)
-                                          : std::to_string(placed.first_rank),
+                        placed.is_split() ? fmt::format("0-{}", placed.shard_count() - 1)
+                                          : std::to_string(placed.owner_of(0)),
                         format_bytes(stored_bytes(config, table)));
   }
   constexpr const char* kRankLine =
@@ -111,7 +111,10 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
     for (const TableConfig& table : config.tables) {
       const nlohmann::json& saved = json.at("tables").at(tables.size());
       if (saved.at("name") != table.name || saved.at("rows") != table.rows) return {};
-      tables.push_back({static_cast<int>(saved.at("ranks").size()), saved.at("ranks").at(0)});
+      const int first_rank = saved.at("ranks").at(0);
+      if (first_rank < 0 || first_rank >= ranks) return {};
+      tables.push_back(TablePlan::by_rows(
+          table.rows, table.dim, static_cast<int>(saved.at("ranks").size()), first_rank, ranks));
     }
     return tables;
   } catch (const nlohmann::json::exception&) {
@@ -120,8 +123,8 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
 }
 
 std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
-  const auto whole = [](const TablePlan& table) { return table.shards == 1; };
-  if (!config.runtime.deduplicate_ids || !std::ranges::all_of(plan.tables, whole)) return {};
+  if (!config.runtime.deduplicate_ids || std::ranges::any_of(plan.tables, &TablePlan::is_split))
+    return {};
   return {"runtime.deduplicate_ids has no effect: no table is split by rows"};
 }
 
@@ -131,15 +134,13 @@ std::string plan_json(const Config& config, const Plan& plan) {
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
-    std::vector<int> ranks(placed.shards);
-    for (int s = 0; s < placed.shards; ++s) ranks[s] = placed.rank_of(s, plan.cluster.ranks);
     tables.push_back({{"name", table.name},
                       {"rows", table.rows},
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
                       {"placement", name_of(table.placement)},
                       {"sharding", kind_of(placed)},
-                      {"ranks", ranks},
+                      {"ranks", placed.ranks},
                       {"bytes", std::llround(stored_bytes(config, table))}});
   }
   Json ranks = Json::array();

@@ -1,8 +1,11 @@
 // Which rank holds which rows, and what that is expected to cost.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "kernels/row_map.h"
@@ -14,20 +17,48 @@ constexpr int64_t kMaxShardRows = int64_t{1} << 32;
 /// A GPU sorts the rows of all its shards by one 32-bit key, and keeps one key for padding.
 constexpr int64_t kMaxGpuRows = kMaxShardRows - 1;
 
-/// A table kept whole has one shard, and a table split by rows has one on every rank.
-struct TablePlan {
-  int shards = 1;
-  /// The rank of shard 0. The other shards follow it round the ranks.
-  int first_rank = 0;
+struct ShardPlan {
+  int index = 0;
+  /// Each of these ranks holds a replica.
+  std::span<const int> ranks;
+  Slice rows;
+  Slice columns;
+};
 
-  int rank_of(int shard, int ranks) const { return (first_rank + shard) % ranks; }
-  /// The shard that `rank` holds, or -1.
-  int shard_on(int rank, int ranks) const {
-    const int shard = (rank - first_rank + ranks) % ranks;
-    return shard < shards ? shard : -1;
+/// The shards of a table, or of any other matrix that a checkpoint holds.
+struct TablePlan {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// The ranks of shard 0, then those of shard 1, and so on.
+  std::vector<int> ranks = {0};
+  int replicas = 1;
+
+  /// The shards follow `first_rank` round the `world` of ranks.
+  static TablePlan by_rows(int64_t rows, int64_t columns, int shards, int first_rank, int world) {
+    TablePlan plan{rows, columns, std::vector<int>(shards)};
+    for (int s = 0; s < shards; ++s) plan.ranks[s] = (first_rank + s) % world;
+    return plan;
   }
-  RowMap row_map() const { return {shards}; }
-  int64_t shard_rows(int shard, int64_t rows) const { return row_map().rows_of(shard, rows); }
+  static TablePlan replicated(int64_t rows, int64_t columns, int world) {
+    return {rows, columns, by_rows(rows, columns, world, 0, world).ranks, world};
+  }
+
+  int shard_count() const { return static_cast<int>(ranks.size()) / replicas; }
+  bool is_split() const { return shard_count() > 1; }
+  RowMap row_map() const { return {shard_count()}; }
+  ShardPlan shard(int index) const {
+    return {index,
+            std::span(ranks).subspan(int64_t{index} * replicas, replicas),
+            row_map().rows_of(index, rows),
+            {0, columns}};
+  }
+  std::optional<ShardPlan> shard_on(int rank) const {
+    const auto found = std::ranges::find(ranks, rank);
+    if (found == ranks.end()) return std::nullopt;
+    return shard(static_cast<int>(found - ranks.begin()) / replicas);
+  }
+  /// The rank that answers for a shard, which is that of its first replica.
+  int owner_of(int index) const { return ranks[int64_t{index} * replicas]; }
 
   bool operator==(const TablePlan&) const = default;
 };
@@ -101,8 +132,8 @@ struct Cluster {
   bool on_gpus = false;
   /// Bytes that each rank may use of the slower tier.
   double offload_budget = INFINITY;
-  /// 0 if they are not yet started.
-  int ranks_per_host = 0;
+  /// By rank: its host, named by the lowest rank there. Empty if the ranks have not yet started.
+  std::vector<int> hosts{};
   DenseCost dense{};
 };
 

@@ -104,7 +104,7 @@ class Planner {
   Plan with_loads(const std::vector<TablePlan>& tables) const {
     Plan plan = begin(tables);
     for (size_t t = 0; t < tables.size(); ++t) {
-      if (tables[t].shards == 1) plan.loads[tables[t].first_rank] += alone(t);
+      if (!tables[t].is_split()) plan.loads[tables[t].owner_of(0)] += alone(t);
     }
     plan.time = speeds_.predict(plan.loads);
     return plan;
@@ -183,11 +183,11 @@ class Planner {
   Plan begin(const std::vector<TablePlan>& tables) const {
     Load common = base_;
     for (size_t t = 0; t < tables.size(); ++t)
-      common += (tables[t].shards > 1 ? split_ : whole_)[t].source;
+      common += (tables[t].is_split() ? split_ : whole_)[t].source;
     Plan plan{cluster_, tables, std::vector<Load>(cluster_.ranks, common)};
     for (size_t t = 0; t < tables.size(); ++t) {
-      for (int shard = 0; tables[t].shards > 1 && shard < tables[t].shards; ++shard)
-        plan.loads[tables[t].rank_of(shard, cluster_.ranks)] += split_[t].shard(shard);
+      for (int shard = 0; tables[t].is_split() && shard < tables[t].shard_count(); ++shard)
+        plan.loads[tables[t].owner_of(shard)] += split_[t].shard(shard);
     }
     return plan;
   }
@@ -197,8 +197,9 @@ class Planner {
     // Row 0 is often a table's most used, so each table starts on another rank.
     int first_rank = 0;
     for (size_t t = 0; t < split.size(); ++t) {
-      if (split[t])
-        tables[t] = {.shards = cluster_.ranks, .first_rank = first_rank++ % cluster_.ranks};
+      tables[t] = TablePlan::by_rows(config_.tables[t].rows, config_.tables[t].dim,
+                                     split[t] ? cluster_.ranks : 1, first_rank, cluster_.ranks);
+      if (split[t]) ++first_rank;
     }
     Plan plan = begin(tables);
     // Each table looks at every rank, so what it compares is worked out once.
@@ -213,10 +214,10 @@ class Planner {
     std::vector<Standing> ranks(plan.loads.size());
     std::ranges::transform(plan.loads, ranks.begin(), standing_of);
     for (const size_t t : heaviest_first_[memory_only ? 1 : 0]) {
-      if (tables[t].shards > 1) continue;
+      if (tables[t].is_split()) continue;
       const Standing own = standing_of(alone(t));
       std::pair least(true, HUGE_VAL);
-      int& lightest = plan.tables[t].first_rank;
+      int& lightest = plan.tables[t].ranks.front();
       for (int r = 0; r < cluster_.ranks; ++r) {
         const bool overflows = ranks[r].memory + own.memory > cluster_.budget ||
                                ranks[r].offloaded + own.offloaded > cluster_.offload_budget;
@@ -253,18 +254,18 @@ void check_row_limit(const TableConfig& table, int ranks) {
       quote(table.name), table.rows, kMaxShardRows, (table.rows - 1) / kMaxShardRows + 1));
 }
 
-void check_gpu_rows(const Config& config, const Plan& plan) {
+void check_gpu_rows(const Plan& plan) {
+  std::vector<int64_t> rows(plan.cluster.ranks);
+  for (const TablePlan& table : plan.tables) {
+    for (int s = 0; s < table.shard_count(); ++s)
+      rows[table.owner_of(s)] += table.shard(s).rows.count;
+  }
   for (int rank = 0; rank < plan.cluster.ranks; ++rank) {
-    int64_t rows = 0;
-    for (size_t t = 0; t < plan.tables.size(); ++t) {
-      const int shard = plan.tables[t].shard_on(rank, plan.cluster.ranks);
-      rows += shard < 0 ? 0 : plan.tables[t].shard_rows(shard, config.tables[t].rows);
-    }
-    if (rows <= kMaxGpuRows) continue;
+    if (rows[rank] <= kMaxGpuRows) continue;
     throw PlanError(
         fmt::format("the tables do not fit: rank {} would hold {} rows, and a GPU holds at most "
                     "{}. Split them by rows over more ranks",
-                    rank, rows, kMaxGpuRows));
+                    rank, rows[rank], kMaxGpuRows));
   }
 }
 
@@ -274,17 +275,15 @@ std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
                                const std::vector<TablePlan>& tables) {
   if (tables.size() != config.tables.size()) return std::nullopt;
   for (size_t t = 0; t < tables.size(); ++t) {
-    const auto [shards, first_rank] = tables[t];
+    const int shards = tables[t].shard_count();
     const Sharding wanted = config.tables[t].sharding;
     const bool follows = (shards == 1 && wanted != Sharding::kRow) ||
                          (shards == cluster.ranks && wanted != Sharding::kTable);
-    if (!follows || first_rank < 0 || first_rank >= cluster.ranks ||
-        config.tables[t].rows > kMaxShardRows * shards)
-      return std::nullopt;
+    if (!follows || config.tables[t].rows > kMaxShardRows * shards) return std::nullopt;
   }
   const Planner planner(config, cluster);
   Plan plan = planner.with_loads(tables);
-  if (cluster.on_gpus) check_gpu_rows(config, plan);
+  if (cluster.on_gpus) check_gpu_rows(plan);
   return planner.fits(plan) ? std::optional(plan) : std::nullopt;
 }
 
@@ -292,7 +291,7 @@ Plan make_plan(const Config& config, const Cluster& cluster) {
   for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
   const Planner planner(config, cluster);
   Plan plan = planner.best();
-  if (cluster.on_gpus) check_gpu_rows(config, plan);
+  if (cluster.on_gpus) check_gpu_rows(plan);
   if (!planner.fits(plan)) {
     throw PlanError(explain_refusal(config, plan, [&](const Config& other, Tiers tiers) {
       Cluster judged = cluster;

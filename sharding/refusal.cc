@@ -126,11 +126,9 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
   const TableConfig* culprit = config.tables.data();
   Load held;
   for (size_t t = 0; t < config.tables.size(); ++t) {
-    const TablePlan& placed = tightest.tables[t];
-    const int shard = placed.shard_on(rank, cluster.ranks);
-    if (shard < 0) continue;
-    const Load load =
-        Storage(config, config.tables[t], placed.shard_rows(shard, config.tables[t].rows)).load;
+    const std::optional<ShardPlan> shard = tightest.tables[t].shard_on(rank);
+    if (!shard) continue;
+    const Load load = Storage(config, config.tables[t], shard->rows.count).load;
     if (size(load) > size(held)) std::tie(culprit, held) = std::pair(&config.tables[t], load);
   }
   const std::string takes =

@@ -35,7 +35,7 @@ HardwareConfig resolved(HardwareConfig given, const Cluster& cluster) {
   const HardwareConfig preset = h100 ? kH100 : cpu_preset(cluster.threads);
   const auto fill = [](auto& value, auto otherwise) { value = value > 0 ? value : otherwise; };
   given.preset = preset.preset;
-  fill(given.ranks_per_host, cluster.ranks_per_host);
+  fill(given.ranks_per_host, std::ranges::count(cluster.hosts, 0));
   fill(given.ranks_per_host, h100 ? preset.ranks_per_host : cluster.ranks);
   given.ranks_per_host = std::min<int64_t>(given.ranks_per_host, cluster.ranks);
   fill(given.memory_bandwidth, preset.memory_bandwidth);

@@ -4,10 +4,9 @@
 
 namespace tbe {
 
-Feed::Feed(Backend& backend, size_t slots)
-    : backend_(backend), staging_(backend, 0, Memory::kStaging) {
+Feed::Feed(Device& device, size_t slots) : device_(device), staging_(device, 0, Memory::kStaging) {
   slots_.reserve(slots);
-  while (slots_.size() < slots) slots_.push_back({Buffer<char>(backend), backend.make_event()});
+  while (slots_.size() < slots) slots_.push_back({Buffer<char>(device), device.make_event()});
 }
 
 Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
@@ -27,7 +26,7 @@ Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
   const Inputs inputs{.batch = {pack(samples.indices), pack(samples.offsets)},
                       .dense = pack(samples.dense).data(),
                       .labels = pack(samples.labels).data()};
-  backend_.copy(memory, staging, bytes, Stream::kPrepare);
+  device_.copy(memory, staging, bytes, Stream::kPrepare);
   return inputs;
 }
 

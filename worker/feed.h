@@ -1,4 +1,4 @@
-// Puts the reader's batches into backend memory.
+// Puts the reader's batches into device memory.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace tbe {
 /// It has several slots, so that one can fill while the steps of others still run.
 class Feed {
  public:
-  Feed(Backend& backend, size_t slots);
+  Feed(Device& device, size_t slots);
 
   struct Inputs {
     Batch batch;
@@ -33,7 +33,7 @@ class Feed {
     std::unique_ptr<Event> idle;
   };
 
-  Backend& backend_;
+  Device& device_;
   Buffer<char> staging_;
   std::vector<Slot> slots_;
 };

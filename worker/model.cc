@@ -4,10 +4,10 @@ namespace tbe {
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
       exchange_mode_(job.train.pipeline ? ExchangeMode::kOverlapped : ExchangeMode::kBlocking),
-      step_(context, job.embeddings, plan),
+      engine_(context, job.embeddings, plan),
       dlrm_(context, job, most_at_once(job, context.ranks())),
       slots_(kStepsInMemory * micro_batches_),
-      feed_(context.backend(), slots_.size() + 1) {}
+      feed_(context.device(), slots_.size() + 1) {}
 
 size_t Model::slot_of(int64_t step, int64_t index) const {
   return step % kStepsInMemory * micro_batches_ + index;
@@ -15,20 +15,20 @@ size_t Model::slot_of(int64_t step, int64_t index) const {
 
 void Model::stage(const Samples& samples) {
   for (int64_t i = 0; i < micro_batches_; ++i) {
-    if (i > 0) step_.context().timer().await_update();
+    if (i > 0) engine_.context().timer().await_update();
     const Samples& part = micro_batch(samples, i);
-    const int64_t bad_before = step_.bad_ids();
+    const int64_t bad_before = engine_.bad_ids();
     MicroBatch& slot = slots_[slot_of(staged_, i)];
     slot.inputs = feed_.upload(part, slot_of(staged_, i));
-    slot.ticket = step_.send_ids(slot.inputs.batch, exchange_mode_);
-    slot.counts = {part.count(), step_.bad_ids() - bad_before};
+    slot.prepared = engine_.prepare(slot.inputs.batch, exchange_mode_);
+    slot.counts = {part.count(), engine_.bad_ids() - bad_before};
     slot.global_samples = samples.global_count;
   }
   ++staged_;
 }
 
 void Model::stop_if_diverged() {
-  step_.gradient_check().stop_if_diverged(step_.gradient_check().read_skip_flag());
+  engine_.gradient_check().stop_if_diverged(engine_.gradient_check().read_skip_flag());
 }
 
 void Model::learn(const Samples& samples) {
@@ -39,8 +39,8 @@ void Model::learn(const Samples& samples) {
 void Model::learn() {
   spent_ = {};
   for (int64_t i = 0; i < micro_batches_; ++i) learn_from(i);
-  dlrm_.update(step_.gradient_check().skip_flag());
-  step_.context().timer().end_round();
+  dlrm_.update(engine_.gradient_check().skip_flag());
+  engine_.context().timer().end_round();
   ++learned_;
 }
 
@@ -48,31 +48,31 @@ void Model::learn() {
 // the bottom MLP, and the dense gradients the update of the tables.
 void Model::learn_from(int64_t index) {
   const auto dense = [this](const auto& work) {
-    step_.context().timer().time(Phase::kDenseModel, Stream::kCompute, work);
+    engine_.context().timer().time(Phase::kDenseModel, Stream::kCompute, work);
   };
   MicroBatch& part = slots_[slot_of(learned_, index)];
   const bool last = index + 1 == micro_batches_;
   const Tensor pooled = dlrm_.pooled();
-  step_.receive_ids(part.ticket);
-  step_.send_outputs(part.ticket, pooled.values, exchange_mode_);
+  Ticket ticket = std::move(part.prepared).wait();
+  Handle forward = engine_.forward(ticket, pooled.values, exchange_mode_);
   dense([&] { dlrm_.forward_bottom(part.counts.samples, part.inputs.dense); });
-  step_.receive_outputs(part.ticket, pooled.values);
+  forward.wait();
   // A GPU fills its caches beside the dense model.
-  if (last && staged() > 1) step_.receive_ids(slots_[slot_of(learned_ + 1, 0)].ticket);
+  if (last && staged() > 1) slots_[slot_of(learned_ + 1, 0)].prepared.wait();
   dense([&] {
     dlrm_.forward_top();
     dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0);
   });
-  step_.send_gradients(part.ticket, pooled.gradient, last, exchange_mode_);
+  Handle backward = engine_.backward(ticket, {pooled.gradient, last}, exchange_mode_);
   dense([&] { dlrm_.backward_bottom(index > 0); });
   feed_.release(slot_of(learned_, index));
-  step_.receive_gradients(part.ticket);
+  backward.wait();
   counts_.samples += part.counts.samples;
   counts_.bad_ids += part.counts.bad_ids;
-  if (!last) return step_.keep(std::move(part.ticket));
+  if (!last) return;
   dlrm_.send_gradients(exchange_mode_);
-  step_.update(part.ticket);
-  spent_ = std::move(part.ticket);
+  engine_.update();
+  spent_ = std::move(ticket);
 }
 
 std::vector<float> Model::predict(const Samples& samples) {
@@ -80,34 +80,35 @@ std::vector<float> Model::predict(const Samples& samples) {
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const Samples& part = micro_batch(samples, i);
     const Feed::Inputs inputs = feed_.upload(part, slots_.size());
-    const Ticket ticket = step_.prepare(inputs.batch);
-    step_.send_outputs(ticket, dlrm_.pooled().values, exchange_mode_);
+    Handle forward = engine_.forward(engine_.prepare(inputs.batch).wait(), dlrm_.pooled().values,
+                                     exchange_mode_);
     dlrm_.forward_bottom(part.count(), inputs.dense);
-    step_.receive_outputs(ticket, dlrm_.pooled().values);
+    forward.wait();
     const float* more = dlrm_.forward_top();
     feed_.release(slots_.size());
-    std::ranges::copy(step_.context().download(more, part.count()), std::back_inserter(logits));
+    std::ranges::copy(engine_.context().device().download(more, part.count()),
+                      std::back_inserter(logits));
   }
   return logits;
 }
 
 void Model::reconfigure(const Job& job) {
-  step_.reconfigure(job.embeddings);
+  engine_.reconfigure(job.embeddings);
   dlrm_.optimizer().configure(job.dense_optimizer);
 }
 
-Saved Model::save(const std::filesystem::path& folder, KnownCheckpoints& known,
-                  SaveOptions options) {
-  options.arrays = dlrm_.arrays();
-  return save_checkpoint(step_, folder, known, options);
+Snapshot Model::snapshot() {
+  Snapshot all = snapshot_of(engine_);
+  std::ranges::move(dlrm_.arrays(), std::back_inserter(all.arrays));
+  return all;
 }
 
-Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known,
-                   LoadOptions options) {
+Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,
+                   bool as_new_job) {
   options.arrays = dlrm_.arrays();
-  Loaded loaded = load_checkpoint(step_, path, known, options);
+  Loaded loaded = restore(engine_, path, known, options, as_new_job);
   // One skip flag stops both optimizers, and the dense one has no decay pending.
-  Clock clock = step_.tables().clocks().read().front();
+  Clock clock = engine_.tables().clocks().read().front();
   clock.decay = {};
   dlrm_.optimizer().set_clock(clock);
   return loaded;

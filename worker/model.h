@@ -7,8 +7,7 @@
 #include "data/samples.h"
 #include "dense/dlrm.h"
 #include "job/plan.h"
-#include "runtime/checkpoint/checkpoint.h"
-#include "runtime/step/step.h"
+#include "runtime/step/snapshot.h"
 #include "worker/feed.h"
 
 namespace tbe {
@@ -19,7 +18,7 @@ class Model {
   Model(Context& context, const Job& job, const Plan& plan);
 
   Model(const Model&) = delete;
-  ~Model() { step_.context().quiesce(); }
+  ~Model() { engine_.context().exchange().quiesce(); }
 
   /// These are collective. `stage` takes a step's samples and sends their ids on their way, and
   /// `learn` takes the step that was staged first. Up to two may be staged, with the same results.
@@ -34,17 +33,14 @@ class Model {
 
   /// The job may differ from the first in hyperparameters only.
   void reconfigure(const Job& job);
-  /// Collective. They add the dense model to the options.
-  Saved save(const std::filesystem::path& folder, KnownCheckpoints& known, SaveOptions options);
-  Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options);
-  /// Collective. Throws ConfigError if the folder has no room for a checkpoint.
-  void check_room(const std::filesystem::path& folder) {
-    check_room_for_checkpoint(step_, folder, dlrm_.arrays());
-  }
+  /// These two are `snapshot_of` and `restore`, with the dense model beside the tables.
+  Snapshot snapshot();
+  Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,
+              bool as_new_job = false);
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
-  Skips skips() const { return step_.gradient_check().skips(); }
+  Skips skips() { return engine_.gradient_check().skips(); }
   /// Of this rank's steps since the last call.
   struct Counts {
     int64_t samples = 0;
@@ -52,14 +48,14 @@ class Model {
   };
   Counts take_counts() { return std::exchange(counts_, {}); }
   /// Of all batches, learned from or not.
-  int64_t bad_ids() const { return step_.bad_ids(); }
+  int64_t bad_ids() const { return engine_.bad_ids(); }
   int64_t failed_roots() { return dlrm_.optimizer().failed_roots(); }
-  StepMetrics& metrics() { return step_.metrics(); }
+  StepMetrics& metrics() { return engine_.metrics(); }
 
  private:
   struct MicroBatch {
     Feed::Inputs inputs;
-    Ticket ticket;
+    Handle prepared;
     Counts counts;
     int64_t global_samples = 0;
   };
@@ -72,7 +68,7 @@ class Model {
   int64_t micro_batches_;
   ExchangeMode exchange_mode_;
   Samples part_;
-  Step step_;
+  Engine engine_;
   Dlrm dlrm_;
   /// These two are by slot. The feed has one more, for `predict`.
   std::vector<MicroBatch> slots_;

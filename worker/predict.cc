@@ -161,7 +161,7 @@ void predict(const LoadedJob& loaded, const PredictOptions& options,
   context.peers().compare(shared_settings(loaded.job));
   if (context.rank() == 0) {
     warn(loaded.warnings);
-    warn(context.warnings());
+    warn(context.hardware().warnings);
   }
   context.telling_peers([&] { score(context, loaded.job, options); });
 }

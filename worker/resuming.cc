@@ -39,14 +39,14 @@ std::string Run::restore(const LoadedJob& loaded, bool resumes) {
     warn({fmt::format("the earlier run in {} has no checkpoint, so this one starts at step 0",
                       printable(options_.out.string()))});
   });
-  model_->check_room(folder_.checkpoints());
+  check_room_for_checkpoint(peers_, model_->snapshot(), folder_.checkpoints());
   std::string origin;
   if (!options_.init_from.empty()) {
     KnownCheckpoints unused;
     const Loaded taken = model_->load(
         options_.init_from, unused,
-        {.check = [this](const Manifest& saved) { SavedRun::of(saved).check_same_model(job_); },
-         .as_new_job = true});
+        {.check = [this](const Manifest& saved) { SavedRun::of(saved).check_same_model(job_); }},
+        true);
     peers_.on_first_rank("output", [&] {
       warn(taken.warnings);
       warn(SavedRun::of(taken.checkpoint.manifest).other_inputs(job_));
@@ -75,7 +75,7 @@ void Run::resume(const LoadedJob& loaded) {
   health_ = Health(taken.checkpoint.manifest.suspect, status_.loss);
   activity_.step = saved_step_ = status_.step;
   if (step() < steps_) {
-    model_->check_room(folder_.checkpoints());
+    check_room_for_checkpoint(peers_, model_->snapshot(), folder_.checkpoints());
   } else {
     keep_schedule_ends(loaded, saved.settings.training, job_);
     was_finished_ = taken.damaged.empty() && is_finished(saved);

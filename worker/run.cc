@@ -226,7 +226,7 @@ void Run::finish() {
     folder_.adopt_job(health_.is_suspect());
     folder_.finish(status_, context_,
                    {data_.train.bad_rows + data_.eval.bad_rows,
-                    context_.backend().replays() - save_replays_, eval_identity()});
+                    context_.device().kernels().replays() - save_replays_, eval_identity()});
     if (health_.is_suspect()) {
       warn(
           {"the loss has exploded, and the model has done no better than a constant guess since. "

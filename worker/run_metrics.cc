@@ -69,7 +69,7 @@ void RunMetrics::lap(bool trained) {
 // Another host's loopback would lead Prometheus to some other process.
 Message RunMetrics::gather_targets(const std::filesystem::path& run) {
   Message own = {{"target", nullptr}, {"only_on", host_name()}};
-  if (HttpServer* server = context_.exporter()) {
+  if (HttpServer* server = context_.telemetry().exporter.get()) {
     own["target"] = list_as_target(*server, run);
     own["target"]["labels"]["rank"] = std::to_string(context_.rank());
     if (!server->on_loopback()) own.erase("only_on");

@@ -32,9 +32,9 @@ void Run::try_latest_batch() {
   if (latest_batch_ == nullptr) return;
   const bool was_timing = context_.timer().is_on();
   model_->metrics().set_on(false);
-  const int64_t replays = context_.backend().replays();
+  const int64_t replays = context_.device().kernels().replays();
   const std::vector<float> logits = model_->predict(*latest_batch_);
-  save_replays_ += context_.backend().replays() - replays;
+  save_replays_ += context_.device().kernels().replays() - replays;
   model_->metrics().set_on(true);
   context_.timer().set_on(was_timing);
   std::array sums = {0.0, latest_batch_->positives()};
@@ -63,12 +63,14 @@ std::string Run::save() {
                      RunSettings(job_),
                      {data_.train.size(), data_.train.signature(), digest_of_all_ranks()}};
   try {
-    const auto [checkpoint, warnings] = model_->save(folder_.checkpoints(), known_checkpoints_,
-                                                     {.keep = job_.checkpoint.keep,
-                                                      .suspect = health_.is_suspect(),
-                                                      .changes = journal_.in_force(step()),
-                                                      .step = step(),
-                                                      .trainer = run.json()});
+    Snapshot snapshot = model_->snapshot();
+    snapshot.manifest.step = step();
+    snapshot.manifest.suspect = health_.is_suspect();
+    snapshot.manifest.changes = journal_.in_force(step());
+    snapshot.manifest.trainer = run.json();
+    const auto [checkpoint, warnings] =
+        save_checkpoint(context_, std::move(snapshot), folder_.checkpoints(), known_checkpoints_,
+                        job_.checkpoint.keep);
     saved_step_ = step();
     const bool is_suspect = checkpoint.manifest.suspect;
     peers_.on_first_rank("output", [&] { folder_.adopt_job(is_suspect); });

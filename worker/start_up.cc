@@ -67,7 +67,7 @@ Run::Run(LoadedJob loaded, TrainOptions options, Supervision& supervision,
   bool resumes = false;
   peers_.on_first_rank("output", [&] {
     warn(loaded.warnings);
-    warn(context_.warnings());
+    warn(context_.hardware().warnings);
     earlier_plan = folder_.read_plan();
     resumes = !CheckpointDirectory(folder_.checkpoints()).checkpoints(1).empty();
   });
@@ -178,7 +178,7 @@ void Run::count_steps() {
 
 void Run::announce(const Plan& plan, const std::string& origin, bool resumes) {
   const std::string ranks =
-      fmt::format("{} on {}", counted(peers_.size(), "rank"), context_.hardware());
+      fmt::format("{} on {}", counted(peers_.size(), "rank"), context_.hardware().description);
   bool owes_a_line = false;
   peers_.on_first_rank("output", [&] {
     progress_ =
@@ -193,8 +193,7 @@ void Run::announce(const Plan& plan, const std::string& origin, bool resumes) {
         folder_.begin(job_, plan, step(), resumes) < step() && status_.logged_step == step();
     folder_.write_file_list(
         file_list_text(job_, data_, resumes && step() <= bad_data_step_ ? bad_data_step_ : -1));
-    const auto split =
-        std::ranges::count_if(plan.tables, [](const TablePlan& table) { return table.shards > 1; });
+    const auto split = std::ranges::count_if(plan.tables, &TablePlan::is_split);
     log_event(options_.out, "start", step(), ranks);
     progress_->tell(fmt::format(
         "{}\n{}, {} of them split by rows\n{} to train on in {}, {} to evaluate on", ranks,

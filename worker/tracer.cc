@@ -54,7 +54,7 @@ void Tracer::reach(int64_t step) {
   if (step == first_step_ + kSteps) finish();
   if (step != first_step_) return;
   // The ranks' clocks count from when they leave the barrier.
-  context_.drain();
+  context_.exchange().drain();
   context_.peers().barrier("trace");
   context_.timer().begin_trace();
   running_ = true;
@@ -68,9 +68,9 @@ void Tracer::finish() {
     if (peers.rank() == 0) warn({"there is no trace: the job ended before its steps"});
     return;
   }
-  context_.drain();
+  context_.exchange().drain();
   const std::vector<std::string> events = peers.gather_on_first(
-      events_of(context_.timer().end_trace(), peers.rank(), context_.backend().gpu() >= 0));
+      events_of(context_.timer().end_trace(), peers.rank(), context_.device().gpu() >= 0));
   if (peers.rank() > 0) return;
   try {
     OutputFile output(file, rule_);

@@ -1,4 +1,4 @@
-// BLAS runs on one thread, inside the backend's own, so that two pools never fight over the cores.
+// BLAS runs on one thread, inside the device's own, so that two pools never fight over the cores.
 #pragma once
 
 #include <cblas.h>

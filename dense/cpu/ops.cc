@@ -6,7 +6,7 @@
 #include "dense/cpu/interactions.h"
 #include "dense/logistic.h"
 #include "kernels/buffer.h"
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/device.h"
 
 namespace tbe {
 namespace {
@@ -15,10 +15,10 @@ using cpu::multiply;
 
 class CpuDenseOps final : public DenseOps {
  public:
-  explicit CpuDenseOps(cpu::CpuBackend& backend)
-      : pool_(backend.thread_pool()),
-        kernels_(cpu::interaction_kernels(backend.target())),
-        scratch_(backend) {
+  explicit CpuDenseOps(cpu::CpuDevice& device)
+      : pool_(device.thread_pool()),
+        kernels_(cpu::interaction_kernels(device.target())),
+        scratch_(device) {
     cpu::reserve_blas_buffers(pool_.threads());
   }
 
@@ -106,8 +106,8 @@ class CpuDenseOps final : public DenseOps {
 
 }  // namespace
 
-std::unique_ptr<DenseOps> make_cpu_dense_ops(Backend& backend) {
-  return std::make_unique<CpuDenseOps>(dynamic_cast<cpu::CpuBackend&>(backend));
+std::unique_ptr<DenseOps> make_cpu_dense_ops(Device& device) {
+  return std::make_unique<CpuDenseOps>(dynamic_cast<cpu::CpuDevice&>(device));
 }
 
 }  // namespace tbe

@@ -11,7 +11,7 @@
 #include "config/schema.h"
 #include "dense/cpu/blas.h"
 #include "dense/shampoo/ops.h"
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/device.h"
 
 namespace tbe::shampoo {
 namespace {
@@ -135,7 +135,7 @@ void descend_panel(float rate, const BlockView& block, int64_t index) {
 
 class CpuOps final : public Ops {
  public:
-  explicit CpuOps(cpu::CpuBackend& backend) : pool_(backend.thread_pool()) {}
+  explicit CpuOps(cpu::CpuDevice& device) : pool_(device.thread_pool()) {}
 
   void begin(const Optimizers& optimizer, Rule* rule) override { *rule = begin_update(optimizer); }
 
@@ -177,8 +177,8 @@ class CpuOps final : public Ops {
 
 }  // namespace
 
-std::unique_ptr<Ops> make_cpu_ops(Backend& backend) {
-  return std::make_unique<CpuOps>(dynamic_cast<cpu::CpuBackend&>(backend));
+std::unique_ptr<Ops> make_cpu_ops(Device& device) {
+  return std::make_unique<CpuOps>(dynamic_cast<cpu::CpuDevice&>(device));
 }
 
 }  // namespace tbe::shampoo

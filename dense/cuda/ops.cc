@@ -2,18 +2,18 @@
 
 #include "dense/cuda/cublas.h"
 #include "dense/cuda/kernels.h"
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 
 namespace tbe {
 namespace {
 
 class CudaDenseOps final : public DenseOps {
  public:
-  explicit CudaDenseOps(cuda::CudaBackend& backend)
-      : backend_(backend), cublas_(backend.queue()), ones_(backend) {}
+  explicit CudaDenseOps(cuda::CudaDevice& device)
+      : device_(device), cublas_(device.queue()), ones_(device) {}
 
   void layer_forward(const LayerArgs& args) override {
-    const cuda::Queue queue = backend_.queue();
+    const cuda::Queue queue = device_.queue();
     const Layer& layer = args.layer;
     cublas_.multiply(args.samples, layer.outputs, layer.inputs, {args.input.values, layer.inputs},
                      {args.parameters.values + layer.weights, layer.inputs, CUBLAS_OP_T},
@@ -22,7 +22,7 @@ class CudaDenseOps final : public DenseOps {
   }
 
   void layer_backward(const LayerArgs& args) override {
-    const cuda::Queue queue = backend_.queue();
+    const cuda::Queue queue = device_.queue();
     const Layer& layer = args.layer;
     const int64_t in = layer.inputs;
     const int64_t out = layer.outputs;
@@ -43,23 +43,23 @@ class CudaDenseOps final : public DenseOps {
   }
 
   void interact_forward(const InteractionArgs& args) override {
-    cuda::interact_forward(backend_.queue(), args);
+    cuda::interact_forward(device_.queue(), args);
   }
   void interact_backward(const InteractionArgs& args) override {
-    cuda::interact_backward(backend_.queue(), args);
+    cuda::interact_backward(device_.queue(), args);
   }
-  void logistic_loss(const LossArgs& args) override { cuda::logistic_loss(backend_.queue(), args); }
+  void logistic_loss(const LossArgs& args) override { cuda::logistic_loss(device_.queue(), args); }
 
  private:
-  cuda::CudaBackend& backend_;
+  cuda::CudaDevice& device_;
   cuda::Cublas cublas_;
   Buffer<float> ones_;
 };
 
 }  // namespace
 
-std::unique_ptr<DenseOps> make_cuda_dense_ops(Backend& backend) {
-  return std::make_unique<CudaDenseOps>(dynamic_cast<cuda::CudaBackend&>(backend));
+std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device) {
+  return std::make_unique<CudaDenseOps>(dynamic_cast<cuda::CudaDevice&>(device));
 }
 
 }  // namespace tbe

@@ -1,20 +1,20 @@
 #include "dense/cuda/cublas.h"
 #include "dense/cuda/shampoo_kernels.h"
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 
 namespace tbe::shampoo {
 namespace {
 
 class CudaOps final : public Ops {
  public:
-  explicit CudaOps(cuda::CudaBackend& backend) : backend_(backend), cublas_(backend.queue()) {}
+  explicit CudaOps(cuda::CudaDevice& device) : device_(device), cublas_(device.queue()) {}
 
   void begin(const Optimizers& optimizer, Rule* rule) override {
-    cuda::begin_shampoo(backend_.queue(), optimizer, rule);
+    cuda::begin_shampoo(device_.queue(), optimizer, rule);
   }
 
   void observe(const BlockList& own) override {
-    const cuda::Queue queue = backend_.queue();
+    const cuda::Queue queue = device_.queue();
     cuda::observe_gradients(queue, own);
     for (const BlockView& block : own.views) {
       const auto [rows, columns, of_vector] = block.shape;
@@ -27,7 +27,7 @@ class CudaOps final : public Ops {
   }
 
   void precondition(const BlockList& own) override {
-    const cuda::Queue queue = backend_.queue();
+    const cuda::Queue queue = device_.queue();
     for (const BlockView& block : own.views) {
       const auto [rows, columns, of_vector] = block.shape;
       if (!of_vector) {
@@ -41,19 +41,19 @@ class CudaOps final : public Ops {
   }
 
   void finish(const BlockList& own, bool preconditioned) override {
-    cuda::finish_directions(backend_.queue(), own, preconditioned);
+    cuda::finish_directions(device_.queue(), own, preconditioned);
   }
-  void descend(const BlockList& all) override { cuda::descend(backend_.queue(), all); }
+  void descend(const BlockList& all) override { cuda::descend(device_.queue(), all); }
 
  private:
-  cuda::CudaBackend& backend_;
+  cuda::CudaDevice& device_;
   cuda::Cublas cublas_;
 };
 
 }  // namespace
 
-std::unique_ptr<Ops> make_cuda_ops(Backend& backend) {
-  return std::make_unique<CudaOps>(dynamic_cast<cuda::CudaBackend&>(backend));
+std::unique_ptr<Ops> make_cuda_ops(Device& device) {
+  return std::make_unique<CudaOps>(dynamic_cast<cuda::CudaDevice&>(device));
 }
 
 }  // namespace tbe::shampoo

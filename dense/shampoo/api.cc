@@ -26,7 +26,7 @@ void check_arrays(const ShampooWorkspace::Impl& space, std::span<const DensePara
                   std::span<float> state) {
   const auto check = [&](const char* what, const auto& array, int64_t rows, int64_t columns) {
     check_size(what, array.size(), rows, columns);
-    if (array.empty() || space.context.backend().holds(array.data())) return;
+    if (array.empty() || space.context.device().holds(array.data())) return;
     throw InputError(fmt::format("{} must lie in the memory of the workspace's GPU", what));
   };
   if (parameters.size() != space.shapes.size()) {
@@ -52,12 +52,12 @@ void check_arrays(const ShampooWorkspace::Impl& space, std::span<const DensePara
 ShampooWorkspace::Impl::Impl(const OptimizerConfig& config, std::vector<MatrixShape> given,
                              const RuntimeConfig& runtime,
                              std::shared_ptr<Communicator> communicator)
-    : context(config_without_tables(runtime), std::move(communicator)),
+    : context(runtime, std::move(communicator)),
       shapes(std::move(given)),
       max_preconditioner_dim(config.max_preconditioner_dim),
-      warnings(idle_settings(config)),
-      handover(context.backend().make_event()) {
-  warnings.insert(warnings.end(), context.warnings().begin(), context.warnings().end());
+      warnings(idle_settings(config)) {
+  warnings.insert(warnings.end(), context.hardware().warnings.begin(),
+                  context.hardware().warnings.end());
   // That is what a config keeps whose type was assigned later.
   if (config.momentum == OptimizerConfig().momentum) {
     warnings.push_back(fmt::format(
@@ -67,7 +67,7 @@ ShampooWorkspace::Impl::Impl(const OptimizerConfig& config, std::vector<MatrixSh
   context.peers().agree("start-up", [&] {
     validate_shampoo(config);
     if (shapes.empty()) throw ConfigError("Shampoo needs at least one parameter");
-    clocks = std::make_unique<Clocks>(context, std::vector{config});
+    clocks = std::make_unique<Clocks>(context.device(), std::vector{config});
     stepper = std::make_unique<shampoo::Stepper>(context, config, shapes);
   });
   context.peers().compare({text_of(shapes)});
@@ -87,9 +87,9 @@ ShampooWorkspace::~ShampooWorkspace() { abandon_if_forked(impl_); }
 
 int64_t ShampooWorkspace::state_size() const { return impl_->stepper->state_size(); }
 const std::vector<std::string>& ShampooWorkspace::warnings() const { return impl_->warnings; }
-int ShampooWorkspace::gpu() const { return impl_->context.backend().gpu(); }
+int ShampooWorkspace::gpu() const { return impl_->context.device().gpu(); }
 void ShampooWorkspace::set_stream(void* stream) {
-  impl_->context.backend().set_caller_stream(stream);
+  impl_->context.device().set_caller_stream(stream);
 }
 
 int64_t update_shampoo(const OptimizerConfig& config, int64_t step,
@@ -119,10 +119,10 @@ int64_t update_shampoo(const OptimizerConfig& config, int64_t step,
     space.clocks->configure({config});
     space.clocks->write({{.step = steps, .decay = {}, .scalars = {}}});
     space.stepper->bind(parameters, state.data());
-    space.order(Stream::kCaller, Stream::kCompute);
+    space.context.device().order(Stream::kCaller, Stream::kCompute);
     const int64_t failed =
         space.stepper->update(space.clocks->optimizers(nullptr), config, steps, true);
-    space.order(Stream::kCompute, Stream::kCaller);
+    space.context.device().order(Stream::kCompute, Stream::kCaller);
     return failed;
   });
 }
@@ -132,7 +132,7 @@ struct Shampoo::Impl {
   ShampooWorkspace workspace;
   Context& context = workspace.impl().context;
   const std::vector<shampoo::Block>& blocks = workspace.impl().stepper->blocks();
-  Buffer<float> state{context.backend()};
+  Buffer<float> state{context.device()};
   int64_t steps = 0;
   int64_t failed_roots = 0;
 
@@ -196,7 +196,7 @@ ShampooState Shampoo::read_state() const {
     for (const shampoo::Block& block : impl_->blocks) {
       const size_t bytes = block.shape.state_size() * sizeof(float);
       const bool own = block.rank == context.rank();
-      if (own) context.download(next, impl_->state.data() + block.state_offset, bytes);
+      if (own) context.device().download(next, impl_->state.data() + block.state_offset, bytes);
       std::ranges::fill(to, Extent{0, own ? bytes : 0});
       std::ranges::fill(from, Extent());
       from[block.rank].size = bytes;
@@ -223,8 +223,8 @@ void Shampoo::write_state(const ShampooState& state) {
   const float* next = state.values.data();
   for (const shampoo::Block& block : impl_->blocks) {
     if (block.rank == context.rank()) {
-      context.upload(impl_->state.data() + block.state_offset, next,
-                     block.shape.state_size() * sizeof(float));
+      context.device().upload(impl_->state.data() + block.state_offset, next,
+                              block.shape.state_size() * sizeof(float));
     }
     next += block.shape.state_size();
   }

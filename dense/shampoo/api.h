@@ -15,16 +15,10 @@ struct ShampooWorkspace::Impl {
   Impl(const OptimizerConfig& config, std::vector<MatrixShape> given, const RuntimeConfig& runtime,
        std::shared_ptr<Communicator> communicator);
 
-  void order(Stream first, Stream then) const {
-    handover->record(first);
-    handover->wait_on(then);
-  }
-
   Context context;
   std::vector<MatrixShape> shapes;
   int64_t max_preconditioner_dim;
   std::vector<std::string> warnings;
-  std::unique_ptr<Event> handover;
   std::unique_ptr<Clocks> clocks;
   std::unique_ptr<shampoo::Stepper> stepper;
 };

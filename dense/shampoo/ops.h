@@ -6,12 +6,12 @@
 #include <span>
 
 #include "dense/shampoo/rule.h"
-#include "kernels/backend.h"
+#include "kernels/device.h"
 
 namespace tbe::shampoo {
 
 struct BlockList {
-  /// In backend memory. `views` is the host's copy of `placed`, and is not empty.
+  /// In device memory. `views` is the host's copy of `placed`, and is not empty.
   Rule* rule = nullptr;
   const BlockView* placed = nullptr;
   std::span<const BlockView> views;
@@ -36,7 +36,7 @@ class Ops {
   virtual void descend(const BlockList& all) = 0;
 };
 
-std::unique_ptr<Ops> make_cpu_ops(Backend& backend);
-std::unique_ptr<Ops> make_cuda_ops(Backend& backend);
+std::unique_ptr<Ops> make_cpu_ops(Device& device);
+std::unique_ptr<Ops> make_cuda_ops(Device& device);
 
 }  // namespace tbe::shampoo

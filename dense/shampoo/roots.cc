@@ -84,7 +84,7 @@ int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, dou
 
   // Only the calling thread may use the context, so the tasks go in rounds.
   const int threads =
-      static_cast<int>(std::min<int64_t>(context.host_threads(), std::ssize(tasks)));
+      static_cast<int>(std::min<int64_t>(context.hardware().host_threads, std::ssize(tasks)));
   cpu::ThreadPool pool(std::max(threads, 1));
   int64_t failed = 0;
   for (size_t first = 0; first < tasks.size(); first += threads) {
@@ -92,7 +92,8 @@ int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, dou
         std::span(tasks).subspan(first, std::min<size_t>(threads, tasks.size() - first));
     std::vector<std::vector<float>> matrices;
     for (const Task& task : round)
-      matrices.push_back(context.download(task.side.factor, task.side.dim * task.side.dim));
+      matrices.push_back(
+          context.device().download(task.side.factor, task.side.dim * task.side.dim));
     std::vector<char> inverted(round.size());
     std::atomic<bool> out_of_memory = false;
     const auto invert_one = [&](int64_t i, int /*thread*/) {
@@ -118,7 +119,8 @@ int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, dou
         ++failed;
         continue;
       }
-      context.upload(round[i].side.root, matrices[i].data(), matrices[i].size() * sizeof(float));
+      context.device().upload(round[i].side.root, matrices[i].data(),
+                              matrices[i].size() * sizeof(float));
     }
   }
   return failed;

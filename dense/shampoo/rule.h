@@ -24,7 +24,7 @@ struct Side {
   float* root;
 };
 
-/// In backend memory.
+/// In device memory.
 struct BlockView {
   BlockShape shape;
   /// In the caller's arrays, with rows `stride` apart. All other rows have no gaps.

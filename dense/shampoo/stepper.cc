@@ -10,11 +10,11 @@
 namespace tbe::shampoo {
 namespace {
 
-std::unique_ptr<Ops> make_ops(Backend& backend) {
+std::unique_ptr<Ops> make_ops(Device& device) {
 #ifdef TBE_HAS_CUDA
-  if (backend.name() == "cuda") return make_cuda_ops(backend);
+  if (device.name() == "cuda") return make_cuda_ops(device);
 #endif
-  return make_cpu_ops(backend);
+  return make_cpu_ops(device);
 }
 
 }  // namespace
@@ -23,15 +23,15 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
                  const std::vector<MatrixShape>& shapes)
     : context_(context),
       blocks_(plan_blocks(config, shapes, context.ranks())),
-      ops_(make_ops(context.backend())),
+      ops_(make_ops(context.device())),
       order_(blocks_.size()),
-      placed_(context.backend(), blocks_.size()),
-      rule_(context.backend(), 1),
-      directions_(context.backend()),
+      placed_(context.device(), blocks_.size()),
+      rule_(context.device(), 1),
+      directions_(context.device()),
       their_directions_(context.ranks()),
-      scratch_(context.backend()),
-      squares_(context.backend()) {
-  cpu::reserve_blas_buffers(context.host_threads());
+      scratch_(context.device()),
+      squares_(context.device()) {
+  cpu::reserve_blas_buffers(context.hardware().host_threads);
   const int rank = context.rank();
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::stable_sort(order_, {}, [&](size_t i) {
@@ -92,7 +92,7 @@ void Stepper::bind(std::span<const DenseParameter> parameters, float* state) {
   }
   own_ = list_of(own);
   all_ = list_of(bound_.size());
-  context_.upload(placed_.data(), bound_.data(), bound_.size() * sizeof(BlockView));
+  context_.device().upload(placed_.data(), bound_.data(), bound_.size() * sizeof(BlockView));
 }
 
 int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& config, int64_t& steps,
@@ -104,7 +104,7 @@ int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& conf
 
   std::array<double, 1> failed{};
   if (is_root_step(config, ++steps)) {
-    const Clock clock = context_.download(optimizer.clocks, 1).front();
+    const Clock clock = context_.device().download(optimizer.clocks, 1).front();
     steps = clock.step;
     if (!clock.scalars.frozen() && is_root_step(config, steps)) {
       context_.peers().work_at_length("Shampoo's roots", [&](const Peers::Progress& progress) {
@@ -118,9 +118,9 @@ int64_t Stepper::update(const Optimizers& optimizer, const OptimizerConfig& conf
   const bool preconditions = steps >= first_root_step(config);
   if (has_blocks && preconditions) ops_->precondition(own_);
   if (has_blocks) ops_->finish(own_, preconditions);
-  context_.exchange().all_to_all(directions_.data(), own_directions_, directions_.data(),
-                                 their_directions_, Stream::kCompute);
-  if (awaits_peers && context_.ranks() > 1) context_.wait(Stream::kCompute);
+  context_.exchange().communicator().all_to_all(
+      directions_.data(), own_directions_, directions_.data(), their_directions_, Stream::kCompute);
+  if (awaits_peers && context_.ranks() > 1) context_.device().wait(Stream::kCompute);
   if (!all_.views.empty()) ops_->descend(all_);
   return std::llround(failed[0]);
 }

@@ -19,13 +19,13 @@ class Stepper {
   const std::vector<Block>& blocks() const { return blocks_; }
   int64_t state_size() const { return shampoo::state_size(blocks_, context_.rank()); }
 
-  /// Names the arrays, in backend memory, that the next updates work on. They leave out the
+  /// Names the arrays, in device memory, that the next updates work on. They leave out the
   /// parameters that have no gradient.
   void bind(std::span<const DenseParameter> parameters, float* state);
 
   /// `config` is the host's copy of the optimizer's. Returns the roots that failed on all ranks.
   ///
-  /// The host cannot tell whether an update was skipped without waiting for the backend. So `steps`
+  /// The host cannot tell whether an update was skipped without waiting for the device. So `steps`
   /// only bounds the clock's count from above, and is corrected whenever roots might be due.
   ///
   /// If it `awaits_peers`, a failed exchange throws before any weight has changed.

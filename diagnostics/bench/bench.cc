@@ -16,7 +16,7 @@
 #include "diagnostics/bench/measure.h"
 #include "diagnostics/bench/metrics_cost.h"
 #include "diagnostics/bench/report.h"
-#include "runtime/step/step.h"
+#include "runtime/step/engine.h"
 #include "sharding/cost.h"
 #include "sharding/describe.h"
 #include "sharding/planner.h"
@@ -42,14 +42,14 @@ class Benchmark {
         options_(options),
         config_(config_of(shape, placement, options)),
         context_(config_, communicator),
-        output_(context_.backend()),
-        gradient_(context_.backend()),
-        weights_(context_.backend()) {
+        output_(context_.device()),
+        gradient_(context_.device()),
+        weights_(context_.device()) {
     context_.peers().agree("allocation", [this] { set_up(); });
   }
 
   const Context& context() const { return context_; }
-  std::vector<std::string> warnings() const { return plan_warnings(config_, step_->plan()); }
+  std::vector<std::string> warnings() const { return plan_warnings(config_, engine_->plan()); }
 
   BenchResult run() {
     record_output("before");
@@ -70,7 +70,7 @@ class Benchmark {
     record_output("after");
 
     const double ms = median_ms(seconds[kPhases]);
-    const Plan& plan = step_->plan();
+    const Plan& plan = engine_->plan();
     BenchResult result = settings();
     result.update(
         {{"prepare_ms", median_ms(seconds[0])},
@@ -93,13 +93,14 @@ class Benchmark {
   BenchResult weigh_metrics() {
     size_t taken = 0;
     const auto take_step = [&] {
-      const Ticket ticket = step_->prepare(batch(batches_[taken++ % batches_.size()]));
-      step_->forward(ticket, output_.data());
-      step_->backward(ticket, {gradient_.data()});
+      const Ticket ticket = engine_->prepare(batch(batches_[taken++ % batches_.size()])).wait();
+      engine_->forward(ticket, output_.data()).wait();
+      engine_->backward(ticket, {gradient_.data()}).wait();
+      engine_->update();
     };
     for (int64_t i = 0; i < options_.warmup; ++i) take_step();
     BenchResult result = settings();
-    result.update(cost_of_metrics(*step_, take_step, options_.steps));
+    result.update(cost_of_metrics(*engine_, take_step, options_.steps));
     return result;
   }
 
@@ -133,16 +134,16 @@ class Benchmark {
           most * ((table.bag_size + 1) * sizeof(int64_t) * static_cast<double>(options_.steps + 2) +
                   vector_bytes(table));
     }
-    step_ = std::make_unique<Step>(context_, config_, make_plan(config_, cluster));
+    engine_ = std::make_unique<Engine>(context_, config_, make_plan(config_, cluster));
 
     const int64_t rows_per_sample = shape_.pooled ? 1 : shape_.ids_per_step() / shape_.batch;
     const int64_t rows = samples * rows_per_sample;
-    output_.reset(rows * step_->output_dim());
+    output_.reset(rows * engine_->layout().output_dim());
     gradient_.reset(output_.size());
-    Shard gradient = Shard::of_floats(gradient_.data(), rows, step_->output_dim());
+    Shard gradient = Shard::of_floats(gradient_.data(), rows, engine_->layout().output_dim());
     gradient.first_row = first_sample(context_.rank()) * rows_per_sample;
     gradient.key = random_key(0, "gradient");
-    context_.backend().initialize({gradient, 0.1F});
+    context_.device().kernels().initialize({gradient, 0.1F});
     record("gradient", gradient_);
     for (int64_t i = 0; i < options_.warmup + options_.steps; ++i) {
       if (i < options_.warmup && options_.record.empty()) continue;
@@ -152,28 +153,29 @@ class Benchmark {
       if (i >= options_.warmup) batches_.push_back(std::move(ids));
     }
     if (options_.weights)
-      weights_ = context_.upload(std::vector(batches_.front().indices.size(), 0.5F));
+      weights_ = Buffer(context_.device(), std::vector(batches_.front().indices.size(), 0.5F));
   }
 
   IdArrays upload_batch(int64_t step) {
     const IdBatch made =
         make_batch(shape_, step, first_sample(context_.rank()), first_sample(context_.rank() + 1));
-    return {context_.upload(made.indices), context_.upload(made.offsets)};
+    return {Buffer(context_.device(), made.indices), Buffer(context_.device(), made.offsets)};
   }
 
   // The phases run one after another, so nothing hides the prefetch.
   std::array<double, kPhases> time_step(const IdArrays& ids) {
     synchronize();
     Stopwatch watch;
-    const Ticket ticket = step_->send_ids(batch(ids), ExchangeMode::kBlocking);
+    Handle prepared = engine_->prepare(batch(ids));
     const double prepare = watch.lap();
-    step_->receive_ids(ticket);
-    if (step_->tables().caches()) context_.wait(Stream::kPrepare);
+    const Ticket& ticket = prepared.wait();
+    if (engine_->tables().caches()) context_.device().wait(Stream::kPrepare);
     const double prefetch = watch.lap();
-    step_->forward(ticket, output_.data());
-    context_.wait(Stream::kCompute);
+    engine_->forward(ticket, output_.data()).wait();
+    context_.device().wait(Stream::kCompute);
     const double forward = watch.lap();
-    step_->backward(ticket, {gradient_.data()});
+    engine_->backward(ticket, {gradient_.data()}).wait();
+    engine_->update();
     synchronize();
     return {prepare, prefetch, forward, watch.lap()};
   }
@@ -185,7 +187,7 @@ class Benchmark {
   }
 
   void synchronize() {
-    context_.wait(Stream::kCompute);
+    context_.device().wait(Stream::kCompute);
     context_.peers().barrier("bench");
   }
 
@@ -193,7 +195,7 @@ class Benchmark {
   std::array<double, 2> cache_counts() {
     std::array<double, 2> sums{};
     for (size_t t = 0; t < config_.tables.size(); ++t) {
-      const CacheCounts counts = step_->tables().cache_counts(t);
+      const CacheCounts counts = engine_->tables().cache_counts(t);
       sums[0] += static_cast<double>(counts.hits);
       sums[1] += static_cast<double>(counts.misses);
     }
@@ -218,14 +220,14 @@ class Benchmark {
 
   void record_output(const char* name) {
     if (options_.record.empty()) return;
-    step_->forward(step_->prepare(batch(upload_batch(0))), output_.data());
+    engine_->forward(engine_->prepare(batch(upload_batch(0))).wait(), output_.data()).wait();
     record(name, output_);
   }
 
   template <class T>
   void record(const char* name, const Buffer<T>& buffer, bool append = false) {
     if (options_.record.empty()) return;
-    const std::vector<T> values = context_.download(buffer.data(), buffer.size());
+    const std::vector<T> values = context_.device().download(buffer.data(), buffer.size());
     const std::string file = fmt::format("{}/{}.{}", options_.record, shape_.name, name);
     std::filesystem::create_directories(options_.record);
     std::ofstream stream(file, std::ios::binary | (append ? std::ios::app : std::ios::trunc));
@@ -238,7 +240,7 @@ class Benchmark {
   const BenchOptions& options_;
   Config config_;
   Context context_;
-  std::unique_ptr<Step> step_;
+  std::unique_ptr<Engine> engine_;
   Buffer<float> output_;
   Buffer<float> gradient_;
   Buffer<float> weights_;
@@ -257,11 +259,12 @@ BenchResults bench(const BenchOptions& options, const std::shared_ptr<Communicat
       const bool first = results.empty();
       if (prints && first && options.warns) {
         warn(idle_flags(options));
-        warn(benchmark.context().warnings());
+        warn(benchmark.context().hardware().warnings);
         warn(benchmark.warnings());
       }
       const BenchResult result = options.metrics_cost ? benchmark.weigh_metrics() : benchmark.run();
-      if (prints && first && !options.json) say(heading_of(result, benchmark.context().hardware()));
+      if (prints && first && !options.json)
+        say(heading_of(result, benchmark.context().hardware().description));
       if (prints) say(options.json ? result.dump() + "\n" : lines_of(result));
       results.push_back(result);
     }

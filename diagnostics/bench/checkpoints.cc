@@ -13,7 +13,7 @@
 #include "diagnostics/bench/measure.h"
 #include "diagnostics/bench/report.h"
 #include "kernels/cpu/offload_file.h"
-#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/step/snapshot.h"
 #include "sharding/planner.h"
 #include "worker/stopwatch.h"
 
@@ -28,7 +28,7 @@ class CheckpointBenchmark {
                       const std::shared_ptr<Communicator>& communicator)
       : context_(config, communicator), peers_(context_.peers()) {
     peers_.agree("allocation", [&] {
-      step_ = std::make_unique<Step>(context_, config, make_plan(config, context_.cluster()));
+      engine_ = std::make_unique<Engine>(context_, config, make_plan(config, context_.cluster()));
     });
     peers_.on_first_rank("bench", [&] {
       const fs::path place = parent.empty() ? cpu::find_offload_folder("").path : parent;
@@ -46,7 +46,7 @@ class CheckpointBenchmark {
     for (int64_t round = 0; round < rounds; ++round) take_turns();
     BenchResult result = {
         {"world_size", peers_.size()},
-        {"backend", context_.backend().name()},
+        {"backend", context_.device().name()},
         {"bytes", saved_.manifest.bytes()},
         {"extra_memory_bytes", most_of_ranks(peers_, memory_figure("VmHWM:") - before)}};
     for (const auto& [name, seconds] : seconds_) result[name + "_seconds"] = median(seconds);
@@ -56,9 +56,11 @@ class CheckpointBenchmark {
  private:
   // Plain I/O goes through one small buffer, as that of dd does.
   void take_turns() {
-    time("save", [&] { saved_ = save_checkpoint(*step_, folder_, known_, {}).checkpoint; });
-    time("resume", [&] { load_checkpoint(*step_, folder_, known_, {}); });
-    time("load", [&] { load_checkpoint(*step_, folder_, known_, {.verifies_first = true}); });
+    time("save", [&] {
+      saved_ = save_checkpoint(context_, snapshot_of(*engine_), folder_, known_).checkpoint;
+    });
+    time("resume", [&] { restore(*engine_, folder_, known_, {}); });
+    time("load", [&] { restore(*engine_, folder_, known_, {.verifies_first = true}); });
     clear();
     peers_.barrier("bench");
     const fs::path path = folder_ / fmt::format("plain-{}", peers_.rank());
@@ -109,7 +111,7 @@ class CheckpointBenchmark {
 
   Context context_;
   Peers& peers_;
-  std::unique_ptr<Step> step_;
+  std::unique_ptr<Engine> engine_;
   /// Rank 0's.
   std::optional<TemporaryFolder> temporary_;
   fs::path folder_;

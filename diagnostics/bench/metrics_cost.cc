@@ -36,15 +36,15 @@ int64_t scrape(const HttpServer& server) {
 
 // A cost far below the noise shows only in many pairs of short turns. On a GPU, which times few of
 // its steps, a turn must be long enough to have its share of those.
-BenchResult cost_of_metrics(Step& step, const std::function<void()>& take_step, int64_t rounds) {
+BenchResult cost_of_metrics(Engine& step, const std::function<void()>& take_step, int64_t rounds) {
   Context& context = step.context();
-  const bool on_gpu = context.backend().gpu() >= 0;
+  const bool on_gpu = context.device().gpu() >= 0;
   const int64_t turn_steps = on_gpu ? 512 : 1;
   const auto time_turn = [&](bool metered) {
     step.metrics().set_on(metered);
     Stopwatch watch;
     for (int64_t i = 0; i < turn_steps; ++i) take_step();
-    context.drain();
+    context.exchange().drain();
     if (metered) context.timer().end_round();
     return watch.lap() / static_cast<double>(turn_steps);
   };

@@ -4,11 +4,11 @@
 #include <functional>
 
 #include "diagnostics/bench/report.h"
-#include "runtime/step/step.h"
+#include "runtime/step/engine.h"
 
 namespace tbe {
 
 /// Collective. `take_step` queues a step on the next batch. The effort grows with `rounds`.
-BenchResult cost_of_metrics(Step& step, const std::function<void()>& take_step, int64_t rounds);
+BenchResult cost_of_metrics(Engine& step, const std::function<void()>& take_step, int64_t rounds);
 
 }  // namespace tbe

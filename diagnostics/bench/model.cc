@@ -86,8 +86,9 @@ BenchResults bench_model(const BenchOptions& options,
       result["placement"] = placement;
       if (context.rank() > 0) continue;
       if (results.size() == 1) warn(idle_flags(options));
-      if (results.size() == 1) warn(context.warnings());
-      if (results.size() == 1 && !options.json) say(heading_of(result, context.hardware()));
+      if (results.size() == 1) warn(context.hardware().warnings);
+      if (results.size() == 1 && !options.json)
+        say(heading_of(result, context.hardware().description));
       say(options.json ? result.dump() + "\n" : lines_of(result));
     }
   }

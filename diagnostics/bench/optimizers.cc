@@ -20,27 +20,26 @@ constexpr int64_t kRootSteps = 3;
 class OptimizerBenchmark {
  public:
   OptimizerBenchmark(const Job& job, const std::shared_ptr<Communicator>& communicator)
-      : config_(job.dense_optimizer),
-        context_(config_without_tables(job.embeddings.runtime), communicator) {
+      : config_(job.dense_optimizer), context_(job.embeddings.runtime, communicator) {
     // Every rank has the same samples, and so the same gradient.
     context_.peers().agree("allocation", [&] {
       dlrm_ = std::make_unique<Dlrm>(context_, job, kGradientSamples);
       const auto fill = [&](float* values, int64_t width, const char* name) {
         Shard rows = Shard::of_floats(values, kGradientSamples, width);
         rows.key = random_key(0, name);
-        if (width > 0) context_.backend().initialize({rows, 1});
+        if (width > 0) context_.device().kernels().initialize({rows, 1});
       };
-      const Buffer<float> dense(context_.backend(), kGradientSamples * job.data.dense.size());
+      const Buffer<float> dense(context_.device(), kGradientSamples * job.data.dense.size());
       fill(dense.data(), std::ssize(job.data.dense), "dense");
       fill(dlrm_->pooled().values, dlrm_->architecture().pooled_dim, "pooled");
       std::vector<float> labels(kGradientSamples);
       for (int64_t i = 0; i < kGradientSamples; i += 2) labels[i] = 1;
-      const Buffer<float> placed = context_.upload(labels);
+      const Buffer<float> placed = Buffer(context_.device(), labels);
       dlrm_->forward_bottom(kGradientSamples, dense.data());
       dlrm_->forward_top();
       dlrm_->backward_top(placed.data(), kGradientSamples);
       dlrm_->backward_bottom();
-      context_.wait(Stream::kCompute);
+      context_.device().wait(Stream::kCompute);
     });
   }
 
@@ -55,9 +54,9 @@ class OptimizerBenchmark {
                           {"shapes", shapes},
                           {"parameters", dlrm_->architecture().parameters},
                           {"world_size", context_.ranks()},
-                          {"backend", context_.backend().name()},
-                          {"simd", context_.backend().simd()},
-                          {"threads", context_.backend().threads()},
+                          {"backend", context_.device().name()},
+                          {"simd", context_.device().simd()},
+                          {"threads", context_.device().threads()},
                           {"warmup", warmup},
                           {"steps", steps}};
     std::vector<double> bytes(context_.ranks());
@@ -99,7 +98,7 @@ class OptimizerBenchmark {
   }
 
   void synchronize() {
-    context_.wait(Stream::kCompute);
+    context_.device().wait(Stream::kCompute);
     context_.peers().barrier("bench");
   }
 
@@ -138,10 +137,11 @@ BenchResults bench_optimizers(const std::vector<Job>& jobs, const BenchOptions& 
     OptimizerBenchmark benchmark(job, communicator);
     const BenchResult& result = results.emplace_back(benchmark.run(options.warmup, options.steps));
     if (communicator->rank() > 0) continue;
-    if (results.size() == 1) warn(benchmark.context().warnings());
+    if (results.size() == 1) warn(benchmark.context().hardware().warnings);
     if (results.size() == 1 && !options.json) {
       say(fmt::format("{} on {}\n{}, medians of {}\n", counted(communicator->size(), "rank"),
-                      benchmark.context().hardware(), counted(result.at("parameters"), "parameter"),
+                      benchmark.context().hardware().description,
+                      counted(result.at("parameters"), "parameter"),
                       counted(options.steps, "step")));
     }
     say(options.json ? result.dump() + "\n" : optimizer_lines(result));

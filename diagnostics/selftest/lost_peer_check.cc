@@ -7,7 +7,7 @@
 
 #include "base/poll.h"
 #include "runtime/api/caller_arrays.h"
-#include "runtime/step/step.h"
+#include "runtime/step/engine.h"
 #include "sharding/planner.h"
 
 namespace tbe {
@@ -25,35 +25,36 @@ std::string check_lost_peer(const RuntimeConfig& runtime, int signal,
       .tables = {{.name = "t", .rows = kBags, .dim = 1, .sharding = Sharding::kRow}},
       .runtime = runtime};
   Context context(config, communicator);
-  Backend& backend = context.backend();
-  Step step(context, config, make_plan(config, context.cluster()));
+  Device& device = context.device();
+  Engine engine(context, config, make_plan(config, context.cluster()));
   CallerArrays arrays(context);
-  Mirror<float> output(backend, kBags);
+  Mirror<float> output(device, kBags);
   std::vector<int64_t> offsets(kBags + 1);
   std::iota(offsets.begin(), offsets.end(), 0);
-  const Ticket ticket = step.prepare(arrays.take(Batch{std::span(offsets).first(kBags), offsets}));
+  const Ticket ticket =
+      engine.prepare(arrays.take(Batch{std::span(offsets).first(kBags), offsets})).wait();
   const auto forward = [&] {
     const CallerArrays::Output open = arrays.open_output(std::span(output.device(), kBags));
-    step.forward(ticket, open.floats);
+    engine.forward(ticket, open.floats).wait();
     arrays.close_output(open);
   };
   // After this one, the connections are made and the kernels are loaded.
   forward();
-  context.drain();
+  context.exchange().drain();
   context.peers().barrier("selftest");
   if (context.rank() == context.ranks() - 1) raise(signal);
 
-  context.exchange().set_timeout(kShortDeadline);
+  context.exchange().communicator().set_timeout(kShortDeadline);
   try {
     forward();
     output.download(Stream::kCaller);
-    const std::unique_ptr<Event> copied = backend.make_event();
+    const std::unique_ptr<Event> copied = device.make_event();
     copied->record(Stream::kCaller);
     if (!poll_until(kPatienceSeconds, [&] { return copied->passed(); }))
       return "the program's own stream still waits";
     if (!std::all_of(output.host(), output.host() + kBags, [](float x) { return std::isnan(x); }))
       return "the output is not NaN";
-    context.check_not_aborted();
+    context.exchange().check_not_aborted();
   } catch (const CommunicationError&) {
     return "";
   }

@@ -54,14 +54,14 @@ class ProcessChecks {
 
   std::string check_start_and_exchange() const {
     return on_ranks([&](const std::shared_ptr<Communicator>& communicator) {
-      Context context(config_without_tables(runtime_), communicator);
+      Context context(runtime_, communicator);
       if (context.rank() == 0) {
-        say(fmt::format("{} processes on {}\n", ranks_, context.hardware()));
-        warn(context.warnings());
+        say(fmt::format("{} processes on {}\n", ranks_, context.hardware().description));
+        warn(context.hardware().warnings);
       }
-      if (context.cluster().on_gpus && !context.uses_nccl())
+      if (context.cluster().on_gpus && !context.exchange().uses_nccl())
         return std::string("NCCL is not in use");
-      return check_exchange(context, context.exchange(), false);
+      return check_exchange(context, context.exchange().communicator(), false);
     });
   }
 

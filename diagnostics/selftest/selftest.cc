@@ -23,17 +23,17 @@ using Comm = std::shared_ptr<Communicator>;
 class Selftest {
  public:
   Selftest(const SelftestOptions& options, const Comm& communicator)
-      : options_(options),
-        world_(communicator),
-        context_(config_without_tables(options.runtime), communicator) {}
+      : options_(options), world_(communicator), context_(options.runtime, communicator) {}
 
   void run() {
     const RuntimeConfig& runtime = options_.runtime;
     const bool on_gpu = context_.cluster().on_gpus;
-    print(fmt::format("{} on {}", counted(context_.ranks(), "rank"), context_.hardware()));
-    if (context_.rank() == 0) warn(context_.warnings());
+    print(fmt::format("{} on {}", counted(context_.ranks(), "rank"),
+                      context_.hardware().description));
+    if (context_.rank() == 0) warn(context_.hardware().warnings);
 
-    report("exchanges arrive whole", check_exchange(context_, context_.exchange(), false));
+    report("exchanges arrive whole",
+           check_exchange(context_, context_.exchange().communicator(), false));
     report("random steps agree with the float64 reference",
            check_scenarios({.runtime = runtime}, options_.seeds, world_).difference);
     report("large batches with hot rows agree with it",
@@ -78,7 +78,7 @@ class Selftest {
       print("skipped NCCL: " + problem);
       return;
     }
-    const auto nccl = nccl_communicator(context_.peers(), context_.backend(),
+    const auto nccl = nccl_communicator(context_.peers(), context_.device(),
                                         {options_.runtime.timeout_seconds, true});
     report(fmt::format("NCCL {} sends, receives and reduces on one rank", nccl->version()),
            check_exchange(context_, *nccl, true));

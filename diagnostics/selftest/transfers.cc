@@ -18,7 +18,7 @@ double best_seconds(Context& context, const Call& call) {
     context.peers().barrier("selftest");
     Stopwatch watch;
     for (int i = 0; i < kCalls; ++i) call();
-    context.wait(Stream::kCompute);
+    context.device().wait(Stream::kCompute);
     best = std::min(best, watch.lap() / kCalls);
   }
   return best;
@@ -43,27 +43,28 @@ std::string check_exchange(Context& context, Communicator& exchange, bool to_sel
     to[peer] = add_message(context.rank(), peer, sent);
     from[peer] = add_message(peer, context.rank(), expected);
   }
-  const Buffer<float> outbox = context.upload(sent);
-  const Buffer<float> inbox(context.backend(), expected.size());
+  const Buffer<float> outbox = Buffer(context.device(), sent);
+  const Buffer<float> inbox(context.device(), expected.size());
   const Buffer<float> terms =
-      context.upload(std::vector(1001, static_cast<float>(context.rank() + 1)));
+      Buffer(context.device(), std::vector(1001, static_cast<float>(context.rank() + 1)));
   exchange.all_to_all(outbox.data(), to, inbox.data(), from, Stream::kCompute);
   exchange.all_reduce({terms.data(), terms.size()}, Stream::kCompute);
 
-  if (context.download(inbox.data(), inbox.size()) != expected)
+  if (context.device().download(inbox.data(), inbox.size()) != expected)
     return "the all-to-all changed its data";
   const int sum = context.ranks() * (context.ranks() + 1) / 2;
-  return context.download(terms.data(), terms.size()) == std::vector(1001, static_cast<float>(sum))
+  return context.device().download(terms.data(), terms.size()) ==
+                 std::vector(1001, static_cast<float>(sum))
              ? ""
              : fmt::format("the all-reduce did not give {}", sum);
 }
 
 double copy_bandwidth(Context& context, size_t bytes) {
-  Backend& backend = context.backend();
-  const Buffer<char> memory(backend, 2 * bytes);
-  backend.zero(memory.data(), memory.size());
+  Device& device = context.device();
+  const Buffer<char> memory(device, 2 * bytes);
+  device.zero(memory.data(), memory.size());
   return 2 * static_cast<double>(bytes) / best_seconds(context, [&] {
-           backend.copy(memory.data() + bytes, memory.data(), bytes, Stream::kCompute);
+           device.copy(memory.data() + bytes, memory.data(), bytes, Stream::kCompute);
          });
 }
 
@@ -71,11 +72,11 @@ double exchange_bandwidth(Context& context, size_t bytes) {
   const size_t share = bytes / context.ranks() / 256 * 256;
   std::vector<Extent> extents(context.ranks());
   for (size_t peer = 0; peer < extents.size(); ++peer) extents[peer] = {peer * share, share};
-  const Buffer<char> memory(context.backend(), 2 * bytes);
-  context.backend().zero(memory.data(), memory.size());
+  const Buffer<char> memory(context.device(), 2 * bytes);
+  context.device().zero(memory.data(), memory.size());
   return static_cast<double>(share * (context.ranks() - 1)) / best_seconds(context, [&] {
-           context.exchange().all_to_all(memory.data(), extents, memory.data() + bytes, extents,
-                                         Stream::kCompute);
+           context.exchange().communicator().all_to_all(
+               memory.data(), extents, memory.data() + bytes, extents, Stream::kCompute);
          });
 }
 

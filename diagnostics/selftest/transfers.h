@@ -1,4 +1,4 @@
-// Whether backend memory travels whole, and how fast.
+// Whether device memory travels whole, and how fast.
 #pragma once
 
 #include <cstddef>

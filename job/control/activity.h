@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "tbe/communicator.h"
+#include "runtime/comm/forwarding.h"
 
 namespace tbe {
 
@@ -41,16 +41,10 @@ struct Activity {
 };
 
 /// Another communicator, whose calls it notes.
-class WatchedCommunicator final : public Communicator {
+class WatchedCommunicator final : public ForwardingCommunicator {
  public:
   WatchedCommunicator(std::shared_ptr<Communicator> inner, std::shared_ptr<Activity> activity)
-      : inner_(std::move(inner)), activity_(std::move(activity)) {}
-
-  int rank() const override { return inner_->rank(); }
-  int size() const override { return inner_->size(); }
-  void set_timeout(double seconds) override { inner_->set_timeout(seconds); }
-  void abort(const std::string& reason) noexcept override { inner_->abort(reason); }
-  std::string failure() override { return inner_->failure(); }
+      : ForwardingCommunicator(std::move(inner)), activity_(std::move(activity)) {}
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {
@@ -75,7 +69,6 @@ class WatchedCommunicator final : public Communicator {
   }
 
  private:
-  std::shared_ptr<Communicator> inner_;
   std::shared_ptr<Activity> activity_;
 };
 

@@ -37,8 +37,8 @@ struct ShardPart {
 
 class Backward {
  public:
-  explicit Backward(Backend& backend)
-      : uses_(backend), gradients_(backend), floats_(backend), packed_(backend) {}
+  explicit Backward(Device& device)
+      : uses_(device), gradients_(device), floats_(device), packed_(device) {}
 
   /// The arrays that the blocks' vectors lie in.
   struct Arrays {

@@ -12,7 +12,7 @@ namespace tbe::cpu {
 
 class Forward {
  public:
-  explicit Forward(Backend& backend) : terms_(backend) {}
+  explicit Forward(Device& device) : terms_(device) {}
 
   void run(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work, float* output,
            float* exchange);

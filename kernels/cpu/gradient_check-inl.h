@@ -35,19 +35,15 @@ inline bool all_finite(const float* values, int64_t count, float stretch) {
 }
 
 inline int32_t check_gradient(const GradientCheckArgs& args, int64_t begin, int64_t end) {
-  const int64_t width = args.lanes.output_dim;
-  if (args.conditioned == nullptr &&
-      all_finite(args.gradient + begin * width, (end - begin) * width, args.stretch))
-    return 0;
   int32_t flag = 0;
   for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
     const Feature feature = args.lanes.features[f];
     const Conditioning conditioning = args.conditioning(feature.table);
     const Vector limit = splat(conditioning.limit);
     Vector notes = splat(0);
-    for (int64_t row = std::max(begin, args.first_row(f)), stop = std::min(end, args.end_row(f));
-         row < stop; ++row) {
-      const int64_t at = row * width + feature.column;
+    const FeatureBatch part = args.features[f];
+    for (int64_t row = begin; row < std::min(end, part.rows); ++row) {
+      const int64_t at = part.row_start(row);
       const bool drops = args.drops(feature.table, f, row);
       for_vectors(feature.dim, [&](int64_t c, auto access) HWY_ATTR {
         const Vector scaled =

@@ -32,7 +32,6 @@ struct FeatureIds {
   // Calls `take(lane, row, place)` for each id of a bag that stays, and returns how many were bad.
   template <class Take>
   int64_t split_bag(int64_t sample, const Take& take) const {
-    const RowMap map{feature.shards};
     int64_t bad = 0;
     for (int64_t i = offsets[sample], end = offsets[sample + 1]; i < end; ++i) {
       uint64_t id = indices[i];
@@ -41,7 +40,7 @@ struct FeatureIds {
         if (skip) continue;
         id = 0;
       }
-      const auto [shard, row] = map.locate(id);
+      const auto [shard, row] = feature.map.locate(id);
       take(lanes[shard], static_cast<uint32_t>(row), i);
     }
     return bad;
@@ -84,12 +83,13 @@ void link_bags(const RouteArgs& args, int64_t first_bag, const FeatureIds& in) {
 }
 
 Count::Verdict count(const FeatureIds& in, int64_t id_count) {
-  std::fill_n(in.lanes, in.feature.shards, LaneCursor());
+  std::fill_n(in.lanes, in.feature.map.shards, LaneCursor());
   if (!offsets_rise(in.offsets, in.samples, id_count))
     return {.bad_offsets = 1, .weighted = 0, .bad_ids = 0};
   const int64_t ids = in.offsets[in.samples] - in.offsets[0];
   int64_t bad = 0;
-  if (in.feature.shards == 1 && all_in_range(in.indices + in.offsets[0], ids, in.feature.rows)) {
+  if (in.feature.map.shards == 1 &&
+      all_in_range(in.indices + in.offsets[0], ids, in.feature.rows)) {
     in.lanes[0].ids = ids;
   } else {
     for (int64_t b = 0; b < in.samples; ++b) {
@@ -101,7 +101,7 @@ Count::Verdict count(const FeatureIds& in, int64_t id_count) {
       });
     }
   }
-  if (in.feature.shards == 1) in.lanes[0].pieces = in.samples;
+  if (in.feature.map.shards == 1) in.lanes[0].pieces = in.samples;
   return {.bad_offsets = 0, .weighted = 0, .bad_ids = bad};
 }
 
@@ -125,13 +125,12 @@ void fill_unchanged(const FeatureIds& in, float* scales) {
 
 static_assert(kNoPiece == -1);
 
-void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
-  const int32_t shards = in.feature.shards;
+void fill(const FeatureIds& in, int32_t* pieces, int64_t most, float* scales) {
+  const int32_t shards = in.feature.map.shards;
   for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
   for (int64_t b = 0; b < in.samples; ++b) {
     if (const int64_t first = in.first_of(b); first != b) {
-      for (int32_t s = 0; s < shards; ++s)
-        pieces[s * in.samples + b] = pieces[s * in.samples + first];
+      for (int32_t s = 0; s < shards; ++s) pieces[s * most + b] = pieces[s * most + first];
       if (scales != nullptr) scales[b] = 1;
       continue;
     }
@@ -149,8 +148,7 @@ void fill(const FeatureIds& in, int32_t* pieces, float* scales) {
       LaneCursor& lane = in.lanes[s];
       // Without a branch, which would be a toss-up.
       const int64_t is_piece = lane.ids > lane.offsets[lane.pieces] - int64_t{shards == 1} ? 1 : 0;
-      if (shards > 1)
-        pieces[s * in.samples + b] = static_cast<int32_t>(lane.pieces | (is_piece - 1));
+      if (shards > 1) pieces[s * most + b] = static_cast<int32_t>(lane.pieces | (is_piece - 1));
       lane.pieces += is_piece;
       lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
     }
@@ -181,8 +179,9 @@ void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors)
 
 int32_t flag_weights(const RouteArgs& args) {
   for (int32_t end = args.lanes.feature_count; end > 0; --end) {
-    const int64_t* offsets = args.offsets + end * args.bags.samples;
-    if (!std::all_of(args.weights + offsets[-args.bags.samples], args.weights + *offsets,
+    const FeatureBatch& part = args.bags.features[end - 1];
+    const int64_t* offsets = args.offsets + part.first_bag;
+    if (!std::all_of(args.weights + offsets[0], args.weights + offsets[part.bags],
                      [](float weight) { return std::isfinite(weight); }))
       return end;
   }
@@ -193,31 +192,31 @@ int32_t flag_weights(const RouteArgs& args) {
 
 void Router::route(ThreadPool& pool, const RouteArgs& args) {
   const int64_t features = args.lanes.feature_count;
-  const int64_t samples = args.bags.samples;
+  const int64_t most = args.bags.most;
   cursors_.resize(args.lanes.lane_count);
   verdicts_.resize(features);
   const auto ids_of = [&](int64_t f) {
     const Feature& feature = args.lanes.features[f];
     return FeatureIds{feature,
                       args.indices,
-                      args.offsets + f * samples,
+                      args.offsets + args.bags.features[f].first_bag,
                       args.weights,
-                      samples,
+                      args.bags.features[f].bags,
                       args.bad_ids == BadIds::kSkip,
                       &cursors_[feature.first_lane],
                       args.bags.links_of(f, feature)};
   };
   // Enough features to a task that a small batch stays on the calling thread.
-  const int64_t grain = 1 + 8192 * features / (1 + args.id_count + features * samples);
+  const int64_t grain = 1 + 8192 * features / (1 + args.id_count + args.bag_count);
 
   pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
       const FeatureIds in = ids_of(f);
-      if (in.links != nullptr) link_bags(args, f * samples, in);
+      if (in.links != nullptr) link_bags(args, in.offsets - args.offsets, in);
       verdicts_[f] = count(in, args.id_count);
     }
   });
-  const bool spans_ids = args.offsets[0] == 0 && args.offsets[features * samples] == args.id_count;
+  const bool spans_ids = args.offsets[0] == 0 && args.offsets[args.bag_count] == args.id_count;
   Count::Verdict verdict{
       .bad_offsets = spans_ids ? 0 : 1, .weighted = args.weights == nullptr ? 0 : 1, .bad_ids = 0};
   for (int64_t f = 0; f < features; ++f) {
@@ -228,18 +227,17 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
   lay_out(args, verdict, cursors_.data());
   if (verdict.bad_offsets != 0) return;
   if (args.weights != nullptr) *args.bags.weights_flag = flag_weights(args);
-  for (int64_t f = 0; args.bags.feature_starts != nullptr && f <= features; ++f)
-    args.bags.feature_starts[f] = args.offsets[f * samples];
+  for (int32_t f = 0; args.bags.feature_starts != nullptr && f <= features; ++f) args.note_start(f);
 
   pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
       const FeatureIds in = ids_of(f);
       const Feature& feature = in.feature;
-      float* scales = feature.mean && !feature.direct ? args.bags.scales + f * samples : nullptr;
-      if (feature.shards > 1) {
-        fill(in, args.bags.pieces + feature.first_lane * samples, scales);
+      float* scales = feature.mean && !feature.direct ? args.bags.scales + f * most : nullptr;
+      if (feature.map.shards > 1) {
+        fill(in, args.bags.pieces + feature.first_lane * most, most, scales);
       } else if (verdicts_[f].bad_ids > 0) {
-        fill(in, nullptr, scales);
+        fill(in, nullptr, most, scales);
       } else {
         fill_unchanged(in, scales);
       }

@@ -85,6 +85,7 @@ struct SimdKernels {
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   /// These three take a range of samples. The first returns its flag.
+  bool (*all_finite)(const float* values, int64_t count, float stretch);
   int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                   float* output);

@@ -1,4 +1,4 @@
-// Threads that stay for the life of a backend. They inherit the creator's affinity mask.
+// Threads that stay for the life of a device. They inherit the creator's affinity mask.
 #pragma once
 
 #include <atomic>

@@ -9,7 +9,7 @@ Gpu find_gpu(int /*local_rank*/) { return {.problem = "this build was made witho
 
 std::string pci_address(int /*local_rank*/) { return ""; }
 
-std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity /*capacity*/) {
+std::shared_ptr<Device> make_device(const Gpu& gpu, GraphCapacity /*capacity*/) {
   throw ConfigError(gpu.problem);
 }
 

@@ -1,7 +1,7 @@
 // The kernels that have a result for each id of a batch.
 
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/stored_quads.h"
+#include "kernels/cuda/table_kernels.h"
 
 namespace tbe::cuda {
 namespace {
@@ -37,12 +37,12 @@ TBE_KERNEL dot_each_row(LookupBatch work, const float* gradient, const float* ex
 }
 
 TBE_KERNEL reorder_each(Reorder args) {
-  const Group group(group_size_for_row(args.width));
   for (int l = blockIdx.y; l < args.lane_count; l += gridDim.y) {
     const LaneOrder lane = args.lanes[l];
+    const Group group(group_size_for_row(lane.width));
     for (int64_t i = group.first; i < lane.ids; i += group.stride) {
       const Reorder::Move move = args.move(lane, i);
-      for (Columns columns(group, args.width); columns.in_row(); columns.advance())
+      for (Columns columns(group, lane.width); columns.in_row(); columns.advance())
         columns.store(columns.load(move.from), move.to);
     }
   }
@@ -50,21 +50,21 @@ TBE_KERNEL reorder_each(Reorder args) {
 
 }  // namespace
 
-void widen(const Queue& queue, const int32_t* from, int64_t* to, int64_t count) {
-  if (count > 0) launch(queue, {count}, widen_each, from, to, count);
+void CudaKernels::widen(const int32_t* from, int64_t* to, int64_t count) {
+  if (count > 0) launch(device_.queue(Stream::kPrepare), {count}, widen_each, from, to, count);
 }
 
-void weight_gradients(const Queue& queue, const LookupBatch& work, const float* gradient,
-                      const float* exchange, float* results) {
+void CudaKernels::weight_gradients(const LookupBatch& work, const float* gradient,
+                                   const float* exchange, float* results) {
   if (work.ids == 0) return;
-  launch(queue, {work.most_pieces * group_size_for_row(work.most_dim), work.block_count},
+  launch(device_.queue(), {work.most_pieces * group_size_for_row(work.most_dim), work.block_count},
          dot_each_row, work, gradient, exchange, results);
 }
 
-void reorder(const Queue& queue, const Reorder& args) {
+void CudaKernels::reorder(const Reorder& args) {
   if (args.most_ids > 0)
-    launch(queue, {args.most_ids * group_size_for_row(args.width), args.lane_count}, reorder_each,
-           args);
+    launch(device_.queue(), {args.most_ids * group_size_for_row(args.most_width), args.lane_count},
+           reorder_each, args);
 }
 
 }  // namespace tbe::cuda

@@ -1,8 +1,8 @@
 // The passes over the caches. Threads find their misses in any order, so which line a row gets may
 // differ between runs.
 
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/table_kernels.h"
 
 namespace tbe::cuda {
 namespace {
@@ -73,7 +73,8 @@ TBE_KERNEL reset_rows(Flush args) {
 
 }  // namespace
 
-void prefetch(const Queue& queue, const Prefetch& args) {
+void CudaKernels::prefetch(const Prefetch& args) {
+  const Queue queue = device_.queue(Stream::kPrepare);
   const LookupBatch& work = args.work;
   if (work.ids == 0) return;
   launch(queue, {work.block_count}, begin_each, args);
@@ -83,7 +84,8 @@ void prefetch(const Queue& queue, const Prefetch& args) {
          args.moves);
 }
 
-void flush(const Queue& queue, const Flush& args) {
+void CudaKernels::flush(const Flush& args) {
+  const Queue queue = device_.queue();
   launch(queue, {int64_t{args.shard.cache.line_count} * group_size_for_records(args.shard)},
          write_back_lines, args);
   launch(queue, {args.shard.rows}, reset_rows, args);

@@ -1,7 +1,7 @@
 // The kernels in which no thread depends on another.
 
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/table_kernels.h"
 #include "optim/scalar_rules.h"
 
 namespace tbe::cuda {
@@ -78,38 +78,41 @@ void advance_clocks(const Queue& queue, const Optimizers& optimizers) {
   launch(queue, {optimizers.count}, advance_each, optimizers);
 }
 
-void update_dense(const Queue& queue, const DenseUpdate& args) {
+void CudaKernels::update_dense(const DenseUpdate& args) {
+  const Queue queue = device_.queue();
   advance_clocks(queue, args.optimizer);
   scalar::with_rule(args.optimizer.type, [&]<class Rule>(Rule) {
     launch(queue, {args.count}, update_each<Rule>, args);
   });
 }
 
-void initialize(const Queue& queue, const Initializer& args) {
+void CudaKernels::initialize(const Initializer& args) {
   const Shard& shard = args.shard;
-  if (shard.rows > 0) launch(queue, {shard.rows * group_size(shard.dim)}, initialize_rows, args);
+  if (shard.rows > 0)
+    launch(device_.queue(), {shard.rows * group_size(shard.dim)}, initialize_rows, args);
 }
 
-void copy_rows(const Queue& queue, const RowCopy& args) {
-  if (args.count > 0) launch(queue, {args.count * group_size(args.shard.dim)}, copy_each_row, args);
+void CudaKernels::copy_rows(const RowCopy& args) {
+  if (args.count > 0)
+    launch(device_.queue(), {args.count * group_size(args.shard.dim)}, copy_each_row, args);
 }
 
-void copy_strided(const Queue& queue, const StridedCopy& args) {
+void CudaDevice::copy_strided(const StridedCopy& args) {
   const bool words = (reinterpret_cast<intptr_t>(args.from) | reinterpret_cast<intptr_t>(args.to) |
                       args.from_stride | args.to_stride | args.width) %
                          4 ==
                      0;
   if (args.rows == 0) return;
-  launch(queue, {args.rows * group_size(args.width / (words ? 4 : 1))},
+  launch(queue(), {args.rows * group_size(args.width / (words ? 4 : 1))},
          words ? copy_each_unit<uint32_t> : copy_each_unit<char>, args);
 }
 
-void settle(const Queue& queue, const Shard& shard) {
-  launch(queue, {shard.rows}, settle_each_row, shard);
+void CudaKernels::settle(const Shard& shard) {
+  launch(device_.queue(), {shard.rows}, settle_each_row, shard);
 }
 
-void convert(const Queue& queue, const Conversion& args) {
-  if (args.count > 0) launch(queue, {args.count}, convert_each, args);
+void CudaKernels::convert(const Conversion& args) {
+  if (args.count > 0) launch(device_.queue(), {args.count}, convert_each, args);
 }
 
 void shift_blocks(const Queue& queue, const LookupBatch& work, int64_t shift, Block* shifted) {

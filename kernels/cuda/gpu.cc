@@ -8,7 +8,7 @@
 #include <cctype>
 #include <span>
 
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/kernels.h"
 #include "tbe/error.h"
 
 namespace tbe::cuda {
@@ -75,8 +75,8 @@ std::string pci_address(int local_rank) {
   return address;
 }
 
-std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity capacity) {
-  return std::make_shared<CudaBackend>(gpu.ordinal, capacity);
+std::shared_ptr<Device> make_device(const Gpu& gpu, GraphCapacity capacity) {
+  return std::make_shared<CudaDevice>(gpu.ordinal, capacity);
 }
 
 }  // namespace tbe::cuda

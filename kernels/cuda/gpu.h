@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "kernels/backend.h"
+#include "kernels/device.h"
 
 namespace tbe::cuda {
 
@@ -36,6 +36,6 @@ struct GraphCapacity {
   int64_t ids = 0;
 };
 
-std::shared_ptr<Backend> make_backend(const Gpu& gpu, GraphCapacity capacity);
+std::shared_ptr<Device> make_device(const Gpu& gpu, GraphCapacity capacity);
 
 }  // namespace tbe::cuda

@@ -1,7 +1,7 @@
 // A rank's own gradient, before it goes anywhere: scaled, checked and clipped.
 
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/quad.h"
+#include "kernels/cuda/table_kernels.h"
 
 namespace tbe::cuda {
 namespace {
@@ -14,9 +14,9 @@ TBE_KERNEL check_bags(GradientCheckArgs args) {
     const Conditioning conditioning = args.conditioning(feature.table);
     const Group group(group_size_for_row(feature.dim));
     bool finite = true;
-    for (int64_t row = args.first_row(f) + group.first, end = args.end_row(f); row < end;
-         row += group.stride) {
-      const int64_t at = row * args.lanes.output_dim + feature.column;
+    const FeatureBatch part = args.features[f];
+    for (int64_t row = group.first; row < part.rows; row += group.stride) {
+      const int64_t at = part.row_start(row);
       const bool drops = args.drops(feature.table, f, row);
       for (Columns columns(group, feature.dim); columns.in_row(); columns.advance()) {
         Quad quad = drops ? Quad() : columns.load(args.gradient + at).times(conditioning.scale);
@@ -38,12 +38,13 @@ TBE_KERNEL decide_once(SkipArgs args) {
 
 }  // namespace
 
-void check_gradient(const Queue& queue, const GradientCheckArgs& args) {
-  if (args.rows == 0) return;
-  launch(queue, {args.rows * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
+void CudaKernels::check_gradient(const GradientCheckArgs& args) {
+  if (args.most_rows == 0) return;
+  launch(device_.queue(),
+         {args.most_rows * group_size_for_row(args.lanes.most_dim), args.lanes.feature_count},
          check_bags, args);
 }
 
-void decide(const Queue& queue, const SkipArgs& args) { launch(queue, {}, decide_once, args); }
+void CudaKernels::decide(const SkipArgs& args) { launch(device_.queue(), {}, decide_once, args); }
 
 }  // namespace tbe::cuda

@@ -1,5 +1,7 @@
 #include "kernels/cuda/graphs.h"
 
+#include "kernels/cuda/table_kernels.h"
+
 namespace tbe::cuda {
 
 void Graphs::pool(const Queue& queue, const LookupBatch& work, float* output) {
@@ -56,6 +58,18 @@ void Graphs::replay(const Queue& queue, const Executable& graph, const LookupBat
   shift_blocks(queue, work, bytes / intptr_t{sizeof(float)}, blocks_.data());
   check(cudaGraphLaunch(graph.get(), queue.stream), "launch a graph");
   ++replays_;
+}
+
+void CudaKernels::pool(const LookupBatch& work, float* output, float* exchange) {
+  graphs_.fit(work, output) ? graphs_.pool(device_.queue(), work, output)
+                            : cuda::pool(device_.queue(), work, output, exchange);
+}
+
+void CudaKernels::update(const Optimizers& optimizers, const LookupBatch& work,
+                         const float* gradient, const float* exchange) {
+  graphs_.fit(work, gradient)
+      ? graphs_.update(device_.queue(), optimizers, work, gradient)
+      : updater_.update(device_.queue(), optimizers, work, gradient, exchange);
 }
 
 }  // namespace tbe::cuda

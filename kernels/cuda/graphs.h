@@ -15,8 +15,8 @@ namespace tbe::cuda {
 /// All work must be of the same tables on one rank.
 class Graphs {
  public:
-  Graphs(Backend& backend, GraphCapacity capacity)
-      : capacity_(capacity), blocks_(backend), updater_(backend) {}
+  Graphs(Device& device, GraphCapacity capacity)
+      : capacity_(capacity), blocks_(device), updater_(device) {}
 
   /// `array` is the caller's. The graphs' kernels may count on its alignment.
   bool fit(const LookupBatch& work, const float* array) const {

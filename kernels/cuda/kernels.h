@@ -1,10 +1,10 @@
-// The Backend's kernels, as calls that launch them. None reads backend memory on the host.
+// The table kernels, as calls that launch them. None reads device memory on the host.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/buffer.h"
-#include "kernels/cuda/api.h"
+#include "kernels/cuda/device.h"
 #include "kernels/cuda/sort.h"
 
 namespace tbe::cuda {
@@ -13,7 +13,7 @@ struct GradientSums;
 
 class Router {
  public:
-  explicit Router(Backend& backend) : cells_(backend), sorting_(backend), scratch_(backend) {}
+  explicit Router(Device& device) : cells_(device), sorting_(device), scratch_(device) {}
   void route(const Queue& queue, const RouteArgs& args);
 
  private:
@@ -24,22 +24,9 @@ class Router {
   Buffer<char> scratch_;
 };
 
-void prefetch(const Queue& queue, const Prefetch& args);
-void flush(const Queue& queue, const Flush& args);
-void pool(const Queue& queue, const LookupBatch& work, float* output, float* exchange);
-void combine(const Queue& queue, const Assembly& assembly, const float* exchange, float* output);
-void spread(const Queue& queue, const Assembly& assembly, const float* gradient, float* exchange);
-void widen(const Queue& queue, const int32_t* from, int64_t* to, int64_t count);
-void convert(const Queue& queue, const Conversion& args);
-void reorder(const Queue& queue, const Reorder& args);
-void weight_gradients(const Queue& queue, const LookupBatch& work, const float* gradient,
-                      const float* exchange, float* results);
-void check_gradient(const Queue& queue, const GradientCheckArgs& args);
-void decide(const Queue& queue, const SkipArgs& args);
-
 class Updater {
  public:
-  explicit Updater(Backend& backend) : sorter_(backend), partial_sums_(backend) {}
+  explicit Updater(Device& device) : sorter_(device), partial_sums_(device) {}
 
   /// After this, `update` allocates nothing for work of this size.
   void reserve(const Queue& queue, const LookupBatch& work);
@@ -57,12 +44,8 @@ class Updater {
   Buffer<float> partial_sums_;
 };
 
+void pool(const Queue& queue, const LookupBatch& work, float* output, float* exchange);
 void advance_clocks(const Queue& queue, const Optimizers& optimizers);
-void update_dense(const Queue& queue, const DenseUpdate& args);
-void initialize(const Queue& queue, const Initializer& args);
-void settle(const Queue& queue, const Shard& shard);
-void copy_rows(const Queue& queue, const RowCopy& args);
-void copy_strided(const Queue& queue, const StridedCopy& args);
 
 /// Copies the blocks, with `shift` added to where the vectors of each lie.
 void shift_blocks(const Queue& queue, const LookupBatch& work, int64_t shift, Block* shifted);

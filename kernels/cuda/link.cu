@@ -16,9 +16,14 @@ struct LoneId {
   int64_t feature;
   int64_t id;
 
-  __device__ LoneId(const RouteArgs& args, int64_t bag) : feature(bag / args.bags.samples) {
+  /// `bag` counts as in the matrix of links, whose rows may have room to spare.
+  __device__ LoneId(const RouteArgs& args, int64_t bag) : feature(bag / args.bags.most) {
     const Feature& table = args.lanes.features[feature];
-    id = table.shards > 1 ? args.lone_id(bag, table.rows) : -1;
+    const FeatureBatch& part = args.bags.features[feature];
+    const int64_t sample = bag - feature * args.bags.most;
+    id = table.map.shards > 1 && sample < part.bags
+             ? args.lone_id(part.first_bag + sample, table.rows)
+             : -1;
   }
 };
 
@@ -42,7 +47,7 @@ TBE_KERNEL link_bags(RouteArgs args, const uint32_t* sorted, int64_t count) {
       return theirs.feature == own.feature && theirs.id == own.id;
     };
     const auto sample = [&](int64_t at) {
-      return static_cast<int32_t>(sorted[at] - own.feature * args.bags.samples);
+      return static_cast<int32_t>(sorted[at] - own.feature * args.bags.most);
     };
     int64_t first = place;
     while (joins(first, first - 1)) --first;
@@ -54,7 +59,7 @@ TBE_KERNEL link_bags(RouteArgs args, const uint32_t* sorted, int64_t count) {
 }  // namespace
 
 void Router::link(const Queue& queue, const RouteArgs& args) {
-  const int64_t count = args.lanes.feature_count * args.bags.samples;
+  const int64_t count = args.lanes.feature_count * args.bags.most;
   uint32_t* words = sorting_.reserve(4 * count);
   Pairs bags{words, words + count};
   Pairs spare{words + 2 * count, words + 3 * count};

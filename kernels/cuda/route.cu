@@ -27,14 +27,15 @@ struct LaneInput {
   MessageLane lane;
   Feature feature;
   const int64_t* offsets;
+  int64_t bags;
   Group group;
 
   __device__ LaneInput(const RouteArgs& args, int position)
       : lane(args.lanes.message_lanes[position]),
         feature(args.lanes.features[lane.feature]),
-        offsets(args.offsets + lane.feature * args.bags.samples),
-        group(group_size(static_cast<uint64_t>(offsets[args.bags.samples]) - offsets[0],
-                         args.bags.samples)) {}
+        offsets(args.offsets + args.bags.features[lane.feature].first_bag),
+        bags(args.bags.features[lane.feature].bags),
+        group(group_size(static_cast<uint64_t>(offsets[bags]) - offsets[0], bags)) {}
 
   __device__ int64_t first_of(const RouteArgs& args, int64_t sample) const {
     const Link* links = args.bags.links_of(lane.feature, feature);
@@ -50,14 +51,13 @@ struct LaneInput {
   // order. The lane has `lane_ids` in all.
   __device__ Found sift(const RouteArgs& args, int64_t sample, uint32_t* rows = nullptr,
                         uint32_t lane_ids = 0) const {
-    const RowMap map{feature.shards};
     Found found;
     for (int64_t first = offsets[sample], end = offsets[sample + 1]; first < end;
          first += group.size) {
       const bool present = first + group.member < end;
       const uint64_t given = present ? args.indices[first + group.member] : 0;
       const bool bad = given >= static_cast<uint64_t>(feature.rows);
-      const auto [shard, row] = map.locate(bad ? 0 : given);
+      const auto [shard, row] = feature.map.locate(bad ? 0 : given);
       const bool own = present && !(bad && args.bad_ids == BadIds::kSkip) && shard == lane.shard;
       const unsigned owners = group.vote(own);
       if (own && rows != nullptr) {
@@ -99,23 +99,22 @@ __device__ uint64_t count_cell(const RouteArgs& args, const Tally& tally, const 
     count_bad_ids(args, tally, in.feature, found.bad);
     if (in.feature.mean && !in.feature.direct) {
       const int64_t length = end - begin - (args.bad_ids == BadIds::kSkip ? found.bad : 0);
-      args.bags.scales[in.lane.feature * args.bags.samples + sample] =
+      args.bags.scales[in.lane.feature * args.bags.most + sample] =
           length > 0 ? 1 / static_cast<float>(length) : 0;
     }
   }
   if (in.first_of(args, sample) != sample) return 0;
-  const bool is_piece = in.feature.shards == 1 || found.own > 0;
+  const bool is_piece = in.feature.map.shards == 1 || found.own > 0;
   return (is_piece ? uint64_t{1} << 32 : 0) | found.own;
 }
 
 __device__ void check_ends(const RouteArgs& args, const Tally& tally) {
-  if (args.offsets[0] != 0 ||
-      args.offsets[args.lanes.feature_count * args.bags.samples] != args.id_count)
+  if (args.offsets[0] != 0 || args.offsets[args.bag_count] != args.id_count)
     atomicAdd(tally.bad_offsets, 1);
 }
 
 TBE_KERNEL count_cells(RouteArgs args, Tally tally) {
-  const int64_t samples = args.bags.samples;
+  const int64_t samples = args.bags.most;
   if (blockIdx.y == 0 && Group().first == 0) {
     tally.cells[args.lanes.lane_count * samples] = 0;
     check_ends(args, tally);
@@ -123,7 +122,7 @@ TBE_KERNEL count_cells(RouteArgs args, Tally tally) {
   for (int position = blockIdx.y; position < args.lanes.lane_count; position += gridDim.y) {
     const LaneInput in(args, position);
     for (int64_t sample = in.group.first; sample < samples; sample += in.group.stride) {
-      const uint64_t cell = count_cell(args, tally, in, sample);
+      const uint64_t cell = sample < in.bags ? count_cell(args, tally, in, sample) : 0;
       if (in.group.member == 0) tally.cells[position * samples + sample] = cell;
     }
   }
@@ -131,7 +130,7 @@ TBE_KERNEL count_cells(RouteArgs args, Tally tally) {
 
 __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int position) {
   const LaneInput in(args, position);
-  const int64_t samples = args.bags.samples;
+  const int64_t samples = args.bags.most;
   const uint64_t* cells = tally.cells + position * samples;
   const uint64_t earlier = cells[0];
   const uint64_t whole = cells[samples] - earlier;
@@ -142,13 +141,13 @@ __device__ void fill_lane(const RouteArgs& args, const Tally& tally, int positio
     args.counts[in.lane.slot].lane = {pieces_in(whole), ids_in(whole)};
     offsets[0] = 0;
   }
-  for (int64_t sample = in.group.first; sample < samples; sample += in.group.stride) {
+  for (int64_t sample = in.group.first; sample < in.bags; sample += in.group.stride) {
     const uint64_t begin = cells[sample] - earlier;
     const uint64_t end = cells[sample + 1] - earlier;
     if (ids_in(end) > ids_in(begin)) in.sift(args, sample, rows + ids_in(begin), ids_in(whole));
     if (in.group.member > 0) continue;
     if (pieces_in(end) > pieces_in(begin)) offsets[pieces_in(end)] = ids_in(end);
-    if (in.feature.shards > 1) {
+    if (in.feature.map.shards > 1) {
       const uint64_t* cell = cells + in.first_of(args, sample);
       args.bags.pieces[(in.feature.first_lane + in.lane.shard) * samples + sample] =
           cell[1] != cell[0] ? static_cast<int32_t>(pieces_in(cell[0] - earlier)) : kNoPiece;
@@ -164,11 +163,9 @@ TBE_KERNEL fill_cells(RouteArgs args, Tally tally) {
 }
 
 // The ids of a lane that takes a whole feature. Bad offsets give some number up to `id_count + 1`.
-__device__ uint64_t ids_of_whole(const RouteArgs& args, int position) {
-  const int64_t* offsets =
-      args.offsets + args.lanes.message_lanes[position].feature * args.bags.samples;
-  const uint64_t begin = offsets[0];
-  const uint64_t end = offsets[args.bags.samples];
+__device__ uint64_t ids_of_whole(const RouteArgs& args, const FeatureBatch& part) {
+  const uint64_t begin = args.offsets[part.first_bag];
+  const uint64_t end = args.offsets[part.first_bag + part.bags];
   return begin <= end && end <= static_cast<uint64_t>(args.id_count) ? end - begin
                                                                      : args.id_count + 1;
 }
@@ -176,24 +173,31 @@ __device__ uint64_t ids_of_whole(const RouteArgs& args, int position) {
 __device__ void copy_lane(const RouteArgs& args, const Tally& tally, int position) {
   const Group warp(kWarp);
   uint64_t earlier = 0;
-  for (int other = warp.member; other < position; other += kWarp)
-    earlier += ids_of_whole(args, other);
-  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+  uint64_t earlier_bags = 0;
+  for (int other = warp.member; other < position; other += kWarp) {
+    const FeatureBatch& part = args.bags.features[args.lanes.message_lanes[other].feature];
+    earlier += ids_of_whole(args, part);
+    earlier_bags += part.bags;
+  }
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     earlier += warp.from(warp.member ^ distance, earlier);
-  const auto ids = static_cast<int64_t>(ids_of_whole(args, position));
+    earlier_bags += warp.from(warp.member ^ distance, earlier_bags);
+  }
+  const MessageLane lane = args.lanes.message_lanes[position];
+  const FeatureBatch part = args.bags.features[lane.feature];
+  const auto ids = static_cast<int64_t>(ids_of_whole(args, part));
   const Group thread;
   if (earlier + ids > static_cast<uint64_t>(args.id_count)) {
     if (thread.first == 0) atomicAdd(tally.bad_offsets, 1);
     return;
   }
 
-  const MessageLane lane = args.lanes.message_lanes[position];
   const Feature feature = args.lanes.features[lane.feature];
-  const int64_t samples = args.bags.samples;
-  const int64_t* given = args.offsets + lane.feature * samples;
+  const int64_t samples = part.bags;
+  const int64_t* given = args.offsets + part.first_bag;
   const int64_t first_id = given[0];
   uint32_t* offsets =
-      args.message + position * (samples + 1) + earlier * (args.weights == nullptr ? 1 : 2);
+      args.message + position + earlier_bags + earlier * (args.weights == nullptr ? 1 : 2);
   uint32_t* rows = offsets + samples + 1;
   if (thread.first == 0) {
     args.counts[lane.slot].lane = {samples, ids};
@@ -205,7 +209,7 @@ __device__ void copy_lane(const RouteArgs& args, const Tally& tally, int positio
     if (end < begin) atomicAdd(tally.bad_offsets, 1);
     offsets[sample + 1] = static_cast<uint32_t>(end) - static_cast<uint32_t>(first_id);
     if (feature.mean && !feature.direct) {
-      args.bags.scales[lane.feature * samples + sample] =
+      args.bags.scales[lane.feature * args.bags.most + sample] =
           end > begin ? 1 / static_cast<float>(static_cast<uint64_t>(end) - begin) : 0;
     }
   }
@@ -242,7 +246,7 @@ TBE_KERNEL give_verdict(RouteArgs args, Tally tally) {
   }
   for (int f = threadIdx.x; args.bags.feature_starts != nullptr && f <= args.lanes.feature_count;
        f += kThreads)
-    args.bags.feature_starts[f] = args.offsets[f * args.bags.samples];
+    args.note_start(f);
   __syncthreads();
   if (threadIdx.x == 0) *tally.bad_offsets = *tally.bad_ids = 0;
 }
@@ -251,7 +255,7 @@ TBE_KERNEL give_verdict(RouteArgs args, Tally tally) {
 
 void Router::route(const Queue& queue, const RouteArgs& args) {
   const Lanes& lanes = args.lanes;
-  const int64_t samples = args.bags.samples;
+  const int64_t samples = args.bags.most;
   const bool copies = lanes.lane_count == lanes.feature_count && args.bad_ids != BadIds::kSkip;
   const int64_t cells = copies ? 0 : lanes.lane_count * samples + 1;
   auto* verdict = reinterpret_cast<unsigned long long*>(cells_.reserve(2 + cells));
@@ -265,8 +269,7 @@ void Router::route(const Queue& queue, const RouteArgs& args) {
   } else {
     if (args.bags.links != nullptr && samples > 0) link(queue, args);
     scratch_.reserve(exclusive_sum(queue, {}, tally.cells, cells));
-    const Grid grid{samples * group_size(args.id_count, lanes.feature_count * samples),
-                    lanes.lane_count};
+    const Grid grid{samples * group_size(args.id_count, args.bag_count), lanes.lane_count};
     launch(queue, grid, count_cells, args, tally);
     exclusive_sum(queue, {scratch_.data(), scratch_.size()}, tally.cells, cells);
     launch(queue, grid, fill_cells, args, tally);

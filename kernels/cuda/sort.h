@@ -27,7 +27,7 @@ struct SortedUses {
 
 class Sorter {
  public:
-  explicit Sorter(Backend& backend) : words_(backend), gradients_(backend), scratch_(backend) {}
+  explicit Sorter(Device& device) : words_(device), gradients_(device), scratch_(device) {}
 
   void reserve(const Queue& queue, const LookupBatch& work);
   /// Needs `reserve` for this work. The result lasts until the next call of either.

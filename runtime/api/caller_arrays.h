@@ -1,4 +1,4 @@
-// Brings a library user's arrays to the step. Those in backend memory are used in place, in order
+// Brings a library user's arrays to the step. Those in device memory are used in place, in order
 // with the caller's stream. The others are copied, and the host waits for that.
 #pragma once
 
@@ -14,19 +14,17 @@ class CallerArrays {
  public:
   explicit CallerArrays(Context& context)
       : context_(context),
-        handover_(context.backend().make_event()),
-        indices_(context.backend()),
-        offsets_(context.backend()),
-        weights_(context.backend()),
-        input_(context.backend()),
-        output_(context.backend()),
-        widened_(context.backend()),
-        flags_(context.backend()) {}
+        device_(context.device()),
+        indices_(device_),
+        offsets_(device_),
+        weights_(device_),
+        input_(device_),
+        output_(device_),
+        widened_(device_),
+        flags_(device_) {}
 
   /// Throws InputError for an array that is of no use here.
-  bool in_place(const void* array, size_t size) const {
-    return size == 0 || context_.backend().holds(array);
-  }
+  bool in_place(const void* array, size_t size) const { return size == 0 || device_.holds(array); }
 
   /// For `prepare`, which has finished with the batch when it returns.
   template <class Id>
@@ -43,7 +41,7 @@ class CallerArrays {
             .data();
     if (array.type == Precision::kFp32) return static_cast<const float*>(placed);
     float* floats = widened_.reserve(array.size);
-    context_.backend().convert(
+    device_.kernels().convert(
         {array.type, false, placed, floats, static_cast<int64_t>(array.size)});
     return floats;
   }
@@ -54,7 +52,7 @@ class CallerArrays {
   }
 
   void close_input(ConstValues array) {
-    if (in_place(array.data, array.size)) order(Stream::kCompute, Stream::kCaller);
+    if (in_place(array.data, array.size)) device_.order(Stream::kCompute, Stream::kCaller);
   }
 
   struct Output {
@@ -65,7 +63,7 @@ class CallerArrays {
 
   Output open_output(Values array) {
     const bool direct = in_place(array.data, array.size);
-    if (direct) order(Stream::kCaller, Stream::kCompute);
+    if (direct) device_.order(Stream::kCaller, Stream::kCompute);
     void* placed = direct ? array.data : output_.reserve(array.bytes());
     return {array, placed,
             array.type == Precision::kFp32 ? static_cast<float*>(placed)
@@ -74,13 +72,13 @@ class CallerArrays {
 
   void close_output(const Output& output) {
     const Values& array = output.array;
-    context_.invalidate_after_abort({output.floats, array.size});
+    context_.exchange().invalidate_after_abort({output.floats, array.size});
     if (array.type != Precision::kFp32) {
-      context_.backend().convert(
+      device_.kernels().convert(
           {array.type, true, output.floats, output.placed, static_cast<int64_t>(array.size)});
     }
-    output.placed == array.data ? order(Stream::kCompute, Stream::kCaller)
-                                : context_.download(array.data, output.placed, array.bytes());
+    output.placed == array.data ? device_.order(Stream::kCompute, Stream::kCaller)
+                                : device_.download(array.data, output.placed, array.bytes());
   }
 
   /// From now on the caller may read and write the tables' own memory between calls.
@@ -93,8 +91,8 @@ class CallerArrays {
   template <class Function>
   auto in_order_with_views(const Function& work) {
     if (viewed_) {
-      order(Stream::kCaller, Stream::kCompute);
-      order(Stream::kCaller, Stream::kPrepare);
+      device_.order(Stream::kCaller, Stream::kCompute);
+      device_.order(Stream::kCaller, Stream::kPrepare);
     }
     if constexpr (std::is_void_v<decltype(work())>) {
       work();
@@ -108,12 +106,12 @@ class CallerArrays {
 
  private:
   void hand_back_views() {
-    if (viewed_) order(Stream::kCompute, Stream::kCaller);
-    if (viewed_on_host_) context_.wait(Stream::kCompute);
+    if (viewed_) device_.order(Stream::kCompute, Stream::kCaller);
+    if (viewed_on_host_) device_.wait(Stream::kCompute);
   }
 
   struct IdCopy {
-    explicit IdCopy(Backend& backend) : narrow(backend), wide(backend) {}
+    explicit IdCopy(Device& device) : narrow(device), wide(device) {}
     Buffer<int32_t> narrow;
     Buffer<int64_t> wide;
   };
@@ -124,8 +122,7 @@ class CallerArrays {
 
   std::span<const int64_t> take(std::span<const int32_t> ids, IdCopy& copy) {
     int64_t* wide = copy.wide.reserve(ids.size());
-    context_.backend().widen(take(ids, copy.narrow, Stream::kPrepare).data(), wide,
-                             std::ssize(ids));
+    device_.kernels().widen(take(ids, copy.narrow, Stream::kPrepare).data(), wide, std::ssize(ids));
     return {wide, ids.size()};
   }
 
@@ -133,20 +130,15 @@ class CallerArrays {
   std::span<const T> take(std::span<const T> array, Buffer<T>& copy, Stream stream) {
     if (array.empty()) return array;
     if (in_place(array.data(), array.size())) {
-      order(Stream::kCaller, stream);
+      device_.order(Stream::kCaller, stream);
       return array;
     }
-    context_.upload(copy.reserve(array.size()), array.data(), array.size_bytes(), stream);
+    device_.upload(copy.reserve(array.size()), array.data(), array.size_bytes(), stream);
     return {copy.data(), array.size()};
   }
 
-  void order(Stream first, Stream then) {
-    handover_->record(first);
-    handover_->wait_on(then);
-  }
-
   Context& context_;
-  std::unique_ptr<Event> handover_;
+  Device& device_;
   IdCopy indices_;
   IdCopy offsets_;
   Buffer<float> weights_;

@@ -13,42 +13,34 @@
 
 #include "config/schema.h"
 #include "config/validate.h"
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/device.h"
 #include "runtime/device/context.h"
 
 namespace tbe {
 
 struct Workspace::Impl {
-  /// The arguments that kernels read from backend memory.
+  /// The arguments that kernels read from device memory.
   struct Arguments {
     OptimizerConfig config;
     Clock clock;
     Shard shard;
     Block block{};
+    /// The check of gradients works on rows, so it gets whole chunks and then the rest.
     std::array<Feature, 2> chunks{};
+    std::array<FeatureBatch, 2> places{};
   };
 
   // A context looks at the host, which takes longer than a small update.
-  Impl() : backend(std::make_shared<cpu::CpuBackend>(Simd::kAuto, 1)) {}
+  Impl() : device(std::make_shared<cpu::CpuDevice>(Simd::kAuto, 1)) {}
   explicit Impl(const RuntimeConfig& runtime)
-      : context(std::in_place, config_without_tables(runtime), in_process_communicators(1).front()),
-        backend(context->shared_backend()) {}
-
-  void upload(void* to, const void* from, size_t bytes) {
-    context ? context->upload(to, from, bytes) : backend->copy(to, from, bytes, Stream::kCompute);
-  }
-
-  void order(Stream first, Stream then) {
-    handover->record(first);
-    handover->wait_on(then);
-  }
+      : context(std::in_place, runtime, in_process_communicators(1).front()),
+        device(context->hardware().device) {}
 
   std::optional<Context> context;
-  std::shared_ptr<Backend> backend;
-  std::unique_ptr<Event> handover = backend->make_event();
-  Buffer<Arguments> arguments{*backend, 1};
-  Buffer<uint32_t> words{*backend};
-  Buffer<float> conditioned{*backend};
+  std::shared_ptr<Device> device;
+  Buffer<Arguments> arguments{*device, 1};
+  Buffer<uint32_t> words{*device};
+  Buffer<float> conditioned{*device};
 };
 
 namespace {
@@ -80,7 +72,7 @@ class Call {
                                 .lower_bound = config.decay_lower_bound,
                                 .forgives = !config.decay_untouched};
     }
-    space_.order(Stream::kCaller, Stream::kCompute);
+    space_.device->order(Stream::kCaller, Stream::kCompute);
   }
 
   int64_t rows() const { return std::ssize(parameters_.weights) / dim_; }
@@ -103,9 +95,9 @@ class Call {
     if (rows() > kMaxGpuRows || count > INT32_MAX)
       throw InputError("one call takes fewer than 2^31 rows, of fewer than 2^32");
     std::vector<int64_t> downloaded;
-    if (listed != nullptr && count > 0 && space_.context && space_.backend->gpu() >= 0 &&
-        space_.backend->holds(listed)) {
-      downloaded = space_.context->download(listed, count);
+    if (listed != nullptr && count > 0 && space_.device->gpu() >= 0 &&
+        space_.device->holds(listed)) {
+      downloaded = space_.device->download(listed, count);
       listed = downloaded.data();
     }
     std::vector<uint32_t> words(2 * count + 1);
@@ -117,7 +109,7 @@ class Call {
       words[count + 1 + i] = static_cast<uint32_t>(row);
     }
     uint32_t* offsets = space_.words.reserve(words.size());
-    space_.upload(offsets, words.data(), words.size() * sizeof(uint32_t));
+    space_.device->upload(offsets, words.data(), words.size() * sizeof(uint32_t));
     arguments_.block = {.offsets = offsets,
                         .rows = offsets + count + 1,
                         .pieces = count,
@@ -133,9 +125,12 @@ class Call {
     if (step < 1) throw InputError(fmt::format("steps count from 1, not from {}", step));
     check("the gradient", gradient, by_rows ? block.ids : rows(), dim_);
     arguments_.clock.step = step - 1;
+    const int64_t whole = std::ssize(gradient) / kChunk;
     arguments_.chunks = {Feature{.dim = kChunk},
                          Feature{.dim = static_cast<int32_t>(gradient.size() % kChunk)}};
-    space_.upload(placed_, &arguments_, sizeof(arguments_));
+    arguments_.places = {FeatureBatch{.rows = whole, .stride = kChunk},
+                         FeatureBatch{.rows = 1, .first_value = whole * kChunk}};
+    space_.device->upload(placed_, &arguments_, sizeof(arguments_));
 
     const Optimizers optimizer{arguments_.config.type, &placed_->config, &placed_->clock, 1};
     if (by_rows) {
@@ -149,12 +144,13 @@ class Call {
                              .ids = block.ids,
                              .most_pieces = block.ids,
                              .most_ids = block.ids};
-      space_.backend->update(optimizer, work, condition(gradient), nullptr);
+      space_.device->kernels().update(optimizer, work, condition(gradient), nullptr);
     } else {
-      space_.backend->update_dense({optimizer, parameters_.weights.data(), condition(gradient),
-                                    parameters_.state.data(), std::ssize(gradient)});
+      space_.device->kernels().update_dense({optimizer, parameters_.weights.data(),
+                                             condition(gradient), parameters_.state.data(),
+                                             std::ssize(gradient)});
     }
-    space_.order(Stream::kCompute, Stream::kCaller);
+    space_.device->order(Stream::kCompute, Stream::kCaller);
     advance(arguments_.config, arguments_.clock);
     if (stamped()) *parameters_.decay_clock = arguments_.clock.decay.now;
   }
@@ -162,17 +158,17 @@ class Call {
   void read(std::span<float> values) {
     const Block& block = arguments_.block;
     check("the values", values, block.ids, dim_);
-    space_.upload(placed_, &arguments_, sizeof(arguments_));
-    space_.backend->copy_rows(
+    space_.device->upload(placed_, &arguments_, sizeof(arguments_));
+    space_.device->kernels().copy_rows(
         {RowPart::kWeights, false, arguments_.shard, block.rows, block.ids, values.data()});
-    space_.order(Stream::kCompute, Stream::kCaller);
+    space_.device->order(Stream::kCompute, Stream::kCaller);
   }
 
  private:
   template <class T>
   void check(const char* what, std::span<T> array, int64_t rows, int64_t columns) const {
     check_size(what, array.size(), rows, columns);
-    if (array.empty() || space_.backend->holds(array.data())) return;
+    if (array.empty() || space_.device->holds(array.data())) return;
     throw InputError(fmt::format("{} must lie in the memory of the workspace's GPU", what));
   }
 
@@ -192,24 +188,19 @@ class Call {
     return made;
   }
 
-  // The check of gradients works on rows, so it gets whole chunks and then the rest.
   const float* condition(std::span<const float> gradient) {
     if (arguments_.config.gradient_scale == 1 && arguments_.config.max_gradient == 0)
       return gradient.data();
     float* conditioned = space_.conditioned.reserve(gradient.size());
-    const int64_t whole = std::ssize(gradient) / kChunk;
-    for (const int part : {0, 1}) {
-      const int32_t dim = arguments_.chunks[part].dim;
-      if (dim == 0) continue;
-      space_.backend->check_gradient({.lanes = {.features = placed_->chunks.data() + part,
-                                                .feature_count = 1,
-                                                .output_dim = dim,
-                                                .most_dim = dim},
-                                      .configs = &placed_->config,
-                                      .rows = part == 0 ? whole : 1,
-                                      .gradient = gradient.data() + part * whole * kChunk,
-                                      .conditioned = conditioned + part * whole * kChunk});
-    }
+    space_.device->kernels().check_gradient({.lanes = {.features = placed_->chunks.data(),
+                                                       .feature_count = 2,
+                                                       .total_dim = kChunk,
+                                                       .most_dim = kChunk},
+                                             .configs = &placed_->config,
+                                             .features = placed_->places.data(),
+                                             .most_rows = 1 + std::ssize(gradient) / kChunk,
+                                             .gradient = gradient.data(),
+                                             .conditioned = conditioned});
     return conditioned;
   }
 
@@ -228,8 +219,8 @@ Workspace::Workspace(Workspace&&) noexcept = default;
 Workspace& Workspace::operator=(Workspace&&) noexcept = default;
 Workspace::~Workspace() = default;
 
-int Workspace::gpu() const { return impl_->backend->gpu(); }
-void Workspace::set_stream(void* stream) { impl_->backend->set_caller_stream(stream); }
+int Workspace::gpu() const { return impl_->device->gpu(); }
+void Workspace::set_stream(void* stream) { impl_->device->set_caller_stream(stream); }
 
 void update_dense(const OptimizerConfig& config, int64_t step, const Parameters& parameters,
                   std::span<const float> gradient, Workspace* workspace) {

@@ -1,32 +1,24 @@
-// Saves and loads the state of a job. Both are collective. They throw the same error on all ranks,
-// of the kinds that manifest.h gives, and all ranks must see the folder.
+// Saves and loads named arrays. All calls are collective, and all ranks must see the folder. They
+// throw the same error on every rank, of the kinds that manifest.h gives.
 #pragma once
 
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/checkpoint/live_arrays.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/retention.h"
-#include "runtime/step/step.h"
+#include "runtime/device/context.h"
 
 namespace tbe {
 
-struct SaveOptions {
-  /// Earlier checkpoints go once the new one is on the disk, until this many sound ones are left.
-  int64_t keep = 1;
-  /// Whether the model may be diverging. Unless the caller knows, a skipped last update shows that.
-  /// Values that are not finite always do.
-  std::optional<bool> suspect{};
-  Changes changes{};
-  std::string notes{};
-  /// What a trainer has beside the tables.
-  std::optional<int64_t> step{};
-  std::string trainer = "null";
-  std::vector<LiveArray> arrays{};
+/// What is to be saved. Its arrays must stay as they are until they have been written.
+struct Snapshot {
+  /// Writing adds the arrays and the files, and makes it `suspect` if a value is not finite.
+  Manifest manifest;
+  std::vector<LiveArray> arrays;
   int64_t chunk_bytes = 1 << 20;
 };
 
@@ -41,14 +33,14 @@ struct Saved {
   std::vector<std::string> warnings{};
 };
 
-/// Adds one to the folder. A failure leaves the folder as it was.
-Saved save_checkpoint(Step& step, const std::filesystem::path& folder, KnownCheckpoints& known,
-                      const SaveOptions& options);
+/// Writes the snapshot into a temporary folder, and commits it by a rename. Then it deletes earlier
+/// checkpoints until `keep` sound ones are left. A failure leaves the folder as it was.
+Saved save_checkpoint(Context& context, Snapshot snapshot, const std::filesystem::path& folder,
+                      KnownCheckpoints& known, int64_t keep = 1);
 
-/// Throws ConfigError if the folder's disk has no room for one, with these arrays beside the
-/// tables.
-void check_room_for_checkpoint(Step& step, const std::filesystem::path& folder,
-                               const std::vector<LiveArray>& arrays);
+/// Throws ConfigError if the folder's disk has no room for the snapshot.
+void check_room_for_checkpoint(Peers& peers, Snapshot snapshot,
+                               const std::filesystem::path& folder);
 
 struct LoadOptions {
   std::vector<LiveArray> arrays{};
@@ -57,9 +49,12 @@ struct LoadOptions {
   /// Reads it twice, so that damage changes nothing. Otherwise the state is undefined after an
   /// error.
   bool verifies_first = false;
-  /// The step count goes on, for Adam, while schedules and the count of skips begin anew.
-  bool as_new_job = false;
+  /// It is called just before the arrays change.
+  std::function<void()> before_writing = [] {};
 };
+
+/// For `check`: throws ConfigError if the checkpoint and the job differ in `what`.
+void expect_same(const std::string& what, const std::string& there, const std::string& here);
 
 struct Loaded {
   Checkpoint checkpoint;
@@ -68,9 +63,8 @@ struct Loaded {
   std::vector<std::string> warnings{};
 };
 
-/// Takes the latest sound one that `find_checkpoints(path)` gives. It leaves `changes` to the
-/// caller.
-Loaded load_checkpoint(Step& step, const std::filesystem::path& path, KnownCheckpoints& known,
+/// Takes the latest sound one that `find_checkpoints(path)` gives.
+Loaded load_checkpoint(Context& context, const std::filesystem::path& path, KnownCheckpoints& known,
                        const LoadOptions& options);
 
 }  // namespace tbe

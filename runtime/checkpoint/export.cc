@@ -19,7 +19,7 @@ class Part {
         index_(manifest_.find(table.array(part))),
         row_bytes_(row_bytes) {
     if (row_bytes == 0) return;
-    if (index_ < 0 || manifest_.arrays[index_].rows != table.rows ||
+    if (index_ < 0 || manifest_.arrays[index_].plan.rows != table.rows ||
         manifest_.arrays[index_].row_bytes() != row_bytes)
       report_damage(checkpoint.path / kManifestName,
                     quote(table.array(part)) + " does not fit its table");
@@ -28,12 +28,12 @@ class Part {
   void read(const std::vector<RankReader>& files, int64_t first, int64_t count) {
     if (row_bytes_ == 0) return;
     const TablePlan& plan = manifest_.arrays[index_].plan;
-    shards_.resize(std::min<int64_t>(plan.shards, count));
+    shards_.resize(std::min<int64_t>(plan.shard_count(), count));
     for (int64_t i = 0; i < std::ssize(shards_); ++i) {
       const auto [shard, row] = plan.row_map().locate(first + i);
-      const int64_t rows = plan.shard_rows(shard, first + count) - row;
+      const int64_t rows = plan.row_map().rows_of(shard, first + count).count - row;
       shards_[i].resize(rows * row_bytes_);
-      files[plan.rank_of(shard, manifest_.ranks())].read_rows(index_, row, rows, shards_[i].data());
+      files[plan.owner_of(shard)].read_rows(index_, row, rows, shards_[i].data());
     }
   }
 

@@ -3,7 +3,6 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "config/hyperparameters.h"
 #include "config/names.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/directory.h"
@@ -14,40 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void expect_same(const std::string& what, const std::string& there, const std::string& here) {
-  if (there != here)
-    throw ConfigError(
-        fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
-}
-
-const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
-  const auto found = std::ranges::find(manifest.tables, name, &StoredTable::name);
-  if (found == manifest.tables.end()) throw ConfigError("it has no table " + quote(name));
-  return *found;
-}
-
-void check_tables(const Manifest& manifest, const Config& config) {
-  const auto table_shape = [](const auto& table) {
-    return fmt::format("{} of dim {} in {}", counted(table.rows, "row"), table.dim,
-                       name_of(table.precision));
-  };
-  for (const TableConfig& table : config.tables) {
-    expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),
-                table_shape(table));
-  }
-  for (const StoredTable& table : manifest.tables) {
-    if (std::ranges::count(config.tables, table.name, &TableConfig::name) == 0)
-      throw ConfigError(fmt::format("its table {} would be lost", quote(table.name)));
-  }
-  expect_same("optimizer.type", name_of(manifest.optimizer), name_of(config.optimizer.type));
-  const auto mode = [](bool global) { return global ? "decouple_global" : "another"; };
-  expect_same("optimizer.weight_decay_mode", mode(manifest.global_decay),
-              mode(has_stamps(config.optimizer)));
-}
-
 void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays) {
   const auto shape = [](const StoredArray& array) {
-    return fmt::format("{} by {} values of type {}", array.rows, array.columns,
+    return fmt::format("{} by {} values of type {}", array.plan.rows, array.plan.columns,
                        name_of(array.type));
   };
   for (const LiveArray& array : arrays) {
@@ -57,36 +25,18 @@ void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays
   }
 }
 
-void restore_counters(Step& step, const Manifest& manifest, bool as_new_job) {
-  std::vector<Clock> clocks;
-  for (const TableConfig& table : step.config().tables) {
-    Clock& clock = clocks.emplace_back(stored_table(manifest, table.name).clock);
-    if (as_new_job) clock.inherited = clock.step;
-  }
-  step.tables().clocks().write(clocks);
-  SkipFlag skip_flag = as_new_job ? SkipFlag() : manifest.skip_flag;
-  skip_flag.feature = std::min(skip_flag.feature, static_cast<int32_t>(step.feature_count() - 1));
-  // A library's tables may each have sat out some updates. A trainer's steps count skipped ones
-  // too.
-  step.gradient_check().restore(manifest.trainer == "null" ? manifest.step : clocks.front().step,
-                                skip_flag);
-}
-
-Checkpoint load_one(Step& step, const fs::path& path, const LoadOptions& options) {
-  Context& context = step.context();
+Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& options) {
   Peers& peers = context.peers();
-  std::vector<LiveArray> arrays = arrays_of(step);
-  arrays.insert(arrays.end(), options.arrays.begin(), options.arrays.end());
+  const std::vector<LiveArray>& arrays = options.arrays;
 
   std::string text;
   peers.on_first_rank("load", [&] { text = read_manifest_text(path); });
   text = peers.broadcast(text);
   Checkpoint checkpoint{path, {}};
   peers.agree("load", [&] {
-    expect_shared(path / kManifestName, step.config().runtime.timeout_seconds);
+    expect_shared(path / kManifestName, context.exchange().timeout_seconds());
     checkpoint.manifest = parse_manifest(text, path);
     try {
-      check_tables(checkpoint.manifest, step.config());
       options.check(checkpoint.manifest);
       check_arrays(checkpoint.manifest, arrays);
     } catch (const ConfigError& error) {
@@ -96,18 +46,22 @@ Checkpoint load_one(Step& step, const fs::path& path, const LoadOptions& options
   });
 
   if (options.verifies_first) read_arrays(context, checkpoint, arrays, false);
-  step.count_write();
-  step.tables().flush(true);
+  options.before_writing();
   read_arrays(context, checkpoint, arrays, true);
-  restore_counters(step, checkpoint.manifest, options.as_new_job);
   return checkpoint;
 }
 
 }  // namespace
 
-Loaded load_checkpoint(Step& step, const fs::path& path, KnownCheckpoints& known,
+void expect_same(const std::string& what, const std::string& there, const std::string& here) {
+  if (there != here)
+    throw ConfigError(
+        fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
+}
+
+Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints& known,
                        const LoadOptions& options) {
-  Peers& peers = step.context().peers();
+  Peers& peers = context.peers();
   std::vector<fs::path> candidates;
   peers.on_first_rank("load", [&] { candidates = find_checkpoints(path); });
   Loaded loaded;
@@ -118,7 +72,7 @@ Loaded load_checkpoint(Step& step, const fs::path& path, KnownCheckpoints& known
     if (name.empty()) break;
     const fs::path candidate = name == "." ? path : path / name;
     try {
-      loaded.checkpoint = load_one(step, candidate, options);
+      loaded.checkpoint = load_one(context, candidate, options);
       peers.on_first_rank("load", [&] {
         known.note(candidate, loaded.checkpoint.manifest);
         for (const fs::path& damaged : loaded.damaged) known.note(damaged, Condition::kUnusable);

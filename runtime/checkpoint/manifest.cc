@@ -40,10 +40,10 @@ Json to_json(const StoredTable& table) {
 Json to_json(const StoredArray& array) {
   return {{"name", array.name},
           {"dtype", name_of(array.type)},
-          {"rows", array.rows},
-          {"columns", array.columns},
-          {"shards", array.plan.shards},
-          {"first_rank", array.plan.first_rank},
+          {"rows", array.plan.rows},
+          {"columns", array.plan.columns},
+          {"shards", array.plan.shard_count()},
+          {"first_rank", array.plan.owner_of(0)},
           {"chunk_rows", array.chunk_rows}};
 }
 
@@ -93,10 +93,11 @@ StoredTable table_of(const Json& json) {
 StoredArray array_of(const Json& json, int ranks) {
   constexpr int64_t kMaxChunkBytes = 64 << 20;
   StoredArray array{json.at("name"), named<Dtype>(json, "dtype")};
-  array.columns = number(json, "columns", 1, kMaxChunkBytes / size_of(array.type));
-  array.rows = number(json, "rows", 1, (int64_t{1} << 50) / array.row_bytes());
-  array.plan = {small_number(json, "shards", 1, ranks),
-                small_number(json, "first_rank", 0, ranks - 1)};
+  array.plan.columns = number(json, "columns", 1, kMaxChunkBytes / size_of(array.type));
+  array.plan.rows = number(json, "rows", 1, (int64_t{1} << 50) / array.row_bytes());
+  array.plan = TablePlan::by_rows(array.plan.rows, array.plan.columns,
+                                  small_number(json, "shards", 1, ranks),
+                                  small_number(json, "first_rank", 0, ranks - 1), ranks);
   array.chunk_rows = number(json, "chunk_rows", 1, kMaxChunkBytes / array.row_bytes());
   return array;
 }

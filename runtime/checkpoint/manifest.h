@@ -26,18 +26,16 @@ constexpr const char* kManifestName = "manifest.json";
 
 std::string rank_file_name(int rank);
 
-/// A matrix whose rows are dealt out to ranks as a table's are. Each shard is cut into *chunks*,
-/// the units that have a checksum and that are in memory at once.
+/// A matrix that is sharded as a table is. Each shard is cut into *chunks*, the units that have a
+/// checksum and that are in memory at once.
 struct StoredArray {
   std::string name;
   Dtype type = Dtype::kF32;
-  int64_t rows = 0;
-  int64_t columns = 0;
   TablePlan plan{};
   int64_t chunk_rows = 0;
 
-  int64_t row_bytes() const { return columns * size_of(type); }
-  int64_t rows_of(int shard) const { return plan.shard_rows(shard, rows); }
+  int64_t row_bytes() const { return plan.columns * size_of(type); }
+  int64_t rows_of(int shard) const { return plan.shard(shard).rows.count; }
   int64_t chunks_of(int shard) const { return (rows_of(shard) + chunk_rows - 1) / chunk_rows; }
   /// It is 0 past a shard's last chunk.
   int64_t rows_in(int shard, int64_t chunk) const {

@@ -19,7 +19,8 @@ File open_or_damaged(const std::filesystem::path& path) {
 
 RankLayout::RankLayout(const Manifest& manifest, int rank) {
   for (const StoredArray& array : manifest.arrays) {
-    const int shard = array.plan.shard_on(rank, manifest.ranks());
+    const std::optional<ShardPlan> own = array.plan.shard_on(rank);
+    const int shard = own ? own->index : -1;
     places.push_back({shard, bytes, chunks});
     if (shard < 0) continue;
     bytes += array.rows_of(shard) * array.row_bytes();
@@ -44,7 +45,7 @@ RankWriter::RankWriter(const std::filesystem::path& folder, const Manifest& mani
   for (size_t a = 0; a < manifest.arrays.size(); ++a) {
     const StoredArray& array = manifest.arrays[a];
     if (const int shard = layout_.places[a].shard; shard >= 0)
-      tensors.push_back({array.name, array.type, {array.rows_of(shard), array.columns}});
+      tensors.push_back({array.name, array.type, {array.rows_of(shard), array.plan.columns}});
   }
   start_ = safetensors_header(tensors);
   file_.reserve(std::ssize(start_) + layout_.bytes);

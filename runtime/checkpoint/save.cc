@@ -7,7 +7,6 @@
 #include "base/output.h"
 #include "base/temporary.h"
 #include "base/text.h"
-#include "config/hyperparameters.h"
 #include "monitoring/families.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/directory.h"
@@ -18,29 +17,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Manifest describe(Step& step, const SaveOptions& options, const std::vector<LiveArray>& arrays) {
-  const Config& config = step.config();
-  const std::vector<Clock> clocks = step.tables().clocks().read();
-  const SkipFlag skip_flag = step.gradient_check().read_skip_flag();
-  Manifest manifest{.step = options.step.value_or(step.gradient_check().updates()),
-                    .time = utc_now(),
-                    .optimizer = config.optimizer.type,
-                    .global_decay = has_stamps(config.optimizer),
-                    .suspect = options.suspect.value_or(skip_flag.in_a_row > 0),
-                    .skip_flag = skip_flag,
-                    .changes = options.changes,
-                    .notes = options.notes,
-                    .trainer = options.trainer,
-                    .files = std::vector<StoredFile>(step.context().ranks())};
-  for (size_t t = 0; t < clocks.size(); ++t) {
-    const TableConfig& table = config.tables[t];
-    manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t]});
+// Fills in the manifest's arrays. The widest types come first, so that each array starts at a
+// multiple of its type's size, as programs that map the file need.
+void lay_out(Snapshot& snapshot, int ranks) {
+  std::ranges::stable_sort(snapshot.arrays, std::greater(),
+                           [](const LiveArray& array) { return size_of(array.shape.type); });
+  for (const LiveArray& array : snapshot.arrays) {
+    StoredArray& stored = snapshot.manifest.arrays.emplace_back(array.shape);
+    if (stored.plan.replicas > 1) stored.plan = {stored.plan.rows, stored.plan.columns};
+    stored.chunk_rows = std::max<int64_t>(1, snapshot.chunk_bytes / stored.row_bytes());
   }
-  for (const LiveArray& array : arrays) {
-    manifest.arrays.emplace_back(array.shape).chunk_rows =
-        std::max<int64_t>(1, options.chunk_bytes / array.shape.row_bytes());
-  }
-  return manifest;
+  snapshot.manifest.files.resize(ranks);
 }
 
 // A value is an infinity or a NaN if all bits of its exponent are set.
@@ -77,22 +64,22 @@ void empty_temporary(Peers& peers, std::optional<TemporaryFolder>& temporary) {
 }
 
 // Fills in the manifest's files, and marks it if a value is not finite.
-void write_files(Step& step, const fs::path& folder, const std::vector<LiveArray>& arrays,
-                 Manifest& manifest) {
-  Peers& peers = step.context().peers();
+void write_files(Context& context, const fs::path& folder, Snapshot& snapshot) {
+  Peers& peers = context.peers();
+  Manifest& manifest = snapshot.manifest;
   std::unique_ptr<RankWriter> writer;
   peers.agree("save", [&] {
-    expect_shared(folder, step.config().runtime.timeout_seconds);
+    expect_shared(folder, context.exchange().timeout_seconds());
     writer = std::make_unique<RankWriter>(folder, manifest, peers.rank());
   });
-  RowMover mover(step.context());
+  RowMover mover(context.device());
   const std::vector chunks = writer->layout().list_chunks(manifest);
   peers.work_through("save", chunks.size(), [&](size_t i) {
     const auto [array, index] = chunks[i];
     const StoredArray& stored = manifest.arrays[array];
     const int shard = writer->layout().places[array].shard;
-    const std::span<const char> rows =
-        mover.fetch(arrays[array], {index * stored.chunk_rows, stored.rows_in(shard, index)});
+    const std::span<const char> rows = mover.fetch(
+        snapshot.arrays[array], {index * stored.chunk_rows, stored.rows_in(shard, index)});
     writer->append(rows);
     manifest.suspect = manifest.suspect || !is_finite(rows, stored.type);
   });
@@ -104,35 +91,34 @@ void write_files(Step& step, const fs::path& folder, const std::vector<LiveArray
     std::istringstream(all[rank]) >> manifest.files[rank].bytes >> manifest.files[rank].checksum;
 }
 
-// So each starts at a multiple of its type's size, as programs that map the file need.
-std::vector<LiveArray> all_arrays(Step& step, const std::vector<LiveArray>& others) {
-  std::vector<LiveArray> arrays = arrays_of(step);
-  arrays.insert(arrays.end(), others.begin(), others.end());
-  std::ranges::stable_sort(arrays, std::greater(),
-                           [](const LiveArray& array) { return size_of(array.shape.type); });
-  return arrays;
-}
-
-Saved save(Step& step, const fs::path& folder, KnownCheckpoints& known,
-           const SaveOptions& options) {
-  Peers& peers = step.context().peers();
-  step.tables().flush(false);
-  const std::vector<LiveArray> arrays = all_arrays(step, options.arrays);
-  Manifest manifest = describe(step, options, arrays);
-
-  // These two are rank 0's.
+// A checkpoint that is on the disk, under a name that no reader takes.
+struct Uncommitted {
+  Manifest manifest;
+  fs::path path;
+  /// Only rank 0 has these two.
   std::optional<CheckpointDirectory> directory;
   std::optional<TemporaryFolder> temporary;
-  fs::path unfinished;
+};
+
+void write_snapshot(Context& context, Snapshot snapshot, const fs::path& folder,
+                    KnownCheckpoints& known, Uncommitted& written) {
+  Peers& peers = context.peers();
+  lay_out(snapshot, peers.size());
   peers.on_first_rank("save", [&] {
-    refuse_other_model(directory.emplace(known.list(folder)), manifest);
-    directory->remove_stale_temporaries();
+    refuse_other_model(written.directory.emplace(known.list(folder)), snapshot.manifest);
+    written.directory->remove_stale_temporaries();
     make_folders(folder);
-    unfinished = temporary.emplace(folder).path().filename() / "new";
-    make_folders(folder / unfinished);
+    written.path = written.temporary.emplace(folder).path().filename() / "new";
+    make_folders(folder / written.path);
   });
-  unfinished = folder / peers.broadcast(unfinished);
-  write_files(step, unfinished, arrays, manifest);
+  written.path = folder / peers.broadcast(written.path);
+  write_files(context, written.path, snapshot);
+  written.manifest = std::move(snapshot.manifest);
+}
+
+Saved commit(Peers& peers, Uncommitted& written, const fs::path& folder, KnownCheckpoints& known,
+             int64_t keep) {
+  auto& [manifest, unfinished, directory, temporary] = written;
   fs::path path;
   std::vector<fs::path> listed;
   peers.on_first_rank("save", [&] {
@@ -140,29 +126,28 @@ Saved save(Step& step, const fs::path& folder, KnownCheckpoints& known,
     sync_folder(unfinished);
     path = directory->publish(unfinished, manifest.step);
     known.note(path, manifest);
-    if (directory->named_like_checkpoints() > options.keep) listed = directory->checkpoints();
+    if (directory->named_like_checkpoints() > keep) listed = directory->checkpoints();
   });
 
   Saved saved{{folder / peers.broadcast(path.filename()), std::move(manifest)}};
   try {
     saved.warnings = retire_checkpoints(peers, folder, std::move(listed), saved.checkpoint.manifest,
-                                        options.keep, known, unfinished.parent_path());
+                                        keep, known, unfinished.parent_path());
   } catch (const SystemError& error) {
     if (!error.on_every_rank()) throw;
     saved.warnings = {fmt::format("an earlier checkpoint was not deleted: {}", error.what())};
   }
   empty_temporary(peers, temporary);
-  if (directory && directory->named_like_checkpoints() <= options.keep)
+  if (directory && directory->named_like_checkpoints() <= keep)
     known.keep_listing(std::move(*directory));
   return saved;
 }
 
 }  // namespace
 
-void check_room_for_checkpoint(Step& step, const fs::path& folder,
-                               const std::vector<LiveArray>& arrays) {
-  Peers& peers = step.context().peers();
-  const Manifest manifest = describe(step, {}, all_arrays(step, arrays));
+void check_room_for_checkpoint(Peers& peers, Snapshot snapshot, const fs::path& folder) {
+  lay_out(snapshot, peers.size());
+  const Manifest& manifest = snapshot.manifest;
   peers.agree("start-up", [&] {
     const int64_t own = RankLayout(manifest, peers.rank()).bytes;
     if (rlimit limit{};
@@ -176,7 +161,7 @@ void check_room_for_checkpoint(Step& step, const fs::path& folder,
     CheckpointDirectory(folder).remove_stale_temporaries();
     double needed = 0;
     for (const StoredArray& array : manifest.arrays)
-      needed += static_cast<double>(array.rows * array.row_bytes());
+      needed += static_cast<double>(array.plan.rows * array.row_bytes());
     std::error_code unknown;
     const fs::space_info disk =
         fs::space(fs::exists(folder) ? folder : folder.parent_path(), unknown);
@@ -190,12 +175,14 @@ void check_room_for_checkpoint(Step& step, const fs::path& folder,
   });
 }
 
-Saved save_checkpoint(Step& step, const fs::path& folder, KnownCheckpoints& known,
-                      const SaveOptions& options) {
-  Registry& metrics = step.context().metrics();
+Saved save_checkpoint(Context& context, Snapshot snapshot, const fs::path& folder,
+                      KnownCheckpoints& known, int64_t keep) {
+  Registry& metrics = context.metrics();
   const auto begin = std::chrono::steady_clock::now();
   try {
-    Saved saved = save(step, folder, known, options);
+    Uncommitted written;
+    write_snapshot(context, std::move(snapshot), folder, known, written);
+    Saved saved = commit(context.peers(), written, folder, known, keep);
     metrics.series(families::kCheckpoints, {0.1, 1, 3, 10, 30, 100, 300, 1000})
         .Observe(std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
     metrics.reset(families::kCheckpointAge);

@@ -1,5 +1,6 @@
 #include "runtime/comm/nccl_communicator.h"
 
+#include "kernels/cuda/kernels.h"
 #include "runtime/comm/nccl_session.h"
 
 namespace tbe {
@@ -7,12 +8,11 @@ namespace {
 
 class NcclCollectives final : public NcclCommunicator {
  public:
-  NcclCollectives(Peers& peers, cuda::CudaBackend& backend, const NcclOptions& options)
+  NcclCollectives(Peers& peers, cuda::CudaDevice& device, const NcclOptions& options)
       : host_(*peers.communicator()),
-        backend_(backend),
+        device_(device),
         to_self_(options.to_self),
-        handover_(backend.make_event()),
-        session_(peers, backend, options.timeout_seconds),
+        session_(peers, device, options.timeout_seconds),
         nccl_(session_.library()),
         why_serialized_(is_only_user_of_nccl ? "" : nccl_.why_no_launch_order()) {}
 
@@ -60,7 +60,7 @@ class NcclCollectives final : public NcclCommunicator {
 
   void finish(Stream stream) override {
     if (stream == Stream::kCompute && std::exchange(started_, false))
-      order(Stream::kExchange, stream);
+      device_.order(Stream::kExchange, stream);
   }
 
   void check() override { session_.poll(); }
@@ -71,7 +71,7 @@ class NcclCollectives final : public NcclCommunicator {
   }
 
   void invalidate_after_abort(std::span<float> values) override {
-    cuda::fill_with_nan_if(backend_.queue(), session_.abort_flag(), values.data(),
+    cuda::fill_with_nan_if(device_.queue(), session_.abort_flag(), values.data(),
                            std::ssize(values));
   }
 
@@ -79,14 +79,9 @@ class NcclCollectives final : public NcclCommunicator {
   // Stream::kPrepare already runs beside the step.
   Stream beside(Stream stream) {
     if (stream != Stream::kCompute) return stream;
-    order(stream, Stream::kExchange);
+    device_.order(stream, Stream::kExchange);
     started_ = true;
     return Stream::kExchange;
-  }
-
-  void order(Stream first, Stream then) {
-    handover_->record(first);
-    handover_->wait_on(then);
   }
 
   // Two communicators deadlock if GPUs start their kernels in different orders. Where NCCL does not
@@ -99,9 +94,8 @@ class NcclCollectives final : public NcclCommunicator {
   }
 
   Communicator& host_;
-  cuda::CudaBackend& backend_;
+  cuda::CudaDevice& device_;
   bool to_self_;
-  std::unique_ptr<Event> handover_;
   bool started_ = false;
   NcclSession session_;
   const NcclLibrary& nccl_;
@@ -110,10 +104,9 @@ class NcclCollectives final : public NcclCommunicator {
 
 }  // namespace
 
-std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& peers, Backend& backend,
+std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& peers, Device& device,
                                                     const NcclOptions& options) {
-  return std::make_shared<NcclCollectives>(peers, dynamic_cast<cuda::CudaBackend&>(backend),
-                                           options);
+  return std::make_shared<NcclCollectives>(peers, dynamic_cast<cuda::CudaDevice&>(device), options);
 }
 
 }  // namespace tbe

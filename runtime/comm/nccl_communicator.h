@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "kernels/backend.h"
+#include "kernels/device.h"
 #include "runtime/comm/peers.h"
 
 namespace tbe {
@@ -37,8 +37,8 @@ class NcclCommunicator : public Communicator {
   virtual void invalidate_after_abort(std::span<float> values) = 0;
 };
 
-/// Collective. The peers carry its start-up and its failures, and with the backend must outlive it.
-std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& peers, Backend& backend,
+/// Collective. The peers carry its start-up and its failures, and with the device must outlive it.
+std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& peers, Device& device,
                                                     const NcclOptions& options);
 
 }  // namespace tbe

@@ -35,12 +35,12 @@ auto on_spare_thread(int gpu, Call call) {
 
 }  // namespace
 
-NcclSession::NcclSession(Peers& peers, cuda::CudaBackend& backend, double timeout_seconds)
+NcclSession::NcclSession(Peers& peers, cuda::CudaDevice& device, double timeout_seconds)
     : host_(*peers.communicator()),
-      backend_(backend),
+      device_(device),
       timeout_seconds_(timeout_seconds),
-      latest_(backend.make_event()) {
-  const cuda::Queue queue = backend.queue();
+      latest_(device.make_event(Timed::kNo)) {
+  const cuda::Queue queue = device.queue();
   ncclUniqueId id{};
   peers.agree("start-up", [&] {
     aborted_.reset(allocate_mapped_flag());
@@ -59,7 +59,7 @@ NcclSession::NcclSession(Peers& peers, cuda::CudaBackend& backend, double timeou
 NcclSession::~NcclSession() {
   watchdog_ = {};
   if (comm_ == nullptr) return;
-  const cuda::Queue queue = backend_.queue();
+  const cuda::Queue queue = device_.queue();
   ncclResult_t result = nccl_.ncclCommFinalize(comm_);
   poll_until(std::uncaught_exceptions() > 0 ? 1.0 : timeout_seconds_.load(), [&] {
     if (result == ncclInProgress) result = async_state();
@@ -97,7 +97,7 @@ void NcclSession::wait_for_calls() {
 }
 
 void NcclSession::wait_for_gpu() {
-  std::future<cudaError_t> status = on_spare_thread(backend_.gpu(), cudaDeviceSynchronize);
+  std::future<cudaError_t> status = on_spare_thread(device_.gpu(), cudaDeviceSynchronize);
   const auto is_idle = [&](ncclResult_t) {
     return status.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   };
@@ -149,7 +149,7 @@ void NcclSession::fail(ncclResult_t error) {
 
 // It counts periods and not the clock's time, so a job that was suspended does not seem stalled.
 void NcclSession::watch(const std::stop_token& stop) {
-  const cuda::Queue queue = backend_.queue();
+  const cuda::Queue queue = device_.queue();
   // Otherwise a query of ours would break a graph that another thread is capturing.
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   cudaThreadExchangeStreamCaptureMode(&mode);
@@ -200,14 +200,14 @@ void NcclSession::give_up(const std::string& message) noexcept {
   if (failure_.empty()) failure_ = message;
   std::atomic_ref<int>(*aborted_).store(1);
   if (comm_ == nullptr) return;
-  const cuda::Queue queue = backend_.queue();
+  const cuda::Queue queue = device_.queue();
   // Before 2.26, a call that is still in progress lives in the variables of its thread.
   const bool needs_this_thread = nccl_.is_before_2_26() && async_state() == ncclInProgress;
   const auto end = [call = nccl_.ncclCommAbort, comm = std::exchange(comm_, nullptr)] {
     call(comm);
   };
   if (needs_this_thread) return end();
-  on_spare_thread(backend_.gpu(), end).wait_for(kAbortPatience);
+  on_spare_thread(device_.gpu(), end).wait_for(kAbortPatience);
 }
 
 }  // namespace tbe

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 #include "runtime/comm/nccl_library.h"
 #include "runtime/comm/peers.h"
 
@@ -17,7 +17,7 @@ namespace tbe {
 class NcclSession {
  public:
   /// Collective.
-  NcclSession(Peers& peers, cuda::CudaBackend& backend, double timeout_seconds);
+  NcclSession(Peers& peers, cuda::CudaDevice& device, double timeout_seconds);
   NcclSession(const NcclSession&) = delete;
   NcclSession& operator=(const NcclSession&) = delete;
   ~NcclSession();
@@ -29,7 +29,7 @@ class NcclSession {
   /// their peers, so that work runs after all earlier calls, whatever their streams.
   template <class Call>
   void enqueue(Stream stream, const Call& call) {
-    const cuda::Queue queue = backend_.queue(stream);
+    const cuda::Queue queue = device_.queue(stream);
     latest_->wait_on(stream);
     complete(with_comm([&] { return call(comm_, queue.stream); }));
     latest_->record(stream);
@@ -71,7 +71,7 @@ class NcclSession {
 
   NcclLibrary nccl_;
   Communicator& host_;
-  cuda::CudaBackend& backend_;
+  cuda::CudaDevice& device_;
   std::atomic<double> timeout_seconds_;
   std::unique_ptr<Event> latest_;
   std::atomic<int64_t> calls_ = 0;

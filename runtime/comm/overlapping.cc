@@ -5,13 +5,15 @@
 #include <mutex>
 
 #include "base/poll.h"
+#include "runtime/comm/forwarding.h"
 
 namespace tbe {
 namespace {
 
-class Overlapping final : public Communicator {
+class Overlapping final : public ForwardingCommunicator {
  public:
-  explicit Overlapping(std::shared_ptr<Communicator> inner) : inner_(std::move(inner)) {
+  explicit Overlapping(std::shared_ptr<Communicator> inner)
+      : ForwardingCommunicator(std::move(inner)) {
     for (Call& call : calls_) {
       call.to.reserve(inner_->size());
       call.from.reserve(inner_->size());
@@ -26,9 +28,6 @@ class Overlapping final : public Communicator {
     lock.unlock();
     thread_.join();
   }
-
-  int rank() const override { return inner_->rank(); }
-  int size() const override { return inner_->size(); }
 
   void set_timeout(double seconds) override {
     finish(Stream::kCompute);
@@ -88,8 +87,6 @@ class Overlapping final : public Communicator {
     await_running_call(lock);
     inner_->abort(reason);
   }
-
-  std::string failure() override { return inner_->failure(); }
 
  private:
   /// Without extents, an all-reduce.
@@ -152,7 +149,6 @@ class Overlapping final : public Communicator {
     changed_.notify_all();
   }
 
-  std::shared_ptr<Communicator> inner_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::array<Call, 4> calls_;

@@ -1,6 +1,7 @@
 // The cores and memory of a host, and how the ranks on it share them.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,11 @@ struct HostView {
 };
 
 HostView look_at_host();
+
+/// How many lower ranks are on this rank's host. `hosts` is by rank.
+inline int64_t local_rank(const std::vector<HostView>& hosts, int rank) {
+  return std::ranges::count(hosts.begin(), hosts.begin() + rank, hosts[rank].name, &HostView::name);
+}
 
 struct Share {
   int threads = 1;

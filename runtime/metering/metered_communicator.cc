@@ -4,25 +4,19 @@
 #include <atomic>
 
 #include "monitoring/families.h"
+#include "runtime/comm/forwarding.h"
 
 namespace tbe {
 namespace {
 
-class MeteredCommunicator final : public Communicator {
+class MeteredCommunicator final : public ForwardingCommunicator {
  public:
   MeteredCommunicator(std::shared_ptr<Communicator> inner, Registry& registry, PhaseTimer* timer)
-      : inner_(std::move(inner)),
+      : ForwardingCommunicator(std::move(inner)),
         timer_(timer),
         sent_(registry.series(families::kBytes, {{"direction", "sent"}})),
         received_(registry.series(families::kBytes, {{"direction", "received"}})),
         wait_(registry.series(families::kPeerWait)) {}
-
-  int rank() const override { return inner_->rank(); }
-  int size() const override { return inner_->size(); }
-  void set_timeout(double seconds) override { inner_->set_timeout(seconds); }
-  void check() override { inner_->check(); }
-  void abort(const std::string& reason) noexcept override { inner_->abort(reason); }
-  std::string failure() override { return inner_->failure(); }
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {
@@ -82,7 +76,6 @@ class MeteredCommunicator final : public Communicator {
     received_.Increment(static_cast<double>(received));
   }
 
-  std::shared_ptr<Communicator> inner_;
   PhaseTimer* timer_;
   Counter& sent_;
   Counter& received_;

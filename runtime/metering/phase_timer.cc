@@ -20,8 +20,8 @@ double seconds_of(PhaseTimer::Clock::duration duration) {
 
 }  // namespace
 
-PhaseTimer::PhaseTimer(Backend& backend, Registry& registry)
-    : backend_(backend),
+PhaseTimer::PhaseTimer(Device& device, Registry& registry)
+    : device_(device),
       registry_(registry),
       peer_wait_(registry.series(families::kPeerWait)),
       increments_(kBounds.size() + 1) {}
@@ -33,12 +33,12 @@ int PhaseTimer::begin_span(Phase phase, Stream stream) {
   if (!std::exchange(open_, true)) {
     ++rounds_since_timed_;
     const Clock::time_point now = Clock::now();
-    timed_ = backend_.gpu() < 0 || origin_ || now >= next_timed_;
+    timed_ = device_.gpu() < 0 || origin_ || now >= next_timed_;
     if (timed_) next_timed_ = now + kGpuInterval;
   }
   if (!timed_) return -1;
   if (used_ == spans_.size())
-    spans_.push_back({backend_.make_timed_event(), backend_.make_timed_event()});
+    spans_.push_back({device_.make_event(Timed::kYes), device_.make_event(Timed::kYes)});
   Span& span = spans_[used_];
   span.phase = phase;
   span.stream = stream;
@@ -139,7 +139,7 @@ void PhaseTimer::observe(Phase phase, double seconds, int64_t weight) {
 
 void PhaseTimer::begin_trace() {
   end_round();
-  origin_ = backend_.make_timed_event();
+  origin_ = device_.make_event(Timed::kYes);
   origin_->record(Stream::kCompute);
   // No span of the other stream may come before it.
   origin_->wait_on(Stream::kPrepare);

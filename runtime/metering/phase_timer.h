@@ -1,4 +1,4 @@
-// Times the phases of a step with the backend's events, and never waits for one.
+// Times the phases of a step with the device's events, and never waits for one.
 //
 // The spans of a step, or of a batch with no backward, make a *round*. On a CPU every round is
 // timed. A GPU's events cost as much as a small kernel, so there a round is timed at most every
@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/backend.h"
+#include "kernels/device.h"
 #include "monitoring/phases.h"
 #include "monitoring/registry.h"
 
@@ -31,7 +31,7 @@ class PhaseTimer {
  public:
   using Clock = std::chrono::steady_clock;
 
-  PhaseTimer(Backend& backend, Registry& registry);
+  PhaseTimer(Device& device, Registry& registry);
 
   /// Of what `work` queues on `stream`.
   template <class Function>
@@ -48,13 +48,13 @@ class PhaseTimer {
   void begin_batch();
   /// Lets the next batch join the round.
   void await_update();
-  /// Also publishes the rounds that the backend has finished.
+  /// Also publishes the rounds that the device has finished.
   void end_round();
   /// Nothing is timed while it is off.
   void set_on(bool on) { on_ = on; }
   bool is_on() const { return on_; }
 
-  /// Every round between these two is timed and kept. The backend must be idle at both.
+  /// Every round between these two is timed and kept. The device must be idle at both.
   void begin_trace();
   std::vector<TracedSpan> end_trace();
 
@@ -75,7 +75,7 @@ class PhaseTimer {
   bool publish_round();
   void observe(Phase phase, double seconds, int64_t weight);
 
-  Backend& backend_;
+  Device& device_;
   Registry& registry_;
   Counter& peer_wait_;
   /// Each is served from its first use.

@@ -31,9 +31,9 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
       learning_rate_(context.metrics().series(kLearningRate, {{"optimizer", "tables"}})),
       main_memory_(context.metrics().series(kMemory, tier(true))),
       offloaded_memory_(context.metrics().series(kMemory, tier(false))),
-      tallies_(context.backend(), config.tables.size(), Memory::kStaging),
-      skip_flag_(context.backend(), 1, Memory::kStaging),
-      arrived_(context.backend().make_event()) {
+      tallies_(context.device(), config.tables.size(), Memory::kStaging),
+      skip_flag_(context.device(), 1, Memory::kStaging),
+      arrived_(context.device().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t) add_table(config.tables[t], tables.shard(t));
   Registry& metrics = context.metrics();
   const Load& load = plan.loads.at(context.rank());
@@ -73,20 +73,20 @@ void StepMetrics::count_lookups(const Routing& routing) {
 }
 
 void StepMetrics::count_samples(const Routing& routing) {
-  samples_.Increment(static_cast<double>(routing.bags.samples));
+  samples_.Increment(static_cast<double>(routing.bags.most));
 }
 
 void StepMetrics::poll() {
   if (!on_) return;
-  if (!requested_ && (context_.backend().gpu() < 0 || PhaseTimer::Clock::now() >= next_request_))
+  if (!requested_ && (context_.device().gpu() < 0 || PhaseTimer::Clock::now() >= next_request_))
     request();
   if (requested_ && arrived_->passed()) publish();
 }
 
 void StepMetrics::publish_all() {
-  context_.wait(Stream::kPrepare);
+  context_.device().wait(Stream::kPrepare);
   request();
-  context_.wait(Stream::kCompute);
+  context_.device().wait(Stream::kCompute);
   publish();
   context_.timer().end_round();
 }
@@ -98,11 +98,11 @@ void StepMetrics::set_on(bool on) {
 
 // The next batch's `prepare` may be counting meanwhile. Each count is one word that only rises.
 void StepMetrics::request() {
-  Backend& backend = context_.backend();
-  backend.copy(tallies_.data(), store_.tallies(), tallies_.size() * sizeof(TableTally),
-               Stream::kCompute);
+  Device& device = context_.device();
+  device.copy(tallies_.data(), store_.tallies(), tallies_.size() * sizeof(TableTally),
+              Stream::kCompute);
   if (const SkipFlag* skip_flag = gradient_check_.skip_flag())
-    backend.copy(skip_flag_.data(), skip_flag, sizeof(SkipFlag), Stream::kCompute);
+    device.copy(skip_flag_.data(), skip_flag, sizeof(SkipFlag), Stream::kCompute);
   arrived_->record(Stream::kCompute);
   attempts_ = gradient_check_.attempts();
   requested_ = true;
@@ -124,10 +124,10 @@ void StepMetrics::publish() {
   learning_rate_.Set(
       scheduled_rate(config_.optimizer, std::max<int64_t>(1, attempts_ - skip_flag.skipped)));
 
-  const Backend& backend = context_.backend();
-  const int64_t staging = backend.gpu() < 0 ? backend.held(Memory::kStaging) : 0;
-  main_memory_.Set(static_cast<double>(backend.held(Memory::kBackend) + staging));
-  offloaded_memory_.Set(static_cast<double>(backend.held(Memory::kOffload)));
+  const Device& device = context_.device();
+  const int64_t staging = device.gpu() < 0 ? device.held(Memory::kStaging) : 0;
+  main_memory_.Set(static_cast<double>(device.held(Memory::kDevice) + staging));
+  offloaded_memory_.Set(static_cast<double>(device.held(Memory::kOffload)));
 }
 
 }  // namespace tbe

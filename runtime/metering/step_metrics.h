@@ -1,4 +1,4 @@
-// What the step counts. Kernels count in backend memory, from where a copy follows the work that is
+// What the step counts. Kernels count in device memory, from where a copy follows the work that is
 // queued, so no one waits for it.
 #pragma once
 
@@ -25,7 +25,7 @@ class StepMetrics {
 
   /// Publishes what has arrived, and asks for more. On a CPU, that arrives at once.
   void poll();
-  /// Waits for the backend, and publishes everything.
+  /// Waits for the device, and publishes everything.
   void publish_all();
   /// For the benchmark of their cost. It also switches the context's timer.
   void set_on(bool on);

@@ -4,21 +4,23 @@
 
 namespace tbe {
 
-Accumulator::Accumulator(Context& context)
-    : context_(context),
-      vectors_(context.backend()),
-      staged_blocks_(context.backend(), 0, Memory::kStaging),
-      backend_blocks_(context.backend()),
-      uploaded_(context.backend().make_event()) {}
+Accumulator::Accumulator(Device& device, int rank)
+    : device_(device),
+      rank_(rank),
+      vectors_(device),
+      staged_blocks_(device, 0, Memory::kStaging),
+      device_blocks_(device),
+      uploaded_(device.make_event()) {}
 
 void Accumulator::check_room_for(int64_t items) const {
-  for (const Routing* routing : routings_) items += routing->work.items();
+  for (const Ticket& ticket : tickets_) items += ticket.routing()->work.items();
   if (items > INT32_MAX)
     throw InputError("one update takes fewer than 2^31 ids and bags: update with a smaller batch");
 }
 
-void Accumulator::add(const Routing& routing, std::span<const float> gradient, bool lasts,
+void Accumulator::add(Ticket ticket, std::span<const float> gradient, bool lasts,
                       const float* exchange) {
+  const Routing& routing = *ticket.routing();
   const std::span blocks(routing.blocks.host(), routing.blocks.size());
   // Kernels count on the alignment that `append` gives.
   const bool borrows = lasts && reinterpret_cast<uintptr_t>(gradient.data()) % 16 == 0;
@@ -31,20 +33,19 @@ void Accumulator::add(const Routing& routing, std::span<const float> gradient, b
     block.first_id = std::ssize(blocks_);  // until `join`, its place in the order of arrival
     blocks_.push_back(block);
   }
-  routings_.push_back(&routing);
+  tickets_.push_back(std::move(ticket));
 }
 
 // Returns where they start, which is on 16 bytes.
 int64_t Accumulator::append(std::span<const float> values) {
-  Backend& backend = context_.backend();
   const size_t start = std::exchange(used_, used_ + (values.size() + 3) / 4 * 4);
   if (used_ > vectors_.size()) {
-    Buffer<float> larger(backend);
-    backend.copy(larger.reserve(used_), vectors_.data(), start * sizeof(float), Stream::kCompute);
+    Buffer<float> larger(device_);
+    device_.copy(larger.reserve(used_), vectors_.data(), start * sizeof(float), Stream::kCompute);
     vectors_ = std::move(larger);
     grew_ = true;
   }
-  backend.copy(vectors_.data() + start, values.data(), values.size_bytes(), Stream::kCompute);
+  device_.copy(vectors_.data() + start, values.data(), values.size_bytes(), Stream::kCompute);
   return static_cast<int64_t>(start);
 }
 
@@ -58,22 +59,20 @@ LookupBatch Accumulator::join(const LookupBatch& no_work) {
   }
   std::ranges::sort(blocks_, {},
                     [](const Block& block) { return std::pair(block.shard, block.first_id); });
-  LookupBatch work =
-      number_blocks(no_work, blocks_, backend_blocks_.reserve(blocks_.size()), context_.rank());
+  LookupBatch work = number_blocks(no_work, blocks_, device_blocks_.reserve(blocks_.size()), rank_);
   work.accumulated = true;
   // The blocks of the update before must have left.
   uploaded_->wait_on(Stream::kPrepare);
-  context_.wait(Stream::kPrepare);
+  device_.wait(Stream::kPrepare);
   std::ranges::copy(blocks_, staged_blocks_.reserve(blocks_.size()));
-  context_.backend().copy(backend_blocks_.data(), staged_blocks_.data(),
-                          blocks_.size() * sizeof(Block), Stream::kCompute);
+  device_.copy(device_blocks_.data(), staged_blocks_.data(), blocks_.size() * sizeof(Block),
+               Stream::kCompute);
   uploaded_->record(Stream::kCompute);
   return work;
 }
 
 void Accumulator::clear() {
-  for (const Routing* routing : routings_) routing->idle->record(Stream::kCompute);
-  routings_.clear();
+  for (const Ticket& ticket : tickets_) ticket.routing()->idle->record(Stream::kCompute);
   borrowed_.clear();
   tickets_.clear();
   blocks_.clear();

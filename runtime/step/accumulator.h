@@ -11,20 +11,18 @@ namespace tbe {
 
 class Accumulator {
  public:
-  explicit Accumulator(Context& context);
+  Accumulator(Device& device, int rank);
 
   /// Before the first `add`.
-  bool empty() const { return routings_.empty(); }
-  size_t size() const { return routings_.size(); }
+  bool empty() const { return tickets_.empty(); }
+  size_t size() const { return tickets_.size(); }
 
   /// Throws InputError if one update could not take so many more ids or bags.
   void check_room_for(int64_t items) const;
 
-  /// Copies the vectors that a routing's blocks point to, but for a gradient that `lasts` until
-  /// `clear`. The routing's ticket must last that long.
-  void add(const Routing& routing, std::span<const float> gradient, bool lasts,
-           const float* exchange);
-  void keep(Ticket ticket) { tickets_.push_back(std::move(ticket)); }
+  /// Copies the vectors that a ticket's blocks point to, but for a gradient that `lasts` until
+  /// `clear`.
+  void add(Ticket ticket, std::span<const float> gradient, bool lasts, const float* exchange);
 
   /// No block of it is direct, and `vectors` stands for the exchange buffer.
   LookupBatch join(const LookupBatch& no_work);
@@ -35,8 +33,8 @@ class Accumulator {
  private:
   int64_t append(std::span<const float> values);
 
-  Context& context_;
-  std::vector<const Routing*> routings_;
+  Device& device_;
+  int rank_;
   std::vector<Ticket> tickets_;
   Buffer<float> vectors_;
   size_t used_ = 0;
@@ -45,7 +43,7 @@ class Accumulator {
   /// By block: the caller's array that its vectors lie in, or null.
   std::vector<const float*> borrowed_;
   Buffer<Block> staged_blocks_;
-  Buffer<Block> backend_blocks_;
+  Buffer<Block> device_blocks_;
   std::unique_ptr<Event> uploaded_;
 };
 

@@ -21,14 +21,16 @@ std::string offsets_problem(const Batch& batch) {
                      batch.indices.size());
 }
 
-std::string ids_problem(const Config& config, const Batch& batch, int64_t samples) {
+std::string ids_problem(const Config& config, const Batch& batch,
+                        std::span<const int64_t> bag_counts) {
   constexpr int64_t kNamed = 5;
   std::string named;
   int64_t count = 0;
   const int64_t* offset = batch.offsets.data();
+  auto bags = bag_counts.begin();
   for (const TableConfig& table : config.tables) {
     for (const std::string& feature : features_of(table)) {
-      for (int64_t sample = 0; sample < samples; ++sample, ++offset) {
+      for (int64_t sample = 0, samples = *bags++; sample < samples; ++sample, ++offset) {
         for (const int64_t id : batch.indices.subspan(offset[0], offset[1] - offset[0])) {
           if ((id >= 0 && id < table.rows) || ++count > kNamed) continue;
           named += fmt::format("{}id {} in sample {} of feature {} (table {} has {} rows)",
@@ -60,10 +62,11 @@ int64_t samples_of(size_t offsets, size_t ids, int64_t features) {
   return bags / features;
 }
 
-std::string diagnose(const Config& config, const Batch& batch, int64_t samples, int rank) {
+std::string diagnose(const Config& config, const Batch& batch, std::span<const int64_t> bag_counts,
+                     int rank) {
   const std::string offsets = offsets_problem(batch);
   return fmt::format("rank {}: {}", rank,
-                     offsets.empty() ? ids_problem(config, batch, samples) : offsets);
+                     offsets.empty() ? ids_problem(config, batch, bag_counts) : offsets);
 }
 
 }  // namespace tbe

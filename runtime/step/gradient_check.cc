@@ -25,11 +25,11 @@ float stretch_for(Precision precision) {
 GradientCheck::GradientCheck(Context& context, const Config& config)
     : context_(context),
       config_(config),
-      conditioned_(context.backend()),
-      backend_factors_(context.backend()),
-      flags_(context.backend(), context.ranks()),
-      skip_flag_(context.backend(), 1),
-      decided_(context.backend().make_event()) {
+      conditioned_(context.device()),
+      device_factors_(context.device()),
+      flags_(context.device(), context.ranks()),
+      skip_flag_(context.device(), 1),
+      decided_(context.device().make_event()) {
   for (size_t rank = 0; rank < flags_.size(); ++rank)
     their_flags_.push_back({rank * sizeof(int32_t), sizeof(int32_t)});
   own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
@@ -42,21 +42,22 @@ const float* GradientCheck::pass(GradientCheckArgs args, const GradientUse& use)
   args.empty_bags = use.empty_bags;
   args.clips = updates;
   const bool conditions = args.factors != nullptr || conditions_gradients(config_);
-  args.conditioned = conditions ? conditioned_.reserve(args.rows * args.lanes.output_dim) : nullptr;
+  args.conditioned = conditions ? conditioned_.reserve(args.size) : nullptr;
   args.flag = skip_flag() == nullptr || !updates ? nullptr : flags_.data() + context_.rank();
   args.stretch = stretch_for(narrowest());
-  if (conditions || args.flag != nullptr) context_.backend().check_gradient(args);
+  if (conditions || args.flag != nullptr) context_.device().kernels().check_gradient(args);
   return conditions ? args.conditioned : args.gradient;
 }
 
-// An upload waits for the backend, and most steps have the factors of the one before.
+// An upload waits for the device, and most steps have the factors of the one before.
 const double* GradientCheck::place(std::span<const double> factors) {
   if (std::ranges::all_of(factors, [](double factor) { return factor == 1; })) return nullptr;
   if (!std::ranges::equal(factors, factors_)) {
-    context_.upload(backend_factors_.reserve(factors.size()), factors.data(), factors.size_bytes());
+    context_.device().upload(device_factors_.reserve(factors.size()), factors.data(),
+                             factors.size_bytes());
     factors_.assign(factors.begin(), factors.end());
   }
-  return backend_factors_.data();
+  return device_factors_.data();
 }
 
 Precision GradientCheck::narrowest() const {
@@ -65,14 +66,15 @@ Precision GradientCheck::narrowest() const {
 
 void GradientCheck::send_flag(ExchangeMode exchange_mode) {
   if (skip_flag() == nullptr) return;
-  all_to_all(context_.exchange(), exchange_mode, flags_.data(), own_flag_, flags_.data(),
-             their_flags_, Stream::kCompute);
+  context_.exchange().all_to_all(exchange_mode, flags_.data(), own_flag_, flags_.data(),
+                                 their_flags_);
 }
 
 void GradientCheck::decide() {
   ++attempts_;
   if (skip_flag() == nullptr) return;
-  context_.backend().decide({skip_flag_.device(), flags_.data(), context_.ranks(), attempts_});
+  context_.device().kernels().decide(
+      {skip_flag_.device(), flags_.data(), context_.ranks(), attempts_});
   decided_->record(Stream::kCompute);
 }
 
@@ -100,13 +102,13 @@ Skips GradientCheck::skips() const {
 
 SkipFlag GradientCheck::read_skip_flag() const {
   SkipFlag now;
-  context_.download(&now, skip_flag_.device(), sizeof(now));
+  context_.device().download(&now, skip_flag_.device(), sizeof(now));
   return now;
 }
 
 void GradientCheck::restore(int64_t updates, SkipFlag skip_flag) {
   skip_flag.skipped_here = read_skip_flag().skipped_here;
-  context_.upload(skip_flag_.device(), &skip_flag, sizeof(skip_flag));
+  context_.device().upload(skip_flag_.device(), &skip_flag, sizeof(skip_flag));
   attempts_ = updates + skip_flag.skipped;
   skipped_at_stop_ = skip_flag.skipped - skip_flag.in_a_row % config_.runtime.max_skipped_updates;
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "kernels/buffer.h"
-#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 #include "tbe/embeddings.h"
 
@@ -26,7 +25,7 @@ struct GradientUse {
   Purpose purpose = Purpose::kUpdate;
   /// None, or by table a factor on top of `gradient_scale`.
   std::span<const double> factors{};
-  /// In backend memory, or null.
+  /// In device memory, or null.
   const uint8_t* empty_bags = nullptr;
 };
 
@@ -56,7 +55,7 @@ class GradientCheck {
   void stop_if_diverged(const SkipFlag& skip_flag);
 
   int64_t attempts() const { return attempts_; }
-  /// These wait for the backend.
+  /// These wait for the device.
   int64_t updates() const { return attempts_ - skips().count; }
   void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
   Skips skips() const;
@@ -66,14 +65,14 @@ class GradientCheck {
  private:
   std::string explain(const SkipFlag& skip_flag) const;
   Precision narrowest() const;
-  /// In backend memory, or null if all are 1.
+  /// In device memory, or null if all are 1.
   const double* place(std::span<const double> factors);
 
   Context& context_;
   const Config& config_;
   Buffer<float> conditioned_;
   std::vector<double> factors_;
-  Buffer<double> backend_factors_;
+  Buffer<double> device_factors_;
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;

@@ -6,37 +6,34 @@
 
 namespace tbe {
 
-Layout::Layout(Context& context, const Config& config, const Plan& plan)
-    : lanes_to_(context.ranks()),
-      features_(context.backend()),
-      message_lanes_(context.backend()),
-      lane_of_slot_(context.backend()) {
-  const int ranks = context.ranks();
-  unpooled_ = config.tables.front().pooling == Pooling::kNone;
-  // An id that is dropped still has its place in such an output, which its owner does not know.
-  const bool leaves_gaps = unpooled_ && config.runtime.bad_ids == BadIds::kSkip;
-  std::vector<Feature> features;
+Layout::Layout(Device& device, int rank, const Config& config, const Plan& plan)
+    : lanes_to_(plan.cluster.ranks),
+      features_(device),
+      message_lanes_(device),
+      lane_of_slot_(device) {
+  const int ranks = plan.cluster.ranks;
   for (int32_t t = 0; t < std::ssize(config.tables); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
+    const bool pooled = table.pooling != Pooling::kNone;
+    // An id that is dropped still has its row in such an output, which its owner does not know.
+    const bool leaves_gaps = !pooled && config.runtime.bad_ids == BadIds::kSkip;
     for (size_t left = features_of(table).size(); left > 0; --left) {
-      const Feature feature{
-          .rows = table.rows,
-          .table = t,
-          .shards = placed.shards,
-          .first_lane = lanes_.lane_count,
-          .dim = static_cast<int32_t>(table.dim),
-          .column = unpooled_ ? 0 : lanes_.output_dim,
-          .mean = table.pooling == Pooling::kMean,
-          .direct = placed.shards == 1 && placed.first_rank == context.rank() && !leaves_gaps};
-      all_direct_ = all_direct_ && feature.direct;
-      lanes_.output_dim = feature.column + feature.dim;
+      const Feature feature{.rows = table.rows,
+                            .table = t,
+                            .map = placed.row_map(),
+                            .first_lane = lanes_.lane_count,
+                            .dim = static_cast<int32_t>(table.dim),
+                            .pooled = pooled,
+                            .mean = table.pooling == Pooling::kMean,
+                            .direct = !placed.is_split() && placed.shard_on(rank) && !leaves_gaps};
+      lanes_.total_dim += feature.dim;
       lanes_.most_dim = std::max(lanes_.most_dim, feature.dim);
-      for (int shard = 0; shard < placed.shards; ++shard) {
-        lanes_to_[placed.rank_of(shard, ranks)].push_back(
-            {lanes_.lane_count++, feature, static_cast<int32_t>(features.size())});
-      }
-      features.push_back(feature);
+      for (int shard = 0; shard < placed.shard_count(); ++shard)
+        lanes_to_[placed.owner_of(shard)].push_back(
+            {lanes_.lane_count++, feature, lanes_.feature_count});
+      host_features_.push_back(feature);
+      ++lanes_.feature_count;
     }
   }
 
@@ -53,19 +50,18 @@ Layout::Layout(Context& context, const Config& config, const Plan& plan)
   }
   count_slots_ = lane_of_slot.size();
   // What this rank sends to itself is read where it was written.
-  counts_from_.assign(ranks, counts_to_[context.rank()]);
+  counts_from_.assign(ranks, counts_to_[rank]);
   for (int source = 0; source < ranks; ++source) {
-    if (source == context.rank()) continue;
+    if (source == rank) continue;
     counts_from_[source].offset = count_slots_ * sizeof(Count);
     count_slots_ += counts_from_[source].size / sizeof(Count);
   }
-  number_blocks(context.rank());
+  number_blocks(rank);
 
-  features_ = context.upload(features);
-  message_lanes_ = context.upload(message_lanes);
-  lane_of_slot_ = context.upload(lane_of_slot);
+  features_ = Buffer(device, host_features_);
+  message_lanes_ = Buffer(device, message_lanes);
+  lane_of_slot_ = Buffer(device, lane_of_slot);
   lanes_.features = features_.data();
-  lanes_.feature_count = static_cast<int32_t>(features.size());
   lanes_.message_lanes = message_lanes_.data();
   lanes_.lane_of_slot = lane_of_slot_.data();
   lanes_.slot_count = static_cast<int32_t>(lane_of_slot.size());

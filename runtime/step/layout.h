@@ -2,19 +2,18 @@
 // batches.
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
 #include <span>
 #include <vector>
 
 #include "kernels/buffer.h"
-#include "runtime/device/context.h"
 #include "sharding/plan.h"
 
 namespace tbe {
 
 class Layout {
  public:
-  Layout(Context& context, const Config& config, const Plan& plan);
+  Layout(Device& device, int rank, const Config& config, const Plan& plan);
 
   struct Lane {
     int32_t index = 0;
@@ -40,8 +39,15 @@ class Layout {
   size_t block_count() const { return block_of_.size(); }
 
   const Lanes& lanes() const { return lanes_; }
-  bool unpooled() const { return unpooled_; }
-  bool all_direct() const { return all_direct_; }
+  std::span<const Feature> features() const { return host_features_; }
+  bool any_unpooled() const { return std::ranges::count(features(), false, &Feature::pooled) > 0; }
+  /// Whether a feature with, or without, pooling gets its vectors through the exchange buffer.
+  bool any_indirect(bool pooled) const {
+    return std::ranges::any_of(
+        features(), [=](const Feature& each) { return !each.direct && each.pooled == pooled; });
+  }
+  /// The width of an output that is one matrix.
+  int64_t output_dim() const { return any_unpooled() ? lanes_.most_dim : lanes_.total_dim; }
   bool any_split() const { return lanes_.lane_count > lanes_.feature_count; }
 
  private:
@@ -52,8 +58,7 @@ class Layout {
   std::vector<Extent> counts_from_;
   size_t count_slots_ = 0;
   std::vector<size_t> block_of_;
-  bool unpooled_ = false;
-  bool all_direct_ = true;
+  std::vector<Feature> host_features_;
 
   Buffer<Feature> features_;
   Buffer<MessageLane> message_lanes_;

@@ -8,8 +8,8 @@
 namespace tbe {
 namespace {
 
-int64_t vectors_in(Count::Lane lane, const Layout& layout) {
-  return layout.unpooled() ? lane.ids : lane.pieces;
+int64_t vectors_in(Count::Lane lane, const Feature& feature) {
+  return feature.pooled ? lane.pieces : lane.ids;
 }
 
 // Rounded up, so that every lane's vectors start on 16 bytes.
@@ -22,48 +22,91 @@ Extent words(size_t begin, size_t end) { return {begin * 4, (end - begin) * 4}; 
 
 }  // namespace
 
-Routing::Routing(Backend& backend, const Layout& layout, int ranks)
-    : outbox(backend),
-      inbox(backend),
+Routing::Routing(Device& device, const Layout& layout, int ranks)
+    : features(device, layout.lanes().feature_count),
+      outbox(device),
+      inbox(device),
       ids_to(ranks),
       ids_from(ranks),
       own_vectors(ranks),
       served_vectors(ranks),
-      piece_map(backend),
-      links(backend),
-      scales(backend),
-      places(backend),
-      feature_starts(backend, layout.unpooled() ? layout.lanes().feature_count + 1 : 0),
-      weights_flag(backend, 1),
-      counting(backend),
-      blocks(backend, layout.block_count()),
-      lane_vectors(backend, layout.lanes().lane_count),
-      lane_orders(backend, layout.lanes().lane_count),
-      ready(backend.make_event()),
-      idle(backend.make_event()),
-      first_outputs_(layout.lanes().feature_count + 1) {}
+      piece_map(device),
+      links(device),
+      scales(device),
+      places(device),
+      feature_starts(device, layout.any_unpooled() ? layout.lanes().feature_count + 1 : 0),
+      weights_flag(device, 1),
+      counting(device),
+      blocks(device, layout.block_count()),
+      lane_vectors(device, layout.lanes().lane_count),
+      lane_orders(device, layout.lanes().lane_count),
+      ready(device.make_event()),
+      idle(device.make_event()) {}
 
-void Routing::arrange(Context& context, const Layout& layout, const Count* counts,
+// Most batches have the shape of the one before, and so need no upload.
+void Routing::set_bags(Device& device, const Layout& layout, std::span<const int64_t> bag_counts) {
+  const std::span parts(features.host(), features.size());
+  if (serial > 0 && std::ranges::equal(parts, bag_counts, {}, &FeatureBatch::bags)) return;
+  if (!ready->passed()) device.wait(Stream::kPrepare);
+  int64_t first_bag = 0;
+  for (size_t f = 0; f < parts.size(); ++f)
+    parts[f] = {std::exchange(first_bag, first_bag + bag_counts[f]), bag_counts[f]};
+  place_outputs(layout);
+  idle->wait_on(Stream::kPrepare);
+  features.upload(Stream::kPrepare);
+}
+
+// If all features are pooled and have as many bags, they share the rows of one matrix. Otherwise
+// each has a matrix of its own, and those follow each other.
+void Routing::place_outputs(const Layout& layout) {
+  const std::span parts(features.host(), features.size());
+  const bool side_by_side =
+      !layout.any_unpooled() &&
+      std::ranges::count(parts, parts[0].bags, &FeatureBatch::bags) == std::ssize(parts);
+  int64_t column = 0;
+  output_floats = most_rows = 0;
+  for (size_t f = 0; f < parts.size(); ++f) {
+    const Feature& feature = layout.features()[f];
+    FeatureBatch& part = parts[f];
+    part.rows =
+        feature.pooled ? part.bags : feature_starts.host()[f + 1] - feature_starts.host()[f];
+    part.first_value = side_by_side ? column : output_floats;
+    part.stride = side_by_side ? layout.lanes().total_dim : feature.dim;
+    column += feature.dim;
+    output_floats += part.rows * feature.dim;
+    most_rows = std::max(most_rows, part.rows);
+  }
+}
+
+void Routing::arrange(Device& device, int rank, const Layout& layout, const Count* counts,
                       const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad) {
+  if (layout.any_unpooled()) {
+    place_outputs(layout);
+    features.upload(Stream::kPrepare);
+  }
   arrange_sent(layout, counts, feature_requires_grad);
-  arrange_received(layout, context.rank(), counts);
+  arrange_received(layout, rank, counts);
   const std::span all(blocks.host(), blocks.size());
-  work = number_blocks(no_work, all, blocks.device(), context.rank());
-  if (!layout.unpooled()) return;
-  if (std::ssize(counting) <= work.most_ids) {
+  work = number_blocks(no_work, all, blocks.device(), rank);
+  if (layout.any_unpooled() && std::ssize(counting) <= work.most_ids) {
     counting.reserve(work.most_ids + 1);
     std::vector<uint32_t> numbers(counting.size());
     std::iota(numbers.begin(), numbers.end(), 0);
-    context.upload(counting.data(), numbers.data(), numbers.size() * sizeof(uint32_t),
-                   Stream::kPrepare);
+    device.upload(counting.data(), numbers.data(), numbers.size() * sizeof(uint32_t),
+                  Stream::kPrepare);
   }
-  for (Block& block : all) block.offsets = counting.data();
+  for (Block& block : all) {
+    if (block.offsets == nullptr) block.offsets = counting.data();
+  }
+  if (most_ordered > 0) lane_orders.upload(Stream::kPrepare);
+  blocks.upload(Stream::kPrepare);
+  lane_vectors.upload(Stream::kPrepare);
 }
 
 LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
-                          const Block* in_backend, int rank) {
+                          const Block* on_device, int rank) {
   LookupBatch work = no_work;
-  work.blocks = in_backend;
+  work.blocks = on_device;
   work.block_count = static_cast<int32_t>(blocks.size());
   for (Block& block : blocks) {
     block.first_piece = std::exchange(work.pieces, work.pieces + block.pieces);
@@ -86,7 +129,6 @@ void Routing::arrange_sent(const Layout& layout, const Count* counts,
   size_t word = 0;
   exchange_floats = 0;
   most_ordered = 0;
-  std::ranges::fill(first_outputs_, 0);
   for (int owner = 0; owner < std::ssize(ids_to); ++owner) {
     const size_t first_word = word;
     const size_t first_float = exchange_floats;
@@ -95,25 +137,24 @@ void Routing::arrange_sent(const Layout& layout, const Count* counts,
       const Count::Lane sent = (++count)->lane;
       const int64_t rows = static_cast<int64_t>(word) + sent.pieces + 1;
       const auto vectors = static_cast<int64_t>(exchange_floats);
-      const bool ordered = layout.unpooled()
-                               ? !lane.feature.direct
-                               : weighted && (feature_requires_grad.empty() ||
-                                              feature_requires_grad[lane.feature_index] != 0);
-      lane_orders.host()[lane.index] =
-          ordered ? LaneOrder{places.data() + rows, sent.ids, layout.unpooled() ? vectors : rows}
-                  : LaneOrder();
-      if (ordered) most_ordered = std::max(most_ordered, sent.ids);
+      const int32_t f = lane.feature_index;
+      LaneOrder& order = lane_orders.host()[lane.index] = {};
+      if (!lane.feature.pooled && !lane.feature.direct) {
+        order = {places.data() + rows, sent.ids, vectors,
+                 features.host()[f].row_start(-feature_starts.host()[f]), lane.feature.dim};
+      } else if (weighted && (feature_requires_grad.empty() || feature_requires_grad[f] != 0)) {
+        order = {places.data() + rows, sent.ids, rows, 0, 1};
+      }
+      most_ordered = std::max(most_ordered, order.ids);
       lane_vectors.host()[lane.index] = vectors;
-      first_outputs_[lane.feature_index + 1] += sent.ids * lane.feature.dim;
       word += lane_words(sent, weighted);
       if (!lane.feature.direct)
-        exchange_floats += lane_floats(vectors_in(sent, layout), lane.feature);
+        exchange_floats += lane_floats(vectors_in(sent, lane.feature), lane.feature);
     }
     ids_to[owner] = words(first_word, word);
     own_vectors[owner] = words(first_float, exchange_floats);
   }
   outbox_words = word;
-  std::partial_sum(first_outputs_.begin(), first_outputs_.end(), first_outputs_.begin());
 }
 
 void Routing::arrange_received(const Layout& layout, int rank, const Count* counts) {
@@ -141,24 +182,25 @@ void Routing::arrange_received(const Layout& layout, int rank, const Count* coun
     for (size_t i = 0; i < lanes.size(); ++i) {
       const Feature& feature = lanes[i].feature;
       const Count::Lane lane = received(source, i);
+      const FeatureBatch& part = features.host()[lanes[i].feature_index];
       const bool direct = own && feature.direct;
       const size_t rows = word + lane.pieces + 1;
       Block& block = blocks.host()[layout.block_of(source, i)];
-      block = {.offsets = box + word,
+      block = {.offsets = feature.pooled ? box + word : nullptr,
                .rows = box + rows,
                .weights = has_weights(source)
                               ? reinterpret_cast<const float*>(box + rows + lane.ids)
                               : nullptr,
-               .pieces = vectors_in(lane, layout),
+               .pieces = vectors_in(lane, feature),
                .ids = lane.ids,
                .first_result = static_cast<int64_t>(own ? rows : outbox_words + rows),
-               .stride = direct ? layout.lanes().output_dim : feature.dim,
+               .stride = direct ? static_cast<int32_t>(part.stride) : feature.dim,
                .shard = feature.table,
                .direct = direct,
                .mean = direct && feature.mean};
       word += lane_words(lane, has_weights(source));
       if (direct) {
-        block.vectors = layout.unpooled() ? first_outputs_[lanes[i].feature_index] : feature.column;
+        block.vectors = part.first_value;
       } else if (own) {
         block.vectors = lane_vectors.host()[lanes[i].index];
       } else {
@@ -174,7 +216,7 @@ Ticket RoutingPool::take(const Layout& layout, int ranks) {
   const std::scoped_lock lock(mutex_);
   std::unique_ptr<Routing> routing = spare_count_ > 0
                                          ? std::move(spare_[--spare_count_])
-                                         : std::make_unique<Routing>(*backend_, layout, ranks);
+                                         : std::make_unique<Routing>(*device_, layout, ranks);
   fewest_spare_ = std::min(fewest_spare_, spare_count_);
   if (++taken_ >= kPatience * spare_.size()) {
     for (; fewest_spare_ > 0; --fewest_spare_) spare_[--spare_count_].reset();
@@ -182,7 +224,7 @@ Ticket RoutingPool::take(const Layout& layout, int ranks) {
     taken_ = 0;
   }
   routing->home = shared_from_this();
-  return Ticket(routing.release());
+  return share(*routing.release());
 }
 
 void RoutingPool::expect_waiting(size_t tickets) {
@@ -211,6 +253,7 @@ void RoutingPool::put_back(std::unique_ptr<Routing> routing) noexcept {
 }
 
 void Ticket::Recycle::operator()(Routing* routing) const noexcept {
+  if (--routing->tickets > 0) return;
   const std::shared_ptr<RoutingPool> home = std::move(routing->home);
   home->put_back(std::unique_ptr<Routing>(routing));
 }

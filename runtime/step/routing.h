@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -16,25 +17,31 @@ class RoutingPool;
 
 /// Gives each block its first piece and id, and returns the work of their copies `in_backend`.
 LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
-                          const Block* in_backend, int rank);
+                          const Block* on_device, int rank);
 
 struct Routing {
-  Routing(Backend& backend, const Layout& layout, int ranks);
+  Routing(Device& device, const Layout& layout, int ranks);
 
+  /// Before routing: takes each feature's number of bags.
+  void set_bags(Device& device, const Layout& layout, std::span<const int64_t> bag_counts);
   /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
   /// will arrive, and writes the host side of the mirrors.
-  void arrange(Context& context, const Layout& layout, const Count* counts,
+  void arrange(Device& device, int rank, const Layout& layout, const Count* counts,
                const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad);
+
+  /// For an output that is one matrix. A row of it is a sample or, without pooling, an id.
+  int64_t output_rows() const { return feature_starts.size() > 0 ? own_ids : bags.most; }
 
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
-  /// `Step::changes` at its latest prepare or forward.
+  /// `Engine::changes` at its latest prepare or forward.
   int64_t seen_changes = 0;
-  /// Of this rank's batch. An output row is a sample or, without pooling, an id.
+  /// These describe this rank's own batch. `most_rows` is of the feature with most output rows.
   int64_t own_ids = 0;
-  int64_t output_rows = 0;
+  int64_t output_floats = 0;
+  int64_t most_rows = 0;
   bool weighted = false;
-  bool prefetched = false;
+  Mirror<FeatureBatch> features;
   Bags bags;
   LookupBatch work;
 
@@ -56,7 +63,7 @@ struct Routing {
   Buffer<Link> links;
   Buffer<float> scales;
   Buffer<uint32_t> places;
-  Buffer<int64_t> feature_starts;
+  Mirror<int64_t> feature_starts;
   Buffer<int32_t> weights_flag;
   /// 0, 1, 2 and so on: the offsets of a block in which every id is a piece.
   Buffer<uint32_t> counting;
@@ -70,22 +77,27 @@ struct Routing {
   std::unique_ptr<Event> ready;
   std::unique_ptr<Event> idle;
 
-  /// Set while a ticket holds it.
+  /// The tickets that hold it, and while there are any, the pool that it returns to.
+  std::atomic<int> tickets = 0;
   std::shared_ptr<RoutingPool> home;
 
  private:
+  void place_outputs(const Layout& layout);
   void arrange_sent(const Layout& layout, const Count* counts,
                     std::span<const int32_t> feature_requires_grad);
   void arrange_received(const Layout& layout, int rank, const Count* counts);
-
-  /// By feature: where its vectors start in an output without pooling.
-  std::vector<int64_t> first_outputs_;
 };
 
-/// Routings that no ticket holds. Tickets keep the pool, and so the backend, alive.
+/// Another ticket for the same batch.
+inline Ticket share(Routing& routing) {
+  ++routing.tickets;
+  return Ticket(&routing);
+}
+
+/// Routings that no ticket holds. Tickets keep the pool, and so the device, alive.
 class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
  public:
-  explicit RoutingPool(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
+  explicit RoutingPool(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   Ticket take(const Layout& layout, int ranks);
   /// Counts a routing, which has its serial, among the holders of cache lines until it is put back.
@@ -100,7 +112,7 @@ class RoutingPool : public std::enable_shared_from_this<RoutingPool> {
   static constexpr size_t kKept = 16;
   static constexpr size_t kPatience = 16;
 
-  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<Device> device_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Routing>> spare_ = std::vector<std::unique_ptr<Routing>>(kKept);
   size_t spare_count_ = 0;

@@ -7,8 +7,8 @@ namespace tbe {
 VectorExchange::VectorExchange(Context& context, Precision precision)
     : context_(context),
       precision_(precision),
-      floats_(context.backend()),
-      halves_(context.backend()),
+      floats_(context.device()),
+      halves_(context.device()),
       halves_to_(context.ranks()),
       halves_from_(context.ranks()) {}
 
@@ -21,18 +21,17 @@ void VectorExchange::send(const Routing& routing, Way way, ExchangeMode exchange
   const std::span to(way == Way::kOutputs ? routing.served_vectors : routing.own_vectors);
   const std::span from(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors);
   if (precision_ == Precision::kFp32)
-    return all_to_all(context_.exchange(), exchange_mode, data(), to, data(), from,
-                      Stream::kCompute);
+    return context_.exchange().all_to_all(exchange_mode, data(), to, data(), from);
   const auto halved = [](Extent extent) { return Extent{extent.offset / 2, extent.size / 2}; };
   std::ranges::transform(to, halves_to_.begin(), halved);
   std::ranges::transform(from, halves_from_.begin(), halved);
   convert(to, true);
-  all_to_all(context_.exchange(), exchange_mode, halves_.data(), halves_to_, halves_.data(),
-             halves_from_, Stream::kCompute);
+  context_.exchange().all_to_all(exchange_mode, halves_.data(), halves_to_, halves_.data(),
+                                 halves_from_);
 }
 
 void VectorExchange::receive(const Routing& routing, Way way) {
-  context_.exchange().finish(Stream::kCompute);
+  context_.exchange().finish();
   if (precision_ != Precision::kFp32)
     convert(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors, false);
 }
@@ -46,9 +45,9 @@ void VectorExchange::convert(std::span<const Extent> extents, bool narrows) {
     const size_t first = begin / sizeof(float);
     void* floats = floats_.data() + first;
     void* halves = halves_.data() + first;
-    context_.backend().convert({precision_, narrows, narrows ? floats : halves,
-                                narrows ? halves : floats,
-                                static_cast<int64_t>((end - begin) / sizeof(float))});
+    context_.device().kernels().convert({precision_, narrows, narrows ? floats : halves,
+                                         narrows ? halves : floats,
+                                         static_cast<int64_t>((end - begin) / sizeof(float))});
   }
 }
 

@@ -1,7 +1,6 @@
 // Carries pooled vectors to their bags' ranks, and gradients back to the rows' owners.
 #pragma once
 
-#include "runtime/comm/exchange_mode.h"
 #include "runtime/device/context.h"
 #include "runtime/step/routing.h"
 

@@ -24,122 +24,106 @@ std::vector<T> unpack(const std::string& bytes) {
   return values;
 }
 
-int owner_of(const Step& step, size_t table, int64_t id) {
-  const TablePlan& placed = step.plan().tables[table];
-  return placed.rank_of(placed.row_map().locate(id).shard, step.context().ranks());
-}
-
-// By rank: the rows of this rank's shard that it names.
-std::vector<std::string> send_ids(Step& step, size_t table, std::span<const int64_t> ids) {
-  std::vector<std::string> parts(step.context().ranks());
-  for (const int64_t id : ids) {
-    const auto row = static_cast<uint32_t>(step.plan().tables[table].row_map().locate(id).row);
-    append(parts[owner_of(step, table, id)], &row, 1);
-  }
-  return step.context().peers().exchange(std::move(parts));
-}
-
-// Between rows of this rank's shard and `values`, in either direction.
-void copy_own_rows(Step& step, size_t table, RowPart part, bool writes,
-                   const std::vector<uint32_t>& rows, void* values) {
-  Context& context = step.context();
-  const Shard& shard = step.tables().shard(table);
-  const Buffer<uint32_t> backend_rows = context.upload(rows);
-  const Buffer<float> backend_values(context.backend(), rows.size() * width_of(shard, part));
-  const size_t bytes = backend_values.size() * sizeof(float);
-  if (writes) context.upload(backend_values.data(), values, bytes);
-  step.tables().use_rows([&] {
-    context.backend().copy_rows({part, writes, shard, backend_rows.data(), std::ssize(rows),
-                                 backend_values.data(), step.config().optimizer.decay_untouched});
-  });
-  if (!writes) context.download(values, backend_values.data(), bytes);
-}
-
 }  // namespace
 
-std::vector<float> read_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids) {
-  const size_t row_bytes = width_of(step.tables().shard(table), what) * sizeof(float);
-  std::vector<std::string> parts = send_ids(step, table, ids);
+// Returns, by rank, the rows of this rank's shard that it has named.
+std::vector<std::string> RowAccess::send_ids(std::span<const int64_t> ids) {
+  std::vector<std::string> parts(context_.ranks());
+  for (const int64_t id : ids) {
+    const auto row = static_cast<uint32_t>(plan_.row_map().locate(id).row);
+    append(parts[owner_of(id)], &row, 1);
+  }
+  return context_.peers().exchange(std::move(parts));
+}
+
+void RowAccess::copy_own_rows(bool writes, const std::vector<uint32_t>& rows, void* values) {
+  Device& device = context_.device();
+  const Buffer device_rows(device, rows);
+  const Buffer<float> device_values(device, rows.size() * width_);
+  const size_t bytes = device_values.size() * sizeof(float);
+  if (writes) device.upload(device_values.data(), values, bytes);
+  tables_.use_rows([&] {
+    device.kernels().copy_rows({part_, writes, shard_, device_rows.data(), std::ssize(rows),
+                                device_values.data(), all_rows_decay_});
+  });
+  if (!writes) device.download(values, device_values.data(), bytes);
+}
+
+std::vector<float> RowAccess::read(std::span<const int64_t> ids) {
+  const size_t row_bytes = width_ * sizeof(float);
+  std::vector<std::string> parts = send_ids(ids);
   for (std::string& part : parts) {
     const std::vector rows = unpack<uint32_t>(part);
     part.resize(rows.size() * row_bytes);
-    copy_own_rows(step, table, what, false, rows, part.data());
+    copy_own_rows(false, rows, part.data());
   }
-  parts = step.context().peers().exchange(std::move(parts));
+  parts = context_.peers().exchange(std::move(parts));
 
-  std::vector<float> result(ids.size() * row_bytes / sizeof(float));
+  std::vector<float> result(ids.size() * width_);
   std::vector<size_t> taken(parts.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    const int owner = owner_of(step, table, ids[i]);
+    const int owner = owner_of(ids[i]);
     parts[owner].copy(reinterpret_cast<char*>(result.data()) + i * row_bytes, row_bytes,
                       taken[owner]++ * row_bytes);
   }
   return result;
 }
 
-std::vector<float> read_range(Step& step, size_t table, RowPart what, int64_t first,
-                              int64_t count) {
+std::vector<float> RowAccess::read_range(int64_t first, int64_t count) {
   std::vector<int64_t> ids(count);
   std::iota(ids.begin(), ids.end(), first);
-  return read_rows(step, table, what, ids);
+  return read(ids);
 }
 
-std::vector<float> read_table(Step& step, size_t table, RowPart what) {
-  const TableConfig& config = step.config().tables[table];
-  const int64_t chunk = 1 + kChunkFloats / config.dim / step.context().ranks();
+std::vector<float> RowAccess::read_all() {
+  const int64_t chunk = 1 + kChunkFloats / plan_.columns / context_.ranks();
   std::vector<float> result;
-  result.reserve(config.rows * width_of(step.tables().shard(table), what));
-  for (int64_t first = 0; first < config.rows; first += chunk) {
-    const std::vector rows =
-        read_range(step, table, what, first, std::min(chunk, config.rows - first));
+  result.reserve(plan_.rows * width_);
+  for (int64_t first = 0; first < plan_.rows; first += chunk) {
+    const std::vector rows = read_range(first, std::min(chunk, plan_.rows - first));
     result.insert(result.end(), rows.begin(), rows.end());
   }
   return result;
 }
 
-void write_rows(Step& step, size_t table, RowPart what, std::span<const int64_t> ids,
-                std::span<const float> rows) {
-  const int64_t width = width_of(step.tables().shard(table), what);
-  const std::vector<std::string> named = send_ids(step, table, ids);
-  std::vector<std::string> values(named.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    append(values[owner_of(step, table, ids[i])], rows.data() + i * width, width);
-  }
-  values = step.context().peers().exchange(std::move(values));
+void RowAccess::write(std::span<const int64_t> ids, std::span<const float> values) {
+  const std::vector<std::string> named = send_ids(ids);
+  std::vector<std::string> parts(named.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    append(parts[owner_of(ids[i])], values.data() + i * width_, width_);
+  parts = context_.peers().exchange(std::move(parts));
 
   std::map<uint32_t, const char*> latest;
   for (size_t source = 0; source < named.size(); ++source) {
-    const char* next = values[source].data();
+    const char* next = parts[source].data();
     for (const uint32_t row : unpack<uint32_t>(named[source])) {
-      latest[row] = std::exchange(next, next + width * sizeof(float));
+      latest[row] = std::exchange(next, next + width_ * sizeof(float));
     }
   }
   std::vector<uint32_t> distinct;
   std::string packed;
   for (const auto& [row, bytes] : latest) {
     distinct.push_back(row);
-    packed.append(bytes, width * sizeof(float));
+    packed.append(bytes, width_ * sizeof(float));
   }
-  copy_own_rows(step, table, what, true, distinct, packed.data());
+  copy_own_rows(true, distinct, packed.data());
 }
 
-void write_range(Step& step, size_t table, RowPart what, int64_t first,
-                 std::span<const float> rows) {
-  const Shard& shard = step.tables().shard(table);
-  const int64_t width = width_of(shard, what);
-  if (shard.rows == 0 || rows.empty()) return;
-  const TablePlan& placed = step.plan().tables[table];
-  const int own_shard = placed.shard_on(step.context().rank(), step.context().ranks());
-  const int64_t end = placed.shard_rows(own_shard, first + std::ssize(rows) / width);
-  const int64_t chunk = 1 + kChunkFloats / shard.dim;
-  for (int64_t begin = placed.shard_rows(own_shard, first); begin < end; begin += chunk) {
-    std::vector<uint32_t> own(std::min(chunk, end - begin));
-    std::iota(own.begin(), own.end(), begin);
+void RowAccess::write_range(int64_t first, std::span<const float> values) {
+  const std::optional<ShardPlan> own = plan_.shard_on(context_.rank());
+  if (!own || values.empty()) return;
+  const auto own_rows_before = [&](int64_t row) {
+    return plan_.row_map().rows_of(own->index, row).count;
+  };
+  const int64_t end = own_rows_before(first + std::ssize(values) / width_);
+  const int64_t chunk = 1 + kChunkFloats / shard_.dim;
+  for (int64_t begin = own_rows_before(first); begin < end; begin += chunk) {
+    std::vector<uint32_t> rows(std::min(chunk, end - begin));
+    std::iota(rows.begin(), rows.end(), begin);
     std::string packed;
-    for (const int64_t row : own)
-      append(packed, rows.data() + (placed.row_map().table_row({own_shard, row}) - first) * width,
-             width);
-    copy_own_rows(step, table, what, true, own, packed.data());
+    for (const int64_t row : rows)
+      append(packed, values.data() + (own->rows[row] - first) * width_, width_);
+    copy_own_rows(true, rows, packed.data());
   }
 }
 

@@ -43,19 +43,24 @@ void carve(std::vector<Shard>& shards, const Config& config, Carver& fast, Carve
 
 TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
     : context_(context),
-      clocks_(context, optimizers_of(config)),
-      tallies_(context.backend(), config.tables.size()),
-      arena_(context.backend()),
-      offloaded_(context.backend(), 0, Memory::kOffload),
-      backend_shards_(context.backend()),
+      plans_(plan.tables),
+      clocks_(context.device(), optimizers_of(config)),
+      tallies_(context.device(), config.tables.size()),
+      arena_(context.device()),
+      offloaded_(context.device(), 0, Memory::kOffload),
+      device_shards_(context.device()),
       algorithm_(config.cache.algorithm),
-      moves_(context.backend()),
-      prefetched_(context.backend().make_event()),
-      rows_used_(context.backend().make_event()) {
+      moves_(context.device()),
+      prefetched_(context.device().make_event()),
+      rows_used_(context.device().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
-    const int own = plan.tables[t].shard_on(context.rank(), context.ranks());
-    const int64_t rows = own < 0 ? 0 : plan.tables[t].shard_rows(own, table.rows);
+    const ShardPlan own =
+        plans_[t]
+            .shard_on(context.rank())
+            .value_or(ShardPlan{
+                .ranks = {}, .rows = {.step = plans_[t].shard_count()}, .columns = {0, table.dim}});
+    const int64_t rows = own.rows.count;
     const Storage storage(config, table, rows);
     shards_.push_back(
         {.layout = storage.layout,
@@ -63,16 +68,16 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
          .clock = clocks_.clock(t),
          .rows = rows,
          .rows_before = no_work_.rows,
-         .first_row = own,
-         .row_step = plan.tables[t].shards,
-         .dim = static_cast<int32_t>(table.dim),
+         .first_row = own.rows.first,
+         .row_step = static_cast<int32_t>(own.rows.step),
+         .dim = static_cast<int32_t>(own.columns.count),
          .state_width = storage.state_width,
          .precision = table.precision,
          .stochastic = table.stochastic_rounding && table.precision != Precision::kFp32,
          .key = random_key(config.seed, table.name),
          .tally = tallies_.data() + t});
     no_work_.rows += rows;
-    if (own >= 0) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
+    if (!own.ranks.empty()) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
   }
   no_work_.whole_quads =
       std::ranges::all_of(shards_, [](const Shard& shard) { return shard.dim % 4 == 0; });
@@ -83,48 +88,49 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
   arena_.reset(fast.size());
   carve(shards_, config, fast = {arena_.data()}, slow = {offloaded_.data()});
 
-  Backend& backend = context.backend();
-  backend.zero(arena_.data(), arena_.size());
+  Device& device = context.device();
+  device.zero(arena_.data(), arena_.size());
   for (size_t t = 0; t < shards_.size(); ++t) {
-    backend.initialize({shards_[t], static_cast<float>(config.tables[t].init_range)});
+    device.kernels().initialize({shards_[t], static_cast<float>(config.tables[t].init_range)});
     caches_ = caches_ || shards_[t].cached();
     no_work_.plain = no_work_.plain && (shards_[t].rows == 0 || shards_[t].plain());
   }
-  backend_shards_ = context.upload(shards_);  // which waits for the above
-  no_work_.shards = backend_shards_.data();
+  device_shards_ = Buffer(context.device(), shards_);  // which waits for the above
+  no_work_.shards = device_shards_.data();
   no_work_.shard_count = static_cast<int32_t>(shards_.size());
 }
 
 void TableStore::prefetch(const LookupBatch& work, const Pins& pins) {
   CacheMove* moves = moves_.reserve(work.ids);
   rows_used_->wait_on(Stream::kPrepare);
-  context_.timer().time(Phase::kLookup, Stream::kPrepare,
-                        [&] { context_.backend().prefetch({work, algorithm_, pins, moves}); });
+  context_.timer().time(Phase::kLookup, Stream::kPrepare, [&] {
+    context_.device().kernels().prefetch({work, algorithm_, pins, moves});
+  });
   prefetched_->record(Stream::kPrepare);
 }
 
 void TableStore::flush(bool empties) {
   use_rows([&] {
     for (const Shard& shard : shards_) {
-      if (shard.cached()) context_.backend().flush({shard, empties});
+      if (shard.cached()) context_.device().kernels().flush({shard, empties});
     }
   });
-  context_.wait(Stream::kCompute);
+  context_.device().wait(Stream::kCompute);
 }
 
 void TableStore::settle(size_t table) {
   const Shard& shard = shards_[table];
   use_rows([&] {
-    if (shard.cached()) context_.backend().flush({shard, true});
-    if (shard.stamped()) context_.backend().settle(shard);
+    if (shard.cached()) context_.device().kernels().flush({shard, true});
+    if (shard.stamped()) context_.device().kernels().settle(shard);
   });
-  context_.wait(Stream::kCompute);
+  context_.device().wait(Stream::kCompute);
 }
 
 CacheCounts TableStore::cache_counts(size_t table) const {
   if (!shards_[table].cached()) return {};
   prefetched_->wait_on(Stream::kCompute);
-  const CacheTally tally = context_.download(shards_[table].cache.tally, 1).front();
+  const CacheTally tally = context_.device().download(shards_[table].cache.tally, 1).front();
   return {static_cast<int64_t>(tally.hits), static_cast<int64_t>(tally.misses),
           static_cast<int64_t>(tally.evictions)};
 }

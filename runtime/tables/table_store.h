@@ -17,12 +17,13 @@ class TableStore {
   /// Allocates and initializes. Every page is touched, so a lack of memory shows now.
   TableStore(Context& context, const Config& config, const Plan& plan);
 
+  const TablePlan& plan(size_t table) const { return plans_[table]; }
   /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
   const Shard& shard(size_t table) const { return shards_[table]; }
   /// The shards, with no blocks yet.
   const LookupBatch& no_work() const { return no_work_; }
   Clocks& clocks() { return clocks_; }
-  /// By table, in backend memory.
+  /// By table, in device memory.
   TableTally* tallies() const { return tallies_.data(); }
 
   /// `kernels` queues work on Stream::kCompute that reads or writes rows. It takes turns with the
@@ -37,7 +38,7 @@ class TableStore {
   bool caches() const { return caches_; }
   /// On Stream::kPrepare.
   void prefetch(const LookupBatch& work, const Pins& pins);
-  /// These three wait for the backend.
+  /// These three wait for the device.
   void flush(bool empties);
   /// Brings all rows of a table home, with no decay pending.
   void settle(size_t table);
@@ -45,13 +46,14 @@ class TableStore {
 
  private:
   Context& context_;
+  std::vector<TablePlan> plans_;
   Clocks clocks_;
   Buffer<TableTally> tallies_;
   /// One allocation in each tier, so that small tables are on huge pages too.
   Buffer<char> arena_;
   Buffer<char> offloaded_;
   std::vector<Shard> shards_;
-  Buffer<Shard> backend_shards_;
+  Buffer<Shard> device_shards_;
   LookupBatch no_work_;
 
   bool caches_ = false;

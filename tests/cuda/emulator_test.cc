@@ -8,7 +8,7 @@
 
 #include <numeric>
 
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 #include "kernels/cuda/launch.h"
 #include "runtime/device/context.h"
 #include "tests/support/ranks.h"
@@ -38,11 +38,11 @@ class Emulator : public testing::Test {
   Emulator() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
 
   Queue queue(Stream stream = Stream::kCompute) const {
-    return dynamic_cast<CudaBackend&>(context.backend()).queue(stream);
+    return dynamic_cast<CudaDevice&>(context.device()).queue(stream);
   }
 
   int sum(const Buffer<int>& buffer) {
-    const std::vector<int> all = context.download(buffer.data(), buffer.size());
+    const std::vector<int> all = context.device().download(buffer.data(), buffer.size());
     return std::reduce(all.begin(), all.end());
   }
 
@@ -59,12 +59,12 @@ class Emulator : public testing::Test {
   Context context{
       {.tables = {{.name = "t", .rows = 1, .dim = 1}}, .runtime = {.backend = BackendType::kCuda}},
       test::alone()};
-  Buffer<int> values{context.backend(), kThreads};
+  Buffer<int> values{context.device(), kThreads};
 };
 
 TEST_F(Emulator, CatchesAWriteOutOfBounds) {
   const auto fill_five = [&](int count) {
-    const Buffer<int> five(context.backend(), 5);
+    const Buffer<int> five(context.device(), 5);
     launch(queue(), {}, number, five.data(), count);
     return sum(five);
   };
@@ -84,10 +84,10 @@ TEST_F(Emulator, CatchesAMissingBarrierInEitherDirection) {
 }
 
 TEST_F(Emulator, CatchesAMissingEventWait) {
-  const std::unique_ptr<Event> written = context.backend().make_event();
+  const std::unique_ptr<Event> written = context.device().make_event();
   const auto passes = [&](bool waits) {
-    const Buffer<int> five(context.backend(), 5);
-    context.download(five.data(), 5);
+    const Buffer<int> five(context.device(), 5);
+    context.device().download(five.data(), 5);
     launch(queue(Stream::kPrepare), {}, number, five.data(), 5);
     written->record(Stream::kPrepare);
     if (waits) written->wait_on(Stream::kCompute);
@@ -105,14 +105,14 @@ TEST_F(Emulator, CatchesAHostReadOfDeviceMemory) {
 TEST_F(Emulator, CatchesAHostPointerInAKernelAndACopyThatIsNotPinned) {
   std::vector<int> host(kThreads);
   EXPECT_DEATH(launch(queue(), {}, number, host.data(), 1), "host pointer");
-  EXPECT_DEATH(context.backend().copy(host.data(), values.data(), 4, Stream::kCompute),
+  EXPECT_DEATH(context.device().copy(host.data(), values.data(), 4, Stream::kCompute),
                "not pinned");
 }
 
 TEST_F(Emulator, CatchesAWarpCollectiveThatALaneSkips) {
   const auto vote = [&](unsigned lanes) {
     launch(queue(), {}, vote_among, lanes);
-    context.wait(Stream::kCompute);
+    context.device().wait(Stream::kCompute);
   };
   vote(8);
   EXPECT_DEATH(vote(7), "never comes");

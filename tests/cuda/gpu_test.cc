@@ -4,7 +4,7 @@
 
 #include "diagnostics/selftest/reference.h"
 #include "diagnostics/selftest/scenario.h"
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 #include "sharding/planner.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/bags.h"
@@ -26,7 +26,7 @@ class Caller {
 
   template <class T>
   struct Array : Mirror<T> {
-    Array(Backend& backend, const std::vector<T>& values) : Mirror<T>(backend, values.size()) {
+    Array(Device& device, const std::vector<T>& values) : Mirror<T>(device, values.size()) {
       std::ranges::copy(values, this->host());
     }
     std::span<T> span() const { return {this->device(), this->size()}; }
@@ -35,15 +35,15 @@ class Caller {
 
   template <class T>
   Array<T> array(const std::vector<T>& values) const {
-    return {context_.backend(), values};
+    return {context_.device(), values};
   }
   cudaStream_t take_own_stream() {
     cudaStream_t stream =
-        dynamic_cast<cuda::CudaBackend&>(context_.backend()).queue(Stream::kPrepare).stream;
-    context_.backend().set_caller_stream(stream);
+        dynamic_cast<cuda::CudaDevice&>(context_.device()).queue(Stream::kPrepare).stream;
+    context_.device().set_caller_stream(stream);
     return stream;
   }
-  void wait() { context_.wait(Stream::kCaller); }
+  void wait() { context_.device().wait(Stream::kCaller); }
 
  private:
   Context context_;
@@ -229,19 +229,19 @@ TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndTheGateAndWaitsForNothingElse) 
 TEST_P(Gpus, MetricsWaitForNoKernel) {
   const Config config = one_table(100, 8);
   Context context(config, alone());
-  Step step(context, config, make_plan(config, context.cluster()));
-  const Buffer<int64_t> ids = context.upload(IdList{0, 1});
-  const Buffer<float> vector(context.backend(), 8);
+  Engine step(context, config, make_plan(config, context.cluster()));
+  const Buffer<int64_t> ids = Buffer(context.device(), IdList{0, 1});
+  const Buffer<float> vector(context.device(), 8);
   size_t after_forward = 0;
   size_t after_backward = 0;
   for (int i = 0; i < 60; ++i) {
     step.metrics().publish_all();
     std::this_thread::sleep_for(kGpuInterval);  // so the step is timed, and its counts are fetched
-    const Ticket ticket =
-        step.send_ids({{ids.data(), 1}, {ids.data(), 2}}, ExchangeMode::kBlocking);
-    step.forward(ticket, vector.data());
+    const Ticket ticket = step.prepare({{ids.data(), 1}, {ids.data(), 2}}).wait();
+    step.forward(ticket, vector.data()).wait();
     after_forward = std::max(after_forward, emulator::queued_work());
-    step.backward(ticket, {vector.data()});
+    step.backward(ticket, {vector.data()}).wait();
+    step.update();
     context.timer().end_round();
     after_backward = std::max(after_backward, emulator::queued_work());
   }
@@ -269,8 +269,8 @@ TEST_P(Gpus, RanksThatShareOneSaySoAndSplitItsMemory) {
   on_threads(2, [&](const Comm& comm) {
     const Context context(one_table(1, 1), comm);
     EXPECT_EQ(context.cluster().budget, whole / 2);
-    ASSERT_EQ(context.warnings().size(), 1);
-    EXPECT_TRUE(context.warnings()[0].ends_with("ranks share a GPU, which NCCL refuses"));
+    ASSERT_EQ(context.hardware().warnings.size(), 1);
+    EXPECT_TRUE(context.hardware().warnings[0].ends_with("ranks share a GPU, which NCCL refuses"));
   });
 }
 

@@ -78,12 +78,12 @@ TEST(NcclBesideAnother, LaterKernelsWaitForOurs) {
   on_ranks(2, [](const Comm& comm) {
     OtherCommunicator ddp(comm);
     Context context(two_rows_for_each_rank(), comm);
-    const Buffer<float> values = context.upload(std::vector{1.0F});
+    const Buffer<float> values = Buffer(context.device(), std::vector{1.0F});
     // Rank 0's kernel is still waiting for its peer when the other one is called.
     if (comm->rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    context.exchange().all_reduce({values.data(), 1}, Stream::kCompute);
+    context.exchange().communicator().all_reduce({values.data(), 1}, Stream::kCompute);
     EXPECT_EQ(ddp.all_reduce(0), ncclSuccess);
-    EXPECT_EQ(context.download(values.data(), 1)[0], 2);
+    EXPECT_EQ(context.device().download(values.data(), 1)[0], 2);
   });
 }
 

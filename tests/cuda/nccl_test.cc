@@ -39,7 +39,7 @@ struct Outage {
   std::string cause;
   std::function<void(Context&)> begin = [](Context&) {};
   std::function<void(Context&, Buffer<float>&)> wait = [](Context& context, Buffer<float>&) {
-    context.wait(Stream::kCompute);
+    context.device().wait(Stream::kCompute);
   };
   bool aborts_are_late = false;
 };
@@ -49,9 +49,10 @@ void expect_failure(const Outage& outage) {
   on_ranks(3, [&](const Comm& comm) {
     Context context(config_with(outage.timeout_seconds),
                     outage.aborts_are_late ? with_late_aborts(comm) : comm);
-    Buffer<float> values(context.backend(), 10);
+    Buffer<float> values(context.device(), 10);
     const auto reduce = [&] {
-      context.exchange().all_reduce({values.data(), values.size()}, Stream::kCompute);
+      context.exchange().communicator().all_reduce({values.data(), values.size()},
+                                                   Stream::kCompute);
     };
     MPI_Barrier(MPI_COMM_WORLD);
     if (comm->rank() != 1) reduce();
@@ -85,7 +86,7 @@ TEST(Nccl, AnArrayOnAnotherGpuFailsEveryRank) {
   on_ranks(3, [](const Comm& comm) {
     Embeddings embeddings(config_with(60), comm);
     const Context first_gpu(config_with(60), alone());
-    const Buffer<int64_t> offsets(first_gpu.backend(), 1);
+    const Buffer<int64_t> offsets(first_gpu.device(), 1);
     EXPECT_TRUE(fails(ErrorKind::kInput, {"on GPU 0", "on rank 1"},
                       [&] { embeddings.prepare({{}, {offsets.data(), 1}}); }));
   });
@@ -102,7 +103,8 @@ TEST(Nccl, APeerThatFailsEndsTheWaitAtOnceWithItsOwnReason) {
                     .cause = "rank 1 failed: it ran out of luck",
                     .begin =
                         [](Context& context) {
-                          if (context.rank() == 1) context.exchange().abort("it ran out of luck");
+                          if (context.rank() == 1)
+                            context.exchange().communicator().abort("it ran out of luck");
                         },
                     .aborts_are_late = late});
   }
@@ -119,7 +121,7 @@ TEST(Nccl, FreeingMemoryDoesNotWaitForAStalledPeerForEver) {
                   .cause = "within 3 s",
                   .wait = [](Context& context, Buffer<float>& values) {
                     values.reset(0);
-                    context.exchange().check();
+                    context.exchange().communicator().check();
                   }});
 }
 
@@ -130,13 +132,13 @@ TEST(Nccl, AStuckKernelOfAnotherLibraryDoesNotHoldUpTheError) {
          const auto waiting = std::make_shared<bool>();
          emulator::enqueue_until(nullptr,
                                  [seen = std::weak_ptr(waiting)] { return seen.expired(); });
-         context.wait(Stream::kCompute);
+         context.device().wait(Stream::kCompute);
        }});
 }
 
 // What `loss.item()` does: it waits for the caller's stream, and asks nothing of the library.
-bool callers_stream_finishes(Backend& backend) {
-  const std::unique_ptr<Event> event = backend.make_event();
+bool callers_stream_finishes(Device& device) {
+  const std::unique_ptr<Event> event = device.make_event();
   event->record(Stream::kCaller);
   return poll_until(30, [&] { return event->passed(); });
 }
@@ -145,12 +147,12 @@ bool callers_stream_finishes(Backend& backend) {
 void expect_release(const Comm& comm, double timeout_seconds, const std::string& cause,
                     const std::function<void(Embeddings&)>& outage) {
   Embeddings embeddings(config_with(timeout_seconds), comm);
-  Context own(config_without_tables({.backend = BackendType::kCuda, .gpu = comm->rank()}), alone());
-  const Buffer<float> output(own.backend(), 1);
+  Context own(RuntimeConfig{.backend = BackendType::kCuda, .gpu = comm->rank()}, alone());
+  const Buffer<float> output(own.device(), 1);
   const OwnedBatch batch({{0, 1, 2}});
   const Ticket ticket = embeddings.prepare(batch.view());
   embeddings.forward(ticket, std::span(output.data(), 1));
-  EXPECT_TRUE(callers_stream_finishes(own.backend()));
+  EXPECT_TRUE(callers_stream_finishes(own.device()));
 
   std::atomic<bool> released = comm->rank() != 1;
   emulator::enqueue_until(nullptr, [&] { return released.load(); });
@@ -158,13 +160,13 @@ void expect_release(const Comm& comm, double timeout_seconds, const std::string&
   MPI_Barrier(MPI_COMM_WORLD);
   const std::jthread failing([&] { outage(embeddings); });
   if (comm->rank() != 1) {
-    EXPECT_TRUE(callers_stream_finishes(own.backend()));
-    EXPECT_TRUE(std::isnan(own.download(output.data(), 1)[0]));
+    EXPECT_TRUE(callers_stream_finishes(own.device()));
+    EXPECT_TRUE(std::isnan(own.device().download(output.data(), 1)[0]));
     EXPECT_TRUE(fails(ErrorKind::kCommunication, {cause}, [&] { look_up(embeddings, {{0}}); }));
   }
   MPI_Barrier(MPI_COMM_WORLD);
   released = true;
-  EXPECT_TRUE(callers_stream_finishes(own.backend()));
+  EXPECT_TRUE(callers_stream_finishes(own.device()));
 }
 
 TEST(Nccl, TheCallersOwnWaitEndsAtTheDeadlineWithNan) {

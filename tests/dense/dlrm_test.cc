@@ -116,20 +116,20 @@ struct Pass {
               random_vector(2, kSamples * std::ssize(job.data.dense))};
     const auto own = [&](const Vector& all) {
       const int64_t width = std::ssize(all) / kSamples;
-      return context.upload(
-          std::vector<float>(all.begin() + begin * width, all.begin() + end * width));
+      return Buffer(context.device(),
+                    std::vector<float>(all.begin() + begin * width, all.begin() + end * width));
     };
     const std::array buffers = {own(inputs.pooled), own(inputs.dense), own(inputs.labels)};
-    context.backend().copy(dlrm.pooled().values, buffers[0].data(),
-                           buffers[0].size() * sizeof(float), Stream::kCompute);
+    context.device().copy(dlrm.pooled().values, buffers[0].data(),
+                          buffers[0].size() * sizeof(float), Stream::kCompute);
     dlrm.forward_bottom(end - begin, buffers[1].data());
-    logits = context.download(dlrm.forward_top(), end - begin);
+    logits = context.device().download(dlrm.forward_top(), end - begin);
     dlrm.backward_top(buffers[2].data(), kSamples);
     dlrm.backward_bottom();
   }
 
   std::vector<float> parameters() {
-    return context.download(dlrm.parameters().values, dlrm.architecture().parameters);
+    return context.device().download(dlrm.parameters().values, dlrm.architecture().parameters);
   }
 };
 
@@ -148,7 +148,8 @@ TEST_P(DenseModel, LogitsLossAndGradientsAgreeWithFiniteDifferences) {
       // Dead units would make the comparison one of zeros.
       EXPECT_GT(std::ranges::count_if(slopes, [](double slope) { return std::abs(slope) > 1e-5; }),
                 slopes.size() / 3);
-      EXPECT_TRUE(close(pass.context.download(tensor.gradient, slopes.size()), slopes, 1e-7));
+      EXPECT_TRUE(
+          close(pass.context.device().download(tensor.gradient, slopes.size()), slopes, 1e-7));
     }
   }
 }

@@ -13,8 +13,8 @@ class PlacedShampoo {
                 const RuntimeConfig& runtime, std::shared_ptr<Communicator> communicator,
                 const std::vector<float>& first_weights)
       : shampoo(config, shapes, runtime, std::move(communicator)),
-        weights_(context().upload(first_weights)),
-        gradient_(context().backend(), first_weights.size()) {
+        weights_(Buffer(context().device(), first_weights)),
+        gradient_(context().device(), first_weights.size()) {
     size_t first = 0;
     for (const MatrixShape& shape : shapes) {
       const size_t size = shape.rows * shape.columns;
@@ -24,10 +24,12 @@ class PlacedShampoo {
   }
 
   int64_t count() const { return static_cast<int64_t>(weights_.size()); }
-  std::vector<float> weights() { return context().download(weights_.data(), weights_.size()); }
+  std::vector<float> weights() {
+    return context().device().download(weights_.data(), weights_.size());
+  }
 
   void step(const std::vector<float>& gradient) {
-    context().upload(gradient_.data(), gradient.data(), gradient.size() * sizeof(float));
+    context().device().upload(gradient_.data(), gradient.data(), gradient.size() * sizeof(float));
     shampoo.step(parameters);
   }
 

@@ -147,20 +147,21 @@ TEST_P(Preconditioner, ARootThatFailsStaysAndIsCountedOnAllRanks) {
 
 TEST_P(Preconditioner, AStepBehindAShutGateLeavesNoTrace) {
   const auto train = [&](bool with_skips) {
-    Context context(config_without_tables(runtime()), alone());
-    const Buffer<float> weights = context.upload(random_floats(0));
-    const Buffer<float> gradient(context.backend(), kCount);
-    const Buffer<SkipFlag> skip_flags = context.upload(std::vector<SkipFlag>{{}, {.in_a_row = 1}});
+    Context context(runtime(), alone());
+    const Buffer<float> weights = Buffer(context.device(), random_floats(0));
+    const Buffer<float> gradient(context.device(), kCount);
+    const Buffer<SkipFlag> skip_flags =
+        Buffer(context.device(), std::vector<SkipFlag>{{}, {.in_a_row = 1}});
     DenseOptimizer optimizer(context, settings(), shapes(), {weights.data(), gradient.data()});
     const auto step = [&](const Floats& values, int skip_flag) {
-      context.upload(gradient.data(), values.data(), kCount * sizeof(float));
+      context.device().upload(gradient.data(), values.data(), kCount * sizeof(float));
       optimizer.step(skip_flags.data() + skip_flag);
     };
     for (int number = 1; number <= 17; ++number) {
       for (int skip = 0; with_skips && skip < number % 3; ++skip) step(Floats(kCount, NAN), 1);
       step(random_floats(number), 0);
     }
-    return context.download(weights.data(), kCount);
+    return context.device().download(weights.data(), kCount);
   };
   const Floats expected = train(false);
   EXPECT_TRUE(close(expected, widened(on_the_cpu(settings(), shapes(), kCount, 17)), 2e-5));

@@ -1,6 +1,6 @@
 // Checkpoints against an unbroken run, which must end with the same bits.
 
-#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/step/snapshot.h"
 
 #include <sys/resource.h>
 
@@ -124,10 +124,12 @@ TEST_P(Checkpoints, EveryRowFindsItsOwnerWhateverTheRanksAndChunks) {
     const Scratch scratch;
     on_threads(from, [&](const Comm& comm) {
       Context context(config, comm);
-      Step step(context, config, make_plan(config, context.cluster()));
-      write_range(step, 0, RowPart::kWeights, 0, rows);
+      Engine step(context, config, make_plan(config, context.cluster()));
+      step.rows(0, RowPart::kWeights).write_range(0, rows);
       KnownCheckpoints known;
-      save_checkpoint(step, scratch.path("saved"), known, {.chunk_bytes = 12 * from});
+      Snapshot snapshot = snapshot_of(step);
+      snapshot.chunk_bytes = 12 * int64_t{from};
+      save_checkpoint(context, snapshot, scratch.path("saved"), known);
     });
     for (const int to : {1, 2, 3, 4, 6}) {
       on_threads(to, [&](const Comm& comm) {

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "runtime/comm/peers.h"
+#include "runtime/comm/subgroup.h"
 #include "tests/support/checks.h"
 #include "tests/support/ranks.h"
 
@@ -31,6 +32,21 @@ TEST(Communicators, AllReduceAddsInRankOrderOnEveryRank) {
       comm->all_reduce(values, Stream::kCompute);
       EXPECT_EQ(values, std::vector(count, 0.25F));
     }
+  });
+}
+
+TEST(Communicators, SubgroupsExchangeAmongTheirOwnRanksInTheirOwnOrder) {
+  on_ranks(4, [](const Comm& comm) {
+    const bool is_alone = comm->rank() == 1;
+    const Comm group =
+        std::make_shared<Subgroup>(*comm, is_alone ? std::vector{1} : std::vector{3, 0, 2});
+    using Texts = std::vector<std::string>;
+    EXPECT_EQ(Peers(group).gather(std::to_string(comm->rank())),
+              is_alone ? Texts{"1"} : (Texts{"3", "0", "2"}));
+    Subgroup pair(*comm, {comm->rank() % 2, comm->rank() % 2 + 2});
+    std::vector<float> values(3, static_cast<float>(comm->rank()));
+    pair.all_reduce(values, Stream::kCompute);
+    EXPECT_EQ(values, std::vector<float>(3, comm->rank() % 2 == 0 ? 2 : 4));
   });
 }
 

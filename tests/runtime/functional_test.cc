@@ -38,9 +38,9 @@ void check_against_reference(const OptimizerConfig& optimizer, int64_t rows, Con
       {.tables = {{.name = "t", .rows = rows, .dim = dim}}, .optimizer = optimizer});
   std::ranges::copy(noise(0, kSize), reference.weights(0).begin());
   const bool global = optimizer.weight_decay_mode == DecayMode::kDecoupleGlobal;
-  const Buffer weights = context.upload(noise(0, kSize));
-  const Buffer<float> state(context.backend(), rows * state_width(optimizer.type, dim));
-  const Buffer<double> stamps(context.backend(), global ? rows : 0);
+  const Buffer weights = Buffer(context.device(), noise(0, kSize));
+  const Buffer<float> state(context.device(), rows * state_width(optimizer.type, dim));
+  const Buffer<double> stamps(context.device(), global ? rows : 0);
   double clock = 0;
   const Parameters parameters{view(weights), view(state), rows == 1 ? 0 : dim, view(stamps),
                               global ? &clock : nullptr};
@@ -49,28 +49,29 @@ void check_against_reference(const OptimizerConfig& optimizer, int64_t rows, Con
   for (int64_t step = 1; step <= 5; ++step) {
     const IdList named = step == 3 ? all : IdList{4 % rows, step % rows, 1 % rows, 4 % rows};
     const std::vector<float> gradient = noise(step, named.size() * dim);
-    const Buffer placed = context.upload(gradient);
+    const Buffer placed = Buffer(context.device(), gradient);
     if (step == 3) {
       update_dense(optimizer, step, parameters, view(placed), workspace);
     } else {
       update_sparse(optimizer, step, parameters,
-                    step == 2 ? view(context.upload(named)) : std::span(named), view(placed),
-                    workspace);
+                    step == 2 ? view(Buffer(context.device(), named)) : std::span(named),
+                    view(placed), workspace);
     }
     IdList offsets(named.size() + 1);
     std::iota(offsets.begin(), offsets.end(), 0);
     reference.backward({named, offsets}, gradient);
     reference.update();
-    const std::unique_ptr<Event> done = context.backend().make_event();
+    const std::unique_ptr<Event> done = context.device().make_event();
     done->record(Stream::kCaller);
     done->wait_on(Stream::kCompute);
   }
-  const Buffer<float> settled(context.backend(), kSize);
+  const Buffer<float> settled(context.device(), kSize);
   read_rows(optimizer, parameters, all, view(settled), workspace);
-  context.wait(Stream::kCaller);
-  EXPECT_TRUE(close(context.download(settled.data(), kSize), reference.weights(0), 1e-5))
+  context.device().wait(Stream::kCaller);
+  EXPECT_TRUE(close(context.device().download(settled.data(), kSize), reference.weights(0), 1e-5))
       << name_of(optimizer.type);
-  EXPECT_TRUE(close(context.download(state.data(), state.size()), reference.state(0), 1e-5))
+  EXPECT_TRUE(
+      close(context.device().download(state.data(), state.size()), reference.state(0), 1e-5))
       << name_of(optimizer.type);
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "diagnostics/selftest/reference.h"
-#include "runtime/step/step.h"
+#include "runtime/step/engine.h"
 #include "runtime/tables/row_access.h"
 #include "sharding/planner.h"
 #include "tests/support/bags.h"
@@ -104,21 +104,24 @@ TEST_P(Numbers, DecayIsAsExactAfterMoreStepsThanAFloatCanCount) {
   const Config config = with_global_decay(one_table(1, 1), 0.1, 0.1);
   for (const int64_t start : {0, 1 << 24}) {
     Context context(config, alone());
-    Step step(context, config, make_plan(config, context.cluster()));
+    Engine step(context, config, make_plan(config, context.cluster()));
     Clock clock;
     advance(config.optimizer, clock);
     for (const double each = clock.decay.now; clock.step < start; ++clock.step)
       clock.decay.now += each;
-    context.upload(const_cast<Clock*>(step.tables().clocks().clock(0)), &clock, sizeof(clock));
-    write_range(step, 0, RowPart::kWeights, 0, std::vector<float>{1});
+    context.device().upload(const_cast<Clock*>(step.tables().clocks().clock(0)), &clock,
+                            sizeof(clock));
+    step.rows(0, RowPart::kWeights).write_range(0, std::vector<float>{1});
 
-    const Buffer<int64_t> ids = context.upload(IdList{0, 1});
-    const Buffer<float> gradient(context.backend(), 1);
+    const Buffer<int64_t> ids = Buffer(context.device(), IdList{0, 1});
+    const Buffer<float> gradient(context.device(), 1);
     const Batch touching{{ids.data(), 1}, {ids.data(), 2}};
     const Batch empty{{}, {ids.data(), 1}};
-    for (int i = 0; i <= 10; ++i)
-      step.backward(step.prepare(i % 10 == 0 ? touching : empty), {gradient.data()});
-    EXPECT_TRUE(close(read_table(step, 0, RowPart::kWeights), {0.99 * 0.904382}, 3e-7));
+    for (int i = 0; i <= 10; ++i) {
+      step.backward(step.prepare(i % 10 == 0 ? touching : empty).wait(), {gradient.data()}).wait();
+      step.update();
+    }
+    EXPECT_TRUE(close(step.rows(0, RowPart::kWeights).read_all(), {0.99 * 0.904382}, 3e-7));
   }
 }
 

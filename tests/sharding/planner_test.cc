@@ -21,7 +21,7 @@ TableConfig table(const std::string& name, int64_t rows, int64_t dim,
 TEST(Planner, SplitsATableThatFitsNoRankUnlessForbidden) {
   Config config{.tables = {table("big", 3 << 20, 128)}};
   const Cluster cluster{.ranks = 2, .budget = kGiB};
-  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 2);
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shard_count(), 2);
   config.tables[0].sharding = Sharding::kTable;
   EXPECT_TRUE(fails(ErrorKind::kPlan,
                     {R"(table "big")", "MiB over the budget of 1.00 GiB", R"(sharding to "row")"},
@@ -108,7 +108,7 @@ TEST(Planner, SplitsAnOffloadedTableThatFitsNoRanksDisk) {
   Config config{.tables = {table("big", 3 << 20, 128)}};
   config.tables[0].placement = Placement::kOffloaded;
   const Cluster cluster{.ranks = 2, .budget = kGiB, .offload_budget = kGiB};
-  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 2);
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shard_count(), 2);
   config.tables[0].sharding = Sharding::kTable;
   EXPECT_TRUE(fails(ErrorKind::kPlan, {R"(table "big")", "1.50 GiB of disk"},
                     [&] { make_plan(config, cluster); }));
@@ -120,8 +120,8 @@ TEST(Planner, KeepsEqualTablesWholeAndSpreadsThemEvenly) {
   for (TableConfig& each : config.tables) each.bag_size = 20;
   std::vector<int> held(4);
   for (const TablePlan& placed : make_plan(config, {.ranks = 4, .budget = kGiB}).tables) {
-    EXPECT_EQ(placed.shards, 1);
-    ++held[placed.first_rank];
+    EXPECT_EQ(placed.shard_count(), 1);
+    ++held[placed.owner_of(0)];
   }
   EXPECT_EQ(held, std::vector(4, 3));
 }
@@ -131,13 +131,13 @@ TEST(Planner, SplitsASmallTableThatHasMostOfTheLookups) {
       .tables = {table("busy", 100'000, 64), table("a", 100'000, 64), table("b", 100'000, 64)}};
   config.tables[0].bag_size = 200;
   const Plan plan = make_plan(config, {.ranks = 2, .budget = kGiB});
-  EXPECT_EQ(plan.tables[0].shards, 2);
+  EXPECT_EQ(plan.tables[0].shard_count(), 2);
   EXPECT_NEAR(plan.loads[0].lookups / plan.loads[1].lookups, 1, 0.02);
 }
 
 TEST(Planner, SplitsOrRefusesMoreRowsThanAShardCanNumber) {
   const Config config{.tables = {table("t", kMaxShardRows + 1, 1)}};
-  EXPECT_EQ(make_plan(config, {.ranks = 2, .budget = 1e15}).tables[0].shards, 2);
+  EXPECT_EQ(make_plan(config, {.ranks = 2, .budget = 1e15}).tables[0].shard_count(), 2);
   EXPECT_TRUE(
       fails(ErrorKind::kPlan, {"at least 2 ranks"}, [&] { make_plan(config, {.budget = 1e15}); }));
 }
@@ -193,7 +193,8 @@ TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
     EXPECT_EQ(bytes, 0);
     for (size_t t = 0; t < plan.tables.size(); ++t) {
       if (config.tables[t].sharding == Sharding::kAuto) continue;
-      EXPECT_EQ(plan.tables[t].shards, config.tables[t].sharding == Sharding::kRow ? ranks : 1);
+      EXPECT_EQ(plan.tables[t].shard_count(),
+                config.tables[t].sharding == Sharding::kRow ? ranks : 1);
     }
   }
   EXPECT_GT(accepted, 200);

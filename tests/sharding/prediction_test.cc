@@ -28,7 +28,7 @@ TEST(Prediction, AnExchangeTakesAsLongAsTheBusiestRanksSlowerLink) {
   Config config{.tables = {{.name = "t", .rows = 10, .dim = 250, .sharding = Sharding::kTable}},
                 .runtime = {.plan_batch_size = 2000},
                 .hardware = {.link_bandwidth = 1'000'000, .network_bandwidth = 1'000'000}};
-  const Cluster cluster{.ranks = 4, .budget = 1e9, .ranks_per_host = 2};
+  const Cluster cluster{.ranks = 4, .budget = 1e9, .hosts = {0, 0, 2, 2}};
   EXPECT_NEAR(make_plan(config, cluster).time.exchange, 2, 1e-9);
   config.runtime.exchange_precision = Precision::kBf16;
   EXPECT_NEAR(make_plan(config, cluster).time.exchange, 1, 1e-9);
@@ -56,12 +56,12 @@ TEST(Prediction, ASlowNetworkKeepsLongBagsWhole) {
     config.tables.push_back(
         {.name = std::to_string(t), .rows = 100'000, .dim = 64, .bag_size = t == 0 ? 20.0 : 1.0});
   }
-  const Cluster cluster{.ranks = 8, .budget = 1e9, .ranks_per_host = 1};
+  const Cluster cluster{.ranks = 8, .budget = 1e9, .hosts = {0, 1, 2, 3, 4, 5, 6, 7}};
   config.hardware.network_bandwidth = 100'000'000'000;
-  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 8);
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shard_count(), 8);
 
   config.hardware.network_bandwidth = 10'000'000;
-  EXPECT_EQ(make_plan(config, cluster).tables[0].shards, 1);
+  EXPECT_EQ(make_plan(config, cluster).tables[0].shard_count(), 1);
 }
 
 }  // namespace

@@ -1,0 +1,150 @@
+// Shares out each kernel's work among the threads.
+
+#include <algorithm>
+#include <mutex>
+
+#include "kernels/cpu/backward.h"
+#include "kernels/cpu/cache.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/forward.h"
+#include "kernels/cpu/route.h"
+
+namespace tbe::cpu {
+namespace {
+
+void advance_clocks(const Optimizers& optimizers) {
+  for (int32_t i = 0; i < optimizers.count; ++i) optimizers.begin(i);
+}
+
+class CpuKernels final : public TableKernels {
+ public:
+  CpuKernels(CpuDevice& device, const SimdKernels& simd, const std::list<OffloadFile>& files)
+      : pool_(device.thread_pool()),
+        simd_(simd),
+        files_(files),
+        forward_(device),
+        backward_(device) {}
+
+  void route(const RouteArgs& args) override { router_.route(pool_, args); }
+
+  void prefetch(const Prefetch& args) override { prefetch_rows(pool_, files_, args); }
+  void flush(const Flush& args) override { flush_cache(pool_, args); }
+
+  void pool(const LookupBatch& work, float* output, float* exchange) override {
+    forward_.run(pool_, simd_, work, output, exchange);
+  }
+
+  void combine(const Assembly& assembly, const float* exchange, float* output) override {
+    pool_.run_ranges(
+        assembly.bags.most, grain_for(assembly.lanes.total_dim),
+        [&](int64_t begin, int64_t end) { simd_.combine(assembly, begin, end, exchange, output); });
+  }
+
+  void spread(const Assembly& assembly, const float* gradient, float* exchange) override {
+    pool_.run_ranges(assembly.bags.most, grain_for(assembly.lanes.total_dim),
+                     [&](int64_t begin, int64_t end) {
+                       simd_.spread(assembly, begin, end, gradient, exchange);
+                     });
+  }
+
+  void widen(const int32_t* from, int64_t* to, int64_t count) override {
+    pool_.run_ranges(count, grain_for(1), [=](int64_t begin, int64_t end) {
+      std::copy(from + begin, from + end, to + begin);
+    });
+  }
+
+  void convert(const Conversion& args) override {
+    pool_.run_ranges(args.count, 1 << 15,
+                     [&](int64_t begin, int64_t end) { simd_.convert(args, begin, end); });
+  }
+
+  void reorder(const Reorder& args) override {
+    const int64_t grain = grain_for(args.most_width);
+    const int64_t parts = (args.most_ids + grain - 1) / grain;
+    pool_.run(args.lane_count * parts, [&](int64_t task, int /*thread*/) {
+      const LaneOrder& lane = args.lanes[task / parts];
+      for (int64_t i = task % parts * grain, end = std::min(lane.ids, i + grain); i < end; ++i) {
+        const Reorder::Move move = args.move(lane, i);
+        std::copy_n(move.from, lane.width, move.to);
+      }
+    });
+  }
+
+  void weight_gradients(const LookupBatch& work, const float* gradient, const float* exchange,
+                        float* results) override {
+    forward_.weight_gradients(pool_, simd_, work, gradient, exchange, results);
+  }
+
+  void check_gradient(const GradientCheckArgs& args) override {
+    if (args.flag != nullptr && args.weights_flag != nullptr)
+      *args.flag = std::max(*args.flag, *args.weights_flag);
+    // Most gradients need no change and have no fault, which one plain pass shows.
+    std::atomic<bool> is_done = args.conditioned == nullptr;
+    pool_.run_ranges(is_done ? args.size : 0, grain_for(1), [&](int64_t begin, int64_t end) {
+      if (!simd_.all_finite(args.gradient + begin, end - begin, args.stretch)) is_done = false;
+    });
+    std::mutex mutex;
+    pool_.run_ranges(is_done ? 0 : args.most_rows, grain_for(args.lanes.total_dim),
+                     [&](int64_t begin, int64_t end) {
+                       const int32_t flag = simd_.check_gradient(args, begin, end);
+                       if (flag == 0 || args.flag == nullptr) return;
+                       const std::scoped_lock lock(mutex);
+                       *args.flag = std::max(*args.flag, flag);
+                     });
+  }
+
+  void decide(const SkipArgs& args) override { tbe::decide(args); }
+
+  void update(const Optimizers& optimizers, const LookupBatch& work, const float* gradient,
+              const float* exchange) override {
+    advance_clocks(optimizers);
+    backward_.update(pool_, simd_, optimizers.type, work, {gradient, exchange});
+  }
+
+  void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
+                   ExactSum* sums) override {
+    backward_.add_squares(pool_, simd_, work, {gradient, exchange}, sums);
+  }
+
+  void update_dense(const DenseUpdate& args) override {
+    advance_clocks(args.optimizer);
+    if (args.optimizer.clocks->scalars.frozen()) return;
+    pool_.run_ranges(args.count, 1 << 14,
+                     [&](int64_t begin, int64_t end) { simd_.update_dense(args, begin, end); });
+  }
+
+  void initialize(const Initializer& args) override {
+    pool_.run_ranges(args.shard.rows, grain_for(args.shard.dim, kPageTaskBytes / 4),
+                     [args](int64_t begin, int64_t end) {
+                       for (int64_t row = begin; row < end; ++row) args.fill(row, {});
+                     });
+  }
+
+  void settle(const Shard& shard) override {
+    pool_.run_ranges(shard.rows, grain_for(shard.dim), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) shard.settle(row);
+    });
+  }
+
+  void copy_rows(const RowCopy& args) override {
+    pool_.run_ranges(args.count, grain_for(args.shard.dim), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) args.copy(i, {});
+    });
+  }
+
+ private:
+  ThreadPool& pool_;
+  const SimdKernels& simd_;
+  const std::list<OffloadFile>& files_;
+  Router router_;
+  Forward forward_;
+  Backward backward_;
+};
+
+}  // namespace
+
+std::unique_ptr<TableKernels> CpuDevice::make_kernels() {
+  return std::make_unique<CpuKernels>(*this, simd_, files_);
+}
+
+}  // namespace tbe::cpu

@@ -1,0 +1,116 @@
+#include "runtime/step/snapshot.h"
+
+#include <fmt/format.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "config/hyperparameters.h"
+#include "config/names.h"
+
+namespace tbe {
+namespace {
+
+// The rows as they lie outside the caches, with no padding.
+std::vector<LiveArray> arrays_of(Engine& engine) {
+  constexpr std::array kWeightTypes = {Dtype::kF32, Dtype::kF16, Dtype::kBf16, Dtype::kU8};
+  std::vector<LiveArray> arrays;
+  for (size_t t = 0; t < engine.config().tables.size(); ++t) {
+    const TableConfig& table = engine.config().tables[t];
+    const Shard& shard = engine.tables().shard(t);
+    const RowLayout& layout = shard.layout;
+    const auto add = [&](const char* part, Dtype type, int64_t columns, int64_t offset,
+                         int64_t stride) {
+      if (columns == 0) return;
+      const TablePlan plan{table.rows, columns, engine.plan().tables[t].ranks};
+      arrays.push_back({{StoredTable{table.name}.array(part), type, plan},
+                        shard.rows > 0 ? shard.memory + offset : nullptr,
+                        stride});
+    };
+    const bool int8 = table.precision == Precision::kInt8;
+    add("weights", kWeightTypes.at(static_cast<size_t>(table.precision)), table.dim,
+        int8 ? sizeof(QuantParams) : 0, layout.weights_stride);
+    add("levels", Dtype::kF32, int8 ? 2 : 0, 0, layout.weights_stride);
+    add("state", Dtype::kF32, shard.state_width, layout.state_offset, layout.state_stride);
+    add("stamps", Dtype::kF64, shard.stamped() ? 1 : 0, layout.stamp_offset, layout.stamp_stride);
+  }
+  return arrays;
+}
+
+const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
+  const auto found = std::ranges::find(manifest.tables, name, &StoredTable::name);
+  if (found == manifest.tables.end()) throw ConfigError("it has no table " + quote(name));
+  return *found;
+}
+
+void check_tables(const Manifest& manifest, const Config& config) {
+  const auto table_shape = [](const auto& table) {
+    return fmt::format("{} of dim {} in {}", counted(table.rows, "row"), table.dim,
+                       name_of(table.precision));
+  };
+  for (const TableConfig& table : config.tables) {
+    expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),
+                table_shape(table));
+  }
+  for (const StoredTable& table : manifest.tables) {
+    if (std::ranges::count(config.tables, table.name, &TableConfig::name) == 0)
+      throw ConfigError(fmt::format("its table {} would be lost", quote(table.name)));
+  }
+  expect_same("optimizer.type", name_of(manifest.optimizer), name_of(config.optimizer.type));
+  const auto mode = [](bool global) { return global ? "decouple_global" : "another"; };
+  expect_same("optimizer.weight_decay_mode", mode(manifest.global_decay),
+              mode(has_stamps(config.optimizer)));
+}
+
+void restore_counters(Engine& engine, const Manifest& manifest, bool as_new_job) {
+  std::vector<Clock> clocks;
+  for (const TableConfig& table : engine.config().tables) {
+    Clock& clock = clocks.emplace_back(stored_table(manifest, table.name).clock);
+    if (as_new_job) clock.inherited = clock.step;
+  }
+  engine.tables().clocks().write(clocks);
+  SkipFlag skip_flag = as_new_job ? SkipFlag() : manifest.skip_flag;
+  skip_flag.feature = std::min(skip_flag.feature, engine.layout().lanes().feature_count - 1);
+  // A library's tables may each have sat out some updates. A trainer's steps count skipped ones
+  // too.
+  engine.gradient_check().restore(manifest.trainer == "null" ? manifest.step : clocks.front().step,
+                                  skip_flag);
+}
+
+}  // namespace
+
+Snapshot snapshot_of(Engine& engine) {
+  engine.tables().flush(false);
+  const Config& config = engine.config();
+  const std::vector<Clock> clocks = engine.tables().clocks().read();
+  const SkipFlag skip_flag = engine.gradient_check().read_skip_flag();
+  Manifest manifest{.step = engine.gradient_check().updates(),
+                    .time = utc_now(),
+                    .optimizer = config.optimizer.type,
+                    .global_decay = has_stamps(config.optimizer),
+                    .suspect = skip_flag.in_a_row > 0,
+                    .skip_flag = skip_flag};
+  for (size_t t = 0; t < clocks.size(); ++t) {
+    const TableConfig& table = config.tables[t];
+    manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t]});
+  }
+  return {std::move(manifest), arrays_of(engine)};
+}
+
+Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoints& known,
+               const LoadOptions& options, bool as_new_job) {
+  LoadOptions all = options;
+  std::ranges::move(arrays_of(engine), std::back_inserter(all.arrays));
+  all.check = [&](const Manifest& manifest) {
+    check_tables(manifest, engine.config());
+    options.check(manifest);
+  };
+  all.before_writing = [&] {
+    engine.count_write();
+    engine.tables().flush(true);
+  };
+  Loaded loaded = load_checkpoint(engine.context(), path, known, all);
+  restore_counters(engine, loaded.checkpoint.manifest, as_new_job);
+  return loaded;
+}
+
+}  // namespace tbe

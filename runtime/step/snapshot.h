@@ -1,0 +1,19 @@
+// The engine's state as a checkpoint holds it.
+#pragma once
+
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/step/engine.h"
+
+namespace tbe {
+
+/// Writes the caches back and describes the tables. The caller may add arrays and facts of its own.
+/// The snapshot is `suspect` if the last update was skipped.
+Snapshot snapshot_of(Engine& engine);
+
+/// Collective. Loads the tables together with the arrays of `options`, and leaves the manifest's
+/// `changes` to the caller. For a new job the step count goes on, for Adam, while schedules and the
+/// count of skips begin anew.
+Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoints& known,
+               const LoadOptions& options, bool as_new_job = false);
+
+}  // namespace tbe
