@@ -1,7 +1,8 @@
 """Checks that two builds train to the same bits, as a change that only moves code must leave them.
 
 Each case is a short seeded job, on the CPU and on the emulated GPU. Together the cases have every
-optimizer on every plan, and every precision with every placement.
+optimizer on every plan, and every precision with every placement. More cases make the
+library's calls from Python, so run this with the interpreter of .venv.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 DEMO_JOB = Path(__file__).resolve().parents[1] / "examples/demo/job.toml"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n"]
 WORKERS = {"cpu": "bin/tbe-worker", "cuda": "tests/tbe-worker-emulated"}
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam"]
 OWN_DECAY = ["lamb", "partial_rowwise_lamb", "lars_sgd"]
@@ -52,25 +54,31 @@ def cases() -> list[tuple[int, list[str]]]:
     return found
 
 
-def call(*command: object) -> None:
+def call(*command: object) -> str:
     variables = os.environ | {"TBE_EMULATED_GPUS": "3"}
     words = list(map(str, command))
     done = subprocess.run(words, capture_output=True, text=True, timeout=600, env=variables)
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
+    return done.stdout
 
 
 def digest_of(build: Path, job: Path, backend: str, ranks: int, settings: list[str]) -> str:
     """Of the trained tables, the losses and the evaluation."""
     with tempfile.TemporaryDirectory() as name:
         out, weights = Path(name) / "run", Path(name) / "weights.safetensors"
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", ranks]
         flags = [f"--set={each}" for each in [*SHORT, f"runtime.backend={backend}", *settings]]
-        call(*mpirun, build / WORKERS[backend], "--config", job, "--out", out, *flags)
+        call(*MPIRUN, ranks, build / WORKERS[backend], "--config", job, "--out", out, *flags)
         call(build / "bin/tbe", "export", out, weights)
         lines = map(json.loads, (out / "history.jsonl").read_text().splitlines())
         figures = json.dumps([(line["loss"], line.get("eval")) for line in lines])
         return hashlib.sha256(weights.read_bytes() + figures.encode()).hexdigest()[:12]
+
+
+def library_digest_of(build: Path, ranks: int) -> str:
+    program = [sys.executable, Path(__file__).with_name("same_bits_library.py")]
+    lines = call(*MPIRUN, ranks, "-x", f"PYTHONPATH={build.resolve()}/python", *program).split()
+    return hashlib.sha256(str(sorted(lines)).encode()).hexdigest()[:12]
 
 
 def main() -> None:
@@ -86,6 +94,10 @@ def main() -> None:
             differences += old != new
             verdict = "same" if old == new else "DIFFERENT"
             print(verdict, old, new, backend, f"-n {ranks}", *settings, flush=True)
+    for ranks in (1, 2, 3):
+        old, new = (library_digest_of(build, ranks) for build in builds)
+        differences += old != new
+        print("same" if old == new else "DIFFERENT", old, new, f"library -n {ranks}")
     if differences:
         sys.exit(f"{differences} cases differ")
 

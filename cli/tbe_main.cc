@@ -5,7 +5,7 @@
 #include "base/temporary.h"
 #include "cli/arguments.h"
 #include "cli/run_main.h"
-#include "data/convert.h"
+#include "data/safetensors/convert.h"
 #include "job/plan.h"
 #include "launcher/cluster.h"
 #include "launcher/commands.h"

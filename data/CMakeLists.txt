@@ -1,6 +1,7 @@
 tbe_library(tbe_data
-  SOURCES bags.cc byte_stream.cc columns.cc convert.cc cursor.cc dataset.cc decimal.cc files.cc
-          first_rows.cc mapped_reads.cc numbers.cc reader.cc records.cc row.cc samples.cc shards.cc
-          source.cc survey.cc tensors.cc
+  SOURCES cursor.cc dataset.cc files.cc mapped_reads.cc reader.cc samples.cc init/survey.cc
+          safetensors/convert.cc safetensors/sample_shard.cc safetensors/tensors.cc text/bags.cc
+          text/byte_stream.cc text/columns.cc text/decimal.cc text/first_rows.cc text/numbers.cc
+          text/records.cc text/row.cc text/source.cc text/text_stream.cc
   USES tbe_config nlohmann_json::nlohmann_json PkgConfig::xxHash Threads::Threads
   HIDES ZLIB::ZLIB FastFloat::fast_float)

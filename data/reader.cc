@@ -47,19 +47,19 @@ struct Reader::Shared {
   }
 
   void fill_all() {
-    Batcher batcher(job);
+    std::vector<int64_t> numbers;
     Cursor cursor(job, dataset, options.shuffles, [this] {
       ++blocks_read;
       if (stopping) throw SystemError("the reader was stopped");
     });
     for (int64_t batch = 0; batch < options.batches - options.done && !stopping; ++batch) {
       try {
-        fill(options.done + batch, cursor, batcher, slots[batch % kSlots]);
+        fill(options.done + batch, cursor, numbers, slots[batch % kSlots]);
       } catch (const InputError&) {
-        cursor.check_shards();  // which may know the cause
+        cursor.check_files();  // which may know the cause
         throw;
       }
-      cursor.check_shards();
+      cursor.check_files();
       std::unique_lock lock(mutex);
       ++filled;
       changed.notify_all();
@@ -67,23 +67,17 @@ struct Reader::Shared {
     }
   }
 
-  void fill(int64_t batch, Cursor& cursor, Batcher& batcher, Samples& samples) const {
+  void fill(int64_t batch, Cursor& cursor, std::vector<int64_t>& numbers, Samples& samples) const {
     const int64_t batches = batches_per_epoch(job, dataset);
     const Shuffle shuffle(job.embeddings.seed, batch / batches, dataset.size());
     const int64_t first = batch % batches * job.train.batch_size;
     samples.global_count = std::min(job.train.batch_size, dataset.size() - first);
     const int64_t begin = first + samples.global_count * options.rank / options.ranks;
     const int64_t end = first + samples.global_count * (options.rank + 1) / options.ranks;
-    const auto sample_at = [&](int64_t place) {
-      return options.shuffles && place < end ? shuffle.sample_at(place) : place;
-    };
-    std::array coming = {sample_at(begin), sample_at(begin + 1), sample_at(begin + 2)};
-    for (int64_t place = begin; place < end; ++place) {
-      if (options.shuffles && place + 2 < end) cursor.prefetch(coming[1], coming[2]);
-      cursor.add_to(batcher, coming[0]);
-      coming = {coming[1], coming[2], sample_at(place + 3)};
-    }
-    batcher.finish(samples);
+    numbers.clear();
+    for (int64_t place = begin; place < end; ++place)
+      numbers.push_back(options.shuffles ? shuffle.sample_at(place) : place);
+    cursor.read(numbers, samples);
   }
 };
 

@@ -31,7 +31,7 @@ class Reader {
     /// So many of them are passed over.
     int64_t done = 0;
     /// Each epoch takes the samples in an order of its own, which the job's seed decides. It needs
-    /// shards.
+    /// files that can be shuffled.
     bool shuffles = false;
   };
 

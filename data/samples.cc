@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "config/validate.h"
-#include "data/numbers.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 
@@ -34,47 +34,78 @@ std::string Input::refusal(int64_t id) const {
                      table->rows);
 }
 
-Batcher::Batcher(const Job& job) {
+Batcher::Batcher(const Job& job) : dense_(job.data.dense.size()) {
   for (const TableConfig& table : job.embeddings.tables) {
     for (const std::string& column : features_of(table))
       inputs_.push_back({column, &table, job.embeddings.runtime.bad_ids == BadIds::kError,
-                         table.separator == "|", random_bits(0, inputs_.size()) | 1});
+                         table.separator == "|"});
   }
 }
 
-void Batcher::add_number(double value) {
-  dense_.push_back(std::isnan(value) ? 0 : squashed(value));
-  sample_digest_ = std::rotl(sample_digest_, 7) + std::bit_cast<uint32_t>(dense_.back());
+void Batcher::add_number(size_t column, double value) {
+  dense_[column].push_back(std::isnan(value) ? 0 : squashed(value));
 }
 
-void Batcher::end_sample(uint64_t origin) {
-  const uint64_t label = labels_.back() == 1 ? 1 : 0;
-  digest_ += random_bits(2 * origin + label, std::exchange(sample_digest_, 0));
+// Checkpoints hold these digests, so the formula must stay.
+uint64_t Batcher::digest() {
+  const size_t count = labels_.size();
+  sample_digests_.assign(count, 0);
+  uint64_t* own = sample_digests_.data();
+  for (const std::vector<float>& column : dense_) {
+    for (size_t b = 0; b < count; ++b)
+      own[b] = std::rotl(own[b], 7) + std::bit_cast<uint32_t>(column[b]);
+  }
+  for (size_t f = 0; f < inputs_.size(); ++f) {
+    const uint64_t factor = random_bits(0, f) | 1;
+    const int64_t* id = inputs_[f].ids.data();
+    for (size_t b = 0; b < count; ++b) {
+      for (const int64_t* end = inputs_[f].ids.data() + inputs_[f].ends[b]; id < end; ++id)
+        own[b] += (static_cast<uint64_t>(*id) + 1) * factor;
+    }
+  }
+  uint64_t sum = 0;
+  for (size_t b = 0; b < count; ++b)
+    sum += random_bits(2 * origins_[b] + (labels_[b] == 1 ? 1 : 0), own[b]);
+  return sum;
 }
 
 void Batcher::clear() {
-  sample_digest_ = digest_ = 0;
   labels_.clear();
-  dense_.clear();
   keys_.clear();
+  origins_.clear();
+  for (std::vector<float>& column : dense_) column.clear();
   for (Input& input : inputs_) {
     input.ids.clear();
     input.ends.clear();
   }
 }
 
-void Batcher::finish(Samples& samples) {
-  samples.digest = digest_;
-  samples.labels = labels_;
-  samples.dense = dense_;
+void Batcher::finish(Samples& samples, std::span<const int64_t> order) {
+  const size_t count = labels_.size();
+  const auto place_of = [&](size_t b) { return order.empty() ? b : order[b]; };
+  samples.digest = digest();
   samples.keys.swap(keys_);
+  samples.labels.resize(count);
+  samples.dense.resize(count * dense_.size());
+  float* value = samples.dense.data();
+  for (size_t b = 0; b < count; ++b) {
+    samples.labels[b] = labels_[place_of(b)];
+    for (const std::vector<float>& column : dense_) *value++ = column[place_of(b)];
+  }
   samples.indices.clear();
-  samples.offsets.resize(inputs_.size() * labels_.size() + 1);
-  auto offset = samples.offsets.begin();
+  samples.offsets.resize(inputs_.size() * count + 1);
+  int64_t* offset = samples.offsets.data();
   for (const Input& input : inputs_) {
-    const int64_t before = std::ssize(samples.indices);
-    for (const int64_t end : input.ends) *++offset = before + end;
+    int64_t next = std::ssize(samples.indices);
     samples.indices.insert(samples.indices.end(), input.ids.begin(), input.ids.end());
+    if (order.empty()) {
+      for (const int64_t end : input.ends) *++offset = next + end;
+    }
+    for (const int64_t place : order) {
+      for (int64_t at = place == 0 ? 0 : input.ends[place - 1]; at < input.ends[place]; ++at)
+        samples.indices[next++] = input.ids[at];
+      *++offset = next;
+    }
   }
   clear();
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,48 +44,44 @@ struct Input {
   /// Otherwise the step deals with ids outside the table.
   bool checks_range;
   bool splits_at_bars = true;
-  /// An odd number that tells this input from the others in a digest.
-  uint64_t digest_factor = 1;
   std::vector<int64_t> ids{};
   std::vector<int64_t> ends{};
 
+  void add_hash(uint64_t hash) { ids.push_back(static_cast<int64_t>(hash % table->rows)); }
   void end_bag() { ends.push_back(std::ssize(ids)); }
   bool refuses(int64_t id) const { return checks_range && (id < 0 || id >= table->rows); }
   std::string refusal(int64_t id) const;
 };
 
-/// Each sample adds a label, its numbers, a bag to each input, and its keys, and then ends. The job
-/// must outlive it.
+/// The columns of a batch. A source adds to them in any order, so long as each gets the same
+/// samples. The job must outlive it.
 class Batcher {
  public:
   explicit Batcher(const Job& job);
 
   void add_label(float label) { labels_.push_back(label); }
-  /// NaN if it is missing.
-  void add_number(double value);
+  /// The value is NaN if it is missing.
+  void add_number(size_t column, double value);
   std::vector<Input>& inputs() { return inputs_; }
-  void add_row(Input& input, int64_t row) {
-    input.ids.push_back(row);
-    sample_digest_ += (static_cast<uint64_t>(row) + 1) * input.digest_factor;
-  }
-  void add_hash(Input& input, uint64_t hash) {
-    add_row(input, static_cast<int64_t>(hash % input.table->rows));
-  }
+  /// Keys come sample by sample.
   void add_key(std::string_view key) { keys_.emplace_back(key); }
-  /// `origin` stands for the sample's number and its text.
-  void end_sample(uint64_t origin);
+  /// `origin` stands for a sample's number and its text.
+  void add_origin(uint64_t origin) { origins_.push_back(origin); }
 
   void clear();
-  /// Hands over what it has, and starts anew.
-  void finish(Samples& samples);
+  /// Hands over what it has, and starts anew. `order` gives, for each sample of the result, its
+  /// place among those that were added. Without it they keep their order, as keys always do.
+  void finish(Samples& samples, std::span<const int64_t> order = {});
 
  private:
+  uint64_t digest();
+
   std::vector<float> labels_;
-  std::vector<float> dense_;
+  std::vector<std::vector<float>> dense_;
   std::vector<Input> inputs_;
   std::vector<std::string> keys_;
-  uint64_t sample_digest_ = 0;
-  uint64_t digest_ = 0;
+  std::vector<uint64_t> origins_;
+  std::vector<uint64_t> sample_digests_;
 };
 
 }  // namespace tbe

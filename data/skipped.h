@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/text.h"
-#include "data/records.h"
+#include "tbe/error.h"
 
 namespace tbe {
 
@@ -16,9 +16,9 @@ struct Skipped {
   int64_t lines = 0;
   std::string first;
 
-  void add(const BadRow& bad, const Records& records) {
+  void add(const InputError& bad, int64_t its_lines) {
     if (rows++ == 0) first = bad.what();
-    lines += records.lines();
+    lines += its_lines;
   }
 
   /// `key` is the setting that named the files.

@@ -10,8 +10,8 @@
 #include "base/console.h"
 #include "config/names.h"
 #include "config/write.h"
-#include "data/columns.h"
 #include "data/files.h"
+#include "data/text/columns.h"
 #include "launcher/roles.h"
 
 namespace tbe {

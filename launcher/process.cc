@@ -1,36 +1,36 @@
 #include "launcher/process.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <boost/asio/executor_work_guard.hpp>
 #include <csignal>
 #include <filesystem>
 #include <set>
 #include <sstream>
 #include <thread>
-#include <utility>
 
 #include "base/poll.h"
 #include "base/processes.h"
 #include "base/text.h"
 #include "tbe/error.h"
 
+#if __has_include(<boost/process/v1.hpp>)
+#include <boost/process/v1.hpp>
+#include <boost/process/v1/extend.hpp>
+namespace bp = boost::process::v1;
+#else
+#include <boost/process.hpp>
+#include <boost/process/extend.hpp>
+namespace bp = boost::process;
+#endif
+
 namespace tbe {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  return pointers;
-}
 
 std::set<pid_t> children() {
   std::set<pid_t> found;
@@ -48,80 +48,69 @@ std::set<pid_t> inherited;
 
 }  // namespace
 
-Process::Process(const std::vector<std::string>& command, const std::vector<std::string>& variables,
-                 Listener listener)
-    : listener_(std::move(listener)) {
-  const std::string program = find_program(command.front());
-  const std::vector<char*> arguments = pointers_to(command);
-  std::vector<char*> environment = pointers_to(variables);
-  size_t own = 0;
-  while (environ[own] != nullptr) ++own;
-  // The first of a name counts, and that is the user's.
-  environment.insert(environment.begin(), environ, environ + own);
+struct Process::Child {
+  Listener listener;
+  boost::asio::io_context io{};
+  std::array<bp::async_pipe, 2> pipes = {bp::async_pipe(io), bp::async_pipe(io)};
+  std::array<std::array<char, 1 << 14>, 2> buffers{};
+  bp::child process{};
 
-  std::array<std::array<int, 2>, 2> ends{};
-  const bool piped = pipe2(ends[0].data(), O_CLOEXEC) == 0 && pipe2(ends[1].data(), O_CLOEXEC) == 0;
-  if (piped) pid_ = fork();
-  if (pid_ < 0)
-    throw SystemError(
-        fmt::format("cannot start {}: {}", quote(program), std::generic_category().message(errno)));
-  if (pid_ == 0) {
+  void relay(int stream) {
+    pipes[stream].async_read_some(boost::asio::buffer(buffers[stream]),
+                                  [this, stream](auto error, size_t size) {
+                                    if (error) return;
+                                    listener(stream, {buffers[stream].data(), size});
+                                    relay(stream);
+                                  });
+  }
+};
+
+Process::Process(const std::vector<std::string>& command, const std::vector<std::string>& variables,
+                 Listener listener) {
+  const std::string program = find_program(command.front());
+  bp::environment environment = boost::this_process::environment();
+  for (const std::string& variable : variables) {
+    const std::string name = variable.substr(0, variable.find('='));
+    if (environment.count(name) == 0) environment[name] = variable.substr(name.size() + 1);
+  }
+  // The program keeps the name that it was given, since mpirun acts differently under a full path.
+  const auto in_child = [&](auto& executor) {
+    executor.exe = program.c_str();
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     std::signal(SIGPIPE, SIG_DFL);
-    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-    dup2(ends[0][1], STDOUT_FILENO);
-    dup2(ends[1][1], STDERR_FILENO);
     closefrom(STDERR_FILENO + 1);
-    execve(program.c_str(), arguments.data(), environment.data());
-    _exit(127);
+  };
+  try {
+    child_.reset(new Child{std::move(listener)});
+    child_->process = bp::child(
+        bp::exe = command.front(), bp::args = std::vector(command.begin() + 1, command.end()),
+        environment, (bp::std_in < bp::null), bp::std_out > child_->pipes[0],
+        bp::std_err > child_->pipes[1], bp::extend::on_exec_setup = in_child);
+  } catch (const std::system_error& error) {
+    throw SystemError(fmt::format("cannot start {}: {}", quote(program), error.code().message()));
   }
-  for (const int stream : {0, 1}) {
-    pipes_[stream] = ends[stream][0];
-    close(ends[stream][1]);
-  }
+  for (const int stream : {0, 1}) child_->relay(stream);
 }
 
-Process::~Process() {
-  if (!status_) kill(pid_, SIGKILL);
-  for (const int pipe : pipes_) {
-    if (pipe >= 0) close(pipe);
-  }
-}
-
-// Whether anything came.
-bool Process::relay(int milliseconds) {
-  std::array<pollfd, 2> watched = {pollfd{pipes_[0], POLLIN, 0}, pollfd{pipes_[1], POLLIN, 0}};
-  if (poll(watched.data(), watched.size(), milliseconds) <= 0) return false;
-  for (const int stream : {0, 1}) {
-    if (watched[stream].revents == 0) continue;
-    std::array<char, 1 << 14> buffer{};
-    if (const ssize_t size = read(pipes_[stream], buffer.data(), buffer.size()); size > 0) {
-      listener_(stream, {buffer.data(), static_cast<size_t>(size)});
-    } else {
-      close(std::exchange(pipes_[stream], -1));
-    }
-  }
-  return true;
-}
+Process::~Process() = default;
 
 std::optional<int> Process::wait(double seconds) {
   const auto deadline = deadline_in(seconds);
-  while (!status_) {
-    relay(10);
-    if (int status = 0; waitpid(pid_, &status, WNOHANG) == pid_) {
-      status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-      // What it left behind may hold the pipes open, and may never fall silent.
-      for (int i = 0; i < 64 && relay(0);) ++i;
-    }
-    if (std::chrono::steady_clock::now() > deadline) break;
+  const auto keeps_waiting = boost::asio::make_work_guard(child_->io);
+  for (child_->io.restart(); child_->process.running();) {
+    if (std::chrono::steady_clock::now() > deadline) return std::nullopt;
+    child_->io.run_one_for(std::chrono::milliseconds(10));
   }
-  return status_;
+  // What it left behind may hold the pipes open, and may never fall silent.
+  for (int i = 0; i < 128 && child_->io.poll_one() > 0;) ++i;
+  const int status = child_->process.native_exit_code();
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 void Process::end(double seconds) {
   for (const int signal : {SIGTERM, SIGKILL}) {
-    if (!status_) kill(pid_, signal);
+    if (child_->process.running()) kill(child_->process.id(), signal);
     wait(seconds);
   }
 }

@@ -1,10 +1,8 @@
 // Programs that the launcher starts, and the certainty that they are gone.
 #pragma once
 
-#include <sys/types.h>
-
-#include <array>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,7 +16,8 @@ class Process {
   /// Gets what it writes, in pieces of any size. `stream` is 0 for its output and 1 for its errors.
   using Listener = std::function<void(int stream, std::string_view text)>;
 
-  /// `variables` are NAME=VALUE. Throws ConfigError if there is no such program.
+  /// `variables` are NAME=VALUE, and yield to those that are already set. Throws ConfigError if
+  /// there is no such program.
   Process(const std::vector<std::string>& command, const std::vector<std::string>& variables,
           Listener listener);
   Process(const Process&) = delete;
@@ -33,12 +32,8 @@ class Process {
   void end(double seconds);
 
  private:
-  bool relay(int milliseconds);
-
-  pid_t pid_ = -1;
-  std::optional<int> status_;
-  std::array<int, 2> pipes_ = {-1, -1};
-  Listener listener_;
+  struct Child;
+  std::unique_ptr<Child> child_;
 };
 
 /// Makes this process the parent of whatever its descendants leave behind.

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "data/survey.h"
+#include "data/init/survey.h"
 
 namespace tbe {
 

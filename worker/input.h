@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "data/reader.h"
-#include "runtime/comm/peers.h"
+#include "worker/run.h"
 
 namespace tbe {
 
@@ -18,5 +18,22 @@ bool all_have_a_batch(Peers& peers, const Job& job, const Await& await) {
   });
   return !peers.any_raised(Peers::kUnfinished);
 }
+
+/// Thrown on every rank when the job has been told to stop, once all that it has learned is saved.
+struct Stopped {};
+
+/// The batches of a run. Whenever the ranks meet for one, they also hear of signals and commands.
+struct RunInput {
+  /// Both are collective.
+  const Samples& next_batch(Reader& reader) const;
+  void for_batches(const Dataset& dataset, int64_t batches, bool shuffles,
+                   const std::function<void(const Samples&)>& use) const;
+
+  Run& run;
+  /// Raises Peers::kInterrupt if this rank has something for `handle`.
+  std::function<void()> look;
+  /// Collective. It may throw Stopped.
+  std::function<void()> handle;
+};
 
 }  // namespace tbe

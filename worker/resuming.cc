@@ -1,12 +1,13 @@
-// How a Run takes up a checkpoint, and makes sure that it is of this very run.
+// How a run takes up a checkpoint, and makes sure that it is of this very run.
 
 #include <fmt/format.h>
 
 #include "base/console.h"
 #include "base/text.h"
 #include "job/control/run_files.h"
+#include "job/saved_run.h"
 #include "runtime/checkpoint/directory.h"
-#include "worker/run.h"
+#include "worker/start_up.h"
 
 namespace tbe {
 namespace {
@@ -21,134 +22,139 @@ void keep_schedule_ends(const LoadedJob& loaded, const Settings& earlier, Job& j
   }
 }
 
-}  // namespace
-
-std::string Run::restore(const LoadedJob& loaded, bool resumes) {
-  activity_.enter("loading");
-  if (resumes) {
-    resume(loaded);
-    return fmt::format("resumed from the checkpoint of step {}{}", step(),
-                       options_.init_from.empty() ? "" : ", which comes before --init-from");
-  }
-  peers_.on_first_rank("output", [&] {
-    if (CheckpointDirectory(folder_.checkpoints()).has_damaged()) {
-      throw InputError(quote(folder_.checkpoints().string()) +
-                       " has only damaged checkpoints: delete the run to start afresh");
-    }
-    if (!folder_.holds_a_run()) return;
-    warn({fmt::format("the earlier run in {} has no checkpoint, so this one starts at step 0",
-                      printable(options_.out.string()))});
-  });
-  check_room_for_checkpoint(peers_, model_->snapshot(), folder_.checkpoints());
-  std::string origin;
-  if (!options_.init_from.empty()) {
-    KnownCheckpoints unused;
-    const Loaded taken = model_->load(
-        options_.init_from, unused,
-        {.check = [this](const Manifest& saved) { SavedRun::of(saved).check_same_model(job_); }},
-        true);
-    peers_.on_first_rank("output", [&] {
-      warn(taken.warnings);
-      warn(SavedRun::of(taken.checkpoint.manifest).other_inputs(job_));
-    });
-    origin = "took the model of " + printable(taken.checkpoint.path.string());
-  }
-  restore_journal(loaded.overridden);
-  return origin;
-}
-
-void Run::resume(const LoadedJob& loaded) {
-  SavedRun saved;
-  const auto check = [&](const Manifest& manifest) {
-    saved = SavedRun::of(manifest, options_.out);
-    saved.check_same_run(job_, data_.train, steps_, manifest.step <= bad_data_step_);
-    if (manifest.step < steps_) return;
-    Job ended = job_;
-    keep_schedule_ends(loaded, saved.settings.training, ended);
-    saved.check_same_training(ended);
-  };
-  const Loaded taken = model_->load(folder_.checkpoints(), known_checkpoints_, {.check = check});
-  if (peers_.rank() == 0) warn(taken.warnings);
-  check_trained_data(saved, taken.checkpoint.path);
-  status_ = saved.status;
-  journal_ = saved.journal;
-  health_ = Health(taken.checkpoint.manifest.suspect, status_.loss);
-  activity_.step = saved_step_ = status_.step;
-  if (step() < steps_) {
-    check_room_for_checkpoint(peers_, model_->snapshot(), folder_.checkpoints());
-  } else {
-    keep_schedule_ends(loaded, saved.settings.training, job_);
-    was_finished_ = taken.damaged.empty() && is_finished(saved);
-    if (was_finished_) return;
-  }
-
-  peers_.on_first_rank("loading", [&] {
-    for (const std::string& warning : taken.warnings)
-      log_event(options_.out, "damage", step(), warning);
-    for (const std::filesystem::path& damaged : taken.damaged)
-      set_aside(damaged, SetAside::kDamaged);
-  });
-  restore_journal(step() < steps_ ? loaded.overridden : std::set<std::string>());
-}
-
 // If the files or their settings have changed, it reads again all that the run has trained on.
-void Run::check_trained_data(const SavedRun& saved, const std::filesystem::path& checkpoint) {
+void check_trained_data(Run& run, const RunInput& input, const SavedRun& saved,
+                        const std::filesystem::path& checkpoint) {
   const TrainedData& trained = saved.data;
-  if (!peers_.any(trained.spot_check || trained.signature != data_.train.signature() ||
-                  trained.samples != data_.train.size() ||
-                  saved.settings.reading != RunSettings(job_).reading)) {
-    trained_digest_ = peers_.rank() == 0 ? trained.digest : 0;
+  if (!run.peers.any(trained.spot_check || trained.signature != run.data.train.signature() ||
+                     trained.samples != run.data.train.size() ||
+                     saved.settings.reading != RunSettings(run.job).reading)) {
+    run.trained_digest = run.peers.rank() == 0 ? trained.digest : 0;
     return;
   }
-  const int64_t batches = std::min(saved.status.step, batches_per_epoch(job_, data_.train));
-  for_batches(data_.train, batches, job_.train.shuffle,
-              [this](const Samples& samples) { trained_digest_ += samples.digest; });
-  if (digest_of_all_ranks() == trained.digest || trained.spot_check) {
-    if (peers_.rank() > 0 || data_.train.size() <= trained.samples) return;
+  const int64_t batches = std::min(saved.status.step, batches_per_epoch(run.job, run.data.train));
+  input.for_batches(run.data.train, batches, run.job.train.shuffle,
+                    [&](const Samples& samples) { run.trained_digest += samples.digest; });
+  if (run.digest_of_all_ranks() == trained.digest || trained.spot_check) {
+    if (run.peers.rank() > 0 || run.data.train.size() <= trained.samples) return;
     return warn({fmt::format("the mended data has {} to train on, where the run began with {}",
-                             counted(data_.train.size(), "sample"), trained.samples)});
+                             counted(run.data.train.size(), "sample"), trained.samples)});
   }
-  const std::string setting = saved.other_reading(job_);
+  const std::string setting = saved.other_reading(run.job);
   throw ConfigError(
-      fmt::format("the checkpoint {} does not fit: {} has changed, within the first {}{}{}",
-                  printable(checkpoint.string()),
-                  setting.empty() ? "the data that it has trained on"
-                                  : "the meaning of the data that it has trained on",
-                  counted(job_.train.shuffle ? data_.train.size()
-                                             : std::min(saved.status.samples, data_.train.size()),
-                          "sample"),
-                  setting.empty() ? "" : ", since " + setting, kInitFromAdvice),
+      fmt::format(
+          "the checkpoint {} does not fit: {} has changed, within the first {}{}{}",
+          printable(checkpoint.string()),
+          setting.empty() ? "the data that it has trained on"
+                          : "the meaning of the data that it has trained on",
+          counted(run.job.train.shuffle ? run.data.train.size()
+                                        : std::min(saved.status.samples, run.data.train.size()),
+                  "sample"),
+          setting.empty() ? "" : ", since " + setting, kInitFromAdvice),
       true);
 }
 
-bool Run::is_finished(const SavedRun& saved) {
+bool is_finished(Run& run, const SavedRun& saved) {
   bool finished = false;
-  peers_.on_first_rank("loading", [&] {
-    const std::optional<Finished> summary = folder_.finished();
-    if (!summary || summary->steps != step()) return;
-    const Dataset& eval = data_.eval;
+  run.peers.on_first_rank("loading", [&] {
+    const std::optional<Finished> summary = run.folder.finished();
+    if (!summary || summary->steps != run.step()) return;
+    const Dataset& eval = run.data.eval;
     finished =
         summary->eval_data
-            ? summary->eval_data == eval_identity()
+            ? summary->eval_data == run.eval_identity()
             : saved.data.evaluated ==
                   (eval.size() == 0 ? ""
                                     : fmt::format("{} {:016x}", eval.size(), eval.spot_check()));
   });
-  return peers_.any(finished);
+  return run.peers.any(finished);
 }
 
-void Run::restore_journal(const std::set<std::string>& overridden) {
+void restore_journal(Run& run, const std::set<std::string>& overridden) {
   std::string text;
-  peers_.on_first_rank("loading", [&] { text = folder_.read_journal(); });
-  text = peers_.broadcast(text);
-  peers_.agree("loading", [&] {
-    if (!text.empty()) journal_ = Journal(text);
-    const std::vector<std::string> overruled = journal_.yield_to(job_, overridden);
-    if (peers_.rank() > 0) return;
+  run.peers.on_first_rank("loading", [&] { text = run.folder.read_journal(); });
+  text = run.peers.broadcast(text);
+  run.peers.agree("loading", [&] {
+    if (!text.empty()) run.journal = Journal(text);
+    const std::vector<std::string> overruled = run.journal.yield_to(run.job, overridden);
+    if (run.peers.rank() > 0) return;
     warn(overruled);
-    if (!overruled.empty()) folder_.write_journal(journal_.json());
+    if (!overruled.empty()) run.folder.write_journal(run.journal.json());
   });
-  model_->reconfigure(job_now());
+  run.model->reconfigure(run.job_now());
+}
+
+// Returns whether the run was already finished.
+bool resume(Run& run, const RunInput& input, const LoadedJob& loaded) {
+  SavedRun saved;
+  const auto check = [&](const Manifest& manifest) {
+    saved = SavedRun::of(manifest, run.options.out);
+    saved.check_same_run(run.job, run.data.train, run.steps, manifest.step <= run.bad_data_step);
+    if (manifest.step < run.steps) return;
+    Job ended = run.job;
+    keep_schedule_ends(loaded, saved.settings.training, ended);
+    saved.check_same_training(ended);
+  };
+  const Loaded taken =
+      run.model->load(run.folder.checkpoints(), run.known_checkpoints, {.check = check});
+  if (run.peers.rank() == 0) warn(taken.warnings);
+  check_trained_data(run, input, saved, taken.checkpoint.path);
+  run.status = saved.status;
+  run.journal = saved.journal;
+  run.health = Health(taken.checkpoint.manifest.suspect, run.status.loss);
+  run.activity.step = run.saved_step = run.status.step;
+  if (run.step() < run.steps) {
+    check_room_for_checkpoint(run.peers, run.model->snapshot(), run.folder.checkpoints());
+  } else {
+    keep_schedule_ends(loaded, saved.settings.training, run.job);
+    if (taken.damaged.empty() && is_finished(run, saved)) return true;
+  }
+
+  run.peers.on_first_rank("loading", [&] {
+    for (const std::string& warning : taken.warnings)
+      log_event(run.options.out, "damage", run.step(), warning);
+    for (const std::filesystem::path& damaged : taken.damaged)
+      set_aside(damaged, SetAside::kDamaged);
+  });
+  restore_journal(run, run.step() < run.steps ? loaded.overridden : std::set<std::string>());
+  return false;
+}
+
+}  // namespace
+
+Start restore_run(Run& run, const RunInput& input, const LoadedJob& loaded, bool resumes) {
+  run.activity.enter("loading");
+  if (resumes) {
+    const bool was_finished = resume(run, input, loaded);
+    return {fmt::format("resumed from the checkpoint of step {}{}", run.step(),
+                        run.options.init_from.empty() ? "" : ", which comes before --init-from"),
+            was_finished};
+  }
+  run.peers.on_first_rank("output", [&] {
+    if (CheckpointDirectory(run.folder.checkpoints()).has_damaged()) {
+      throw InputError(quote(run.folder.checkpoints().string()) +
+                       " has only damaged checkpoints: delete the run to start afresh");
+    }
+    if (!run.folder.holds_a_run()) return;
+    warn({fmt::format("the earlier run in {} has no checkpoint, so this one starts at step 0",
+                      printable(run.options.out.string()))});
+  });
+  check_room_for_checkpoint(run.peers, run.model->snapshot(), run.folder.checkpoints());
+  std::string origin;
+  if (!run.options.init_from.empty()) {
+    KnownCheckpoints unused;
+    const Loaded taken = run.model->load(
+        run.options.init_from, unused,
+        {.check = [&](const Manifest& saved) { SavedRun::of(saved).check_same_model(run.job); }},
+        true);
+    run.peers.on_first_rank("output", [&] {
+      warn(taken.warnings);
+      warn(SavedRun::of(taken.checkpoint.manifest).other_inputs(run.job));
+    });
+    origin = "took the model of " + printable(taken.checkpoint.path.string());
+  }
+  restore_journal(run, loaded.overridden);
+  return {origin};
 }
 
 }  // namespace tbe

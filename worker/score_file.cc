@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/numbers.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 namespace {

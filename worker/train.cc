@@ -1,10 +1,14 @@
 #include "worker/train.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/console.h"
 #include "base/poll.h"
-#include "worker/run.h"
+#include "base/text.h"
+#include "worker/checkpointer.h"
+#include "worker/start_up.h"
 #include "worker/steering.h"
 #include "worker/tracer.h"
 
@@ -15,91 +19,152 @@ bool is_multiple(int64_t step, int64_t every) { return every > 0 && step % every
 
 class Trainer {
  public:
-  Trainer(Run& run, const TrainOptions& options, Supervision& supervision)
+  Trainer(Run& run, Reporter& reporter)
       : run_(run),
-        peers_(run.context().peers()),
-        steering_(peers_, supervision,
+        reporter_(reporter),
+        checkpointer_(run, reporter),
+        steering_(run.peers, run.supervision,
                   {[this] { return save(); }, [this] { return run_.is_saved(); },
-                   [this](const auto& changes) { return run_.set(changes); },
-                   [this](const auto& kind, const auto& text) { run_.note(kind, text); },
-                   [this](bool paused) { run_.metrics().set_paused(paused); }}),
-        tracer_(run.context(), options.trace, run.folder(), run.step(), run.steps()) {
+                   [this](const auto& changes) { return set(changes); },
+                   [this](const auto& kind, const auto& text) { reporter_.note(kind, text); },
+                   [this](bool paused) { reporter_.metrics().set_paused(paused); }}),
+        tracer_(run.context, run.options.trace, run.folder, run.step(), run.steps),
+        input_{run, [this] { look(); }, [this] { interrupt(); }},
+        reader_(
+            run.job, run.data.train,
+            {run.steps, run.peers.rank(), run.peers.size(), run.step(), run.job.train.shuffle}) {
     wind_clock();
   }
 
   // The last save comes before the last evaluation, which may fail or take long.
-  void train() {
-    run_.begin_training({[this] { look(); }, [this] { interrupt(); }});
+  void train(bool owes_a_line) {
     try {
-      take_steps();
+      take_steps(owes_a_line);
       tracer_.finish();
-      run_.close_line();
-      if (!run_.is_saved()) run_.save();
-      run_.log(true);
-      run_.finish();
+      reporter_.close_line();
+      if (!run_.is_saved()) checkpointer_.save();
+      log(true);
+      reporter_.finish();
     } catch (const Stopped&) {
       tracer_.finish();
     } catch (const Error& error) {
       if (!error.on_every_rank()) throw;
-      run_.end_with(error);
+      checkpointer_.end_with(error);
     }
   }
 
  private:
   // The last step's line and checkpoint are left to the caller.
-  void take_steps() {
-    if (run_.step() == run_.steps()) return;
-    const TrainConfig& config = run_.job().train;
+  void take_steps(bool owes_a_line) {
+    if (run_.step() == run_.steps) return;
+    const TrainConfig& config = run_.job.train;
     const int64_t log_every = config.log_every_steps > 0
                                   ? config.log_every_steps
-                                  : std::clamp<int64_t>(run_.steps() / 100, 1, 100);
-    if (run_.owes_a_line()) run_.log(is_multiple(run_.step(), config.eval_every_steps));
-    if (config.pipeline) run_.stage();
+                                  : std::clamp<int64_t>(run_.steps / 100, 1, 100);
+    if (owes_a_line) log(is_multiple(run_.step(), config.eval_every_steps));
+    if (config.pipeline) stage();
     for (;;) {
       tracer_.reach(run_.step());
-      run_.stage();
-      run_.learn();
+      stage();
+      learn();
 
       const int64_t step = run_.step();
-      if (step == run_.steps()) return;
+      if (step == run_.steps) return;
       const bool evaluates = is_multiple(step, config.eval_every_steps);
-      if (evaluates || is_multiple(step, log_every)) run_.log(evaluates);
-      if (is_multiple(step, run_.job().checkpoint.every_steps) && !run_.is_saved()) try_to_save();
+      if (evaluates || is_multiple(step, log_every)) log(evaluates);
+      if (is_multiple(step, run_.job.checkpoint.every_steps) && !run_.is_saved()) try_to_save();
     }
   }
+
+  // Reads and stages the next batch, if there is one. Either way the ranks meet. Bad data throws
+  // only from `learn`, when its step is due.
+  void stage() {
+    const int64_t batch = run_.step() + run_.model->staged();
+    if (bad_data_ || batch == run_.steps) {
+      look();
+      run_.peers.barrier("reading");
+      const bool interrupted = run_.peers.any_raised(Peers::kInterrupt);
+      run_.model->stop_if_diverged();
+      if (interrupted) interrupt();
+      return;
+    }
+    try {
+      const Samples& samples = input_.next_batch(reader_);
+      run_.activity.enter("training");
+      run_.latest_batch = nullptr;
+      run_.model->stage(samples);
+      run_.latest_batch = &samples;
+      staged_[batch % 2] = {
+          batch < batches_per_epoch(run_.job, run_.data.train) ? samples.digest : 0,
+          samples.positives()};
+    } catch (const Error& error) {
+      if (!error.on_every_rank() || error.kind() != ErrorKind::kInput) throw;
+      bad_data_ = std::current_exception();
+    }
+  }
+
+  void learn() {
+    if (run_.model->staged() == 0) std::rethrow_exception(bad_data_);
+    run_.activity.enter("training");
+    if (run_.journal.changes_at(run_.step())) run_.model->reconfigure(run_.job_now());
+    run_.may_save = false;
+    run_.model->learn();
+    run_.may_save = true;
+    run_.trained_digest += staged_[run_.step() % 2].digest;
+    run_.positives += staged_[run_.step() % 2].positives;
+    ++run_.activity.step;
+    reporter_.metrics().set_step(run_.step());
+  }
+
+  std::string set(const std::vector<std::string>& assignments) {
+    Journal next = run_.journal;
+    std::string text;
+    run_.peers.agree("set", [&] {
+      const Changes changes = parse_changes(run_.job_now(), assignments);
+      next.add(run_.step(), changes, run_.job);
+      for (const auto& [key, value] : changes)
+        text += fmt::format("{}{} = {}", text.empty() ? "set " : ", ", printable(key), value);
+    });
+    run_.peers.on_first_rank("set", [&] { run_.folder.write_journal(next.json()); });
+    run_.journal = next;
+    text += fmt::format(" after step {}", run_.step());
+    reporter_.note("set", text);
+    reporter_.report();
+    return text;
+  }
+
+  void log(bool evaluates) { reporter_.log(evaluates ? &input_ : nullptr); }
 
   // The flag travels with the ranks' verdict on their reading, and so costs no message.
   void look() {
     steering_.look();
-    if (is_time_to_save()) peers_.raise(Peers::kInterrupt);
+    if (is_time_to_save()) run_.peers.raise(Peers::kInterrupt);
   }
 
   void interrupt() {
-    run_.update_status();
-    run_.write_totals();
+    reporter_.update_status();
+    reporter_.write_totals();
     if (!steering_.obey()) throw Stopped();  // NOLINT(*-exception-baseclass)
-    if (peers_.any(is_time_to_save())) try_to_save();
-    run_.rest();
+    if (run_.peers.any(is_time_to_save())) try_to_save();
+    reporter_.rest();
   }
 
   // By the clock of rank 0.
   bool is_time_to_save() const {
-    return peers_.rank() == 0 && run_.job().checkpoint.every_seconds > 0 && !run_.is_saved() &&
+    return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
            std::chrono::steady_clock::now() > next_save_;
   }
 
-  void wind_clock() {
-    next_save_ = deadline_in(std::min(run_.job().checkpoint.every_seconds, 1e8));
-  }
+  void wind_clock() { next_save_ = deadline_in(std::min(run_.job.checkpoint.every_seconds, 1e8)); }
 
   std::string save() {
     try {
-      std::string text = run_.save();
+      std::string text = checkpointer_.save();
       wind_clock();
       return text;
     } catch (const SystemError& error) {
       wind_clock();
-      if (error.on_every_rank() && peers_.rank() == 0) warn({error.what()});
+      if (error.on_every_rank() && run_.peers.rank() == 0) warn({error.what()});
       throw;
     }
   }
@@ -114,9 +179,19 @@ class Trainer {
   }
 
   Run& run_;
-  Peers& peers_;
+  Reporter& reporter_;
+  Checkpointer checkpointer_;
   Steering steering_;
   Tracer tracer_;
+  RunInput input_;
+  Reader reader_;
+  std::exception_ptr bad_data_;
+  struct Staged {
+    uint64_t digest = 0;
+    double positives = 0;
+  };
+  /// It holds the two steps that may be staged, by the parity of their numbers.
+  std::array<Staged, 2> staged_{};
   std::chrono::steady_clock::time_point next_save_;
 };
 
@@ -125,10 +200,12 @@ class Trainer {
 void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& supervision,
            const std::shared_ptr<Communicator>& communicator) {
   try {
-    Run run(loaded, options, supervision,
+    Run run(loaded.job, options, supervision,
             std::make_shared<WatchedCommunicator>(communicator, supervision.activity()));
-    if (run.was_finished()) return;
-    run.context().telling_peers([&] { Trainer(run, options, supervision).train(); });
+    Reporter reporter(run);
+    const Start start = start_up(run, loaded, reporter);
+    if (start.was_finished) return;
+    run.context.telling_peers([&] { Trainer(run, reporter).train(start.owes_a_line); });
   } catch (const Stopped&) {
     if (communicator->rank() == 0) say("stopped before the first step\n");
   }

@@ -19,7 +19,8 @@ BenchResults bench_reader(const Job& job, bool json,
     data = open_files(job, list_data(job, job.data.train, "data.train"), "data.train");
   });
   const double counting = watch.lap();
-  const bool shuffles = job.train.shuffle && std::ranges::all_of(*data.files, &DataFile::is_shard);
+  const bool shuffles =
+      job.train.shuffle && std::ranges::all_of(data.files, &DataFile::can_shuffle);
   peers.agree("reading", [&] {
     const int64_t batches = batches_per_epoch(job, data);
     Reader reader(

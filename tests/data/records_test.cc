@@ -1,8 +1,8 @@
-#include "data/records.h"
+#include "data/text/records.h"
 
 #include <zlib.h>
 
-#include "data/columns.h"
+#include "data/text/columns.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
 

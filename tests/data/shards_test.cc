@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "data/convert.h"
 #include "data/reader.h"
+#include "data/safetensors/convert.h"
 #include "data/shuffle.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
@@ -112,7 +112,7 @@ TEST_F(Shards, ShuffleEachEpochAlikeAtAnyNumberOfRanksAndLeaveTheHoldoutOut) {
 
 TEST_F(Shards, OnlyThoseWithARanksSamplesAreOpened) {
   const Dataset data = open_data(shards).train;
-  std::filesystem::remove(data.files->front().path);
+  std::filesystem::remove(data.files.front()->listed.path);
   EXPECT_EQ(Reader(shards, data, {3, 0, 1, 2}).next().indices.front(), 60);
   EXPECT_EQ(Reader(shards, data, {1, 1, 2}).next().indices.front(), 15);
   EXPECT_TRUE(fails(ErrorKind::kInput, {"part-000000"}, [&] { Reader(shards, data, {1}).next(); }));

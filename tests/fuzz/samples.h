@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "data/cursor.h"
 #include "data/files.h"
@@ -20,11 +21,10 @@ inline Samples read_all(const Job& job, const std::string& path, const Wanted& w
   FileList files;
   for (std::string& file : list_files({path})) files.push_back({std::move(file)});
   const Dataset data = open_files(job, files, "data.train", wanted);
-  Batcher batcher(job);
-  Cursor cursor(job, data, false, [] {});
-  for (int64_t sample = 0; sample < data.size(); ++sample) cursor.add_to(batcher, sample);
+  std::vector<int64_t> all(data.size());
+  std::iota(all.begin(), all.end(), 0);
   Samples samples;
-  batcher.finish(samples);
+  Cursor(job, data, false, [] {}).read(all, samples);
   if (samples.count() != data.size() || samples.offsets.back() != std::ssize(samples.indices) ||
       std::ranges::any_of(samples.indices, [](int64_t id) { return id < 0 || id >= 9; }) ||
       !std::ranges::all_of(samples.dense, [](float value) { return std::isfinite(value); }))

@@ -1,7 +1,7 @@
 // A byte of settings, then a data file. What converts must give the same samples as its text, and
 // what `tbe init` writes must load.
 
-#include "data/convert.h"
+#include "data/safetensors/convert.h"
 #include "launcher/init.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/samples.h"

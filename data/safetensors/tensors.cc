@@ -1,4 +1,4 @@
-#include "data/tensors.h"
+#include "data/safetensors/tensors.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

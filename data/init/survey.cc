@@ -1,4 +1,4 @@
-#include "data/survey.h"
+#include "data/init/survey.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "data/files.h"
-#include "data/numbers.h"
-#include "data/row.h"
-#include "data/tensors.h"
+#include "data/safetensors/tensors.h"
+#include "data/text/numbers.h"
+#include "data/text/row.h"
 
 namespace tbe {
 namespace {
@@ -175,7 +175,7 @@ double sample_file(const std::string& path, const Columns& columns, int64_t shar
       for (size_t c = 0; c < places.size(); ++c)
         sample.cells[c].emplace_back(places[c].empty() ? "" : row.text(places[c].front()));
     } catch (const BadRow& bad) {
-      found.skipped.add(bad, records);
+      found.skipped.add(bad, records.lines());
     }
   }
   return static_cast<double>(rows);
@@ -234,7 +234,7 @@ Skipped try_reading(const Job& job, int64_t& rows) {
         batcher.clear();
         TextRow(records, columns).add_to(batcher);
       } catch (const BadRow& bad) {
-        skipped.add(bad, records);
+        skipped.add(bad, records.lines());
       }
     }
   }

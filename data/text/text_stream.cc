@@ -1,4 +1,4 @@
-#include "data/source.h"
+#include "data/text/text_stream.h"
 
 #include <fmt/format.h>
 
@@ -55,7 +55,7 @@ const char* foreign_format(std::string_view start) {
 
 }  // namespace
 
-Source::Source(const std::string& path, const std::string& encoding, Rereading rereading)
+TextStream::TextStream(const std::string& path, const std::string& encoding, Rereading rereading)
     : name_(printable(path)), file_(path, rereading), ready_(kBlock, '\0') {
   ready_.resize(file_.read(ready_));
   if (const char* format = foreign_format(ready_)) {
@@ -72,13 +72,13 @@ Source::Source(const std::string& path, const std::string& encoding, Rereading r
   }
 }
 
-bool Source::decode_more() {
+bool TextStream::decode_more() {
   std::string bytes(kBlock, '\0');
   bytes.resize(file_.read(bytes));
   return decoder_ && decoder_->decode(bytes, ready_);
 }
 
-size_t Source::read(std::span<char> to) {
+size_t TextStream::read(std::span<char> to) {
   while (decoder_ && ready_.empty() && decode_more()) {
   }
   size_t count = ready_.copy(to.data(), to.size());
@@ -88,9 +88,9 @@ size_t Source::read(std::span<char> to) {
   return count;
 }
 
-bool Source::skip(int64_t bytes) { return !decoder_ && ready_.empty() && file_.skip(bytes); }
+bool TextStream::skip(int64_t bytes) { return !decoder_ && ready_.empty() && file_.skip(bytes); }
 
-double Source::density() const {
+double TextStream::density() const {
   return static_cast<double>(file_.bytes_used()) /
          static_cast<double>(std::max<int64_t>(1, produced_ + std::ssize(ready_)));
 }

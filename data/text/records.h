@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/source.h"
+#include "data/text/text_stream.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -37,7 +37,7 @@ struct Dialect {
 
 constexpr const char* kQuotesAdvice = "; if quotes are plain text here, set data.quotes = false";
 
-/// The start of a line, in the text that a Source gives.
+/// The start of a line, in the text that a TextStream gives.
 struct Position {
   int64_t offset = 0;
   int64_t line = 1;
@@ -65,7 +65,7 @@ class Records {
   std::string where() const;
   /// Those that it spans.
   int64_t lines() const { return upcoming_.line - position_.line; }
-  const Source& source() const { return source_; }
+  const TextStream& source() const { return source_; }
 
   /// Goes forward, so that `next` gives the record that starts there.
   void seek(Position position);
@@ -81,7 +81,7 @@ class Records {
   void check_encoding() const;
   [[noreturn]] void fail(const std::string& problem) const;
 
-  Source source_;
+  TextStream source_;
   std::function<void()> on_read_;
   char separator_;
   bool quotes_;

@@ -9,16 +9,10 @@
 
 #include "config/job.h"
 #include "data/labels.h"
-#include "data/records.h"
+#include "data/source.h"
+#include "data/text/records.h"
 
 namespace tbe {
-
-/// What is asked of a file beside the job's inputs.
-struct Wanted {
-  bool label = true;
-  /// Columns to carry along as text.
-  std::vector<std::string> keys{};
-};
 
 struct Columns {
   Dialect dialect{};

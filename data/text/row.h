@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "data/bags.h"
-#include "data/columns.h"
 #include "data/samples.h"
+#include "data/text/bags.h"
+#include "data/text/columns.h"
 
 namespace tbe {
 
@@ -44,7 +44,7 @@ class TextRow {
   void add_to(Batcher& batcher) const;
 
  private:
-  void add_bag(size_t column, Input& input, Batcher& batcher) const;
+  void add_bag(size_t column, Input& input) const;
   void refuse_swallowed_rows() const;
   [[noreturn]] void refuse_id(size_t column, const NormalId& id) const;
   [[noreturn]] void refuse_bag(size_t column) const;

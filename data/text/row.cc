@@ -1,4 +1,4 @@
-#include "data/row.h"
+#include "data/text/row.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "data/decimal.h"
-#include "data/numbers.h"
+#include "data/text/decimal.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 
@@ -76,12 +76,12 @@ std::optional<int64_t> TextRow::index(size_t column, std::string_view id,
   return index;
 }
 
-[[gnu::noinline]] void TextRow::add_bag(size_t column, Input& input, Batcher& batcher) const {
+[[gnu::noinline]] void TextRow::add_bag(size_t column, Input& input) const {
   for_ids(column, input, [&](std::string_view id) {
     if (input.table->ids == Ids::kHash) {
-      batcher.add_hash(input, hash_id(id));
+      input.add_hash(hash_id(id));
     } else if (const std::optional<int64_t> row = index(column, id, input)) {
-      batcher.add_row(input, *row);
+      input.ids.push_back(*row);
     }
   });
 }
@@ -89,14 +89,15 @@ std::optional<int64_t> TextRow::index(size_t column, std::string_view id,
 // Most cells hold one plain id, whose hash is worth inlining.
 [[gnu::flatten]] void TextRow::add_to(Batcher& batcher) const {
   batcher.add_label(label());
-  for (const size_t column : columns_.dense) batcher.add_number(number(column));
+  for (size_t d = 0; d < columns_.dense.size(); ++d)
+    batcher.add_number(d, number(columns_.dense[d]));
   for (size_t f = 0; f < columns_.features.size(); ++f) {
     Input& input = batcher.inputs()[f];
     const std::string_view cell = cells_[columns_.features[f]];
     if (input.table->ids == Ids::kHash && input.splits_at_bars && BagReader::is_one_id(cell)) {
-      batcher.add_hash(input, hash_id(cell));
+      input.add_hash(hash_id(cell));
     } else if (!cell.empty()) {
-      add_bag(columns_.features[f], input, batcher);
+      add_bag(columns_.features[f], input);
     }
     input.end_bag();
   }

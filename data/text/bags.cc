@@ -1,4 +1,4 @@
-#include "data/bags.h"
+#include "data/text/bags.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,9 +1,9 @@
-#include "data/decimal.h"
+#include "data/text/decimal.h"
 
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "data/numbers.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/first_rows.h"
+#include "data/text/first_rows.h"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "config/validate.h"
-#include "data/bags.h"
-#include "data/numbers.h"
+#include "data/text/bags.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 namespace {

@@ -1,19 +1,60 @@
-#include "data/shards.h"
+#include "data/safetensors/sample_shard.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "config/id_text.h"
 #include "config/names.h"
 #include "config/validate.h"
+#include "data/text/byte_stream.h"
 
 namespace tbe {
+namespace {
 
-SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& wanted)
-    : file_(path), needs_label_(wanted.label) {
+struct SampleShardFile final : DataFile {
+  std::unique_ptr<Source> open(const Job& job, const Wanted& wanted,
+                               const OnRead& /*on_read*/) const override {
+    auto shard = std::make_unique<SampleShard>(listed.path, job, wanted, begin);
+    if (shard->size() != end - begin) refuse_changed_file(listed.path);
+    return shard;
+  }
+  bool can_shuffle() const override { return true; }
+  void check_unchanged() const override {
+    const uint64_t now = signature_of(listed.path);
+    if (now != signature) refuse_changed_file(listed.path, now == 0 ? "gone" : "changed");
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<DataFile> count_sample_shard(const ListedFile& listed, Counting& counting) {
+  const DataConfig& config = counting.job.data;
+  const auto file = std::make_shared<SampleShardFile>();
+  file->listed.path = listed.path;
+  file->signature = signature_of(listed.path);
+  const SampleShard shard(listed.path, counting.job, counting.wanted);
+  file->begin = counting.samples;
+  file->end = file->begin + shard.size();
+  file->contents = file->spot_check = shard.spot_check();
+  if (config.bad_rows == BadRows::kSkip)
+    counting.warnings["bad rows"] =
+        fmt::format("data.bad_rows has no effect on the shards of {}", counting.key);
+  if (shard.id_text().value_or(config.rules.id_text) != config.rules.id_text) {
+    counting.warnings["hashes"] = fmt::format(
+        R"(the ids of {} were not hashed with data.id_text = "{}", so some may reach other rows )"
+        "than their text would: convert the text again with this job",
+        printable(listed.path), name_of(config.rules.id_text));
+  }
+  return file;
+}
+
+SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& wanted,
+                         int64_t first)
+    : file_(path), first_(first), needs_label_(wanted.label) {
   if (const std::string version = file_.metadata("tbe_samples");
       !version.empty() && version != kShardVersion) {
     file_.refuse(fmt::format("it has format version {}, and this version of tbe reads {}",
@@ -22,8 +63,8 @@ SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& 
   if (!wanted.keys.empty()) file_.refuse("a shard has no text for --keep: score the text file");
   if (wanted.label || file_.has("label")) {
     const MappedTensor& labels = label_.emplace(column("label", "training"));
-    const int64_t first = std::min<int64_t>(size_, NegativeLabel::kFirstLabels);
-    for (int64_t sample = 0; sample < first && negative_.see(labels.number(sample));) ++sample;
+    const int64_t seen = std::min<int64_t>(size_, NegativeLabel::kFirstLabels);
+    for (int64_t sample = 0; sample < seen && negative_.see(labels.number(sample));) ++sample;
   }
   for (const std::string& name : job.data.dense)
     dense_.push_back(column("dense." + name, "data.dense"));
@@ -76,36 +117,47 @@ uint64_t SampleShard::spot_check() const {
   return all;
 }
 
-void SampleShard::prefetch(int64_t sample) const {
-  if (label_) label_->prefetch(sample);
-  for (const MappedTensor& tensor : dense_) tensor.prefetch(sample);
-  for (const Bags& bags : features_) (bags.offsets ? *bags.offsets : bags.values).prefetch(sample);
-}
-
-void SampleShard::prefetch_bags(int64_t sample) const {
-  for (const Bags& bags : features_) {
-    if (bags.offsets)
-      bags.values.prefetch(std::clamp<int64_t>(bags.offsets->integer(sample), 0, bags.values.size));
-  }
-}
-
-// Shuffled samples miss the cache, and the fewer calls lie between the misses, the more overlap.
-[[gnu::flatten]] void SampleShard::add_to(Batcher& batcher, int64_t sample) const {
+float SampleShard::label_of(int64_t sample) const {
   const double label = label_ ? label_->number(sample) : NAN;
   // True of all but -1, 0 and 1. A branch on which of them it is could not be predicted.
   if (label_ && std::abs(label) - label * label != 0 && (needs_label_ || !std::isnan(label)))
     fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
   if (label_ && negative_.refuses(label)) fail(*label_, sample, NegativeLabel::kRefusal);
-  batcher.add_label(label == -1 ? 0 : static_cast<float>(label));
-  for (const MappedTensor& tensor : dense_) {
-    const double value = tensor.number(sample);
-    batcher.add_number(std::isinf(value) ? NAN : value);
-  }
-  for (size_t f = 0; f < features_.size(); ++f)
-    add_bag(features_[f], sample, batcher, batcher.inputs()[f]);
+  return label == -1 ? 0 : static_cast<float>(label);
 }
 
-void SampleShard::add_bag(const Bags& bags, int64_t sample, Batcher& batcher, Input& input) const {
+[[gnu::flatten]] void SampleShard::add_to(Batcher& batcher, std::span<const int64_t> samples) {
+  const auto for_samples = [&](const auto& take) {
+    for (const int64_t sample : samples) take(sample - first_);
+  };
+  // Shuffled samples miss the cache. Asking for all columns first lets the misses overlap.
+  if (samples.size() == 1 || samples.back() - samples.front() >= std::ssize(samples)) {
+    for (const Bags& bags : features_)
+      for_samples(
+          [&](int64_t sample) { (bags.offsets ? *bags.offsets : bags.values).prefetch(sample); });
+    for (const MappedTensor& tensor : dense_)
+      for_samples([&](int64_t sample) { tensor.prefetch(sample); });
+    for (const Bags& bags : features_) {
+      if (!bags.offsets) continue;
+      for_samples([&](int64_t sample) {
+        bags.values.prefetch(
+            std::clamp<int64_t>(bags.offsets->integer(sample), 0, bags.values.size));
+      });
+    }
+  }
+  for (const int64_t sample : samples) batcher.add_origin(sample);
+  for_samples([&](int64_t sample) { batcher.add_label(label_of(sample)); });
+  for (size_t d = 0; d < dense_.size(); ++d) {
+    for_samples([&](int64_t sample) {
+      const double value = dense_[d].number(sample);
+      batcher.add_number(d, std::isinf(value) ? NAN : value);
+    });
+  }
+  for (size_t f = 0; f < features_.size(); ++f)
+    for_samples([&](int64_t sample) { add_bag(features_[f], sample, batcher.inputs()[f]); });
+}
+
+void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const {
   int64_t begin = sample;
   int64_t end = sample + 1;
   if (bags.offsets) {
@@ -119,15 +171,15 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Batcher& batcher, In
   for (int64_t at = begin; at < end; ++at) {
     const int64_t id = bags.values.integer(at);
     if (bags.hashed) {
-      batcher.add_hash(input, id);
+      input.add_hash(id);
     } else if (input.table->ids == Ids::kHash) {
       const fmt::format_int text = bags.values.type == Dtype::kU64
                                        ? fmt::format_int(static_cast<uint64_t>(id))
                                        : fmt::format_int(id);
-      batcher.add_hash(input, hash_id({text.data(), text.size()}));
+      input.add_hash(hash_id({text.data(), text.size()}));
     } else {
       if (input.refuses(id)) fail(bags.values, sample, input.refusal(id));
-      batcher.add_row(input, id);
+      input.ids.push_back(id);
     }
   }
   input.end_bag();

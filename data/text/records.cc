@@ -1,4 +1,4 @@
-#include "data/records.h"
+#include "data/text/records.h"
 
 #include <fmt/format.h>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/columns.h"
+#include "data/text/columns.h"
 
 namespace tbe {
 

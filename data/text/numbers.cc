@@ -1,4 +1,4 @@
-#include "data/numbers.h"
+#include "data/text/numbers.h"
 
 #include <fast_float/fast_float.h>
 

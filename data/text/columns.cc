@@ -1,4 +1,4 @@
-#include "data/columns.h"
+#include "data/text/columns.h"
 
 #include <fmt/format.h>
 
@@ -7,9 +7,9 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "config/validate.h"
-#include "data/decimal.h"
-#include "data/first_rows.h"
-#include "data/numbers.h"
+#include "data/text/decimal.h"
+#include "data/text/first_rows.h"
+#include "data/text/numbers.h"
 
 namespace tbe {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/convert.h"
+#include "data/safetensors/convert.h"
 
 #include <fmt/format.h>
 
@@ -11,9 +11,9 @@
 #include "config/names.h"
 #include "config/write.h"
 #include "data/files.h"
-#include "data/row.h"
-#include "data/shards.h"
+#include "data/safetensors/sample_shard.h"
 #include "data/skipped.h"
+#include "data/text/row.h"
 
 namespace tbe {
 namespace {
@@ -173,7 +173,7 @@ void convert_files(const Job& job, const std::vector<std::string>& files, const 
         ++done.samples;
       } catch (const BadRow& bad) {
         if (job.data.bad_rows == BadRows::kError) throw;
-        skipped.add(bad, records);
+        skipped.add(bad, records.lines());
       }
       if (writer.bytes() >= shard_bytes) writer.flush();
     }

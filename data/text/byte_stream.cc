@@ -1,4 +1,4 @@
-#include "data/byte_stream.h"
+#include "data/text/byte_stream.h"
 
 #include <fmt/format.h>
 #include <zlib.h>

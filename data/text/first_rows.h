@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "data/columns.h"
+#include "data/text/columns.h"
 
 namespace tbe {
 

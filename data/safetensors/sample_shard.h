@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "config/job.h"
-#include "data/columns.h"
 #include "data/labels.h"
-#include "data/samples.h"
-#include "data/tensors.h"
+#include "data/safetensors/tensors.h"
+#include "data/source.h"
 
 namespace tbe {
 
@@ -20,20 +19,17 @@ constexpr const char* kShardVersion = "1";
 /// The metadata entry that holds the `data.id_text` that a shard's hashes were made with.
 constexpr const char* kShardIdText = "tbe_id_text";
 
-/// Whatever is wrong with the file throws InputError.
-class SampleShard {
+class SampleShard final : public Source {
  public:
-  /// Checks the tensors that the job needs, but not their values.
-  SampleShard(const std::string& path, const Job& job, const Wanted& wanted);
+  /// Checks the tensors that the job needs, but not their values. The file's first sample is
+  /// number `first` of its dataset.
+  SampleShard(const std::string& path, const Job& job, const Wanted& wanted, int64_t first = 0);
 
   int64_t size() const { return size_; }
   uint64_t spot_check() const;
   /// None unless it has hashes, and tells how they were made.
   std::optional<IdText> id_text() const { return id_text_; }
-  void add_to(Batcher& batcher, int64_t sample) const;
-  /// Asks the memory for a sample's values and offsets and, once those have had time, for its bags.
-  void prefetch(int64_t sample) const;
-  void prefetch_bags(int64_t sample) const;
+  void add_to(Batcher& batcher, std::span<const int64_t> samples) override;
 
  private:
   struct Bags {
@@ -45,11 +41,13 @@ class SampleShard {
 
   MappedTensor column(const std::string& name, const std::string& key, int64_t extra = 0);
   Bags bags_of(const std::string& name, const TableConfig& table);
-  void add_bag(const Bags& bags, int64_t sample, Batcher& batcher, Input& input) const;
+  float label_of(int64_t sample) const;
+  void add_bag(const Bags& bags, int64_t sample, Input& input) const;
   [[noreturn]] void fail(const MappedTensor& tensor, int64_t sample,
                          const std::string& problem) const;
 
   TensorFile file_;
+  int64_t first_;
   bool needs_label_;
   std::optional<IdText> id_text_;
   int64_t size_ = -1;

@@ -1,0 +1,132 @@
+#include "worker/checkpointer.h"
+
+#include <fmt/format.h>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "dense/logistic.h"
+#include "job/control/run_files.h"
+#include "job/file_list.h"
+#include "job/saved_run.h"
+#include "runtime/checkpoint/directory.h"
+
+namespace tbe {
+
+// The losses so far are those of earlier weights, and one update can ruin a model. So it scores a
+// batch with the weights of now.
+void Checkpointer::try_latest_batch() {
+  if (run_.latest_batch == nullptr) return;
+  const bool was_timing = run_.context.timer().is_on();
+  run_.model->metrics().set_on(false);
+  const int64_t replays = run_.context.device().kernels().replays();
+  const std::vector<float> logits = run_.model->predict(*run_.latest_batch);
+  run_.save_replays += run_.context.device().kernels().replays() - replays;
+  run_.model->metrics().set_on(true);
+  run_.context.timer().set_on(was_timing);
+  std::array sums = {0.0, run_.latest_batch->positives()};
+  for (size_t b = 0; b < logits.size(); ++b)
+    sums[0] += log_loss(logits[b], run_.latest_batch->labels[b]);
+  run_.peers.sum(sums);
+  const Losses losses{sums[0], static_cast<double>(run_.latest_batch->global_count), sums[1]};
+  run_.check_loss(losses.mean());
+  run_.health.add_trial(losses);
+}
+
+std::string Checkpointer::save() {
+  reporter_.update_status();
+  run_.activity.enter("saving");
+  Stopwatch watch;
+  try_latest_batch();
+  const SavedRun saved{
+      run_.status,
+      run_.journal,
+      RunSettings(run_.job),
+      {run_.data.train.size(), run_.data.train.signature(), run_.digest_of_all_ranks()}};
+  try {
+    Snapshot snapshot = run_.model->snapshot();
+    snapshot.manifest.step = run_.step();
+    snapshot.manifest.suspect = run_.health.is_suspect();
+    snapshot.manifest.changes = run_.journal.in_force(run_.step());
+    snapshot.manifest.trainer = saved.json();
+    const auto [checkpoint, warnings] =
+        save_checkpoint(run_.context, std::move(snapshot), run_.folder.checkpoints(),
+                        run_.known_checkpoints, run_.job.checkpoint.keep);
+    run_.saved_step = run_.step();
+    const bool is_suspect = checkpoint.manifest.suspect;
+    run_.peers.on_first_rank("output", [&] { run_.folder.adopt_job(is_suspect); });
+    std::string text = fmt::format(
+        "saved step {} to {}: {} in {:.1f} s", run_.step(), printable(checkpoint.path.string()),
+        format_bytes(static_cast<double>(checkpoint.manifest.bytes())), watch.lap());
+    if (run_.peers.rank() == 0) {
+      warn(warnings);
+      log_event(run_.options.out, "checkpoint", run_.step(), text);
+    }
+    reporter_.report();
+    reporter_.rest();
+    return text;
+  } catch (const Error& error) {
+    if (!error.on_every_rank() || run_.is_saved()) throw;
+    failed_save_step_ = run_.step();
+    const std::string text = fmt::format("step {} was not saved: {}", run_.step(), error.what());
+    if (run_.peers.rank() == 0)
+      log_event(run_.options.out, "checkpoint_failure", run_.step(), text);
+    reporter_.rest();
+    throw SystemError(text, true);
+  }
+}
+
+// Returns what the user is to know of the next start.
+std::string Checkpointer::set_diverged_aside() {
+  std::string advice = ". No checkpoint is from before that, so the job will start again at step 0";
+  run_.peers.on_first_rank("save", [&] {
+    for (const std::filesystem::path& path :
+         CheckpointDirectory(run_.folder.checkpoints()).checkpoints()) {
+      const std::optional<Manifest> manifest = manifest_if_readable(path);
+      if (manifest && manifest->suspect) set_aside(path, SetAside::kDiverged);
+      if (!manifest || manifest->suspect) continue;
+      run_.folder.fall_back(manifest->step);
+      advice = fmt::format(". The job will resume from step {}, which is from before that",
+                           manifest->step);
+      return;
+    }
+    run_.folder.fall_back(0);
+  });
+  const std::string undo = run_.journal.undoing_overrides(run_.job);
+  return run_.peers.broadcast(advice) +
+         (undo.empty() ? ""
+                       : ". What tbe set changed holds, unless --set overrules it: pass " + undo);
+}
+
+void Checkpointer::end_with(const Error& error) {
+  std::string text = error.what();
+  ErrorKind kind = error.kind();
+  if (run_.may_save && run_.step() > 0 && failed_save_step_ != run_.step() && !run_.is_saved()) {
+    try {
+      save();
+    } catch (const Error& failure) {
+      if (!failure.on_every_rank()) throw;
+      if (failure.kind() == ErrorKind::kNumeric && kind != ErrorKind::kNumeric) {
+        text += fmt::format(". Also, {}", failure.what());
+      } else if (failure.kind() != ErrorKind::kNumeric && run_.peers.rank() == 0) {
+        warn({failure.what()});
+      }
+      if (failure.kind() == ErrorKind::kNumeric) kind = ErrorKind::kNumeric;
+    }
+  }
+  if (kind == ErrorKind::kInput && run_.step() < batches_per_epoch(run_.job, run_.data.train) &&
+      run_.peers.rank() == 0) {
+    try {
+      run_.folder.write_file_list(file_list_text(run_.job, run_.data, run_.step()));
+    } catch (const SystemError& failure) {
+      warn({failure.what()});
+    }
+  }
+  if (kind == ErrorKind::kNumeric) {
+    text += set_diverged_aside();
+  } else if (run_.is_saved()) {
+    text += fmt::format(". The run is saved at step {}", run_.step());
+  }
+  throw Error(kind, text, true);
+}
+
+}  // namespace tbe
