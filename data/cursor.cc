@@ -14,7 +14,7 @@ Cursor::Cursor(const Job& job, Dataset dataset, bool jumps, OnRead on_read)
       sources_(dataset_.files.size()) {}
 
 void Cursor::read(std::span<const int64_t> samples, Samples& batch) {
-  // So many samples of each column stay in the processor's cache.
+  // A run of this many samples stays in the processor's cache.
   constexpr int64_t kLongestRun = 1024;
   sorted_.assign(samples.begin(), samples.end());
   places_.clear();

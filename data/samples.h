@@ -16,9 +16,9 @@ constexpr int64_t kLargestBag = 1 << 16;
 
 /// One rank's part of a batch, in host memory.
 struct Samples {
-  /// Of all ranks together.
+  /// The samples of all ranks together.
   int64_t global_count = 0;
-  /// As tbe::Batch lays them out.
+  /// These two are laid out as in tbe::Batch.
   std::vector<int64_t> indices;
   std::vector<int64_t> offsets;
   /// [sample, dense column]
@@ -41,7 +41,7 @@ struct Samples {
 struct Input {
   std::string column;
   const TableConfig* table;
-  /// Otherwise the step deals with ids outside the table.
+  /// If this is false, the engine deals with ids outside the table.
   bool checks_range;
   bool splits_at_bars = true;
   std::vector<int64_t> ids{};

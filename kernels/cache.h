@@ -1,4 +1,4 @@
-// The write-back cache of a shard: what one thread does in each pass, on any backend.
+// The write-back cache of a shard: what one thread does in each pass, on any device.
 //
 // Any row may take any line, and its slot tells which. A prefetch has four passes:
 //   1. `begin`, for each shard;
@@ -46,7 +46,7 @@ struct Pins {
   uint32_t batch = 0;
   uint32_t own_bit = 0;
   uint32_t taken = 0;
-  /// By holder: the batches since its own.
+  /// For each holder, the batches that have come since its own.
   uint32_t ages[kHolders] = {};
 
   TBE_INLINE uint32_t holding(uint32_t holders, uint32_t latest_use) const {
@@ -176,7 +176,7 @@ struct Prefetch {
 /// Writes back a shard's lines in one pass, and marks them clean or empty in a second.
 struct Flush {
   Shard shard;
-  /// Also forgets every row's uses.
+  /// If true, the flush also empties the cache and forgets every row's uses.
   bool empties = false;
 
   TBE_INLINE void write_back(int64_t index, Strided own) const {
@@ -186,7 +186,7 @@ struct Flush {
                             own);
   }
 
-  /// For each row. There are no more lines than rows.
+  /// It is called for each row. There are no more lines than rows.
   TBE_INLINE void reset_row(int64_t row) const {
     const Cache& cache = shard.cache;
     cache.slots[row] &= empties ? 0 : ~Slot::kMarked;

@@ -14,9 +14,9 @@ namespace tbe {
 class TableKernels;
 
 enum class Memory {
-  /// For kernels. The host must not touch it.
+  /// Kernels use this memory. The host must not touch it.
   kDevice,
-  /// For the host, and for copies that run behind its back.
+  /// The host uses this memory, and so do copies that run behind its back.
   kStaging,
   /// For kernels, in the slower tier: a mapped file on a CPU, and the host's memory beside a GPU.
   kOffload,

@@ -190,7 +190,7 @@ TBE_INLINE void store_weights(Precision precision, char* row, int32_t dim, Strid
   }
 }
 
-/// Between a caller's array of halves and float32.
+/// A conversion between an array of halves and one of float32.
 struct Conversion {
   Precision half = Precision::kFp16;
   bool narrows = false;

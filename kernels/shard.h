@@ -41,7 +41,7 @@ struct RowLayout {
     return {state, stamp, size, size, stamped ? size : 0, rows * size};
   }
 
-  /// What records move in.
+  /// Records are copied in units of this size.
   struct alignas(16) Chunk {
     uint32_t words[4];
   };
@@ -86,7 +86,7 @@ struct Shard {
   Cache cache{};
   const Clock* clock = nullptr;
   int64_t rows = 0;
-  /// Of this rank's earlier shards.
+  /// The rows of this rank's earlier shards.
   int64_t rows_before = 0;
   /// Row i is row `first_row + i * row_step` of its table.
   int64_t first_row = 0;
@@ -95,12 +95,12 @@ struct Shard {
   int32_t state_width = 0;
   Precision precision = Precision::kFp32;
   bool stochastic = false;
-  /// Of the table's initial weights and its noise.
+  /// The random key of the table's initial weights and of its rounding noise.
   uint64_t key = 0;
   /// Null unless it is a table's.
   TableTally* tally = nullptr;
 
-  /// Over [rows, dim] floats and nothing else.
+  /// Lays a shard over [rows, dim] floats, with no state and no stamps.
   static Shard of_floats(float* values, int64_t rows, int64_t dim) {
     return {.memory = reinterpret_cast<char*>(values),
             .layout = {.weights_stride = weight_bytes(Precision::kFp32, dim)},

@@ -50,7 +50,7 @@ TBE_INLINE void decide(const SkipArgs& args) {
 enum class Participation : int32_t {
   /// Its clock advances, and a rate of 0 freezes it.
   kByRate,
-  /// Its state moves at any rate, as in PyTorch.
+  /// The optimizer's state moves on at any rate, even 0, as in PyTorch.
   kAlways,
   /// Not even its clock moves.
   kNone,
@@ -64,7 +64,7 @@ struct Optimizers {
   int32_t count = 0;
   /// May be null.
   const SkipFlag* skip_flag = nullptr;
-  /// By optimizer.
+  /// It has an entry for each optimizer.
   const Participation* participation = nullptr;
 
   /// Begins an update or, if the skip flag is set, freezes it.

@@ -32,7 +32,7 @@ class TableKernels {
   /// The transpose of `combine`: gives each piece its bag's gradient.
   virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
 
-  /// On Stream::kPrepare.
+  /// It runs on Stream::kPrepare.
   virtual void widen(const int32_t* from, int64_t* to, int64_t count) = 0;
 
   virtual void convert(const Conversion& args) = 0;
@@ -52,7 +52,7 @@ class TableKernels {
   /// Sums the rows' gradients likewise, and adds their squares to the sums, which are by shard.
   virtual void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                            ExactSum* sums) = 0;
-  /// Also advances its clock first.
+  /// It advances the optimizer's clock first, as `update` does.
   virtual void update_dense(const DenseUpdate& args) = 0;
 
   virtual void initialize(const Initializer& args) = 0;

@@ -27,7 +27,7 @@ struct TableTally {
   CacheTally cache;
   /// The distinct rows of each update that took place.
   Total updated_rows;
-  /// In this rank's own batches.
+  /// It counts those in this rank's own batches.
   Total bad_ids;
 };
 

@@ -75,7 +75,7 @@ struct Block {
   /// `pieces + 1` offsets into `rows`.
   const uint32_t* offsets = nullptr;
   const uint32_t* rows = nullptr;
-  /// Beside the rows, or null.
+  /// The weights lie beside the rows. Without any, this is null.
   const float* weights = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
@@ -147,7 +147,7 @@ struct Bags {
   /// With weights: 0, or 1 + the last feature with one that is not finite.
   int32_t* weights_flag = nullptr;
 
-  /// By sample, or null if the feature's bags share no pieces.
+  /// Returns a link for each of the feature's bags, or null if they share no pieces.
   TBE_INLINE Link* links_of(int64_t index, const Feature& feature) const {
     return links != nullptr && feature.pooled && feature.map.shards > 1 ? links + index * most
                                                                         : nullptr;
@@ -160,17 +160,17 @@ struct RouteArgs {
   int64_t id_count = 0;
   const int64_t* offsets = nullptr;
   int64_t bag_count = 0;
-  /// May be null. If not, `bags.places` and `bags.weights_flag` are needed.
+  /// If there are weights, `bags.places` and `bags.weights_flag` are needed too.
   const float* weights = nullptr;
   BadIds bad_ids = BadIds::kError;
   /// The results. The lanes lie in `message` back to back, in the order of their slots.
   Bags bags;
   Count* counts = nullptr;
   uint32_t* message = nullptr;
-  /// By table. They get the bad ids added.
+  /// Each table's tally gets its bad ids added.
   TableTally* tallies = nullptr;
 
-  /// For each feature, and for one past the last.
+  /// It is called for each feature, and for one past the last.
   TBE_INLINE void note_start(int32_t feature) const {
     bags.feature_starts[feature] =
         offsets[feature < lanes.feature_count ? bags.features[feature].first_bag : bag_count];
@@ -215,7 +215,7 @@ struct LookupBatch {
 struct Assembly {
   Lanes lanes;
   Bags bags;
-  /// By lane: the offset of its first piece's vector.
+  /// For each lane, the offset of its first piece's vector.
   const int64_t* lane_vectors = nullptr;
 };
 
@@ -255,7 +255,7 @@ struct Reorder {
 /// A rank's gradient of its own output, as it comes in.
 struct GradientCheckArgs {
   Lanes lanes;
-  /// By table.
+  /// Each table has its own.
   const OptimizerConfig* configs = nullptr;
   const FeatureBatch* features = nullptr;
   /// The most rows that a feature has, and the floats of all features.
@@ -271,8 +271,8 @@ struct GradientCheckArgs {
   int32_t* flag = nullptr;
   /// Takes the largest value of a narrower exchange to the largest float.
   float stretch = 1;
-  /// Null, or by table a factor on top of its own scale. At 0 its gradient becomes zeros, whatever
-  /// it held.
+  /// If not null, each table has a factor on top of its own scale. At 0 its gradient becomes zeros,
+  /// whatever it held.
   const double* factors = nullptr;
   /// Null, or by bag: not 0 for an empty bag, whose gradient becomes zeros likewise.
   const uint8_t* empty_bags = nullptr;

@@ -12,8 +12,8 @@ class Checkpointer {
 
   /// Returns what it did, in words. After an Error on every rank, the run may go on.
   std::string save();
-  /// For an error on every rank that ends the job. Saves the model if it is healthy, and throws the
-  /// error with what became of the run.
+  /// Ends the job on an error that every rank has. It saves the model if that is healthy, and
+  /// throws the error with what became of the run.
   [[noreturn]] void end_with(const Error& error);
 
  private:

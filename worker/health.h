@@ -22,11 +22,11 @@ struct Losses {
 class Health {
  public:
   Health() = default;
-  /// For a model from a checkpoint. `loss` is its latest, or 0 if it has none.
+  /// Takes up a model from a checkpoint. `loss` is its latest, or 0 if it has none.
   Health(bool is_suspect, double loss);
 
   bool is_suspect() const { return is_suspect_; }
-  /// Of the steps since the last call.
+  /// Takes the losses of the steps since the last call.
   void add_training(const Losses& losses);
   /// Of a batch that it may have trained on, which so speaks only against it.
   void add_trial(const Losses& losses);

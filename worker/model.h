@@ -41,13 +41,13 @@ class Model {
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
   Skips skips() { return engine_.gradient_check().skips(); }
-  /// Of this rank's steps since the last call.
+  /// `take_counts` gives these for this rank's steps since the last call.
   struct Counts {
     int64_t samples = 0;
     int64_t bad_ids = 0;
   };
   Counts take_counts() { return std::exchange(counts_, {}); }
-  /// Of all batches, learned from or not.
+  /// It counts those of all batches, learned from or not.
   int64_t bad_ids() const { return engine_.bad_ids(); }
   int64_t failed_roots() { return dlrm_.optimizer().failed_roots(); }
   StepMetrics& metrics() { return engine_.metrics(); }
@@ -60,7 +60,7 @@ class Model {
     int64_t global_samples = 0;
   };
 
-  /// Lasts until the next call.
+  /// The result lasts until the next call.
   const Samples& micro_batch(const Samples& samples, int64_t index);
   size_t slot_of(int64_t step, int64_t index) const;
   void learn_from(int64_t index);

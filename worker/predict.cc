@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Without DATA, the run's evaluation data. A holdout is the end of the files that it trained on.
+// Without DATA, it takes the run's evaluation data. A holdout is the end of the training files.
 FileList files_to_score(const Job& job, const PredictOptions& options) {
   if (!options.data.empty()) return list_data(job, options.data, "DATA");
   if (!job.data.eval.empty()) return list_data(job, job.data.eval, "data.eval");

@@ -14,7 +14,7 @@ class RunMetrics {
  public:
   explicit RunMetrics(Context& context);
 
-  /// When training begins. The status may be that of a checkpoint.
+  /// It is called when training begins. The status may be that of a checkpoint.
   void begin(const Status& status, int64_t last_step);
   void set_step(int64_t step) { step_.Set(static_cast<double>(step)); }
   void set_paused(bool paused);

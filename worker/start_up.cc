@@ -78,9 +78,9 @@ void count_data(Run& run, const JobFiles& files, bool resumes) {
       run.data = open_data(run.job, files, {}, on_read);
       for (const auto& file : run.data.train.files) {
         if (!run.job.train.shuffle || file->can_shuffle()) continue;
-        throw ConfigError(
-            fmt::format("train.shuffle needs shards, and {} is text: tbe convert writes them",
-                        printable(file->listed.path)));
+        throw ConfigError(fmt::format(
+            "train.shuffle needs sample shards, and {} is text: tbe convert writes them",
+            printable(file->listed.path)));
       }
       if (!resumes) check_both_labels(run.job, run.data.train, on_read);
     });

@@ -20,7 +20,7 @@ class Steering {
     std::function<std::string()> save;
     std::function<bool()> is_saved;
     std::function<std::string(const std::vector<std::string>&)> set;
-    /// For the run's log.
+    /// Adds a line to the run's log.
     std::function<void(const std::string& kind, const std::string& text)> note;
     std::function<void(bool paused)> show_paused;
   };

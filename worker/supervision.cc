@@ -28,7 +28,7 @@ void catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-// The same on the ranks of one mpirun.
+// All ranks of one mpirun get the same name.
 std::string name_of_job() {
   std::string name;
   for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}) {

@@ -15,11 +15,11 @@ class Tracer {
   /// It lets so many steps pass, while buffers still grow, and then takes so many.
   static constexpr int64_t kSteps = 10;
 
-  /// For a run that goes from `step` to `last_step`. Throws InputError if it cannot write there.
+  /// The run goes from `step` to `last_step`. Throws InputError if the file cannot be written.
   Tracer(Context& context, std::filesystem::path file, const RunFolder& run, int64_t step,
          int64_t last_step);
 
-  /// Before each step, with the number of those done.
+  /// It is called before each step, with the number of steps done.
   void reach(int64_t step);
   /// Writes what there is, unless that has been done.
   void finish();

@@ -149,7 +149,7 @@ class Trainer {
     reporter_.rest();
   }
 
-  // By the clock of rank 0.
+  // Rank 0's clock decides.
   bool is_time_to_save() const {
     return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
            std::chrono::steady_clock::now() > next_save_;

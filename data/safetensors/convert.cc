@@ -33,7 +33,7 @@ class TensorWriter {
                       {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
   }
 
-  // In 32 bits, if that changes no value.
+  // Stores the values in 32 bits, if that changes none of them.
   template <class Narrow, class T>
   void add_narrowest(const std::string& name, std::pair<Dtype, Dtype> types,
                      const std::vector<T>& values) {
@@ -51,7 +51,7 @@ class TensorWriter {
     std::vector<TensorEntry> entries;
     entries.reserve(tensors_.size());
     for (const auto& [name, tensor] : tensors_) entries.push_back(tensor.first);
-    // So each starts at a multiple of its type's size.
+    // The widest types come first, so that each starts at a multiple of its size.
     std::ranges::stable_sort(entries, std::greater(),
                              [](const auto& entry) { return size_of(entry.type); });
     const File file = File::create(path);
@@ -113,8 +113,8 @@ class ShardWriter {
       if (offsets_of.emplace(input.column, offsets).first->second != offsets) {
         throw InputError(
             "column " + quote(input.column) +
-            " gives two tables different bags, and a shard holds one for each column: they differ "
-            "in their separator, or only one of them takes NA for an id");
+            " gives two tables different bags, and a sample shard holds one for each column: they "
+            "differ in their separator, or only one of them takes NA for an id");
       }
       if (std::ranges::adjacent_find(offsets, [](int64_t a, int64_t b) { return b != a + 1; }) !=
           offsets.end())
@@ -165,7 +165,7 @@ void convert_files(const Job& job, const std::vector<std::string>& files, const 
   ShardWriter writer(job, folder);
   Skipped skipped;
   for (const std::string& path : files) {
-    if (is_safetensors(path)) throw InputError(printable(path) + " is a shard already");
+    if (is_safetensors(path)) throw InputError(printable(path) + " is a sample shard already");
     const Columns columns = find_columns(job, {}, path);
     for (Records records = open_samples(path, columns); records.next();) {
       try {
@@ -195,7 +195,7 @@ Converted convert(const Job& job, const fs::path& folder, int64_t shard_bytes) {
     for (const std::string& path : paths) {
       if (!whole.string().starts_with((fs::weakly_canonical(path) / "").string())) continue;
       throw InputError(fmt::format(
-          "the shards would become part of the data in {}: give --out a folder outside it",
+          "the sample shards would become part of the data in {}: give --out a folder outside it",
           quote(path)));
     }
   }

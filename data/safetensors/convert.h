@@ -1,4 +1,4 @@
-// `tbe convert`: a job's text as shards.
+// `tbe convert`: a job's text as sample shards.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +13,13 @@ namespace tbe {
 struct Converted {
   int64_t samples = 0;
   int64_t shards = 0;
-  /// The same job, with the shards as its data.
+  /// This file holds the same job, with the sample shards as its data.
   std::filesystem::path job_file{};
   std::vector<std::string> warnings{};
 };
 
-/// The folder must be new or empty, and appears whole or not at all. A shard ends once it has
-/// `shard_bytes`.
+/// The folder must be new or empty, and appears whole or not at all. A sample shard ends once it
+/// has `shard_bytes`.
 Converted convert(const Job& job, const std::filesystem::path& folder,
                   int64_t shard_bytes = 64 << 20);
 

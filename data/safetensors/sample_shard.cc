@@ -42,7 +42,7 @@ std::shared_ptr<DataFile> count_sample_shard(const ListedFile& listed, Counting&
   file->contents = file->spot_check = shard.spot_check();
   if (config.bad_rows == BadRows::kSkip)
     counting.warnings["bad rows"] =
-        fmt::format("data.bad_rows has no effect on the shards of {}", counting.key);
+        fmt::format("data.bad_rows has no effect on the sample shards of {}", counting.key);
   if (shard.id_text().value_or(config.rules.id_text) != config.rules.id_text) {
     counting.warnings["hashes"] = fmt::format(
         R"(the ids of {} were not hashed with data.id_text = "{}", so some may reach other rows )"
@@ -60,7 +60,8 @@ SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& 
     file_.refuse(fmt::format("it has format version {}, and this version of tbe reads {}",
                              quote(version), kShardVersion));
   }
-  if (!wanted.keys.empty()) file_.refuse("a shard has no text for --keep: score the text file");
+  if (!wanted.keys.empty())
+    file_.refuse("a sample shard has no text for --keep: score the text file");
   if (wanted.label || file_.has("label")) {
     const MappedTensor& labels = label_.emplace(column("label", "training"));
     const int64_t seen = std::min<int64_t>(size_, NegativeLabel::kFirstLabels);
@@ -119,7 +120,7 @@ uint64_t SampleShard::spot_check() const {
 
 float SampleShard::label_of(int64_t sample) const {
   const double label = label_ ? label_->number(sample) : NAN;
-  // True of all but -1, 0 and 1. A branch on which of them it is could not be predicted.
+  // This is true of all but -1, 0 and 1. A branch on which it is could not be predicted.
   if (label_ && std::abs(label) - label * label != 0 && (needs_label_ || !std::isnan(label)))
     fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
   if (label_ && negative_.refuses(label)) fail(*label_, sample, NegativeLabel::kRefusal);

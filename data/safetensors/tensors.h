@@ -48,7 +48,7 @@ struct MappedTensor {
   }
 };
 
-/// By its first bytes.
+/// Tells by the file's first bytes.
 bool is_safetensors(const std::string& path);
 
 /// Whatever is wrong with the file throws InputError.

@@ -88,7 +88,7 @@ std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeou
 struct Transport {
   int rank = 0;
   int size = 1;
-  /// As Communicator::all_to_all. It throws if a peer is lost, or is later than the seconds.
+  /// It works like Communicator::all_to_all, and throws if a peer is lost or takes over `seconds`.
   std::function<void(const void* send, std::span<const Extent> to, void* receive,
                      std::span<const Extent> from, double seconds)>
       all_to_all{};

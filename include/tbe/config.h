@@ -52,7 +52,7 @@ struct TableConfig {
   Ids ids = Ids::kHash;
   /// What stands between the ids of a bag in the worker's text files.
   std::string separator = "|";
-  /// Of the stored weights. Arithmetic and optimizer state are float32.
+  /// The type of the stored weights. Arithmetic and optimizer state are float32.
   Precision precision = Precision::kFp32;
   /// Otherwise an update rounds to the nearest, and loses what is below half a step.
   bool stochastic_rounding = true;
@@ -76,9 +76,9 @@ struct OptimizerConfig {
   double eps = 1e-8;
   double beta1 = 0.9;
   double beta2 = 0.999;
-  /// Of LARS and Shampoo.
+  /// Only LARS and Shampoo use this.
   double momentum = type == OptimizerType::kShampoo ? 0 : 0.9;
-  /// Of LARS.
+  /// Only LARS uses this.
   double eta = 0.001;
   double weight_decay = 0;
   DecayMode weight_decay_mode = DecayMode::kDecouple;
@@ -98,7 +98,7 @@ struct OptimizerConfig {
   int64_t total_steps = 0;
   double end_factor = 0;
 
-  // Of Shampoo.
+  // Only Shampoo uses the following.
 
   /// The optimizer whose step length each block takes. `eps` is that one's.
   Grafting grafting = Grafting::kAdam;
@@ -160,7 +160,7 @@ struct HardwareConfig {
   int64_t memory_bandwidth = 0;
   int64_t link_bandwidth = 0;
   int64_t network_bandwidth = 0;
-  /// Of an exchange of a few bytes.
+  /// The time that an exchange of a few bytes takes.
   double latency_seconds = 0;
   /// A rank's float32 operations a second, in products of matrices.
   double flops = 0;

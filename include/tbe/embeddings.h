@@ -23,9 +23,10 @@ template <class Id>
 struct BatchOf {
   std::span<const Id> indices;
   std::span<const Id> offsets;
-  /// None, or for each id a factor for its row. A mean still divides by the bag's length.
+  /// If not empty, it has a factor for each id's row. A mean still divides by the bag's length.
   std::span<const float> weights{};
-  /// None, or in host memory a flag for each feature. At 0, its weights' gradients are given as 0.
+  /// If not empty, it has a flag for each feature, in host memory. At 0, the gradients of that
+  /// feature's weights are given as 0.
   std::span<const int32_t> feature_requires_grad{};
 };
 
@@ -46,7 +47,7 @@ class Ticket {
   explicit operator bool() const { return routing_ != nullptr; }
   /// The rows of its output: this rank's samples or, without pooling, its ids. 0 once it is spent.
   int64_t output_rows() const;
-  /// Of this rank's batch, likewise.
+  /// The ids of this rank's batch, or 0 once the ticket is spent.
   int64_t id_count() const;
   Routing* routing() const { return routing_.get(); }
 
@@ -70,7 +71,7 @@ struct BatchGradient {
 
 /// What a host program, such as PyTorch, would take for keys that the settings leave out.
 struct Defaults {
-  /// That of rank 0 counts. All ranks give one, or none does.
+  /// Rank 0's seed counts. All ranks give one, or none does.
   std::optional<int64_t> seed{};
   /// It counts only if the tables can use that GPU.
   std::optional<int64_t> gpu{};
@@ -96,7 +97,8 @@ struct ShardView {
   int64_t rows = 0;
   int64_t first_row = 0;
   int64_t row_step = 1;
-  /// In the table's precision. A row of int8 is a float scale, a float bias, and its bytes.
+  /// The weights have the table's precision. An int8 row is a float scale, a float bias and its
+  /// bytes.
   void* weights = nullptr;
   float* state = nullptr;
   /// Bytes from one row to the next.
@@ -119,7 +121,7 @@ class Embeddings {
   /// Compares the ranks' settings, plans, then allocates and initializes this rank's shards.
   /// Without a communicator it spans the ranks of `mpirun`.
   explicit Embeddings(const Config& config, std::shared_ptr<Communicator> communicator = nullptr);
-  /// The same from a job file, or from the text of one. The trainer's sections get a warning.
+  /// These read a job file, or the text of one. The trainer's sections get a warning.
   static Embeddings from_file(const std::string& path,
                               std::shared_ptr<Communicator> communicator = nullptr,
                               const Defaults& defaults = {});
@@ -156,7 +158,7 @@ class Embeddings {
   int threads() const;
   /// The number of its GPU, or -1.
   int gpu() const;
-  /// The same for people, with the reason if no GPU was taken.
+  /// Describes those choices for people, with the reason if no GPU was taken.
   const std::string& hardware() const;
   /// Forwards and backwards that replayed a graph, under `runtime.graph_ids`.
   int64_t graph_replays() const;
@@ -243,12 +245,12 @@ class Embeddings {
   /// Every rank passes the whole table and keeps its own rows of it.
   void write_table(const std::string& table, std::span<const float> rows);
 
-  /// The same two for the state, which leave the weights alone.
+  /// These two write the optimizer state likewise, and leave the weights alone.
   void write_state(const std::string& table, std::span<const int64_t> ids,
                    std::span<const float> state);
   void write_table_state(const std::string& table, std::span<const float> state);
 
-  /// For a table that no rank could hold whole. Each rank may ask for another range of rows.
+  /// Reads part of a table that no rank could hold whole. Each rank may ask for other rows.
   std::vector<float> read_range(const std::string& table, RowPart part, int64_t first_row,
                                 int64_t rows);
   /// Not collective. Of the rows from `first_row` on, it writes those that this rank holds.

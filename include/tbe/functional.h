@@ -42,7 +42,7 @@ class Workspace {
   Workspace& operator=(Workspace&&) noexcept;
   ~Workspace();
 
-  /// As those of Embeddings.
+  /// These work like the methods of Embeddings with the same names.
   int gpu() const;
   void set_stream(void* stream);
 

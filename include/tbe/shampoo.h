@@ -48,7 +48,7 @@ class ShampooWorkspace {
   int64_t state_size() const;
   /// Settings that have no effect, and what start-up found amiss.
   const std::vector<std::string>& warnings() const;
-  /// As those of Embeddings.
+  /// These work like the methods of Embeddings with the same names.
   int gpu() const;
   void set_stream(void* stream);
 
@@ -75,7 +75,7 @@ struct ShampooState {
   std::vector<float> values;
 };
 
-/// The same, with its own state and step count.
+/// Shampoo as an object, which keeps its own state and step count.
 class Shampoo {
  public:
   Shampoo(const OptimizerConfig& config, const std::vector<MatrixShape>& shapes,

@@ -27,7 +27,7 @@ struct ShardPart {
 
   /// With weights, each id has one of its own.
   int64_t gradients() const { return weighted ? ids : pieces; }
-  /// So that each starts on a cache line, or shares one evenly.
+  /// It is padded so that each gradient starts on a cache line, or shares one evenly.
   int64_t packed_stride() const {
     return shard->dim > 8 ? RowLayout::round_up(shard->dim, 16)
                           : std::bit_ceil<uint32_t>(shard->dim);

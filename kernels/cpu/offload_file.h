@@ -24,8 +24,8 @@ size_t dirty_limit();
 
 class OffloadFile {
  public:
-  /// Zeroed. Every block is reserved now, so that a full disk throws SystemError here and raises no
-  /// SIGBUS later.
+  /// The file holds zeros. Every block is reserved now, so that a full disk throws SystemError here
+  /// and raises no SIGBUS later.
   OffloadFile(const std::string& folder, size_t bytes, size_t most_dirty = dirty_limit());
   OffloadFile(const OffloadFile&) = delete;
   OffloadFile& operator=(const OffloadFile&) = delete;

@@ -119,7 +119,7 @@ HWY_INLINE Bits noise_at(Noise noise, int64_t column) {
          hn::Iota(BitsTag(), 0) * hn::Set(BitsTag(), noise.step);
 }
 
-/// As `Format::narrow`.
+/// This is `Format::narrow` for vectors.
 template <class Format>
 HWY_INLINE void store_halves(Vector v, char* to, auto access) {
   if constexpr (std::is_same_v<Format, Bf16Format>) {
@@ -140,7 +140,7 @@ HWY_INLINE void store_halves(Vector v, char* to, auto access) {
   }
 }
 
-/// As `Format::dithered`.
+/// This is `Format::dithered` for vectors.
 template <class Format>
 HWY_INLINE Vector dithered(Vector v, Bits noise) {
   const auto dither = [=]<int kDropped>(Vector value,
@@ -194,7 +194,7 @@ HWY_INLINE void round_to_bytes(const float* weights, int64_t dim, Noise noise, c
   });
 }
 
-/// For any precision but float32.
+/// The precision must not be float32.
 HWY_INLINE void round_row(Precision precision, const float* weights, int64_t dim, Noise noise,
                           char* bytes) {
   if (precision == Precision::kFp16) return round_to_halves<Fp16Format>(weights, dim, noise, bytes);

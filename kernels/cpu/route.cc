@@ -146,7 +146,7 @@ void fill(const FeatureIds& in, int32_t* pieces, int64_t most, float* scales) {
     }
     for (int32_t s = 0; s < shards; ++s) {
       LaneCursor& lane = in.lanes[s];
-      // Without a branch, which would be a toss-up.
+      // This avoids a branch, which could not be predicted.
       const int64_t is_piece = lane.ids > lane.offsets[lane.pieces] - int64_t{shards == 1} ? 1 : 0;
       if (shards > 1) pieces[s * most + b] = static_cast<int32_t>(lane.pieces | (is_piece - 1));
       lane.pieces += is_piece;

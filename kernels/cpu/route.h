@@ -13,7 +13,7 @@ namespace tbe::cpu {
 struct alignas(64) LaneCursor {
   uint32_t* offsets = nullptr;
   uint32_t* rows = nullptr;
-  /// Beside the rows, where the batch needs them.
+  /// These lie beside the rows, if the batch needs them.
   float* weights = nullptr;
   uint32_t* places = nullptr;
   int64_t pieces = 0;
@@ -28,7 +28,7 @@ class Router {
 
  private:
   std::vector<LaneCursor> cursors_;
-  /// By feature.
+  /// Each feature has its own verdict.
   std::vector<Count::Verdict> verdicts_;
 };
 

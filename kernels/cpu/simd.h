@@ -55,7 +55,7 @@ struct UpdateTask {
   int64_t run_count = 0;
   const PieceGradient* gradients = nullptr;
   bool gradients_cached = false;
-  /// For two vectors of each open row, this many floats apart.
+  /// Each open row has room for two vectors here. The rows lie this many floats apart.
   float* room = nullptr;
   int64_t row_room = 0;
 };
@@ -69,7 +69,7 @@ struct RowSums {
   int64_t dim = 0;
   uint32_t part = 0;
   uint32_t parts = 1;
-  /// By row, `stride` apart.
+  /// The rows' sums lie `stride` apart.
   float* sums = nullptr;
   int64_t stride = 0;
   bool* used = nullptr;
@@ -81,11 +81,11 @@ struct SimdKernels {
   /// Both arrays start at the block's own.
   void (*weight_gradients)(const PieceRange& task, const float* gradients, float* results);
   void (*update)(const UpdateTask& task);
-  /// Of each row's summed gradient.
+  /// Adds the squares of each row's summed gradient.
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
-  /// These three take a range of samples. The first returns its flag.
   bool (*all_finite)(const float* values, int64_t count, float stretch);
+  /// These three take a range of samples. The first returns its flag.
   int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                   float* output);

@@ -49,7 +49,7 @@ SortedUses sort_uses(Use* uses, Use* spare, int64_t count, int64_t rows) {
   } else {
     radix_sort<3>(uses, spare, count, bits);
   }
-  // Without a branch, which skewed ids would make unpredictable.
+  // This avoids a branch, which skewed ids would make unpredictable.
   int64_t last = 0;
   uint32_t previous = row_of(uses[0]);
   for (int64_t i = 0; i < count; ++i) {

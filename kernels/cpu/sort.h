@@ -9,7 +9,7 @@ namespace tbe::cpu {
 
 struct SortedUses {
   const Use* uses;
-  /// As UpdateTask describes them.
+  /// UpdateTask describes these fields.
   const Use* runs;
   int64_t run_count;
 };

@@ -1,4 +1,4 @@
-// Finding a GPU and making a backend on it. This header needs no CUDA, and neither does a build.
+// Finding a GPU and making a Device of it. This header needs no CUDA, and neither does a build.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct Gpu {
   int visible = 0;
   int ordinal = 0;
   std::string name{};
-  /// The same in every process that sees this GPU.
+  /// Every process that sees this GPU gets the same text.
   std::string uuid{};
   double free_memory = 0;
 };

@@ -21,7 +21,7 @@ struct GradientSums {
   float* partial;
   int32_t stride;
 
-  /// Of the levels from 1 up to the one before `level`.
+  /// Counts the windows of the levels from 1 up to the one before `level`.
   __host__ __device__ static uint32_t windows_below(int level, uint32_t uses) {
     uint32_t windows = 0;
     for (int below = 1; below < level; ++below) windows += uses >> (kWindowBits * below);

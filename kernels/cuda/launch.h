@@ -22,7 +22,7 @@ constexpr int kWarp = 32;
 #define TBE_KERNEL __global__ void __launch_bounds__(kThreads, 1)
 
 struct Grid {
-  /// That the longest list could keep busy.
+  /// The threads that the longest list could keep busy.
   int64_t threads = 1;
   int64_t lists = 1;
 };

@@ -46,7 +46,7 @@ struct Columns {
   __device__ Columns(const Group& group, int width, bool all_whole = false)
       : first(kQuad * group.member), dim(width), whole(all_whole) {}
   __device__ bool in_row() const { return first < dim; }
-  /// For any member of the group.
+  /// Whether any member of the group is still within the row.
   __device__ bool any_in_row() const { return (first & -(kQuad * kWarp)) < dim; }
   __device__ void advance() { first += kQuad * kWarp; }
 

@@ -172,22 +172,21 @@ __device__ uint64_t ids_of_whole(const RouteArgs& args, const FeatureBatch& part
 
 __device__ void copy_lane(const RouteArgs& args, const Tally& tally, int position) {
   const Group warp(kWarp);
+  const int id_words = args.weights == nullptr ? 1 : 2;
+  // The words of the earlier lanes, but for the first offset of each.
   uint64_t earlier = 0;
-  uint64_t earlier_bags = 0;
   for (int other = warp.member; other < position; other += kWarp) {
     const FeatureBatch& part = args.bags.features[args.lanes.message_lanes[other].feature];
-    earlier += ids_of_whole(args, part);
-    earlier_bags += part.bags;
+    earlier += part.bags + id_words * ids_of_whole(args, part);
   }
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
     earlier += warp.from(warp.member ^ distance, earlier);
-    earlier_bags += warp.from(warp.member ^ distance, earlier_bags);
-  }
   const MessageLane lane = args.lanes.message_lanes[position];
-  const FeatureBatch part = args.bags.features[lane.feature];
+  const FeatureBatch& part = args.bags.features[lane.feature];
   const auto ids = static_cast<int64_t>(ids_of_whole(args, part));
   const Group thread;
-  if (earlier + ids > static_cast<uint64_t>(args.id_count)) {
+  if (ids > args.id_count || static_cast<int64_t>(earlier) + part.bags + id_words * ids >
+                                 args.bag_count + id_words * args.id_count) {
     if (thread.first == 0) atomicAdd(tally.bad_offsets, 1);
     return;
   }
@@ -196,8 +195,7 @@ __device__ void copy_lane(const RouteArgs& args, const Tally& tally, int positio
   const int64_t samples = part.bags;
   const int64_t* given = args.offsets + part.first_bag;
   const int64_t first_id = given[0];
-  uint32_t* offsets =
-      args.message + position + earlier_bags + earlier * (args.weights == nullptr ? 1 : 2);
+  uint32_t* offsets = args.message + position + earlier;
   uint32_t* rows = offsets + samples + 1;
   if (thread.first == 0) {
     args.counts[lane.slot].lane = {samples, ids};
@@ -237,7 +235,7 @@ TBE_KERNEL copy_lanes(RouteArgs args, Tally tally) {
     copy_lane(args, tally, position);
 }
 
-// In one block.
+// It runs as one block.
 TBE_KERNEL give_verdict(RouteArgs args, Tally tally) {
   const Count::Verdict verdict{*tally.bad_offsets == 0 ? 0 : 1, args.weights == nullptr ? 0 : 1,
                                static_cast<int64_t>(*tally.bad_ids)};

@@ -6,7 +6,8 @@
 
 namespace tbe::cuda {
 
-/// As stored. Loading is apart from widening, so that several rows can be on their way.
+/// A quad as it is stored. Loading is apart from widening, so that several rows can be on their
+/// way.
 struct StoredQuad {
   uint32_t words[kQuad] = {};
 

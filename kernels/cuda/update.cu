@@ -251,7 +251,7 @@ __device__ void look_ahead(const Shard& shard, const Group& group, const Use<Rul
     prefetch_to_l2(row.state + s * shard.dim + columns.first);
 }
 
-// Of the uses from `stretch` on, and before `limit`. Returns whether this member was a head.
+// Takes the uses from `stretch` up to `limit`. Returns whether this member was a head.
 template <class Rule, Rows kRows>
 __device__ bool update_stretch(const GradientSums& sums, const Shard& shard,
                                const StepScalars& scalars, const Group& group, uint32_t stretch,

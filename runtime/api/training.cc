@@ -11,7 +11,7 @@ namespace {
 
 int64_t serial_of(const Ticket& ticket) { return ticket ? ticket.routing()->serial : 0; }
 
-// The same on all ranks that name the same tickets.
+// All ranks that name the same tickets get the same number.
 int64_t digest_of(std::span<const BatchGradient> gradients, std::span<const int32_t> resting = {}) {
   uint64_t digest = 0;
   for (const BatchGradient& each : gradients)

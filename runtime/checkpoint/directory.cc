@@ -20,7 +20,7 @@ constexpr std::string_view kDamaged = "damaged-";
 constexpr std::string_view kDiverged = "diverged-";
 constexpr std::string_view kStep = "-step-";
 
-// 0 for any other name, such as that of a user's copy.
+// Returns 0 for any other name, such as that of a user's copy.
 int64_t serial_of(std::string_view name) {
   uint32_t serial = 0;
   const std::string_view rest(std::from_chars(name.begin(), name.end(), serial).ptr, name.end());

@@ -20,7 +20,7 @@ class CheckpointDirectory {
   explicit CheckpointDirectory(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
-  /// Sound or not, the latest first. It looks into each, and stops once it has found `most`.
+  /// Lists them, sound or not, the latest first. It looks into each, and stops once it has `most`.
   std::vector<std::filesystem::path> checkpoints(size_t most = SIZE_MAX) const;
   /// How many entries are named like checkpoints.
   int64_t named_like_checkpoints() const { return std::ssize(numbered_); }

@@ -37,7 +37,7 @@ class Part {
     }
   }
 
-  /// Of the block.
+  /// Row i of the block that was read last.
   const char* row(int64_t i) const {
     const RowAddress address = RowMap{static_cast<int32_t>(shards_.size())}.locate(i);
     return shards_[address.shard].data() + address.row * row_bytes_;

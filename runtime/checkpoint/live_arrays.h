@@ -10,7 +10,7 @@
 namespace tbe {
 
 struct LiveArray {
-  /// With this job's plan. Saving chooses the chunks.
+  /// The shape has this job's plan. Saving chooses the chunks.
   StoredArray shape;
   /// This rank's shard, in device memory, and the bytes from one of its rows to the next.
   char* data = nullptr;

@@ -57,14 +57,14 @@ struct StoredTable {
 
 struct StoredFile {
   int64_t bytes = 0;
-  /// Of its header and its chunks' checksums.
+  /// It covers the file's header and its chunks' checksums.
   uint64_t checksum = 0;
 };
 
 struct Manifest {
   /// The trainer's or, without one, the count of updates.
   int64_t step = 0;
-  /// In UTC.
+  /// The time of the save, in UTC.
   std::string time{};
   OptimizerType optimizer = OptimizerType::kSgd;
   bool global_decay = false;
@@ -78,7 +78,7 @@ struct Manifest {
   /// JSON that is the trainer's own.
   std::string trainer = "null";
   std::vector<StoredArray> arrays{};
-  /// By rank.
+  /// Each rank has one.
   std::vector<StoredFile> files{};
 
   int ranks() const { return static_cast<int>(files.size()); }

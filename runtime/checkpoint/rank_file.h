@@ -21,7 +21,7 @@ struct RankLayout {
     int64_t offset = 0;
     int64_t first_chunk = 0;
   };
-  /// By array.
+  /// Each of the manifest's arrays has one.
   std::vector<Place> places;
   int64_t chunks = 0;
   int64_t bytes = 0;
@@ -30,7 +30,7 @@ struct RankLayout {
     size_t array = 0;
     int64_t index = 0;
   };
-  /// In the order of the file.
+  /// Lists them in the order of the file.
   std::vector<Chunk> list_chunks(const Manifest& manifest) const;
 };
 

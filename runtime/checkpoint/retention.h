@@ -33,7 +33,7 @@ class KnownCheckpoints {
  private:
   std::optional<CheckpointDirectory> listing_;
   uint64_t listed_signature_ = 0;
-  /// With a signature of its files.
+  /// Each checkpoint has a signature of its files beside its condition.
   std::map<std::filesystem::path, std::pair<uint64_t, Condition>> known_;
 };
 

@@ -7,7 +7,7 @@ namespace tbe {
 
 std::string nccl_problem() { return "this build was made without NCCL"; }
 
-std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& /*peers*/, Device& /*backend*/,
+std::shared_ptr<NcclCommunicator> nccl_communicator(Peers& /*peers*/, Device& /*device*/,
                                                     const NcclOptions& /*options*/) {
   throw ConfigError(nccl_problem());
 }

@@ -29,7 +29,7 @@ struct NcclLibrary {
   TBE_LOADED_FUNCTION(file, ncclSend);
   // NOLINTEND(readability-identifier-naming)
 
-  /// Of the loaded library, such as "2.28.9".
+  /// The version of the loaded library, such as "2.28.9".
   std::string version() const;
   bool is_before_2_26() const;
   /// Why NCCL does not run the kernels of all communicators in the order of their calls, or "".

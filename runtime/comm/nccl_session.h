@@ -46,7 +46,7 @@ class NcclSession {
   void abort(const std::string& reason) noexcept;
 
   bool is_aborted() const { return std::atomic_ref(*aborted_) != 0; }
-  /// The same for kernels. It turns from 0 to 1 before an abort releases any of them.
+  /// Kernels read this flag. It turns from 0 to 1 before an abort releases any of them.
   const int* abort_flag() const { return aborted_.get(); }
 
  private:

@@ -89,7 +89,7 @@ class Overlapping final : public ForwardingCommunicator {
   }
 
  private:
-  /// Without extents, an all-reduce.
+  /// A call without extents is an all-reduce.
   struct Call {
     const void* send = nullptr;
     void* receive = nullptr;
@@ -156,7 +156,7 @@ class Overlapping final : public ForwardingCommunicator {
   std::atomic<size_t> done_ = 0;
   bool running_ = false;
   bool closing_ = false;
-  /// From a start until the caller waits.
+  /// It is true from a start until the caller waits.
   std::atomic<bool> caller_works_ = false;
   std::atomic<bool> interrupted_ = false;
   std::exception_ptr failure_;

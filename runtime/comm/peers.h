@@ -58,7 +58,7 @@ class Peers {
   /// throws, all stop.
   using Progress = std::function<void()>;
   void work_at_length(std::string_view call, const std::function<void(const Progress&)>& work);
-  /// The same for `task(i)` with each i below this rank's `count`.
+  /// `work_at_length` that calls `task(i)` for each i below this rank's `count`.
   void work_through(std::string_view call, size_t count, const std::function<void(size_t)>& task);
 
   /// A flag travels with the next `agree`, after which `any_raised` tells whether a rank had raised
@@ -85,7 +85,7 @@ class Peers {
   std::vector<std::string> gather(const std::string& own);
   /// The same as a `call` that all ranks must be in. Texts that are all alike need not travel.
   std::vector<std::string> gather(std::string_view call, const std::string& own);
-  /// The same for rank 0 alone. The others get nothing.
+  /// Gathers on rank 0 alone. The others get nothing.
   std::vector<std::string> gather_on_first(const std::string& own);
   /// The text of rank 0.
   std::string broadcast(const std::string& own) { return gather(rank() == 0 ? own : "").front(); }

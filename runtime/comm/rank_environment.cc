@@ -48,7 +48,7 @@ std::string name_of_rank() {
 
 std::string own_claim() { return fmt::format("{}:{}", getpid(), name_of_rank()); }
 
-// As /proc/PID/fd names them. `server` ends in "/ADDRESS:PORT".
+// Names the sockets as /proc/PID/fd does. `server` ends in "/ADDRESS:PORT".
 std::set<std::string> sockets_to(const std::string& server) {
   const size_t begin = server.rfind('/') + 1;
   const size_t colon = server.rfind(':');

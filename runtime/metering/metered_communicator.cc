@@ -80,7 +80,7 @@ class MeteredCommunicator final : public ForwardingCommunicator {
   Counter& sent_;
   Counter& received_;
   Counter& wait_;
-  /// By Stream.
+  /// It is indexed by Stream.
   std::array<std::atomic<bool>, 4> started_{};
 };
 

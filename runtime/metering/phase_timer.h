@@ -33,7 +33,7 @@ class PhaseTimer {
 
   PhaseTimer(Device& device, Registry& registry);
 
-  /// Of what `work` queues on `stream`.
+  /// Times what `work` queues on `stream`.
   template <class Function>
   void time(Phase phase, Stream stream, const Function& work) {
     const int span = begin_span(phase, stream);
@@ -64,7 +64,7 @@ class PhaseTimer {
     std::unique_ptr<Event> end;
     Phase phase{};
     Stream stream{};
-    /// Not if its work threw.
+    /// It stays false if the span's work threw.
     bool ended = false;
     /// In the last span of a round, the rounds that it stands for.
     int64_t weight = 0;
@@ -95,7 +95,7 @@ class PhaseTimer {
   int64_t rounds_since_timed_ = 0;
   Clock::time_point next_timed_;
 
-  /// Set while tracing.
+  /// These are set while tracing.
   std::unique_ptr<Event> origin_;
   Clock::time_point host_origin_;
   std::vector<TracedSpan> trace_;

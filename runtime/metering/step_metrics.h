@@ -27,7 +27,7 @@ class StepMetrics {
   void poll();
   /// Waits for the device, and publishes everything.
   void publish_all();
-  /// For the benchmark of their cost. It also switches the context's timer.
+  /// The benchmark of the metrics' cost uses this. It also switches the context's timer.
   void set_on(bool on);
 
  private:

@@ -13,7 +13,7 @@ class Accumulator {
  public:
   Accumulator(Device& device, int rank);
 
-  /// Before the first `add`.
+  /// It is true until the first `add`.
   bool empty() const { return tickets_.empty(); }
   size_t size() const { return tickets_.size(); }
 

@@ -23,9 +23,9 @@ enum class Purpose {
 
 struct GradientUse {
   Purpose purpose = Purpose::kUpdate;
-  /// None, or by table a factor on top of `gradient_scale`.
+  /// If not empty, it has a factor for each table, on top of `gradient_scale`.
   std::span<const double> factors{};
-  /// In device memory, or null.
+  /// These flags lie in device memory, if there are any.
   const uint8_t* empty_bags = nullptr;
 };
 
@@ -42,7 +42,7 @@ class GradientCheck {
   void send_flag(ExchangeMode exchange_mode);
   /// Once that exchange has finished, sets the skip flag for the next update.
   void decide();
-  /// Null without `check_gradients`.
+  /// Returns null without `check_gradients`.
   const SkipFlag* skip_flag() const {
     return config_.runtime.check_gradients ? skip_flag_.device() : nullptr;
   }

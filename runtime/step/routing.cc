@@ -12,7 +12,7 @@ int64_t vectors_in(Count::Lane lane, const Feature& feature) {
   return feature.pooled ? lane.pieces : lane.ids;
 }
 
-// Rounded up, so that every lane's vectors start on 16 bytes.
+// It rounds up, so that every lane's vectors start on 16 bytes.
 size_t lane_floats(int64_t vectors, const Feature& feature) {
   return (vectors * feature.dim + 3) / 4 * 4;
 }

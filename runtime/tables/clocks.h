@@ -19,12 +19,12 @@ class Clocks {
         participation_(configs.size(), Participation::kByRate),
         device_participation_(device, configs.size()) {}
 
-  /// Holds from the next update on.
+  /// The settings hold from the next update on.
   void configure(const std::vector<OptimizerConfig>& configs) {
     device_.upload(configs_.data(), configs.data(), configs_.size() * sizeof(OptimizerConfig));
   }
 
-  /// Likewise. An empty list lets the rates decide. Only a change waits for the device.
+  /// This holds likewise. An empty list lets the rates decide. Only a change waits for the device.
   void set_participation(std::span<const Participation> all) {
     bool changed = false;
     for (size_t i = 0; i < participation_.size(); ++i) {

@@ -20,7 +20,7 @@ struct Carver {
     used += RowLayout::round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment);
   }
 
-  // With room to read past the last row.
+  // The size leaves room to read past the last row.
   size_t size() const { return used == 0 ? 0 : used + kAlignment; }
 };
 

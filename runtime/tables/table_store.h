@@ -18,12 +18,12 @@ class TableStore {
   TableStore(Context& context, const Config& config, const Plan& plan);
 
   const TablePlan& plan(size_t table) const { return plans_[table]; }
-  /// By table. Of a table that lives elsewhere, this rank has a shard with no rows.
+  /// Of a table that lives elsewhere, this rank has a shard with no rows.
   const Shard& shard(size_t table) const { return shards_[table]; }
   /// The shards, with no blocks yet.
   const LookupBatch& no_work() const { return no_work_; }
   Clocks& clocks() { return clocks_; }
-  /// By table, in device memory.
+  /// Each table has a tally, in device memory.
   TableTally* tallies() const { return tallies_.data(); }
 
   /// `kernels` queues work on Stream::kCompute that reads or writes rows. It takes turns with the
@@ -36,7 +36,7 @@ class TableStore {
   }
 
   bool caches() const { return caches_; }
-  /// On Stream::kPrepare.
+  /// It works on Stream::kPrepare.
   void prefetch(const LookupBatch& work, const Pins& pins);
   /// These three wait for the device.
   void flush(bool empties);
