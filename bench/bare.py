@@ -23,8 +23,9 @@ def _on_cache_lines(like: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 class Bare(Replay):
-    def __init__(self, recording: Recording, tables: tbe_runtime.Embeddings) -> None:
+    def __init__(self, recording: Recording, tables: tbe_runtime.Embeddings, threads: int) -> None:
         super().__init__(recording)
+        self.threads = threads
         self.library = ctypes.CDLL(str(BUILD / "bench/libbare.so"))
         self.kept: list[Any] = [tables]
         settings = recording.settings

@@ -88,15 +88,7 @@ def deferred(rounds: int) -> Iterator[Figure]:
                 for loop in loops.values():
                     loop.in_a_model = in_a_model
                 turns = take_turns({mode: loop.step_ms for mode, loop in loops.items()}, rounds)
-                yield ratio_of(
-                    turns,
-                    "step",
-                    "backward",
-                    case=shape,
-                    threads=threads,
-                    topic=topic,
-                    at_most=1.05,
-                )
+                yield ratio_of(turns, "step", "backward", shape, threads, topic=topic, at_most=1.05)
             if threads == 1:
                 yield memory_of_waiting(loops["step"], shape)
             del loops, loop

@@ -51,8 +51,7 @@ def beside(
         ours = Tbe(recording, threads)
         if threads == THREADS[0]:
             peer.check_against(ours.change(3), 3)
-        bare = Bare(recording, ours.module.tables)
-        bare.threads = threads
+        bare = Bare(recording, ours.module.tables, threads)
         sides: dict[str, Callable[[], float]]
         sides = {"peer": peer.step_ms, "tbe": ours.step_ms, "bare": bare.step_ms}
         if with_worker:
@@ -123,9 +122,7 @@ def growth(rounds: int) -> Iterator[Figure]:
     for shape, sizes in SHAPES.items():
         result = run_tbe([*sizes, "--backend", "cpu", "--warmup", 1, "--steps", 1])
         rows = zip(result["rows"], result["dims"], strict=True)
-        stored, resident = (
-            sum(4 * each * (dim + 1) for each, dim in rows),
-            result["anonymous_bytes"],
-        )
+        stored = sum(4 * each * (dim + 1) for each, dim in rows)
+        resident = result["anonymous_bytes"]
         measured = {"resident MB": resident / 1e6, "stored MB": stored / 1e6}
         yield Figure("resident / stored", shape, [resident / stored], None, 1.05, 2, measured)

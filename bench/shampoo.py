@@ -65,9 +65,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=7)
     options = parser.parse_args()
     # MKL reads this when PyTorch is imported.
-    os.environ["OPENBLAS_CORETYPE"], os.environ["MKL_ENABLE_INSTRUCTIONS"] = KERNELS[
-        options.kernels
-    ]
+    openblas, mkl = KERNELS[options.kernels]
+    os.environ.update(OPENBLAS_CORETYPE=openblas, MKL_ENABLE_INSTRUCTIONS=mkl)
     print(f"pytorch-optimizer {version('pytorch-optimizer')}, torch {version('torch')}")
     print(f"{'threads':<9}{'ms':<14}{'tbe':>8}{'peer':>8}{'ratio':>7}  range")
     for threads in options.threads:

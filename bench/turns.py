@@ -17,7 +17,6 @@ class Replay(ABC):
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.threads = 1
         self._taken = 0
 
     @abstractmethod

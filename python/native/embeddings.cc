@@ -4,6 +4,8 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/tuple.h>
 
+#include <functional>
+
 #include "config/job.h"
 #include "config/names.h"
 #include "config/validate.h"
@@ -20,11 +22,16 @@ struct Tables {
   Embeddings embeddings;
   std::mutex mutex{};
 
-  template <class Call>
-  auto run(const Call& call) {
-    return released(mutex, [&] { return call(embeddings); });
+  /// `call` is a method of `Embeddings`, or a function that takes one.
+  template <class Call, class... Arguments>
+  auto run(const Call& call, Arguments&&... arguments) {
+    return released(mutex, [&] {
+      return std::invoke(call, embeddings, std::forward<Arguments>(arguments)...);
+    });
   }
 };
+
+std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 template <class Void, class Array>
 ValuesOf<Void> values_of(const Array& array) {
@@ -75,19 +82,18 @@ std::vector<BatchGradient> gradients_of(const std::vector<KeptGradient>& kept) {
 }
 
 void start_forward(Tables& tables, Ticket& ticket, const Output& output) {
-  const Values values = values_of<void>(output);
-  tables.run([&](Embeddings& e) { e.start_forward(std::move(ticket), values); });
+  tables.run(&Embeddings::start_forward, std::move(ticket), values_of<void>(output));
   tables.written = output;
 }
 
 void start_backward(Tables& tables, Ticket& ticket, const Input& gradient, bool update) {
-  const ConstValues values = values_of<const void>(gradient);
-  tables.run([&](Embeddings& e) { e.start_backward(std::move(ticket), values, update); });
+  tables.run(&Embeddings::start_backward, std::move(ticket), values_of<const void>(gradient),
+             update);
   tables.read = gradient;
 }
 
 Ticket wait_for(Tables& tables) {
-  Ticket ticket = tables.run([](Embeddings& e) { return e.wait(); });
+  Ticket ticket = tables.run(&Embeddings::wait);
   tables.read = {};
   tables.written = {};
   return ticket;
@@ -137,7 +143,7 @@ void write(Tables& tables, const std::string& table, const Input& named, const I
 
 // The weights and the state. Each keeps the tables alive.
 auto view(Tables& tables, const std::string& name) {
-  const ShardView shard = tables.run([&](Embeddings& e) { return e.view(name); });
+  const ShardView shard = tables.run(&Embeddings::view, name);
   const Config& config = tables.embeddings.config();
   const TableConfig& table = *std::ranges::find(config.tables, name, &TableConfig::name);
   const auto array = [&](void* data, int64_t width, int64_t stride, nb::dlpack::dtype dtype) {
@@ -182,7 +188,7 @@ nb::dict describe(const Tables& tables) {
 
 // None if the settings do not load, which the constructor then reports on all ranks.
 std::set<std::string> given_keys(const nb::bytes& settings, bool is_path) {
-  const std::string text(settings.c_str(), settings.size());
+  const std::string text = string_of(settings);
   try {
     return (is_path ? load_config(text) : parse_config(text)).given;
   } catch (const ConfigError&) {
@@ -206,23 +212,20 @@ std::map<std::string, double> hyperparameters(Tables& tables, std::optional<size
 
 nb::list metrics(Tables& tables) {
   nb::list all;
-  for (const Metric& metric : tables.run([](const Embeddings& e) { return e.metrics(); }))
+  for (const Metric& metric : tables.run(&Embeddings::metrics))
     all.append(nb::make_tuple(metric.name, metric.labels, metric.value));
   return all;
 }
 
 template <class Result, class... Arguments>
 auto method(Result (Embeddings::*member)(Arguments...)) {
-  return [member](Tables& tables, Arguments... arguments) {
-    return tables.run([&](Embeddings& e) { return (e.*member)(arguments...); });
-  };
+  return
+      [member](Tables& tables, Arguments... arguments) { return tables.run(member, arguments...); };
 }
 
 template <class Result>
 auto method(Result (Embeddings::*member)() const) {
-  return [member](Tables& tables) {
-    return tables.run([&](const Embeddings& e) { return (e.*member)(); });
-  };
+  return [member](Tables& tables) { return tables.run(member); };
 }
 
 void add_step(nb::class_<Tables>& type) {
@@ -256,32 +259,27 @@ void add_kept_gradients(nb::class_<Tables>& type) {
   type.def("update",
            [](Tables& tables, const std::vector<KeptGradient>& kept,
               const std::vector<int32_t>& resting) {
-             const std::vector gradients = gradients_of(kept);
-             tables.run([&](Embeddings& e) { e.update(gradients, resting); });
+             tables.run(&Embeddings::update, gradients_of(kept), resting);
            })
       .def("gradient_norms",
            [](Tables& tables, const std::vector<KeptGradient>& kept) {
-             const std::vector gradients = gradients_of(kept);
-             return tables.run([&](Embeddings& e) { return e.gradient_norms(gradients); });
+             return tables.run(&Embeddings::gradient_norms, gradients_of(kept));
            })
       .def("weight_gradient",
            [](Tables& tables, const Ticket& ticket, const Input& gradient, const Output& written) {
-             const ConstValues values = values_of<const void>(gradient);
-             const std::span result = span_of<float>(written);
-             tables.run([&](Embeddings& e) { e.weight_gradient(ticket, values, result); });
+             tables.run(&Embeddings::weight_gradient, ticket, values_of<const void>(gradient),
+                        span_of<float>(written));
            });
 }
 
 void add_ranges(nb::class_<Tables>& type) {
   type.def("read_range",
            [](Tables& tables, const std::string& table, RowPart part, int64_t first, int64_t rows) {
-             return array_of(
-                 tables.run([&](Embeddings& e) { return e.read_range(table, part, first, rows); }));
+             return array_of(tables.run(&Embeddings::read_range, table, part, first, rows));
            })
       .def("write_range", [](Tables& tables, const std::string& table, RowPart part, int64_t first,
                              const Input& given) {
-        const std::span values = span_of<const float>(given);
-        tables.run([&](Embeddings& e) { e.write_range(table, part, first, values); });
+        tables.run(&Embeddings::write_range, table, part, first, span_of<const float>(given));
       });
 }
 
@@ -295,8 +293,8 @@ void add_embeddings(nb::module_& module) {
       .value("SAVED_WEIGHTS", RowPart::kSavedWeights)
       .value("DECAYING", RowPart::kDecaying);
   nb::class_<Ticket>(module, "Ticket")
-      .def_prop_ro("rows", [](const Ticket& ticket) { return ticket.output_rows(); })
-      .def_prop_ro("ids", [](const Ticket& ticket) { return ticket.id_count(); })
+      .def_prop_ro("rows", &Ticket::output_rows)
+      .def_prop_ro("ids", &Ticket::id_count)
       .def("__bool__", [](const Ticket& ticket) { return static_cast<bool>(ticket); });
 
   nb::class_<Tables> type(module, "Tables");
@@ -308,7 +306,7 @@ void add_embeddings(nb::module_& module) {
           [](Tables* place, const nb::bytes& settings, bool is_path,
              const std::shared_ptr<Communicator>& communicator, std::optional<int64_t> seed,
              std::optional<int64_t> gpu) {
-            const std::string text(settings.c_str(), settings.size());
+            const std::string text = string_of(settings);
             const nb::gil_scoped_release release;
             new (place)
                 Tables{.embeddings = (is_path ? Embeddings::from_file : Embeddings::from_toml)(
@@ -324,34 +322,28 @@ void add_embeddings(nb::module_& module) {
       .def("view", &view)
       .def("set_stream",
            [](Tables& tables, uintptr_t handle) {
-             tables.run([&](Embeddings& e) { e.set_stream(stream_of(handle)); });
+             tables.run(&Embeddings::set_stream, stream_of(handle));
            })
       .def("skips",
            [](Tables& tables) {
-             const Skips skips = tables.run([](const Embeddings& e) { return e.skips(); });
+             const Skips skips = tables.run(&Embeddings::skips);
              return std::tuple(skips.count, skips.latest);
            })
       .def("cache_counts",
            [](Tables& tables, const std::string& table) {
-             const CacheCounts counts =
-                 tables.run([&](const Embeddings& e) { return e.cache_counts(table); });
+             const CacheCounts counts = tables.run(&Embeddings::cache_counts, table);
              return std::tuple(counts.hits, counts.misses, counts.evictions);
            })
       .def("metrics", &metrics)
       .def("metrics_text", method(&Embeddings::metrics_text))
-      .def("abort",
-           [](Tables& tables, const std::string& reason) {
-             tables.run([&](Embeddings& e) { e.abort(reason); });
-           })
+      .def("abort", method(&Embeddings::abort))
       .def("save",
            [](Tables& tables, const nb::bytes& path, int64_t keep, const std::string& notes) {
-             const std::string folder(path.c_str(), path.size());
-             tables.run([&](Embeddings& e) { e.save(folder, keep, notes); });
+             tables.run(&Embeddings::save, string_of(path), keep, notes);
            })
       .def("load",
            [](Tables& tables, const nb::bytes& path) {
-             const std::string folder(path.c_str(), path.size());
-             return tables.run([&](Embeddings& e) { return e.load(folder); });
+             return tables.run(&Embeddings::load, string_of(path));
            })
       .def("refuse", method(&Embeddings::refuse))
       .def("flush", method(&Embeddings::flush))
@@ -359,7 +351,7 @@ void add_embeddings(nb::module_& module) {
       .def("set_steps", method(&Embeddings::set_steps))
       .def("set_table_steps",
            [](Tables& tables, const std::vector<int64_t>& steps) {
-             tables.run([&](Embeddings& e) { e.set_table_steps(steps); });
+             tables.run(&Embeddings::set_table_steps, steps);
            })
       .def("table_steps", method(&Embeddings::table_steps))
       .def("gather", method(&Embeddings::gather))

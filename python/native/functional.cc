@@ -6,16 +6,13 @@
 namespace tbe::python {
 namespace {
 
-struct SharedWorkspace {
-  Workspace workspace;
-  std::mutex mutex{};
-};
+using SharedWorkspace = Shared<Workspace>;
 
 template <class Call>
 void run_in(SharedWorkspace* shared, const Call& call) {
   std::mutex own;
   released(shared != nullptr ? shared->mutex : own,
-           [&] { call(shared != nullptr ? &shared->workspace : nullptr); });
+           [&] { call(shared != nullptr ? &shared->object : nullptr); });
 }
 
 Parameters parameters_of(const Output& weights, const Output& state, int64_t dim,
@@ -57,7 +54,7 @@ void add_functional(nb::module_& module) {
              const nb::gil_scoped_release release;
              new (place) SharedWorkspace{Workspace(parse_runtime(runtime))};
            })
-      .def_prop_ro("gpu", [](const SharedWorkspace& shared) { return shared.workspace.gpu(); })
+      .def_prop_ro("gpu", [](const SharedWorkspace& shared) { return shared.object.gpu(); })
       .def("set_stream", [](SharedWorkspace& shared, uintptr_t handle) {
         run_in(&shared, [&](Workspace* workspace) { workspace->set_stream(stream_of(handle)); });
       });

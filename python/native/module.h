@@ -71,6 +71,13 @@ auto released(std::mutex& mutex, const Call& call) {
   return call();
 }
 
+/// An object with the mutex for `released`.
+template <class Object>
+struct Shared {
+  Object object;
+  std::mutex mutex{};
+};
+
 /// Lets Ctrl-C end a long wait for a peer, as long as Python's own handler takes it. The signal is
 /// left pending, so the call then raises KeyboardInterrupt. Each module has a runtime of its own,
 /// and calls this when it loads.

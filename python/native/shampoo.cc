@@ -17,12 +17,6 @@ namespace {
 using Shapes = std::vector<std::pair<int64_t, int64_t>>;
 using Pairs = std::vector<std::pair<Output, Input>>;
 
-template <class Object>
-struct Shared {
-  Object object;
-  std::mutex mutex{};
-};
-
 ShampooWorkspace& workspace_of(ShampooWorkspace& workspace) { return workspace; }
 ShampooWorkspace& workspace_of(Shampoo& shampoo) { return shampoo.workspace(); }
 

@@ -75,6 +75,14 @@ def expect_shape(what: str, shape: Shape, expected: Shape) -> None:
         raise InputError(f"{what} must have the shape {expected}, not {shape}")
 
 
+def take_shaped(
+    value: Array, dtypes: tuple[str, ...], what: str, shape: Shape, gpu: int, written: bool = False
+) -> Any:
+    taken, given, _ = take(value, dtypes, what, gpu, written)
+    expect_shape(what, given, shape)
+    return taken
+
+
 def take_list(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Taken:
     taken = take(value, dtypes, what, gpu)
     if len(taken[1]) != 1:

@@ -25,6 +25,7 @@ from ._arrays import (
     stream_of,
     take,
     take_list,
+    take_shaped,
 )
 from ._settings import to_toml
 from .communicators import Communicator, in_process_communicators
@@ -380,22 +381,19 @@ class Embeddings:
         ids, (count,), width = take_list(indices, IDS, "indices", gpu)
         bounds, (ends,), their_width = take_list(offsets, IDS, "offsets", gpu)
         if width != their_width:
-            ids, bounds = (
-                take(indices, INT64, "indices", gpu)[0],
-                take(offsets, INT64, "offsets", gpu)[0],
-            )
-        samples, left = divmod(ends - 1, len(self.features))
+            ids = take(indices, INT64, "indices", gpu)[0]
+            bounds = take(offsets, INT64, "offsets", gpu)[0]
+        features = len(self.features)
+        samples, left = divmod(ends - 1, features)
         if left or samples < 0:
-            raise InputError(
-                f"offsets must have {len(self.features)} x samples + 1 entries, not {ends}"
-            )
+            raise InputError(f"offsets must have {features} x samples + 1 entries, not {ends}")
         if weights is not None:
-            weights, given, _ = take(weights, FLOAT32, "weights", gpu)
-            expect_shape("weights", given, (count,))
+            weights = take_shaped(weights, FLOAT32, "weights", (count,), gpu)
         if flags is not None:
             flags = np.array(flags.tolist() if hasattr(flags, "tolist") else flags, object) != 0
-            flags, given, _ = take(flags.astype(np.int32), INT32, "feature_requires_grad", -1)
-            expect_shape("feature_requires_grad", given, (len(self.features),))
+            flags = take_shaped(
+                flags.astype(np.int32), INT32, "feature_requires_grad", (features,), -1
+            )
         self._follow(indices)
         return ids, bounds, weights, flags, samples if self.pooled else count
 
@@ -421,9 +419,7 @@ class Embeddings:
 
     def _gradient(self, ticket: Ticket, grad: Array) -> Any:
         shape = (self._rows_of(ticket), self.output_dim)
-        values, given, _ = take(grad, VALUES, "the gradient", self.gpu)
-        expect_shape("the gradient", given, shape)
-        return values
+        return take_shaped(grad, VALUES, "the gradient", shape, self.gpu)
 
     def _follow(self, array: Array = None) -> None:
         """Orders the next call with PyTorch's stream, which may be writing to a view."""

@@ -17,11 +17,11 @@ from ._arrays import (
     Array,
     Shape,
     empty,
-    expect_shape,
     maker_of,
     stream_of,
     take,
     take_list,
+    take_shaped,
 )
 from ._settings import to_toml
 from .errors import InputError
@@ -75,14 +75,7 @@ def update_dense(
 ) -> None:
     """Takes update number `step`, counted from 1, on every row."""
     call = _Call(optimizer, parameters, workspace)
-    _native.update(
-        call.optimizer,
-        step,
-        *call.arrays,
-        None,
-        call.gradient(gradient, call.shape),
-        call.workspace,
-    )
+    call.update(step, None, gradient, call.shape)
 
 
 def update_sparse(
@@ -96,9 +89,7 @@ def update_sparse(
     """The same on the named rows. One that is named more than once gets one update, by the sum."""
     call = _Call(optimizer, parameters, workspace)
     named, shape = call.rows(rows)
-    _native.update(
-        call.optimizer, step, *call.arrays, named, call.gradient(gradient, shape), call.workspace
-    )
+    call.update(step, named, gradient, shape)
 
 
 def read_rows(
@@ -113,8 +104,7 @@ def read_rows(
     named, shape = call.rows(rows)
     if out is None:
         out = empty(maker_of(parameters.weights, call.gpu), shape, "float32")
-    written, given, _ = take(out, FLOAT32, "out", call.gpu, written=True)
-    expect_shape("out", given, shape)
+    written = take_shaped(out, FLOAT32, "out", shape, call.gpu, written=True)
     _native.read_rows(call.optimizer, *call.arrays, named, written, call.workspace)
     return out
 
@@ -144,15 +134,10 @@ class _Call:
         named, count, _ = take_list(rows, INT64, "rows", self.gpu)
         return named, count + self.row_shape
 
-    def gradient(self, gradient: Array, shape: Shape) -> Any:
-        values, given, _ = take(gradient, FLOAT32, "the gradient", self.gpu)
-        expect_shape("the gradient", given, shape)
-        return values
+    def update(self, step: int, rows: Any, gradient: Array, shape: Shape) -> None:
+        values = take_shaped(gradient, FLOAT32, "the gradient", shape, self.gpu)
+        _native.update(self.optimizer, step, *self.arrays, rows, values, self.workspace)
 
 
 def _written(array: Array, dtypes: tuple[str, ...], what: str, shape: Shape, gpu: int) -> Any:
-    if array is None:
-        return None
-    written, given, _ = take(array, dtypes, what, gpu, written=True)
-    expect_shape(what, given, shape)
-    return written
+    return None if array is None else take_shaped(array, dtypes, what, shape, gpu, written=True)

@@ -16,7 +16,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from . import _native, _shampoo
-from ._arrays import FLOAT32, Array, Shape, expect_shape, is_tensor, stream_of, take
+from ._arrays import FLOAT32, Array, Shape, is_tensor, stream_of, take, take_shaped
 from ._settings import to_toml
 from .communicators import Communicator, in_process_communicators, world_communicator
 from .errors import ConfigError, InputError
@@ -192,16 +192,11 @@ def _pairs(
             f"there are {len(parameters)} parameters and {len(gradients)} gradients, "
             f"and Shampoo was made for {len(shapes)}"
         )
-
-    def taken(array: Array, what: str, shape: Shape, written: bool) -> Any:
-        values, given, _ = take(array, FLOAT32, what, native.gpu, written)
-        expect_shape(what, given, shape)
-        return values
-
+    gpu = native.gpu
     pairs = [
         (
-            taken(parameters[i], f"parameter {i}", shape, True),
-            taken(gradients[i], f"the gradient of parameter {i}", shape, False),
+            take_shaped(parameters[i], FLOAT32, f"parameter {i}", shape, gpu, written=True),
+            take_shaped(gradients[i], FLOAT32, f"the gradient of parameter {i}", shape, gpu),
         )
         if gradients[i] is not None and math.prod(shape) > 0
         else (_NOTHING, _NOTHING)

@@ -1,5 +1,6 @@
 """The arrays that the tables keep, read and written by ranges of rows wherever those lie."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
@@ -27,6 +28,11 @@ class Array(ABC):
         self.tables = tables
         self.name = name
 
+    @property
+    def width(self) -> int:
+        """The number of values in a row."""
+        return math.prod(self.shape[1:])
+
     @abstractmethod
     def read(self, first: int, end: int) -> Tensor:
         """Collective. Each rank may ask for other rows. They come in host memory."""
@@ -49,7 +55,7 @@ class Array(ABC):
         The last has at least 16.
         """
         end = self.shape[0] if end is None else end
-        rows = 16 * (1 + _CHUNK // 16 // max(torch.Size(self.shape[1:]).numel(), 1))
+        rows = 16 * (1 + _CHUNK // 16 // max(self.width, 1))
         starts = range(first, max(end - 15, first + 1), rows)
         return [(a, b) for a, b in pairwise([*starts, end]) if a < b]
 
@@ -77,7 +83,7 @@ class Rows(Array):
         self.shape = table.rows, widths.get(part, table.dim)
 
     def read(self, first: int, end: int) -> Tensor:
-        values = torch.empty(end - first, self.shape[1], dtype=torch.float32, device="cpu")
+        values = torch.empty(end - first, self.width, dtype=torch.float32, device="cpu")
         self.tables.read_range(self.name, self.part, first, values)
         return values
 
@@ -89,7 +95,7 @@ class Rows(Array):
 
     def draw(self, first: int, end: int, fill: Draw, generator: torch.Generator | None) -> None:
         """The ranks share out a large fill, in chunks that each have a seed of their own."""
-        if self.part == RowPart.STATE or (end - first) * self.shape[1] <= _MOST_DRAWN_ALIKE:
+        if self.part == RowPart.STATE or (end - first) * self.width <= _MOST_DRAWN_ALIKE:
             return super().draw(first, end, fill, generator)
         tables = self.tables
         device = "cpu" if generator is None else generator.device
@@ -98,7 +104,7 @@ class Rows(Array):
         chunks = self.chunks(first, end)
         for number in range(tables.rank, len(chunks) + tables.rank, tables.world_size):
             start, stop = chunks[number] if number < len(chunks) else (0, 0)
-            values = torch.empty(stop - start, self.shape[1], dtype=torch.float32, device="cpu")
+            values = torch.empty(stop - start, self.width, dtype=torch.float32, device="cpu")
             fill(values, torch.Generator().manual_seed(seed + number))
             tables.write_rows(self.name, torch.arange(start, stop, device="cpu"), values)
         return None

@@ -17,6 +17,8 @@ from ..communicators import Communicator
 from ..embeddings import Embeddings, Settings, Ticket
 from ..errors import ConfigError, InputError
 
+#: Indices, offsets, per-sample weights, and `feature_requires_grad`.
+Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 #: A lookup's ticket, the gradient of its output, a factor for each table, and its empty bags.
 BatchGradient = tuple[Ticket, Tensor, list[float], Tensor | None]
 
@@ -49,6 +51,8 @@ class Engine(Embeddings):
         facts = self._native.describe()
         self.bad_ids_rule: str = facts["bad_ids"]
         self.spares_untouched_rows: bool = facts["spares_untouched_rows"]
+        #: The name under which a module's state dict has the tables, as in TorchRec.
+        self.collection = "embedding_bags" if self.pooled else "embeddings"
         #: The tables whose `gradient_scale` was set after start-up. None stands for all.
         self.rescaled: set[str | None] = set()
         #: These two tell whether rows may have changed. Writes are by table and part.
@@ -73,21 +77,15 @@ class Engine(Embeddings):
         self.updates_and_loads += 1
         self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
 
-    def look_up(
-        self,
-        indices: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None,
-        flags: Tensor | None,
-        dtype: str,
-    ) -> tuple[Tensor, Ticket]:
+    def look_up(self, batch: Batch, dtype: str) -> tuple[Tensor, Ticket]:
         """`forward`, with the output where the ids are."""
+        indices, offsets, weights, flags = batch
         if weights is not None and weights.dtype == torch.float64:
             weights = weights.float()
         # On a CPU, NumPy's views are the quickest way in and out.
         direct = dtype == "float32" and _is_plain(indices) and _is_plain(offsets)
-        batch = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
-        output, ticket = self.forward(*batch, weights, feature_requires_grad=flags, dtype=dtype)
+        bags = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
+        output, ticket = self.forward(*bags, weights, feature_requires_grad=flags, dtype=dtype)
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
     def empty_bags(self, offsets: Tensor, ticket: Ticket) -> Tensor | None:

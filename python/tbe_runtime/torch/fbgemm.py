@@ -1,8 +1,7 @@
 """A stand-in for FBGEMM's table-batched embeddings. docs/from-fbgemm.md lists the differences."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -290,10 +289,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
     def get_learning_rate(self) -> float:
         return float(self._lookups.groups.shared["lr"])
 
-    def set_learning_rate(self, lr: float | Tensor) -> None:
-        """A tensor is read at each backward."""
-        self._lookups.groups.shared["lr"] = lr
-
     def set_optimizer_step(self, step: int) -> None:
         self.tables.set_steps(step)
 
@@ -314,15 +309,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         self._trains = requires_grad
         return super().requires_grad_(requires_grad)
-
-    @contextmanager
-    def accumulating(self) -> Iterator[None]:
-        """A backward in here leaves its update to the next one outside."""
-        before, self._lookups.accumulates = self._lookups.accumulates, True
-        try:
-            yield
-        finally:
-            self._lookups.accumulates = before
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
         self._lookups.catch_up()
@@ -362,8 +348,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
 
     def _state_arrays(self, prefix: str) -> dict[str, Array]:
         """As in FBGEMM, the module's state holds the optimizer's."""
-        tables, names = self.tables, self.tables.tables
-        collection = "embedding_bags" if tables.pooled else "embeddings"
+        tables, names, collection = self.tables, self.tables.tables, self.tables.collection
         arrays: dict[str, Array] = {f"{collection}.{n}.weight": Rows(tables, n) for n in names}
         arrays |= {f"optimizer.{n}": Rows(tables, n, RowPart.STATE) for n in names}
         arrays["iter"] = Steps(tables)

@@ -6,10 +6,9 @@ from collections import deque
 from torch import Tensor
 
 from ..embeddings import Ticket
-from .engine import Engine
+from .engine import Batch, Engine
 from .fbgemm_state import PreviousIterations
 from .groups import Groups
-from .ops import Batch
 
 _MOST_PREFETCHED = 100
 
@@ -32,7 +31,7 @@ class UpdatingLookups:
     def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Ticket]:
         if self.previous.shown:
             self.catch_up()
-        output, ticket = self.tables.look_up(*batch, dtype)
+        output, ticket = self.tables.look_up(batch, dtype)
         if self.prefetched:
             self.prefetched.popleft()
         if self.warns_of_bad_ids and self.tables.bad_ids:

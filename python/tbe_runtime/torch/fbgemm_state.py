@@ -38,9 +38,7 @@ class SettledIterations(Rows):
         self.shape = self.shape[:1]
 
     def read(self, first: int, end: int) -> Tensor:
-        values = torch.empty(end - first, 1, dtype=torch.float32, device="cpu")
-        self.tables.read_range(self.name, self.part, first, values)
-        return values[:, 0] * self.tables.steps
+        return super().read(first, end)[:, 0] * self.tables.steps
 
 
 class PreviousIterations:

@@ -39,11 +39,13 @@ def _values_of(group: Group) -> dict[str, float]:
     return values
 
 
-def _set(group: Group, key: str, value: Any) -> None:
-    if isinstance(group.get(key), torch.Tensor):
-        group[key].fill_(float(value))
-    else:
-        group[key] = value
+def _update(group: Group, values: Group) -> None:
+    """Works as `dict.update` does, except that a value that is a tensor is filled in place."""
+    for key, value in values.items():
+        if isinstance(group.get(key), torch.Tensor):
+            group[key].fill_(float(value))
+        else:
+            group[key] = value
 
 
 class Groups:
@@ -111,8 +113,7 @@ class Groups:
         own = [_values_of(group) for group in self.by_table.values()]
         theirs = self.tables.gather("the groups", own)[rank]
         for group, values in zip(self.by_table.values(), theirs, strict=True):
-            for key, value in _group_of(values).items():
-                _set(group, key, value)
+            _update(group, _group_of(values))
 
     def saved_hyperparameters(self, table: str | None) -> dict[str, float]:
         """Those of all tables, or one table's overrides.
@@ -133,11 +134,9 @@ class Groups:
 
     def load_group(self, saved: Group) -> None:
         """The next update applies it."""
-        group = self.by_table[saved["table"]]
-        for key, value in saved.items():
-            if key != "params":
-                _set(group, key, value)
-        self._applied[saved["table"]] = _values_of(self._in_force(saved["table"]))
+        table = saved["table"]
+        _update(self.by_table[table], {k: v for k, v in saved.items() if k != "params"})
+        self._applied[table] = _values_of(self._in_force(table))
 
     def notes(self) -> dict[str, Any]:
         """What a checkpoint must keep beside the tables, such as a scheduler's `initial_lr`."""
@@ -157,12 +156,11 @@ class Groups:
         for name, group in self.by_table.items():
             # A scheduler that resumes needs it, whatever wrote the checkpoint.
             group.setdefault("initial_lr", float(group["lr"]))
-            for key, value in self._in_force(name).items():
-                _set(group, key, value)
+            _update(group, self._in_force(name))
             self._applied[name] = _values_of(group)
         for name, key, value in notes.get("groups", ()):
             if name in self.by_table:
-                _set(self.by_table[name], key, value)
+                _update(self.by_table[name], {key: value})
 
     def _in_force(self, table: str | None) -> Group:
         return _group_of(self.tables.hyperparameters() | self.tables.hyperparameters(table))

@@ -1,12 +1,15 @@
 """What all modules share: the way from a batch into autograd, eager or compiled."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from .._arrays import VALUES, name_of
 from ..errors import ConfigError
+from .groups import Groups
 from .ops import Eager, Lookups, handle_of
 
 
@@ -26,8 +29,27 @@ def _refuse_export() -> None:
 _is_exporting = getattr(torch.compiler, "is_exporting", bool)
 
 
+class _TrainingLookups(Lookups, Protocol):
+    groups: Groups
+    accumulates: bool
+
+
 class LookupModule(torch.nn.Module):
-    def _connect(self, training: Lookups, frozen: Lookups) -> None:
+    def set_learning_rate(self, lr: float | Tensor) -> None:
+        """Sets the rate of the tables without one of their own. A tensor is read at each update."""
+        self._training_lookups.groups.shared["lr"] = lr
+
+    @contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """If backward updates the tables, one in here leaves its update to the next one outside."""
+        lookups = self._training_lookups
+        before, lookups.accumulates = lookups.accumulates, True
+        try:
+            yield
+        finally:
+            lookups.accumulates = before
+
+    def _connect(self, training: _TrainingLookups, frozen: Lookups) -> None:
         """The first serves the lookups that train the tables, and the second all others."""
         self.tables = training.tables
         self._training_lookups, self._frozen_lookups = training, frozen
@@ -55,10 +77,11 @@ class LookupModule(torch.nn.Module):
                 _refuse_export()
             if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
                 lookups = self._training_lookups if trains else self._frozen_lookups
+                batch = indices, offsets, weights, flags
                 if not learns:
-                    return lookups.forward((indices, offsets, weights, flags), dtype, False)[0]
+                    return lookups.forward(batch, dtype, False)[0]
                 roots = placeholders or [self._trained_handle]
-                return Eager.apply(weights, lookups, (indices, offsets, flags, dtype), *roots)
+                return Eager.apply(weights, lookups, batch, dtype, *roots)
         if learns:
             return torch.ops.tbe.forward(
                 self._trained_handle if trains else self._handle,

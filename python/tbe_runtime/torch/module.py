@@ -53,8 +53,7 @@ class Embeddings(TrainedModule):
         self._start(tables, list(holders.values()), communicator, in_backward)
         self._output_dtype = dtype
         self._names = list(tables.features)
-        self._collection = "embedding_bags" if tables.pooled else "embeddings"
-        self.add_module(self._collection, TableDict(holders))
+        self.add_module(tables.collection, TableDict(holders))
 
     def forward(
         self,
@@ -99,6 +98,6 @@ class Embeddings(TrainedModule):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Checks every table before the first is written."""
         for name in self.tables.tables:
-            if (key := f"{prefix}{self._collection}.{name}.weight") in state_dict:
+            if (key := f"{prefix}{self.tables.collection}.{name}.weight") in state_dict:
                 check_value(Rows(self.tables, name), state_dict[key], key)
         super()._load_from_state_dict(state_dict, prefix, *others)

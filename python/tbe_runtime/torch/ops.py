@@ -13,10 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .engine import Engine
-
-#: Indices, offsets, per-sample weights, and `feature_requires_grad`.
-Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
+from .engine import Batch, Engine
 
 
 class Lookups(Protocol):
@@ -77,35 +74,17 @@ _BATCH = (
 # `unique` is a new torch.empty, which it never takes for another. The placeholders are there for
 # autograd and DDP to see.
 @custom_op("forward", f"({_BATCH}, Tensor unique, Tensor[] placeholders) -> (Tensor, Tensor)")
-def _forward(
-    tables: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    flags: Tensor | None,
-    features: int,
-    dim: int,
-    dtype: str,
-    unique: Tensor,
-    placeholders: list[Tensor],
-) -> tuple[Tensor, Tensor]:
+def _forward(tables: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    *batch, _features, _dim, dtype, _unique, _placeholders = arguments
     lookups = target_of(tables)
-    output, saved = lookups.forward((indices, offsets, weights, flags), dtype, True)
+    output, saved = lookups.forward(tuple(batch), dtype, True)
     return output, handle_of((lookups, saved))
 
 
 @custom_op("lookup", f"({_BATCH}) -> Tensor")
-def _lookup(
-    tables: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    flags: Tensor | None,
-    features: int,
-    dim: int,
-    dtype: str,
-) -> Tensor:
-    output: Tensor = target_of(tables).forward((indices, offsets, weights, flags), dtype, False)[0]
+def _lookup(tables: Tensor, *arguments: Any) -> Tensor:
+    *batch, _features, _dim, dtype = arguments
+    output: Tensor = target_of(tables).forward(tuple(batch), dtype, False)[0]
     return output
 
 
@@ -116,24 +95,19 @@ def _backward(handle: Tensor, gradient: Tensor, weights: Tensor | None) -> tuple
     return torch.zeros_like(handle), gradient.new_empty(0) if of_weights is None else of_weights
 
 
-def _fake_lookup(
-    tables: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    flags: Tensor | None,
-    features: int,
-    dim: int,
-    dtype: str,
-) -> Tensor:
+@_lookup.register_fake
+def _fake_lookup(tables: Tensor, *arguments: Any) -> Tensor:
+    indices, offsets, _weights, _flags, features, dim, dtype = arguments
     rows = (offsets.shape[0] - 1) // features if features else indices.shape[0]
     return indices.new_empty((rows, dim), dtype=getattr(torch, dtype))
 
 
-def _fake_forward(tables: Tensor, *batch: Any) -> tuple[Tensor, Tensor]:
-    return _fake_lookup(tables, *batch[:-2]), tables.new_empty(1)
+@_forward.register_fake
+def _fake_forward(tables: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    return _fake_lookup(tables, *arguments[:-2]), tables.new_empty(1)
 
 
+@_backward.register_fake
 def _fake_backward(
     handle: Tensor, gradient: Tensor, weights: Tensor | None
 ) -> tuple[Tensor, Tensor]:
@@ -159,9 +133,6 @@ def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Any, ...]:
     return of_tables, *of_batch, [None] * ctx.placeholders
 
 
-_forward.register_fake(_fake_forward)
-_lookup.register_fake(_fake_lookup)
-_backward.register_fake(_fake_backward)
 _forward.register_autograd(_differentiate, setup_context=_keep)
 
 
@@ -173,10 +144,12 @@ class Eager(torch.autograd.Function):
         ctx: Any,
         weights: Tensor | None,
         lookups: Lookups,
-        batch: tuple[Tensor, Tensor, Tensor | None, str],
+        batch: Batch,
+        dtype: str,
         *placeholders: Tensor,
     ) -> Tensor:
-        output, saved = lookups.forward((batch[0], batch[1], weights, batch[2]), batch[3], True)
+        """Autograd does not look inside `batch`, so its `weights` are passed once more."""
+        output, saved = lookups.forward(batch, dtype, True)
         ctx.lookup = lookups, saved, weights if ctx.needs_input_grad[0] else None
         return output
 

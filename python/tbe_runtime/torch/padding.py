@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._native import RowPart
 from ..embeddings import Ticket
-from .engine import Engine
+from .engine import Batch, Engine
 from .jagged import problem_of
 
 
@@ -29,27 +29,16 @@ class PaddedEngine(Engine):
         #: The count of writes at which the row was last found to be zeros.
         self._zeros_at = -1
 
-    def look_up(
-        self,
-        indices: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None,
-        flags: Tensor | None,
-        dtype: str,
-    ) -> tuple[Tensor, Ticket]:
+    def look_up(self, batch: Batch, dtype: str) -> tuple[Tensor, Ticket]:
+        indices, offsets, weights, flags = batch
         kept = indices != self._padding
         count = len(indices if weights is None else weights)
         if not self._shows_row and (problem := problem_of(offsets, 1, len(indices), count)):
             self.refuse(problem)
         ends = torch.nn.functional.pad(kept.cumsum(0), (1, 0))
         offsets = ends if self._shows_row else ends[offsets]
-        output, plain = super().look_up(
-            indices[kept],
-            offsets,
-            None if weights is None else weights[kept],
-            flags,
-            dtype,
-        )
+        weights = None if weights is None else weights[kept]
+        output, plain = super().look_up((indices[kept], offsets, weights, flags), dtype)
         if self._shows_row and (row := self._padding_row()) is not None:
             output[~kept] = row.to(output)
         ticket = _PaddedTicket(plain._native, plain._maker)

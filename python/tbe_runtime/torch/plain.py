@@ -62,9 +62,8 @@ def _weight(module: Any, table: str) -> tuple[Tensor, bool]:
     trainer, number = module._trainer, list(module.tables.tables).index(table)
     placeholder = trainer.slots[number].placeholder
     frozen = trainer.groups.frozen[number] or not placeholder.requires_grad
-    return values.to(
-        "cpu" if placeholder.is_meta else placeholder.device, placeholder.dtype
-    ), frozen
+    device = "cpu" if placeholder.is_meta else placeholder.device
+    return values.to(device, placeholder.dtype), frozen
 
 
 class PlainEmbeddings(nn.Module):
@@ -82,7 +81,7 @@ class PlainEmbeddings(nn.Module):
         else:
             self.output_dtype = getattr(torch, module._dtype)
             self.features.sort(key=lambda feature: int(feature[0]))
-        self.collection = "embedding_bags" if self.pooled else "embeddings"
+        self.collection = module.tables.collection
         plain = {table.name: self._table(*_weight(module, table.name)) for table in tables}
         self.add_module(self.collection, TableDict(plain))
 
@@ -95,12 +94,8 @@ class PlainEmbeddings(nn.Module):
     ) -> Tensor:
         keys = None
         if offsets is None:
-            keys = list(indices.keys())
-            indices, offsets, weights = (
-                indices.values(),
-                indices.offsets(),
-                indices.weights_or_none(),
-            )
+            batch, keys = indices, list(indices.keys())
+            indices, offsets, weights = batch.values(), batch.offsets(), batch.weights_or_none()
         samples = (offsets.shape[0] - 1) // len(self.features if keys is None else keys)
         outputs = []
         for number, (name, table, pooling) in enumerate(self.features):

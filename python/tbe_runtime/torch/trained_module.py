@@ -2,8 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -57,19 +55,6 @@ class TrainedModule(LookupModule, JoinableTables):
     def train(self, mode: bool = True) -> Any:
         self._trainer.evaluates = not mode
         return super().train(mode)
-
-    def set_learning_rate(self, lr: float | Tensor) -> None:
-        """For the tables without a rate of their own. A tensor is read at each update."""
-        self._trainer.groups.shared["lr"] = lr
-
-    @contextmanager
-    def accumulating(self) -> Iterator[None]:
-        """Under `update="backward"`, a backward in here leaves its update to the next outside."""
-        before, self._trainer.accumulates = self._trainer.accumulates, True
-        try:
-            yield
-        finally:
-            self._trainer.accumulates = before
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
         """Collective. Each rank writes its own rows, with their state, as they are stored."""

@@ -13,13 +13,12 @@ from torch import Tensor
 
 from ..errors import ConfigError, InputError
 from . import autograd
-from .engine import BUILT_TOO_EARLY, BatchGradient, Engine
+from .engine import BUILT_TOO_EARLY, Batch, BatchGradient, Engine
 from .gradients import Gradient, Lookup, WaitingGradients
 from .groups import Groups
 from .join import Announcer, announced
 from .loss_scale import NEEDS_STEP, is_scaled_pass
 from .missing_steps import MissingSteps
-from .ops import Batch
 from .placeholders import Slot
 
 #: Lookups that a rank keeps for its peers' sake before the ranks compare which they still need.
@@ -194,7 +193,7 @@ class Trainer:
         if batch is None:
             zero = torch.zeros(1, dtype=torch.long, device="cpu")
             batch = zero[:0], zero, None, None
-        output, ticket = self.tables.look_up(*batch, dtype)
+        output, ticket = self.tables.look_up(batch, dtype)
         self._count += 1
         empty_bags = self.tables.empty_bags(batch[1], ticket) if trains else None
         lookup = Lookup(self._count, ticket, empty_bags)
@@ -288,8 +287,8 @@ class Trainer:
         if updates:
             self._refuse_loss_scale()
             self.step(self.census("step"), skips=False)
-            return
-        self.missing_steps.count_pass()
+        else:
+            self.missing_steps.count_pass()
 
     def _end_failed_pass(self) -> None:
         """With no `zero_grad` to do it, a loop that goes on would update with half a gradient."""

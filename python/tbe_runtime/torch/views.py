@@ -1,6 +1,5 @@
 """A tensor that has no memory: it reads and writes an array of the tables when it is used."""
 
-import math
 from typing import Any
 
 import torch
@@ -92,27 +91,24 @@ class TableView(Tensor):
     def _with_layout(self, layout: Tensor) -> "TableView":
         return TableView(self.array, self, layout)
 
-    def _width(self) -> int:
-        return math.prod(self.array.shape[1:])
-
     def _span(self) -> tuple[int, int]:
         """The first of its rows, and the one after the last."""
         if self.numel() == 0:
             return 0, 0
         reach = sum((size - 1) * step for size, step in zip(self.shape, self.stride(), strict=True))
         first = self.storage_offset()
-        return first // self._width(), (first + reach) // self._width() + 1
+        return first // self.array.width, (first + reach) // self.array.width + 1
 
     def _is_whole_rows(self) -> bool:
         first, end = self._span()
-        return bool(self.is_contiguous() and self.numel() == (end - first) * self._width())
+        return bool(self.is_contiguous() and self.numel() == (end - first) * self.array.width)
 
     def _read(self, first: int, end: int) -> Tensor:
         return self.array.read(first, end).to(self.device, self.dtype)
 
     def _in(self, rows: Tensor, first: int = 0) -> Tensor:
         """The same view of a tensor that has the rows from `first` on."""
-        offset = rows.storage_offset() + self.storage_offset() - first * self._width()
+        offset = rows.storage_offset() + self.storage_offset() - first * self.array.width
         return rows.as_strided(self.shape, self.stride(), offset if self.numel() else 0)
 
     def _fill(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -25,12 +25,17 @@ struct tbe_ticket {
 namespace tbe::c {
 namespace {
 
+template <class Handle>
+Handle* non_null(Handle* embeddings) {
+  return needed(embeddings, "the embeddings' handle");
+}
+
 // `check` looks at the arguments and returns the call to make. If it throws, so do all ranks'
 // calls.
 template <class Check>
 tbe_status collective(tbe_embeddings* embeddings, const Check& check) {
   return guarded([&] {
-    needed(embeddings, "the embeddings' handle");
+    non_null(embeddings);
     std::optional<decltype(check())> call;
     try {
       call.emplace(check());
@@ -156,7 +161,7 @@ const char* tbe_warning(const tbe_embeddings* embeddings, size_t index) {
 
 tbe_status tbe_get_counts(const tbe_embeddings* embeddings, tbe_counts* counts) {
   return guarded([&] {
-    needed(embeddings, "the embeddings' handle");
+    non_null(embeddings);
     *needed(counts, "counts") = {embeddings->steps(), embeddings->skips().count,
                                  embeddings->bad_ids()};
   });
@@ -164,15 +169,13 @@ tbe_status tbe_get_counts(const tbe_embeddings* embeddings, tbe_counts* counts) 
 
 tbe_status tbe_describe_table(const tbe_embeddings* embeddings, const char* table,
                               tbe_table_facts* facts) {
-  return guarded([&] {
-    *needed(facts, "facts") = facts_of(*needed(embeddings, "the embeddings' handle"), table);
-  });
+  return guarded([&] { *needed(facts, "facts") = facts_of(*non_null(embeddings), table); });
 }
 
 tbe_status tbe_metrics_text(const tbe_embeddings* embeddings, const char** text) {
   return guarded([&] {
     thread_local std::string kept;
-    kept = needed(embeddings, "the embeddings' handle")->metrics_text();
+    kept = non_null(embeddings)->metrics_text();
     *needed(text, "the place for the text") = kept.c_str();
   });
 }
@@ -184,7 +187,7 @@ tbe_status tbe_metric(const tbe_embeddings* embeddings, const char* name, const 
     if ((label == nullptr) != (value == nullptr))
       throw InputError("a label and its value must both be given, or neither");
     std::optional<double> total;
-    for (Metric& metric : needed(embeddings, "the embeddings' handle")->metrics()) {
+    for (Metric& metric : non_null(embeddings)->metrics()) {
       if (metric.name == name && (label == nullptr || metric.labels[label] == value))
         total = total.value_or(0) + metric.value;
     }
@@ -197,7 +200,7 @@ tbe_status tbe_metric(const tbe_embeddings* embeddings, const char* name, const 
 }
 
 tbe_status tbe_set_stream(tbe_embeddings* embeddings, void* cuda_stream) {
-  return guarded([&] { needed(embeddings, "the embeddings' handle")->set_stream(cuda_stream); });
+  return guarded([&] { non_null(embeddings)->set_stream(cuda_stream); });
 }
 
 tbe_status tbe_prepare(tbe_embeddings* embeddings, const tbe_batch* batch, tbe_ticket** ticket) {
@@ -281,7 +284,7 @@ tbe_status tbe_start_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
 
 tbe_status tbe_wait(tbe_embeddings* embeddings, tbe_ticket** ticket) {
   return guarded([&] {
-    Ticket result = needed(embeddings, "the embeddings' handle")->wait();
+    Ticket result = non_null(embeddings)->wait();
     if (ticket != nullptr) *ticket = result ? new tbe_ticket{std::move(result)} : nullptr;
   });
 }
@@ -313,20 +316,19 @@ tbe_status tbe_load(tbe_embeddings* embeddings, const char* folder) {
 }
 
 tbe_status tbe_set_steps(tbe_embeddings* embeddings, int64_t steps) {
-  return guarded([&] { needed(embeddings, "the embeddings' handle")->set_steps(steps); });
+  return guarded([&] { non_null(embeddings)->set_steps(steps); });
 }
 
 tbe_status tbe_flush(tbe_embeddings* embeddings) {
-  return guarded([&] { needed(embeddings, "the embeddings' handle")->flush(); });
+  return guarded([&] { non_null(embeddings)->flush(); });
 }
 
 tbe_status tbe_reset_cache(tbe_embeddings* embeddings) {
-  return guarded([&] { needed(embeddings, "the embeddings' handle")->reset_cache(); });
+  return guarded([&] { non_null(embeddings)->reset_cache(); });
 }
 
 void tbe_abort(tbe_embeddings* embeddings, const char* reason) {
-  guarded(
-      [&] { needed(embeddings, "the embeddings' handle")->abort(reason ? reason : "it gave up"); });
+  guarded([&] { non_null(embeddings)->abort(reason ? reason : "it gave up"); });
 }
 
 tbe_status tbe_read_rows(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
