@@ -1,4 +1,4 @@
-// The limit of a step: loops that touch the cache lines that it must, and do next to nothing else.
+// A lower bound on a step's time: loops that touch the cache lines that it must, and little else.
 // They check no id, sort nothing, and leave the tables as they are. bare.py calls them.
 
 #include <algorithm>
@@ -96,7 +96,7 @@ void update(const Table table, int64_t begin, int64_t end, uint32_t zero) {
 
 }  // namespace
 
-/// The compiler cannot know that `zero` is.
+/// `zero` is 0, but the compiler cannot know that, so it keeps the writes to the tables.
 extern "C" void bare_step(const void* described, int64_t count, int threads, uint32_t zero) {
   const std::span tables(static_cast<const Table*>(described), count);
 #pragma omp parallel num_threads(threads)

@@ -16,7 +16,7 @@ def _rows(array: NDArray[Any]) -> list[int]:
 
 
 def _on_cache_lines(like: NDArray[np.float32]) -> NDArray[np.float32]:
-    """With room for the rest of its last line."""
+    """Returns ones that start on a cache line, with room for the rest of their last line."""
     room = np.ones(like.size + 32, np.float32)
     first = -room.ctypes.data % 64 // 4
     return room[first : first + like.size].reshape(like.shape)

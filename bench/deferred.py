@@ -1,4 +1,4 @@
-"""What it costs to leave the update to the optimizer's step, in time and in memory."""
+"""Measures the time and memory that it costs to leave the update to the optimizer's step."""
 
 import ctypes
 import gc
@@ -61,7 +61,7 @@ def resident_bytes(key: str) -> int:
 
 
 def memory_of_waiting(loop: Loop, shape: str) -> Figure:
-    """The peak through many backward passes and their step, for each pass."""
+    """Measures the peak memory of many backward passes and their step, divided by the passes."""
     loop.in_a_model = True
     ctypes.CDLL(None).malloc_trim(0)  # or free memory that is still resident would hide the growth
     Path("/proc/self/clear_refs").write_text("5")

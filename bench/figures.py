@@ -11,12 +11,12 @@ from turns import Turns
 class Figure:
     comparison: str
     case: str
-    #: One for each turn.
+    #: There is one ratio for each turn.
     ratios: list[float]
     at_least: float | None = None
     at_most: float | None = None
     threads: int = 1
-    #: What the ratio was made of, such as each side's milliseconds.
+    #: The measurements behind the ratio, such as each side's milliseconds.
     measured: dict[str, float] = field(default_factory=dict)
 
     @property

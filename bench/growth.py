@@ -15,7 +15,7 @@ TABLES = 2600
 
 
 def time_saves() -> list[float]:
-    """The seconds until each save was done."""
+    """Returns the seconds from the start to the end of each save."""
     tables = tbe.Embeddings({"tables": [{"name": "t", "rows": 100, "dim": 4}]})
     with tempfile.TemporaryDirectory() as folder:
         start, times = time.perf_counter(), []

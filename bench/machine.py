@@ -1,4 +1,4 @@
-"""The speeds that a plan needs to know. Each is of one rank, while the others work too."""
+"""Measures the speeds that the planner needs, for one rank while the others work too."""
 
 import ctypes
 import statistics
@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-# Of cblas.h.
+# These are CblasRowMajor and CblasNoTrans of cblas.h.
 ROW_MAJOR, AS_IS = 101, 111
 
 
 def seconds_of(tasks: list[Callable[[], object]]) -> float:
-    """The median time of a task, with a thread for each."""
+    """Returns the median time of a task, while each runs on a thread of its own."""
 
     def repeat(task: Callable[[], object]) -> float:
         return statistics.median(timeit.repeat(task, number=1, repeat=21))
@@ -25,13 +25,13 @@ def seconds_of(tasks: list[Callable[[], object]]) -> float:
 
 
 def copy_bandwidth(ranks: int) -> int:
-    """With reads and writes counted."""
+    """Returns bytes per second, counting both reads and writes."""
     buffers = np.ones((ranks, 2, 1 << 26), np.float32)
     return int(buffers[0].nbytes / seconds_of([partial(np.copyto, *pair) for pair in buffers]))
 
 
 def flops(ranks: int) -> int:
-    """In a float32 product of OpenBLAS, which the worker calls. PyTorch's BLAS is another."""
+    """Times a float32 product in OpenBLAS, which the worker calls. PyTorch has another BLAS."""
     blas = ctypes.CDLL("libopenblas.so.0")
     blas.openblas_set_num_threads(1)
     size, one, zero = 1024, ctypes.c_float(1), ctypes.c_float(0)

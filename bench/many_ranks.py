@@ -71,7 +71,7 @@ def model(rounds: int) -> Iterator[Figure]:
 
 
 def clusters() -> Iterator[tuple[str, Words, Words]]:
-    """A name, the command of the worker, and what the plan is to know of it."""
+    """Yields each cluster's name, its worker's command, and the planner's flags for its network."""
     yield "one host", [*TWO_RANKS, WORKER], []
     with tempfile.TemporaryDirectory() as folder, two_hosts(Path(folder)) as hosts:
         if hosts is None:

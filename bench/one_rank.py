@@ -27,7 +27,7 @@ OTHER_SHAPES = {
     "long bags": split("--tables 4 --rows 500000 --dim 64 --bag 400 --batch 128 --zipf 0.8"),
 }
 SMALL_BATCHES = {f"{name}, batch 32": [*SHAPES[name], "--batch", "32"] for name in SHAPES}
-#: The flags, the target for every shape, and that for the geometric mean.
+#: Each has its flags, the target ratio for every shape, and the target for the geometric mean.
 OPTIMIZERS = {
     "row-wise Adagrad": (["--optimizer", "rowwise_adagrad"], 1.3, 1.8),
     "SGD": (["--optimizer", "sgd"], 1.5, 2.5),
@@ -43,7 +43,7 @@ def worker_ms(*flags: object) -> float:
 def beside(
     kind: Callable[[Recording], Peer], flags: Words, rounds: int, with_worker: bool = False
 ) -> Iterator[tuple[int, Turns]]:
-    """The turns at each thread count, after a check that the two make the same updates."""
+    """Yields the turns at each thread count, after a check that both sides update alike."""
     recording = record_tbe([*flags, "--backend", "cpu", "--warmup", 0, "--steps", 10 * rounds])
     peer = kind(recording)
     for threads in THREADS:

@@ -25,7 +25,7 @@ class Nothing(torch.autograd.Function):
 
 
 class Idle(torch.nn.Module):
-    """What PyTorch itself takes for any module with a backward of its own."""
+    """Shows the time that PyTorch itself takes for any module with a backward of its own."""
 
     def __init__(self, specs: object) -> None:
         super().__init__()

@@ -27,13 +27,13 @@ class Peer(Replay):
 
     @abstractmethod
     def look_up(self, step: int) -> torch.Tensor:
-        """The output of that step's batch, a row for each sample."""
+        """Returns the output of that step's batch, with a row for each sample."""
 
     def take_step(self, step: int) -> None:
         self.look_up(step).backward(self.gradient)
 
     def change(self, steps: int) -> NDArray[np.float32]:
-        """What the first so many steps do to the first batch's output."""
+        """Takes the first `steps` steps, and returns the change in the first batch's output."""
         before = self.look_up(0).detach()
         for step in range(steps):
             self.take_step(step)

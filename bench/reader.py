@@ -17,7 +17,7 @@ ROWS = 300_000
 
 
 def criteo_rows(count: int) -> bytes:
-    """Of the real data's form: a quarter of the counts and a tenth of the ids are missing."""
+    """As in the real data, a quarter of the counts and a tenth of the ids are missing."""
     draws = np.random.default_rng(1)
     columns = [draws.integers(2, size=count).astype(str)]
     for _ in range(13):
@@ -30,7 +30,7 @@ def criteo_rows(count: int) -> bytes:
 
 
 def time_tbe(job: Path, peaks: list[float]) -> float:
-    """Seconds, with the counting pass."""
+    """Returns the seconds, including the counting pass, and adds the peak MiB to `peaks`."""
     result = run_tbe(["--stage", "reader", "--config", job])
     peaks.append(result["peak_bytes"] / 2**20)
     return float(result["counting_seconds"] + result["reading_seconds"])

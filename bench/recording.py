@@ -26,7 +26,7 @@ def run(*command: object) -> str:
 
 
 def run_tbe(flags: Words, worker: Words = (WORKER,)) -> Result:
-    """The figures of one shape."""
+    """Returns the worker's figures for one shape."""
     result: Result = json.loads(run(*worker, "bench", "--json", *flags))
     return result
 
@@ -44,7 +44,7 @@ class Recording:
         return np.split(self.indices[step], ends[:-1])
 
     def share(self, rank: int, ranks: int) -> "Recording":
-        """Of the samples, which must divide evenly."""
+        """Returns a rank's share of the samples, which must divide evenly."""
         own = self.settings["batch"] // ranks
         samples = slice(rank * own, (rank + 1) * own)
         indices = [

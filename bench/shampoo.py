@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-# Not that of recording.py, whose NumPy would start a BLAS before its kernels are chosen.
+# Importing this from recording.py would load NumPy, and start a BLAS before its kernels are chosen.
 BUILD = Path(os.environ.get("TBE_BUILD", Path(__file__).resolve().parents[1] / "build"))
 WORKER = BUILD / "bin/tbe-worker"
 #: OpenBLAS and PyTorch's MKL would otherwise each choose for itself, and not always alike.

@@ -29,7 +29,7 @@ from turns import Turns, take_turns
 
 
 class TorchRec(Peer):
-    """Table-wise, with the tables dealt out so that the ranks have about as many ids."""
+    """Shards table-wise, so that the ranks have about equal numbers of ids."""
 
     def __init__(self, recording: Recording) -> None:
         super().__init__(recording)
@@ -63,7 +63,7 @@ class TorchRec(Peer):
 
 
 class InOurOrder(TorchRec):
-    """Its output comes rank by rank. This takes time, so it is only for comparing the results."""
+    """TorchRec's output comes rank by rank. Reordering is slow, so it is only for the check."""
 
     ordered = True
 
@@ -75,7 +75,7 @@ class InOurOrder(TorchRec):
 
 
 class Dlrm(TorchRec):
-    """The worker's model, whose top MLP also sees the pooled vectors. For one rank."""
+    """The worker's model on one rank. Its top MLP also sees the pooled vectors."""
 
     def __init__(self, recording: Recording, bottom: list[int], top: list[int]) -> None:
         super().__init__(recording)

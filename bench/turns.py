@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from recording import Recording
 
-# Long enough for the other side's threads to stop spinning.
+# The pause is long enough for the other side's threads to stop spinning.
 PAUSE_SECONDS = 0.25
 
 
@@ -26,7 +26,7 @@ class Replay(ABC):
         """It is not timed."""
 
     def step_ms(self, warmup: int = 2, steps: int = 8) -> float:
-        """The median of one turn."""
+        """Takes one turn, and returns its median step in milliseconds."""
         seconds = []
         for _ in range(warmup + steps):
             self.before_step()
@@ -45,7 +45,7 @@ class Turns:
         return {side: statistics.median(each) for side, each in self.by_side.items()}
 
     def ratios(self, above: str, below: str) -> list[float]:
-        """Between neighbouring turns."""
+        """Returns a ratio for each round, so that it compares neighbouring turns."""
         return [a / b for a, b in zip(self.by_side[above], self.by_side[below], strict=True)]
 
 

@@ -17,7 +17,7 @@ def _call(line: str) -> None:
 class Hosts:
     def __init__(self, folder: Path) -> None:
         self.names = [f"tbe-{os.getpid()}-{letter}" for letter in "ab"]
-        #: Goes before a command that is to run on the first. Open MPI needs each to have a name.
+        #: This prefix runs a command on the first host. Open MPI needs each host to have a name.
         self.inside = ["ip", "netns", "exec", self.names[0], "unshare", "--uts"]
         self.inside += ["sh", "-c", 'hostname first; exec "$@"', "sh"]
         agent = folder / "agent"
@@ -26,7 +26,7 @@ class Hosts:
         enter = f"ip netns exec {self.names[1]} unshare --uts {bare}"
         agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname second; $*"\n')
         agent.chmod(0o755)
-        #: For mpirun.
+        #: These flags let mpirun reach the second host.
         self.flags = ["--mca", "plm_rsh_agent", str(agent)]
 
     def connect(self) -> None:
@@ -39,7 +39,7 @@ class Hosts:
             _call(f"ip -n {name} link set cable up")
 
     def limit(self, bytes_per_second: int) -> None:
-        """In each direction."""
+        """Limits the cable's rate in each direction."""
         for name in self.names:
             bucket = f"rate {bytes_per_second}bps burst 128kb latency 100ms"
             _call(f"tc -n {name} qdisc replace dev cable root tbf {bucket}")
@@ -50,7 +50,7 @@ class Hosts:
 
 @contextmanager
 def two_hosts(folder: Path) -> Iterator[Hosts | None]:
-    """None without iproute2, or without the right to make namespaces."""
+    """Yields None without iproute2, or without the right to make namespaces."""
     hosts = Hosts(folder)
     add = ["ip", "netns", "add", hosts.names[0]]
     if not shutil.which("ip") or subprocess.run(add, capture_output=True).returncode:

@@ -8,7 +8,7 @@
 namespace tbe::python {
 namespace {
 
-// By rank. This rank's own is empty.
+// Returns a memoryview for each rank. This rank's own is empty.
 nb::list views(const void* base, std::span<const Extent> extents, int own) {
   nb::list all;
   for (int rank = 0; rank < std::ssize(extents); ++rank) {
@@ -23,33 +23,32 @@ nb::list views(const void* base, std::span<const Extent> extents, int own) {
 }
 
 // A thread that takes the GIL from an exiting interpreter aborts the process. So from Python's exit
-// handlers on, no question is asked, and those that are open get a moment to finish.
+// handlers on, no query starts, and those that are running get a moment to finish.
 std::atomic<bool> is_exiting = false;
-std::atomic<int> open_questions = 0;
+std::atomic<int> open_queries = 0;
 
 void stop_asking() {
   is_exiting = true;
   const WithoutGil release;
-  poll_until(2, [] { return open_questions == 0; });
+  poll_until(2, [] { return open_queries == 0; });
 }
 
 // The watchdog must not wait for the GIL or for a transport, so `ask` runs on a thread of its own
 // and the result is the latest answer.
 std::function<std::string()> without_waiting(std::function<std::string()> ask) {
-  struct Question {
+  struct Query {
     std::function<std::string()> ask;
     std::mutex mutex{};
     std::string answer{};
     std::chrono::steady_clock::time_point next{};
   };
-  return [question = std::make_shared<Question>(std::move(ask))] {
-    const std::scoped_lock lock(question->mutex);
-    if (is_exiting || !question->answer.empty() ||
-        std::chrono::steady_clock::now() < question->next)
-      return question->answer;
-    question->next = std::chrono::steady_clock::time_point::max();
-    ++open_questions;
-    std::thread([own = question]() mutable {
+  return [query = std::make_shared<Query>(std::move(ask))] {
+    const std::scoped_lock lock(query->mutex);
+    if (is_exiting || !query->answer.empty() || std::chrono::steady_clock::now() < query->next)
+      return query->answer;
+    query->next = std::chrono::steady_clock::time_point::max();
+    ++open_queries;
+    std::thread([own = query]() mutable {
       if (!is_exiting) {
         std::string answer = own->ask();
         const std::scoped_lock answered(own->mutex);
@@ -57,7 +56,7 @@ std::function<std::string()> without_waiting(std::function<std::string()> ask) {
         own->next = deadline_in(0.5);
       }
       own.reset();
-      --open_questions;
+      --open_queries;
     }).detach();
     return std::string();
   };

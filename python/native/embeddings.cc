@@ -16,7 +16,7 @@ namespace tbe::python {
 namespace {
 
 struct Tables {
-  /// The array of a started call, which Python may not hold: a capsule gives its own away.
+  /// These keep a started call's array alive. Python may not, since a capsule gives its own away.
   Input read{};
   Output written{};
   Embeddings embeddings;
@@ -45,7 +45,7 @@ ValuesOf<Void> values_of(const Array& array) {
   throw nb::type_error("an array has the wrong dtype");
 }
 
-// With an output, it also pools. If it only `starts`, it gives no ticket.
+// Given an output, it also pools. If it only `starts` the call, the ticket is empty.
 template <class Id>
 Ticket prepare(Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
                const Input& flags, const Output& output, bool starts) {
@@ -141,7 +141,7 @@ void write(Tables& tables, const std::string& table, const Input& named, const I
   });
 }
 
-// The weights and the state. Each keeps the tables alive.
+// The arrays of the weights and of the state each keep the tables alive.
 auto view(Tables& tables, const std::string& name) {
   const ShardView shard = tables.run(&Embeddings::view, name);
   const Config& config = tables.embeddings.config();
@@ -186,7 +186,7 @@ nb::dict describe(const Tables& tables) {
   return facts;
 }
 
-// None if the settings do not load, which the constructor then reports on all ranks.
+// The set is empty if the settings do not load. The constructor then reports that on all ranks.
 std::set<std::string> given_keys(const nb::bytes& settings, bool is_path) {
   const std::string text = string_of(settings);
   try {
@@ -196,7 +196,7 @@ std::set<std::string> given_keys(const nb::bytes& settings, bool is_path) {
   }
 }
 
-// Without a table, the optimizer's. With one, its overrides.
+// Returns the optimizer's values or, given a table, that table's overrides.
 std::map<std::string, double> hyperparameters(Tables& tables, std::optional<size_t> table) {
   return tables.run([&](const Embeddings& e) {
     std::map<std::string, double> values;

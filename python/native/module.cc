@@ -43,8 +43,8 @@ uint64_t hash_of(const std::string& text, const std::string& id_text, const std:
   return hash_id(id.text);
 }
 
-// For arrays that NumPy cannot take: the shape, the dtype's DLPack code and bits, and whether it is
-// dense.
+// Describes an array that NumPy cannot take: its shape, its dtype's DLPack code and bits, and
+// whether it is contiguous.
 nb::tuple inspect(const nb::ndarray<nb::ro>& array) {
   nb::list shape;
   bool dense = true;

@@ -26,7 +26,7 @@ namespace nb = nanobind;
 using Input = nb::ndarray<nb::ro, nb::c_contig>;
 using Output = nb::ndarray<nb::c_contig>;
 
-/// A parameter that is never a converted copy, and may be None.
+/// Declares a parameter that is never a converted copy, and may be None.
 inline auto exactly(const char* name) { return nb::arg(name).noconvert().none(); }
 
 template <class T, class Array>
@@ -106,7 +106,7 @@ inline void share_gpu_memory_with_pytorch() {
   };
 }
 
-/// A CUDA stream, as Python's libraries give it.
+/// Python's libraries give a CUDA stream as an integer.
 inline void* stream_of(uintptr_t handle) {
   return reinterpret_cast<void*>(handle);  // NOLINT(*-no-int-to-ptr)
 }

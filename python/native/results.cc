@@ -1,5 +1,5 @@
-// Memory for large results. NumPy's own starts within a cache line, so that narrow vectors straddle
-// two, and often on fresh pages, which take longer to fault in than the step to fill.
+// Memory for large results. NumPy's own starts in the middle of a cache line, so narrow vectors
+// straddle two. It also often lies on fresh pages, which take longer to fault in than to fill.
 
 #include <algorithm>
 #include <array>
@@ -21,15 +21,15 @@ struct Pages {
   ~Pages() { cpu::release_pages(data, bytes); }
 };
 
-// The memory of the last few results that have died.
-class Spares {
+// Keeps the memory of the last few results that were freed.
+class FreeList {
  public:
   std::unique_ptr<Pages> take(size_t bytes) {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find_if(kept_, [=](const std::unique_ptr<Pages>& pages) {
       return pages && bytes <= pages->bytes && pages->bytes <= 2 * bytes;
     });
-    // With room for a batch that is a little larger.
+    // New pages have room for a batch that is a little larger.
     return found == kept_.end() ? std::make_unique<Pages>(bytes + bytes / 8) : std::move(*found);
   }
 
@@ -42,24 +42,24 @@ class Spares {
   }
 
  private:
-  // Of one. Nothing else would ever free it.
+  // A larger allocation is not kept, since nothing would ever free it.
   static constexpr size_t kMostBytes = size_t{256} << 20;
 
   std::mutex mutex_;
   std::array<std::unique_ptr<Pages>, 4> kept_;
 };
 
-// Never freed, since an array may outlive every destructor.
-Spares& spares() {
-  static auto* all = new Spares();
+// The list is never freed, since an array may outlive every destructor.
+FreeList& free_list() {
+  static auto* all = new FreeList();
   return *all;
 }
 
 nb::ndarray<nb::numpy, uint8_t> empty_bytes(size_t bytes) {
-  std::unique_ptr<Pages> pages = spares().take(bytes);
+  std::unique_ptr<Pages> pages = free_list().take(bytes);
   void* data = pages->data;
   const nb::capsule owner(pages.release(), [](void* held) noexcept {
-    spares().put_back(std::unique_ptr<Pages>(static_cast<Pages*>(held)));
+    free_list().put_back(std::unique_ptr<Pages>(static_cast<Pages*>(held)));
   });
   return {data, {bytes}, owner};
 }

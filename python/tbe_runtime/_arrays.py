@@ -1,4 +1,4 @@
-"""Brings a caller's arrays to the native module: as they are, or converted where nothing is lost.
+"""Passes arrays to the native module: as they are, or converted where nothing is lost.
 
 NumPy arrays and PyTorch tensors can be converted. Any other DLPack array in host memory counts as
 NumPy's, and one that NumPy cannot take must be right as it is.
@@ -15,21 +15,21 @@ from .errors import InputError
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
-#: What the native module takes, its shape, and the name of its dtype.
+#: An array as the native module takes it, its shape, and the name of its dtype.
 Taken: TypeAlias = tuple[Any, Shape, str]
 
-# The first is what any other dtype is converted to.
+# Any other dtype is converted to the first of the tuple.
 IDS = ("int64", "int32")
 VALUES = ("float32", "float16", "bfloat16")
 INT32, INT64, FLOAT32, FLOAT64 = ("int32",), ("int64",), ("float32",), ("float64",)
 
 _NAMES = {np.dtype(name): name for name in (*IDS, "float16", "float32", "float64")}
-#: The dtypes that each holds without loss.
+#: Maps a dtype to those that convert to it without loss.
 _NARROWER = {"int64": ("int32", "int16", "int8", "uint8"), "float32": ("float16", "bfloat16")}
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_HOST = (1, 3)
 _DLPACK_CUDA = (2, 13)
-#: Values in a result that takes the memory of one that has died.
+#: A result with at least this many values reuses the memory of a freed one.
 _LEAST_RECYCLED = 1 << 15
 
 
@@ -41,7 +41,7 @@ def is_tensor(value: object) -> bool:
 def take(
     value: Array, dtypes: tuple[str, ...], what: str, gpu: int, written: bool = False
 ) -> Taken:
-    """`gpu` is the one that it may lie on, or -1. What is to be `written` is never converted."""
+    """The array may lie on GPU `gpu`, unless that is -1. A `written` array is never converted."""
     if not isinstance(value, np.ndarray):
         if is_tensor(value):
             return _take_tensor(value, dtypes, what, gpu, written)
@@ -90,21 +90,21 @@ def take_list(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Tak
     return taken
 
 
-def maker_of(example: Array, gpu: int) -> Any:
-    """For `empty`: the device of a tensor's results, or None where they are to be NumPy's."""
+def result_device(example: Array, gpu: int) -> Any:
+    """Returns the device for the results of a tensor, or None if they are to be NumPy arrays."""
     if not is_tensor(example):
         return None
     return example.device if gpu >= 0 else "cpu"
 
 
-def empty(maker: Any, shape: Shape, dtype: str) -> Array:
+def empty(device: Any, shape: Shape, dtype: str) -> Array:
     if dtype not in VALUES:
         raise InputError(f"dtype must be one of {', '.join(VALUES)}, not {dtype}")
-    if maker is not None:
+    if device is not None:
         torch = sys.modules["torch"]
-        if str(maker) == "cpu" and dtype != "bfloat16" and math.prod(shape) >= _LEAST_RECYCLED:
+        if str(device) == "cpu" and dtype != "bfloat16" and math.prod(shape) >= _LEAST_RECYCLED:
             return torch.from_numpy(empty(None, shape, dtype))
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=maker)
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
     if dtype == "bfloat16":
         raise InputError("NumPy has no bfloat16: pass tensors, or an array of it as `out`")
     if (count := math.prod(shape)) < _LEAST_RECYCLED:
@@ -113,19 +113,19 @@ def empty(maker: Any, shape: Shape, dtype: str) -> Array:
 
 
 def name_of(dtype: Any) -> str:
-    """Of a dtype of NumPy's or PyTorch's, or of its name."""
+    """Takes a dtype of NumPy or PyTorch, or its name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def stream_of(value: Array) -> int | None:
-    """The CUDA stream that PyTorch works on, if this is one of its tensors on a GPU."""
+    """Returns PyTorch's current CUDA stream, if the value is a tensor on a GPU."""
     if not is_tensor(value) or not value.is_cuda:
         return None
     return int(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
 
 
 def pytorch_cuda() -> Any:
-    """`torch.cuda` if the program has begun to use it, and otherwise None."""
+    """Returns `torch.cuda` if the program has begun to use it, and otherwise None."""
     torch = sys.modules.get("torch")
     return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
 
@@ -147,7 +147,7 @@ def _from_sequence(value: Any, dtype: str, what: str, written: bool) -> Array:
         return array
     if written:
         raise InputError(f"{what} must be an array, not {type(value).__name__}")
-    # Python's own floats have no width that was chosen.
+    # The caller chose no precision for Python floats, so they may be rounded.
     rounds = array.dtype.kind == "f" and dtype == "float32"
     return array.astype(dtype) if rounds else array
 

@@ -1,4 +1,4 @@
-"""Settings as the TOML that the library reads, which then does all the checking."""
+"""Writes settings as TOML for the library, which then does all the checking."""
 
 import json
 import os

@@ -8,10 +8,10 @@ from ._native import Communicator as Communicator
 
 
 class Transport(Protocol):
-    """A program's own way to its peers.
+    """A program's own means of sending bytes to its peers.
 
     It may also have a method `peer_failure()`, which returns the reason that a peer has given to
-    `abort`, or "". Another thread calls that while a GPU has waited for long.
+    `abort`, or "". Another thread calls that method when a GPU has waited for a long time.
     """
 
     def all_to_all(self, to: list[memoryview], received: list[memoryview], seconds: float) -> None:
@@ -25,17 +25,17 @@ class Transport(Protocol):
 
 
 def world_communicator(timeout_seconds: float = 300) -> Communicator:
-    """Collective. The ranks that mpirun started or, without it, this process alone."""
+    """Collective. Spans the ranks that mpirun started or, without it, this process alone."""
     return _native.world_communicator(timeout_seconds)
 
 
 def mpi_communicator(comm: Any, timeout_seconds: float = 300) -> Communicator:
-    """Collective. The ranks of a communicator of mpi4py, which must use the same MPI."""
+    """Collective. Spans the ranks of a communicator of mpi4py, which must use the same MPI."""
     return _native.mpi_communicator(comm.py2f(), timeout_seconds)
 
 
 def in_process_communicators(size: int) -> list[Communicator]:
-    """Ranks inside this process, each for a thread of its own."""
+    """Makes ranks inside this process. Each needs a thread of its own."""
     return _native.in_process_communicators(size)
 
 

@@ -19,9 +19,9 @@ from ._arrays import (
     Array,
     empty,
     expect_shape,
-    maker_of,
     name_of,
     pytorch_cuda,
+    result_device,
     stream_of,
     take,
     take_list,
@@ -38,11 +38,11 @@ Settings = Mapping[str, Any] | str | os.PathLike[str]
 class Ticket:
     """A prepared batch. Dropping it frees what it holds. It is false once spent by `backward`."""
 
-    __slots__ = ("_maker", "_native")
+    __slots__ = ("_device", "_native")
 
-    def __init__(self, native: _native.Ticket, maker: Any) -> None:
+    def __init__(self, native: _native.Ticket, device: Any) -> None:
         self._native = native
-        self._maker = maker
+        self._device = device
 
     def __bool__(self) -> bool:
         return bool(self._native)
@@ -86,19 +86,19 @@ class Embeddings:
         self.world_size: int = facts["world_size"]
         self.output_dim: int = facts["output_dim"]
         self.optimizer: str = facts["optimizer"]
-        #: "cpu" or "cuda"; the GPU's number or -1; and both in words.
+        #: `backend` is "cpu" or "cuda", `gpu` a GPU's number or -1, and `hardware` describes both.
         self.backend: str = facts["backend"]
         self.gpu: int = facts["gpu"]
         self.hardware: str = facts["hardware"]
         self.tables = {each[0]: Table(*each) for each in facts["tables"]}
-        #: In the order of a batch.
+        #: The features' names, in the order of a batch.
         self.features = tuple(name for table in self.tables.values() for name in table.features)
         self.pooled = next(iter(self.tables.values())).pooling != "none"
         self._warned: set[str] = set()
-        #: What `wait` makes of the native ticket.
+        #: Turns the native ticket into the result of `wait`.
         self._result: Callable[[_native.Ticket], Any] = lambda _: None
         self._stream_is_set = False
-        #: What the latest `load` found of the `notes` that were saved.
+        #: The `notes` of the checkpoint that was loaded last.
         self.notes = ""
         if self.world_size < expected_ranks:
             self._report_missing_ranks()
@@ -129,7 +129,7 @@ class Embeddings:
     ) -> Ticket:
         """Sends the ids to their owners and fills the caches. It may run ahead of a `backward`."""
         native = self._prepare(indices, offsets, weights, feature_requires_grad, False)
-        return Ticket(native, maker_of(indices, self.gpu))
+        return Ticket(native, result_device(indices, self.gpu))
 
     def forward(
         self,
@@ -147,20 +147,22 @@ class Embeddings:
             if prepared:
                 if not (offsets is weights is feature_requires_grad is None):
                     raise InputError("a ticket already holds its offsets and weights")
-                maker, rows = indices._maker, self._rows_of(indices)
+                device, rows = indices._device, self._rows_of(indices)
             else:
                 ids, bounds, factors, flags, rows = self._batch(
                     indices, offsets, weights, feature_requires_grad
                 )
-                maker = maker_of(indices, self.gpu)
-            out, written = self._output(maker, rows, dtype, out)
+                device = result_device(indices, self.gpu)
+            out, written = self._output(device, rows, dtype, out)
         except InputError as error:
             self.refuse(str(error))
-        self._follow(out)
+        self._follow_stream(out)
         if prepared:
             self._native.pool(indices._native, written)
             return out, indices
-        return out, Ticket(self._native.prepare(ids, bounds, factors, flags, written, False), maker)
+        return out, Ticket(
+            self._native.prepare(ids, bounds, factors, flags, written, False), device
+        )
 
     def lookup(
         self,
@@ -186,11 +188,11 @@ class Embeddings:
         try:
             values = self._gradient(ticket, grad)
             if weight_gradient:
-                result = empty(maker_of(grad, self.gpu), (ticket._native.ids,), "float32")
+                result = empty(result_device(grad, self.gpu), (ticket._native.ids,), "float32")
                 written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
         except InputError as error:
             self.refuse(str(error))
-        self._follow(grad)
+        self._follow_stream(grad)
         self._native.backward(ticket._native, values, written, bool(update))
         return result
 
@@ -202,39 +204,39 @@ class Embeddings:
         *,
         feature_requires_grad: Array = None,
     ) -> None:
-        """The first half of `prepare`. Its exchange goes on until `wait`, the next call to make."""
+        """Starts `prepare`. Its exchange goes on until `wait`, which must be the next call."""
         self._prepare(indices, offsets, weights, feature_requires_grad, True)
-        maker = maker_of(indices, self.gpu)
-        self._result = lambda native: Ticket(native, maker)
+        device = result_device(indices, self.gpu)
+        self._result = lambda native: Ticket(native, device)
 
     def start_forward(self, ticket: Ticket, *, dtype: Any = None, out: Array = None) -> None:
-        """The same for `forward`. It spends the ticket, and `wait` gives a new one."""
+        """Starts `forward`. It spends the ticket, and `wait` gives a new one."""
         try:
             rows = self._rows_of(ticket)
-            out, written = self._output(ticket._maker, rows, dtype, out)
+            out, written = self._output(ticket._device, rows, dtype, out)
         except InputError as error:
             self.refuse(str(error))
-        self._follow(out)
+        self._follow_stream(out)
         self._native.start_forward(ticket._native, written)
-        self._result = lambda native: (out, Ticket(native, ticket._maker))
+        self._result = lambda native: (out, Ticket(native, ticket._device))
 
     def start_backward(self, ticket: Ticket, grad: Array, update: bool = True) -> None:
-        """The same for `backward`. Leave `grad` as it is until `wait`, which makes the update."""
+        """Starts `backward`. Leave `grad` as it is until `wait`, which makes the update."""
         try:
             values = self._gradient(ticket, grad)
         except InputError as error:
             self.refuse(str(error))
-        self._follow(grad)
+        self._follow_stream(grad)
         self._native.start_backward(ticket._native, values, bool(update))
         self._result = lambda _: None
 
     def wait(self) -> Any:
-        """Not collective. Ends the started call, and returns what the whole one would."""
+        """Not collective. Ends the started call, and returns what its blocking form would."""
         result, self._result = self._result, lambda _: None
         return result(self._native.wait())
 
     def set_hyperparameters(self, table: str | None = None, **values: SupportsFloat) -> None:
-        """From the next backward on: for all tables that do not override them, or for one."""
+        """Sets values for later updates: of one table, or of all that do not override them."""
         try:
             numbers = {key: float(value) for key, value in values.items()}
         except (TypeError, ValueError, RuntimeError) as error:
@@ -243,7 +245,7 @@ class Embeddings:
         self._warn()
 
     def hyperparameters(self, table: str | None = None) -> dict[str, float]:
-        """Those that the optimizer uses or, for a table, its overrides."""
+        """Returns the values that the optimizer uses or, given a table, its overrides."""
         if table is not None and table not in self.tables:
             raise InputError(f"there is no table {table!r}")
         return self._native.hyperparameters(
@@ -251,7 +253,7 @@ class Embeddings:
         )
 
     def read_table(self, table: str) -> NDArray[np.float32]:
-        """The whole table on every rank, with pending decay applied."""
+        """Returns the whole table on every rank, with pending decay applied."""
         return self._read(table, False)
 
     def read_rows(self, table: str, ids: Array) -> NDArray[np.float32]:
@@ -259,7 +261,7 @@ class Embeddings:
         return self._read(table, False, ids)
 
     def read_table_state(self, table: str) -> NDArray[np.float32]:
-        """For each row: each per-element state as `dim` values, then the row's own."""
+        """A row has `dim` values for each per-element state, and then its per-row state."""
         return self._read(table, True)
 
     def read_state(self, table: str, ids: Array) -> NDArray[np.float32]:
@@ -280,22 +282,22 @@ class Embeddings:
         self._write(table, True, state, ids)
 
     def view(self, table: str) -> ShardView:
-        """Empties the table's cache, writes pending decay into its rows, and shows this rank's.
+        """Shows this rank's rows, after it has emptied their cache and applied pending decay.
 
-        They hold until the next batch, and later too if the table has neither a cache nor global
-        decay. A row of int8 is bytes: a float scale, a float bias, and its levels.
+        The views are valid until the next batch, and later too if the table has neither a cache nor
+        global decay. A row of int8 is bytes: a float scale, a float bias, and the quantized values.
         """
-        self._follow()
+        self._follow_stream()
         return ShardView(*self._native.view(self._name(table)))
 
     def flush(self) -> None:
         """Writes the caches' changed rows back to the slower tier. No read needs that."""
-        self._follow()
+        self._follow_stream()
         self._native.flush()
 
     def reset_cache(self) -> None:
         """Flushes the caches and empties them."""
-        self._follow()
+        self._follow_stream()
         self._native.reset_cache()
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1, notes: str = "") -> None:
@@ -304,13 +306,13 @@ class Embeddings:
             self.refuse(f"keep must be a whole number, not {keep!r}")
         if not isinstance(notes, str):
             self.refuse(f"notes must be a str, not {type(notes).__name__}")
-        self._follow()
+        self._follow_stream()
         self._native.save(self._path(folder), int(keep), notes)
         self._warn()
 
     def load(self, folder: str | os.PathLike[str]) -> None:
-        """Takes the latest sound checkpoint of `save` or of a worker's run, from any ranks."""
-        self._follow()
+        """Loads the latest sound checkpoint of `save` or of a run, from any number of ranks."""
+        self._follow_stream()
         self.notes = self._native.load(self._path(folder))
         self._warn()
 
@@ -339,32 +341,32 @@ class Embeddings:
 
     @property
     def bad_ids(self) -> int:
-        """Ids of this rank's batches that lay outside their table, under `skip` and `row0`."""
+        """Counts this rank's ids that lay outside their table, under `skip` and `row0`."""
         return self._native.bad_ids()
 
     def cache_counts(self, table: str) -> CacheCounts:
-        """Of this rank's shard. A row counts once a batch."""
+        """Returns the counts of this rank's shard. A row counts once in a batch."""
         return CacheCounts(*self._native.cache_counts(table))
 
     def metrics(self) -> list[Metric]:
-        """This rank's, whether or not `monitoring.port` serves them."""
+        """Returns this rank's metrics, whether or not `monitoring.port` serves them."""
         return [Metric(*each) for each in self._native.metrics()]
 
     def metrics_text(self) -> str:
-        """The same in Prometheus's text format."""
+        """Returns this rank's metrics in Prometheus's text format."""
         return self._native.metrics_text()
 
     def set_stream(self, stream: int) -> None:
-        """Orders calls with this `cudaStream_t`. A tensor on the GPU brings PyTorch's by itself."""
+        """Orders calls with this `cudaStream_t`. A tensor on the GPU selects PyTorch's stream."""
         self._native.set_stream(stream)
         self._stream_is_set = True
 
     def abort(self, reason: str) -> None:
-        """Makes the peers' calls fail now instead of at their deadline, and all later ones."""
+        """Makes the peers' current and later calls fail at once instead of at their deadline."""
         self._native.abort(reason.encode(errors="replace").decode())
 
     def _defaults(self, settings: tuple[bytes, bool]) -> tuple[int | None, int | None]:
-        """The seed and the GPU, for settings that leave them out."""
+        """Returns the seed and the GPU to use if the settings leave them out."""
         return None, None
 
     def _report_missing_ranks(self) -> None:
@@ -394,7 +396,7 @@ class Embeddings:
             flags = take_shaped(
                 flags.astype(np.int32), INT32, "feature_requires_grad", (features,), -1
             )
-        self._follow(indices)
+        self._follow_stream(indices)
         return ids, bounds, weights, flags, samples if self.pooled else count
 
     def _prepare(
@@ -406,11 +408,11 @@ class Embeddings:
             self.refuse(str(error))
         return self._native.prepare(ids, bounds, factors, flags, None, starts)
 
-    def _output(self, maker: Any, rows: int, dtype: Any, out: Array) -> tuple[Array, Any]:
-        """For the caller, and for the native module."""
+    def _output(self, device: Any, rows: int, dtype: Any, out: Array) -> tuple[Array, Any]:
+        """Returns the output twice: as the caller gets it, and as the native module takes it."""
         shape = (rows, self.output_dim)
         if out is None:
-            out = empty(maker, shape, "float32" if dtype is None else name_of(dtype))
+            out = empty(device, shape, "float32" if dtype is None else name_of(dtype))
         written, given, name = take(out, VALUES, "out", self.gpu, written=True)
         if given != shape or (dtype is not None and name != name_of(dtype)):
             wanted = f"{name_of(dtype or name)} of the shape {shape}"
@@ -421,7 +423,7 @@ class Embeddings:
         shape = (self._rows_of(ticket), self.output_dim)
         return take_shaped(grad, VALUES, "the gradient", shape, self.gpu)
 
-    def _follow(self, array: Array = None) -> None:
+    def _follow_stream(self, array: Array = None) -> None:
         """Orders the next call with PyTorch's stream, which may be writing to a view."""
         if self.gpu < 0:
             return
@@ -458,7 +460,7 @@ class Embeddings:
             named, shape, _ = take_list(ids[0], INT64, "ids", -1) if ids else (None, (), "")
         except InputError as error:
             self.refuse(str(error))
-        self._follow()
+        self._follow_stream()
         values = self._native.read(self._name(table), named, state)
         return values.reshape(
             shape[0] if ids else self.tables[table].rows, self._width(table, state)
@@ -474,7 +476,7 @@ class Embeddings:
                 expect_shape(what, given, (count, self._width(table, state)))
         except InputError as error:
             self.refuse(str(error))
-        self._follow()
+        self._follow_stream()
         self._native.write(table, named, values, state)
 
     def _warn(self) -> None:

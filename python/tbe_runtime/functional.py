@@ -17,7 +17,7 @@ from ._arrays import (
     Array,
     Shape,
     empty,
-    maker_of,
+    result_device,
     stream_of,
     take,
     take_list,
@@ -31,11 +31,11 @@ Optimizer = Mapping[str, Any]
 
 @dataclass
 class Parameters:
-    #: float32. The first axis counts the rows, and a single axis is one row.
+    #: The weights are float32. The first axis counts the rows, and a single axis is one row.
     weights: Array
-    #: float32 [rows, state_width], zero before the first step. SGD needs none.
+    #: The state is float32 [rows, state_width], and zero before the first step. SGD needs none.
     state: Array = None
-    #: For `decouple_global`: float64 [rows], and float64 [1] in host memory. Both start at zero.
+    #: `decouple_global` needs zeroed arrays of float64: [rows], and [1] in host memory.
     stamps: Array = None
     decay_clock: Array = None
 
@@ -62,7 +62,7 @@ class Workspace:
 
 
 def state_width(optimizer: Optimizer, dim: int) -> int:
-    """Floats of state for a row: each per-element state as `dim` values, then the row's own."""
+    """Counts a row's floats of state: `dim` for each per-element state, then the per-row one."""
     return _native.state_width(to_toml(optimizer), dim)
 
 
@@ -86,7 +86,7 @@ def update_sparse(
     gradient: Array,
     workspace: Workspace | None = None,
 ) -> None:
-    """The same on the named rows. One that is named more than once gets one update, by the sum."""
+    """Updates the named rows. A row that is named more than once gets one update, by the sum."""
     call = _Call(optimizer, parameters, workspace)
     named, shape = call.rows(rows)
     call.update(step, named, gradient, shape)
@@ -99,11 +99,11 @@ def read_rows(
     workspace: Workspace | None = None,
     out: Array = None,
 ) -> Array:
-    """The named rows, with the global decay that they still owe."""
+    """Returns the named rows, with their pending global decay applied."""
     call = _Call(optimizer, parameters, workspace)
     named, shape = call.rows(rows)
     if out is None:
-        out = empty(maker_of(parameters.weights, call.gpu), shape, "float32")
+        out = empty(result_device(parameters.weights, call.gpu), shape, "float32")
     written = take_shaped(out, FLOAT32, "out", shape, call.gpu, written=True)
     _native.read_rows(call.optimizer, *call.arrays, named, written, call.workspace)
     return out

@@ -14,7 +14,7 @@ from .errors import InputError
 def hash_ids(
     ids: Iterable[str | float], rows: int, *, id_text: str = "normalized", decimal: str = "auto"
 ) -> NDArray[np.int64]:
-    """The row of each id. A number counts as its text, so 12, 12.0 and "12" share one.
+    """Returns each id's row. A number counts as its text, so 12, 12.0 and "12" share a row.
 
     Split a bag such as "a|b" first, and leave out empty cells: they have no row. `id_text` and
     `decimal` are those under `[data]` in the run's job.toml.

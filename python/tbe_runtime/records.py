@@ -1,4 +1,4 @@
-"""What the tables tell of themselves."""
+"""The records in which the tables describe themselves."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class Table(NamedTuple):
     pooling: str
     precision: str
     placement: str
-    #: Floats of optimizer state for a row.
+    #: The number of floats of optimizer state for a row.
     state_width: int
     frozen: bool
 
@@ -32,7 +32,7 @@ class CacheCounts(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """A figure as Prometheus would scrape it."""
+    """A metric's value as Prometheus would scrape it."""
 
     name: str
     labels: dict[str, str]

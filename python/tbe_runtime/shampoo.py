@@ -27,7 +27,7 @@ _NOTHING = np.empty(0, np.float32)
 
 
 class ShampooWorkspace:
-    """For `update_shampoo`. It shares the blocks out over the ranks, and keeps scratch memory."""
+    """Divides the blocks among the ranks, and keeps scratch memory, for `update_shampoo`."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class ShampooWorkspace:
     ) -> None:
         self._shapes = [tuple(shape) for shape in shapes]
         self._native = _shampoo.Workspace(*_start(optimizer, self._shapes, runtime, communicator))
-        #: Floats of state for this rank's blocks.
+        #: The number of floats of state for this rank's blocks.
         self.state_size = self._native.state_size
         _warn(self._native)
 
@@ -69,7 +69,7 @@ def update_shampoo(
 
 
 class Shampoo:
-    """The same, with its own state and step count. `parameters` are float32 arrays or tensors.
+    """Shampoo with its own state and step count. `parameters` are float32 arrays or tensors.
 
     Unless `runtime` says otherwise, it runs where they lie.
     """
@@ -85,16 +85,18 @@ class Shampoo:
         self._shapes = [tuple(np.shape(each)) for each in self._parameters]
         runtime = dict(runtime or {})
         if self._parameters and not runtime.keys() & {"backend", "gpu"}:
-            runtime |= _home_of(max(self._parameters, key=lambda each: math.prod(np.shape(each))))
+            runtime |= _runtime_of(
+                max(self._parameters, key=lambda each: math.prod(np.shape(each)))
+            )
         self._native = _shampoo.Shampoo(
             *_start(optimizer or {}, self._shapes, runtime, communicator)
         )
-        #: Floats of state for this rank's blocks.
+        #: The number of floats of state for this rank's blocks.
         self.state_size = self._native.state_size
         _warn(self._native)
 
     def step(self, gradients: Sequence[Array] | None = None) -> None:
-        """Without `gradients`, it takes each tensor's `grad`. At None, a parameter rests."""
+        """Without `gradients`, it takes each tensor's `grad`. None skips that parameter."""
         try:
             if gradients is None:
                 for i, each in enumerate(self._parameters):
@@ -116,7 +118,7 @@ class Shampoo:
         self._native.set_hyperparameters(numbers)
 
     def state_dict(self) -> dict[str, Any]:
-        """The state of all ranks, on each. It loads on any backend and number of ranks."""
+        """Gives each rank the state of all. It loads on any backend and number of ranks."""
         keys = ("layout", "steps", "failed_roots", "values")
         return dict(zip(keys, self._native.read_state(), strict=True))
 
@@ -148,7 +150,7 @@ def _toml(optimizer: Settings) -> str:
     return to_toml({"type": "shampoo", **optimizer})
 
 
-def _home_of(array: Array) -> Settings:
+def _runtime_of(array: Array) -> Settings:
     if is_tensor(array) and array.is_cuda:
         return {"backend": "cuda", "gpu": array.device.index}
     return {"backend": "cpu"} if is_tensor(array) or isinstance(array, np.ndarray) else {}

@@ -11,9 +11,9 @@ from torch import Tensor
 from .._native import RowPart
 from .engine import Engine
 
-#: Values that move at a time.
+#: The number of values that are read or written at a time.
 _CHUNK = 1 << 22
-#: Up to so many values, a random fill draws what PyTorch would. Every rank then draws them all.
+#: A random fill of up to this many values draws what PyTorch would. Every rank then draws them all.
 _MOST_DRAWN_ALIKE = 1 << 28
 
 #: Fills a tensor from a generator, or from the default one.
@@ -39,20 +39,20 @@ class Array(ABC):
 
     @abstractmethod
     def write(self, first: int, values: Tensor) -> None:
-        """Not collective. This rank keeps its own rows of them."""
+        """Not collective. This rank stores the rows that it owns, and ignores the others."""
 
     def version(self) -> object:
-        """It changes whenever the values may have."""
+        """Returns a token that changes whenever the values may have changed."""
         return self.tables.updates_and_loads
 
-    def meet(self) -> None:
-        """Collective. Before a write that a rank must not make alone."""
+    def barrier(self) -> None:
+        """Collective. It comes before a write that all ranks must make."""
         self.tables.gather("a write", None)
 
     def chunks(self, first: int = 0, end: int | None = None) -> list[tuple[int, int]]:
-        """PyTorch draws normal values 16 at a time, so all but the last have a multiple of 16 rows.
+        """Splits the rows into ranges. The last has at least 16, and the others a multiple of 16.
 
-        The last has at least 16.
+        That is because PyTorch draws normal values 16 at a time.
         """
         end = self.shape[0] if end is None else end
         rows = 16 * (1 + _CHUNK // 16 // max(self.width, 1))
@@ -111,7 +111,7 @@ class Rows(Array):
 
 
 class Steps(Array):
-    """The updates that a table has taken part in or, without a name, all tables."""
+    """The number of updates of one table or, without a name, of all tables."""
 
     shape = (1,)
     dtype = torch.int64

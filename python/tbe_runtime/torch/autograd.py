@@ -7,12 +7,12 @@ from torch import Tensor
 
 
 def has_named_inputs() -> bool:
-    """False for a plain `backward()`, which adds to every parameter's `grad`."""
+    """It is False for a plain `backward()`, which adds to every parameter's `grad`."""
     return not torch.autograd._is_checkpoint_valid()
 
 
 def accumulates_into(parameters: Sequence[Tensor]) -> list[bool]:
-    """Whether this pass adds to each one's `grad`. `autograd.grad` adds to none."""
+    """Tells for each whether this pass adds to its `grad`. `autograd.grad` adds to none."""
     # Inside a custom op, autograd is switched off.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
         return [each.requires_grad and _is_an_input(each) for each in parameters]
@@ -35,7 +35,10 @@ def after_pass(callback: Callable[[], None]) -> None:
 
 
 def after_outer_pass(callback: Callable[[], None]) -> bool:
-    """For a callback of `after_pass`. False unless a reentrant checkpoint has started its pass."""
+    """Defers `callback` to the outer pass of a reentrant checkpoint, or returns False if none.
+
+    Call it only from a callback of `after_pass`.
+    """
     outer = torch._C._current_autograd_node()
     if outer is not None:
         outer.register_hook(lambda *_: after_pass(callback))
@@ -44,7 +47,7 @@ def after_outer_pass(callback: Callable[[], None]) -> bool:
 
 def has_sole_use_of_memory(tensor: Tensor) -> bool:
     storage = tensor.untyped_storage()
-    # Memory that PyTorch cannot resize is another's, such as NumPy's or a CUDA graph's. The two
+    # Memory that PyTorch cannot resize has another owner, such as NumPy or a CUDA graph. The two
     # uses are the tensor and `storage`.
     return bool(
         storage.resizable()

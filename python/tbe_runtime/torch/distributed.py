@@ -1,4 +1,4 @@
-"""The ranks of a torch.distributed process group."""
+"""A communicator over a process group of torch.distributed."""
 
 import queue
 import secrets
@@ -16,7 +16,7 @@ from ..communicators import Communicator, transport_communicator
 
 
 def process_group_communicator(group: Any = None) -> Communicator:
-    """Collective over the group, by default the world.
+    """It is collective over the group, which by default is the world.
 
     It makes a Gloo group of its own, so its messages never cross those of DDP. Tables on GPUs use
     that only to start NCCL and to agree on errors.
@@ -55,7 +55,7 @@ def _wait_for(transfers: list[_Transfer], seconds: float) -> None:
 
 
 class _Waiter:
-    """Waits on a thread of its own, since Gloo's wait is deaf to Ctrl-C and a queue's is not."""
+    """Waits on a thread of its own, since Ctrl-C interrupts a queue's wait but not Gloo's."""
 
     def __init__(self) -> None:
         self.requests: queue.SimpleQueue[tuple[list[_Transfer], float] | None] = queue.SimpleQueue()
@@ -123,7 +123,7 @@ class _Gloo:
             dist.destroy_process_group(group)
 
     def peer_failure(self) -> str:
-        """The first reason, since later ones may only follow from it."""
+        """Returns the first reason, since later ones may only follow from it."""
         if not self.store.check([self.key]):
             return ""
         return str(self.store.get(self.key).decode().partition("\0")[0])

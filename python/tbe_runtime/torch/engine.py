@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import FLOAT32, empty, maker_of, pytorch_cuda, release_cached_gpu_memory, take
+from .._arrays import FLOAT32, empty, pytorch_cuda, release_cached_gpu_memory, result_device, take
 from .._native import RowPart
 from ..communicators import Communicator
 from ..embeddings import Embeddings, Settings, Ticket
@@ -30,7 +30,7 @@ BUILT_TOO_EARLY = (
 
 _IDS = (torch.int64, torch.int32)
 _NO_FLAGS = np.empty(0, np.uint8)
-#: Values that a rank reads at a time.
+#: The number of values that a rank reads at a time.
 _CHUNK = 1 << 20
 
 
@@ -55,7 +55,7 @@ class Engine(Embeddings):
         self.collection = "embedding_bags" if self.pooled else "embeddings"
         #: The tables whose `gradient_scale` was set after start-up. None stands for all.
         self.rescaled: set[str | None] = set()
-        #: These two tell whether rows may have changed. Writes are by table and part.
+        #: These counters tell whether rows may have changed. Writes are counted by table and part.
         self.updates_and_loads = 0
         self.writes: Counter[tuple[str, RowPart]] = Counter()
 
@@ -78,7 +78,7 @@ class Engine(Embeddings):
         self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
 
     def look_up(self, batch: Batch, dtype: str) -> tuple[Tensor, Ticket]:
-        """`forward`, with the output where the ids are."""
+        """Calls `forward`, and puts the output on the device of the ids."""
         indices, offsets, weights, flags = batch
         if weights is not None and weights.dtype == torch.float64:
             weights = weights.float()
@@ -89,7 +89,7 @@ class Engine(Embeddings):
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
     def empty_bags(self, offsets: Tensor, ticket: Ticket) -> Tensor | None:
-        """A flag for each bag, or None if none is known to be empty."""
+        """Returns a flag for each bag, or None if no bag is known to be empty."""
         if not self.pooled:
             return None
         if not _is_plain(offsets):
@@ -107,7 +107,7 @@ class Engine(Embeddings):
         return self._native.gradient_norms(self._taken(gradients))
 
     def weight_gradient(self, ticket: Ticket, gradient: Tensor) -> Tensor:
-        result: Tensor = empty(maker_of(gradient, self.gpu), (ticket._native.ids,), "float32")
+        result: Tensor = empty(result_device(gradient, self.gpu), (ticket._native.ids,), "float32")
         written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
         [(native, values, _, _)] = self._taken([(ticket, gradient, [], None)])
         self._native.weight_gradient(native, values, written)
@@ -119,16 +119,16 @@ class Engine(Embeddings):
     def read_range(self, table: str, part: RowPart, first: int, into: Tensor) -> None:
         """Collective. Each rank may ask for other rows, and for none."""
         step = 1 + _CHUNK // max(into.shape[1], 1)
-        self._follow()
+        self._follow_stream()
         for start in range(0, max(self.gather("read", len(into))), step):
             chunk = into[start : start + step]
             values = self._native.read_range(table, part, first + min(start, len(into)), len(chunk))
             chunk.copy_(torch.from_numpy(values).view(chunk.shape))
 
     def write_range(self, table: str, part: RowPart, first: int, values: Tensor) -> None:
-        """Not collective. This rank keeps its own rows of them."""
+        """Not collective. This rank stores the rows that it owns, and ignores the others."""
         taken = take(values.float(), FLOAT32, f"the values for {table!r}", -1)[0]
-        self._follow()
+        self._follow_stream()
         self._native.write_range(table, part, first, taken)
         self.writes[table, part] += 1
 
@@ -141,7 +141,7 @@ class Engine(Embeddings):
         self._native.set_table_steps(steps)
 
     def gather(self, call: str, value: Any) -> list[Any]:
-        """Collective. Each rank's value, which JSON must be able to hold."""
+        """Collective. Returns each rank's value, which JSON must be able to hold."""
         if self.world_size == 1:
             return [value]
         texts = self._native.gather(call, json.dumps(value))
@@ -160,7 +160,7 @@ class Engine(Embeddings):
             ]
         except InputError as error:
             self.refuse(str(error))
-        self._follow(gradients[0][1])
+        self._follow_stream(gradients[0][1])
         for _, *arrays in gradients:
             for each in arrays:
                 if isinstance(each, Tensor) and each.is_cuda:

@@ -39,7 +39,7 @@ _WAYS = 32
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
-    """Local to one process. Its arguments and their defaults are FBGEMM's."""
+    """Tables that are local to one process. The arguments and their defaults are FBGEMM's."""
 
     __jit_unused_properties__ = ["iter", "optimizer_args"]  # noqa: RUF012
 
@@ -185,7 +185,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
             regularization_mode=mode.value,
         )
 
-        # Ours are numbered table by table.
+        # The engine orders the features table by table, which may not be the caller's order.
         self._order = [int(feature) for feature in made.features]
         self._in_order = self._order == sorted(self._order)
         self._dims = [embedding_specs[table_of[feature]][1] for feature in self._order]
@@ -231,7 +231,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
                 self._handle, (indices, offsets, None), len(self._order), self._order
             )
             indices = indices[places]
-        self._lookups.catch_up()
+        self._lookups.apply_pending()
         self._lookups.prefetched.append(self.tables.prepare(indices, offsets))
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
@@ -254,7 +254,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         return self._first_arguments._replace(**{key: now[key] for key in changeable})  # type: ignore[arg-type]
 
     def split_embedding_weights(self) -> list[Tensor]:
-        """Writable views, with the cache flushed and decay settled."""
+        """Returns writable views, after it has flushed the cache and applied pending decay."""
         views = []
         for table in self.tables.tables.values():
             view = torch.from_dlpack(self.tables.view(table.name).weights)
@@ -263,7 +263,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         return views
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
-        """For each table, writable views: per-element states, the per-row one, and `prev_iter`."""
+        """Gives each table's per-element states, per-row state and `prev_iter`, all writable."""
         all_states = []
         for table in self.tables.tables.values():
             if table.state_width == 0:
@@ -311,7 +311,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         return super().requires_grad_(requires_grad)
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:
-        self._lookups.catch_up()
+        self._lookups.apply_pending()
         self.tables.save(folder, keep)
 
     def load(self, folder: str | os.PathLike[str]) -> None:
@@ -358,7 +358,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        self._lookups.catch_up()
+        self._lookups.apply_pending()
         destination.update({k: state_value(v) for k, v in self._state_arrays(prefix).items()})
 
     def _load_from_state_dict(

@@ -20,17 +20,17 @@ class UpdatingLookups:
         self.previous = PreviousIterations(tables)
         self.accumulates = False
         self.warns_of_bad_ids = warns_of_bad_ids
-        #: Each pins the rows of a batch to come, until a forward.
+        #: Each ticket pins the rows of a coming batch in the cache, until a forward.
         self.prefetched: deque[Ticket] = deque(maxlen=_MOST_PREFETCHED)
 
-    def catch_up(self) -> None:
+    def apply_pending(self) -> None:
         """Gives the tables what the caller has set since the last update."""
         self.groups.apply_changes()
         self.previous.apply()
 
     def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Ticket]:
         if self.previous.shown:
-            self.catch_up()
+            self.apply_pending()
         output, ticket = self.tables.look_up(batch, dtype)
         if self.prefetched:
             self.prefetched.popleft()
@@ -42,7 +42,7 @@ class UpdatingLookups:
     def backward(
         self, saved: Ticket, gradient: Tensor, weights: Tensor | None, reused: bool
     ) -> Tensor | None:
-        self.catch_up()
+        self.apply_pending()
         result = self.tables.backward(
             saved, gradient, not self.accumulates, weight_gradient=weights is not None
         )
@@ -51,7 +51,7 @@ class UpdatingLookups:
 
 
 class FrozenLookups:
-    """Their backward only gives the gradient of per-sample weights."""
+    """Lookups whose backward only computes the gradient of the per-sample weights."""
 
     def __init__(self, updating: UpdatingLookups) -> None:
         self.tables = updating.tables

@@ -1,6 +1,6 @@
-"""From the arguments of FBGEMM's table-batched embeddings to our settings.
+"""Translates the arguments of FBGEMM's table-batched embeddings to our settings.
 
-An enum's member counts by its name, so FBGEMM's own serve as well as these.
+Enum members are matched by name, so FBGEMM's own enums work as well as these.
 """
 
 import enum
@@ -61,7 +61,7 @@ class SparseType(enum.Enum):
 
 
 class EmbOptimType(enum.Enum):
-    """The values are our names for them."""
+    """The values are our names for the optimizers."""
 
     EXACT_SGD = "sgd"
     EXACT_ADAGRAD = "adagrad"
@@ -83,7 +83,7 @@ class GlobalWeightDecayDefinition:
 
 
 class OptimizerArgs(NamedTuple):
-    """From `counter_halflife` on, most belong to what is refused, and have FBGEMM's defaults."""
+    """Most fields from `counter_halflife` on are unsupported, and keep FBGEMM's defaults."""
 
     stochastic_rounding: bool
     gradient_clipping: bool
@@ -112,7 +112,7 @@ class OptimizerArgs(NamedTuple):
 
 Member = TypeVar("Member", bound=enum.Enum)
 
-#: These arguments are refused at any other value than this.
+#: Each of these arguments is refused unless it has the value here.
 UNSUPPORTED = {
     "cache_reserved_memory": 0,
     "ensemble_mode": None,

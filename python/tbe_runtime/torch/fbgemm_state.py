@@ -7,8 +7,8 @@ from .._native import RowPart
 from .arrays import Array, Rows
 from .engine import Engine
 
-#: Of an int8 row's scale and bias.
-_LEVEL_BYTES = 8
+#: The size of an int8 row's scale and bias together.
+_SCALE_BIAS_BYTES = 8
 
 
 class Int8Rows(Array):
@@ -18,20 +18,20 @@ class Int8Rows(Array):
 
     def __init__(self, tables: Engine, name: str) -> None:
         super().__init__(tables, name)
-        self.shape = tables.tables[name].rows, tables.tables[name].dim + _LEVEL_BYTES
+        self.shape = tables.tables[name].rows, tables.tables[name].dim + _SCALE_BIAS_BYTES
 
     def read(self, first: int, end: int) -> Tensor:
-        return self.stored()[first:end].roll(-_LEVEL_BYTES, 1).cpu()
+        return self.stored()[first:end].roll(-_SCALE_BIAS_BYTES, 1).cpu()
 
     def write(self, first: int, values: Tensor) -> None:
-        self.stored()[first : first + len(values)].copy_(values.roll(_LEVEL_BYTES, 1))
+        self.stored()[first : first + len(values)].copy_(values.roll(_SCALE_BIAS_BYTES, 1))
 
     def stored(self) -> Tensor:
         return torch.from_dlpack(self.tables.view(self.name).weights)
 
 
 class SettledIterations(Rows):
-    """`prev_iter` beside weights that hold all their decay: the present step, or 0 if untouched."""
+    """`prev_iter` for weights with no pending decay: the present step, or 0 for untouched rows."""
 
     def __init__(self, tables: Engine, name: str) -> None:
         super().__init__(tables, name, RowPart.DECAYING)
@@ -42,11 +42,11 @@ class SettledIterations(Rows):
 
 
 class PreviousIterations:
-    """Writable `prev_iter`. It waits for the next batch, so weights and `iter` may come later."""
+    """A writable `prev_iter`. The next batch applies it, so weights and `iter` may be set later."""
 
     def __init__(self, tables: Engine) -> None:
         self.tables = tables
-        #: By table: what the caller got, and a copy of that.
+        #: For each table, the tensor that the caller got, and a copy that reveals writes to it.
         self.shown: dict[str, tuple[Tensor, Tensor]] = {}
 
     def of(self, name: str, device: torch.device) -> Tensor:
@@ -63,7 +63,7 @@ class PreviousIterations:
                 self._decay(name, values.cpu())
 
     def _decay(self, name: str, previous: Tensor) -> None:
-        """Gives each row the decay that it owes since then, at the present rate, as FBGEMM does."""
+        """Decays each row for the steps since `previous`, at the present rate, as FBGEMM does."""
         rule = self.tables.hyperparameters()
         gaps = (self.tables.steps - previous.double()).clamp(min=0) * (previous != 0)
         factors = (1 - rule["learning_rate"] * rule["weight_decay"]) ** gaps

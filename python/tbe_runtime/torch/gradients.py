@@ -14,11 +14,11 @@ from .engine import Engine
 
 @dataclass(slots=True)
 class Lookup:
-    #: The same on all ranks.
+    #: The number is the same on all ranks.
     number: int
     ticket: Ticket
     empty_bags: Tensor | None
-    #: Dead once no graph can lead a backward pass here.
+    #: This reference dies once no backward pass can reach the lookup.
     graph: weakref.ref[object] | None = None
 
 
@@ -26,9 +26,9 @@ class Lookup:
 class Gradient:
     lookup: Lookup
     values: Tensor
-    #: By table: what loss scaling and clipping have multiplied it by, or 0 if it has none of it.
+    #: Each table's factor from loss scaling and clipping, or 0 if it takes none of this gradient.
     factors: list[float]
-    #: The values' version, as long as others may share their memory.
+    #: The version counter of `values` while others may share their memory, and otherwise None.
     borrowed_at: int | None
 
 
@@ -44,7 +44,7 @@ def _copy_of(values: Tensor) -> Tensor:
 class WaitingGradients:
     def __init__(self, tables: int) -> None:
         self.all: list[Gradient] = []
-        #: By table: whether it has any.
+        #: For each table, whether a gradient waits for it.
         self.held = [False] * tables
 
     def add(self, lookup: Lookup, values: Tensor, tables: list[bool], reused: bool) -> None:
@@ -60,8 +60,8 @@ class WaitingGradients:
         )
         self.held = [held or takes for held, takes in zip(self.held, tables, strict=True)]
 
-    def take_over(self, keeps: bool) -> None:
-        """At the end of a pass. If it `keeps` them, it copies those that others could change."""
+    def stop_borrowing(self, keeps: bool) -> None:
+        """Ends a pass. If it `keeps` the gradients, it copies those that others could change."""
         for each in self.all:
             if each.borrowed_at is None:
                 continue
@@ -92,7 +92,7 @@ class WaitingGradients:
 
 
 def _is_finite(gradient: Gradient, tables: Engine) -> bool:
-    """As far as it reaches any row."""
+    """Ignores the values that reach no row."""
     if torch.stack(gradient.values.aminmax()).isfinite().all():
         return True
     if not tables.pooled:

@@ -17,7 +17,7 @@ _KEYS = {
     "momentum": ("momentum",),
     "weight_decay": ("weight_decay",),
 }
-#: Saved in the place of a value that is not set, since a checkpoint's keys must not vary.
+#: This is saved for a value that is not set, since a checkpoint's keys must not vary.
 _UNSET = -1.0
 
 
@@ -56,7 +56,7 @@ class Groups:
         shared = tables.hyperparameters()
         own = {name: tables.hyperparameters(name) for name in tables.tables}
         self.defaults = _group_of(shared)
-        #: By table: whether its settings freeze it.
+        #: For each table, whether its settings freeze it.
         self.frozen = [
             table.frozen or own[name].get("learning_rate") == 0
             for name, table in tables.tables.items()
@@ -80,11 +80,11 @@ class Groups:
         return self.by_table[None]
 
     def listed(self) -> list[Group]:
-        """torch.distributed.checkpoint cannot take a group without parameters."""
+        """Leaves out groups without parameters, which torch.distributed.checkpoint cannot take."""
         return [group for group in self.by_table.values() if group["params"]]
 
     def changes(self) -> list[tuple[str | None, dict[str, float]]]:
-        """What the groups hold and the tables have not been given yet."""
+        """Returns the values that the groups hold and the tables have not been given yet."""
         found = []
         for name, group in self.by_table.items():
             values, applied = _values_of(group), self._applied[name]
@@ -97,7 +97,7 @@ class Groups:
         self._applied[table].update(values)
 
     def apply_changes(self) -> None:
-        """Collective if a value has changed."""
+        """It is collective if a value has changed."""
         for table, values in self.changes():
             self.apply(table, values)
 
@@ -109,14 +109,14 @@ class Groups:
         self._applied[None] = _values_of(self.shared)
 
     def take_from(self, rank: int) -> None:
-        """Collective. All ranks' groups get the values of that one's."""
+        """Collective. Copies the values of that rank's groups to all ranks."""
         own = [_values_of(group) for group in self.by_table.values()]
         theirs = self.tables.gather("the groups", own)[rank]
         for group, values in zip(self.by_table.values(), theirs, strict=True):
             _update(group, _group_of(values))
 
     def saved_hyperparameters(self, table: str | None) -> dict[str, float]:
-        """Those of all tables, or one table's overrides.
+        """Returns the hyperparameters of all tables, or one table's overrides.
 
         A `gradient_scale` that the constructor got may stand for a number of ranks, so it is left
         to the next constructor.
@@ -133,13 +133,13 @@ class Groups:
             self.tables.set_hyperparameters(table, **values)
 
     def load_group(self, saved: Group) -> None:
-        """The next update applies it."""
+        """The next update applies the loaded values."""
         table = saved["table"]
         _update(self.by_table[table], {k: v for k, v in saved.items() if k != "params"})
         self._applied[table] = _values_of(self._in_force(table))
 
     def notes(self) -> dict[str, Any]:
-        """What a checkpoint must keep beside the tables, such as a scheduler's `initial_lr`."""
+        """Returns what a checkpoint needs beside the tables, such as `initial_lr`."""
         extras = [
             [name, key, float(value)]
             for name, group in self.by_table.items()

@@ -47,7 +47,7 @@ def pick_features(
     features: int,
     order: list[int],
 ) -> tuple[Tensor, Tensor]:
-    """The places of the ids of features `order`, and their offsets. A bad batch fails all ranks."""
+    """Returns the id positions and offsets of features `order`. A bad batch fails all ranks."""
     indices, offsets, weights = batch
     count = indices.shape[0] if weights is None else weights.shape[0]
     places, picked = torch.ops.tbe.pick_features(

@@ -21,7 +21,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def announced(method: Method) -> Method:
-    """For a trainer's collective call, whose positional arguments JSON can hold."""
+    """Decorates a trainer's collective call. JSON must be able to hold its positional arguments."""
 
     @functools.wraps(method)
     def call(trainer: Any, *arguments: Any, **own: Any) -> Any:
@@ -33,7 +33,7 @@ def announced(method: Method) -> Method:
 
 
 class JoinableTables(Joinable):
-    """For a module that has a `_trainer` and a `_process_group`."""
+    """A mixin for a module that has a `_trainer` and a `_process_group`."""
 
     _trainer: Any
     _process_group: Any
@@ -54,7 +54,7 @@ class JoinableTables(Joinable):
 
 
 class _Context:
-    """The tables of one `Join`. The first carry the announcements for all."""
+    """The modules of one `Join`. The first one's tables carry the announcements for all."""
 
     def __init__(self, modules: list[JoinableTables]) -> None:
         self.modules = modules
@@ -62,8 +62,8 @@ class _Context:
         self._last_active = 0
         self._failure: BaseException | None = None
 
-    def meet(self, call: Any) -> Any:
-        """The call of the ranks that still have batches, or None."""
+    def exchange(self, call: Any) -> Any:
+        """Returns the call of the ranks that still have batches, or None if no rank has any."""
         calls = self.modules[0]._trainer.tables.gather("a call under Join", call)
         active = [rank for rank, each in enumerate(calls) if each is not None]
         self.active_ranks = len(active)
@@ -91,7 +91,7 @@ class _Context:
 
     def _serve(self) -> None:
         try:
-            while call := self.meet(None):
+            while call := self.exchange(None):
                 position, name, arguments = call
                 try:
                     getattr(self.modules[position]._trainer, name)(*arguments)
@@ -120,7 +120,7 @@ class Announcer:
             Join.notify_join_context(self.joinable)
 
     def announce(self, name: str, arguments: tuple[Any, ...]) -> None:
-        self.context.meet([self.position, name, arguments])
+        self.context.exchange([self.position, name, arguments])
 
     def divisor(self) -> int:
         return int(self.context.ranks if self.divides_by_all_ranks else self.context.active_ranks)

@@ -1,4 +1,4 @@
-"""What all modules share: the way from a batch into autograd, eager or compiled."""
+"""The base of all modules, which takes a batch into autograd, eager or compiled."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,7 +50,7 @@ class LookupModule(torch.nn.Module):
             lookups.accumulates = before
 
     def _connect(self, training: _TrainingLookups, frozen: Lookups) -> None:
-        """The first serves the lookups that train the tables, and the second all others."""
+        """`training` serves the lookups that train the tables, and `frozen` all others."""
         self.tables = training.tables
         self._training_lookups, self._frozen_lookups = training, frozen
         self._handle = handle_of(frozen)

@@ -21,10 +21,10 @@ def _never_stepped(evidence: str) -> str:
 
 
 class MissingSteps:
-    """It watches until the first step."""
+    """Counts the backward passes until the tables' first step."""
 
     def __init__(self, watches: bool) -> None:
-        # A list, so that the finalizer sees the count.
+        # The count is in a list, so that the finalizer sees it change.
         self._passes = [0]
         self._at_steps_of: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._finalizer = weakref.finalize(self, _warn_at_the_end, self._passes)

@@ -75,7 +75,7 @@ class Embeddings(TrainedModule):
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
 
     def split(self, output: Tensor) -> dict[str, Tensor]:
-        """A pooled output by feature. One that reads several tables is named `feature@table`."""
+        """Splits a pooled output by feature. One that reads several tables is `feature@table`."""
         if not self._features:
             raise ValueError(
                 "without pooling, the output has a row for each id and no columns to split"

@@ -1,7 +1,7 @@
 """A lookup in autograd: as a function, and as custom ops for torch.compile and torch.jit.script.
 
 Tables and lookups pass through a graph as *handles*: tensors of one number, which keep their object
-alive. That of the tables requires a gradient, so that no compiler drops their backward.
+alive. The tables' handle requires a gradient, so that no compiler drops their backward.
 """
 
 import itertools
@@ -17,17 +17,17 @@ from .engine import Batch, Engine
 
 
 class Lookups(Protocol):
-    """What the ops act on. They read it when they run, so no graph holds any of it."""
+    """The object that the ops act on. They read it when they run, so no graph holds any of it."""
 
     tables: Engine
 
     def forward(self, batch: Batch, dtype: str, trains: bool) -> tuple[Tensor, Any]:
-        """The output and, if it `trains`, what backward needs."""
+        """Returns the output and, if it `trains`, what backward needs."""
 
     def backward(
         self, saved: Any, gradient: Tensor, weights: Tensor | None, reused: bool
     ) -> Tensor | None:
-        """The gradient of `weights`, if they are given. `reused` memory changes after the call."""
+        """Returns the gradient of `weights`, if given. A `reused` gradient changes afterwards."""
 
 
 class _Handle(np.ndarray[Any, Any]):
@@ -63,7 +63,7 @@ def custom_op(name: str, schema: str | None = None) -> Any:
     return torch.library.custom_op(f"tbe::{name}", mutates_args=(), schema=schema, **tags)
 
 
-# `features` is 0 without pooling. It and `dim` are there for the fake kernels.
+# Only the fake kernels need `features` and `dim`. Without pooling, `features` is 0.
 _BATCH = (
     "Tensor tables, Tensor indices, Tensor offsets, Tensor? weights, Tensor? flags, "
     "int features, int dim, str dtype"
@@ -71,7 +71,7 @@ _BATCH = (
 
 
 # A compiler merges calls that have the same arguments, and each forward needs a ticket of its own.
-# `unique` is a new torch.empty, which it never takes for another. The placeholders are there for
+# `unique` is a new torch.empty, which makes each call differ. The placeholders are there for
 # autograd and DDP to see.
 @custom_op("forward", f"({_BATCH}, Tensor unique, Tensor[] placeholders) -> (Tensor, Tensor)")
 def _forward(tables: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -137,7 +137,7 @@ _forward.register_autograd(_differentiate, setup_context=_keep)
 
 
 class Eager(torch.autograd.Function):
-    """The same without the dispatcher, which takes longer than a small batch."""
+    """A lookup that bypasses the dispatcher, which takes longer than a small batch does."""
 
     @staticmethod
     def forward(

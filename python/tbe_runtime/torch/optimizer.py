@@ -1,4 +1,4 @@
-"""The tables' optimizer, as PyTorch's schedulers, scalers and checkpoints know one."""
+"""The tables' optimizer, in the form that PyTorch's schedulers, scalers and checkpoints expect."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -37,7 +37,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     @property
     def state(self) -> dict[Tensor, dict[str, Any]]:
-        """By placeholder: views of each table's state."""
+        """Maps each table's placeholder to views of its state."""
         return live_state(self._trainers)
 
     @state.setter
@@ -55,10 +55,10 @@ class FusedOptimizer(torch.optim.Optimizer):
             trainer.missing_steps.note_step()
             if scale is not None:
                 trainer.scale_all(1 / float(scale))
-        censuses = [trainer.census("step") for trainer in trainers]
-        overflowed = any(census.overflowed for census in censuses)
-        for trainer, census in zip(trainers, censuses, strict=True):
-            trainer.step(census, skips=overflowed)
+        summaries = [trainer.summarize("step") for trainer in trainers]
+        overflowed = any(summary.overflowed for summary in summaries)
+        for trainer, summary in zip(trainers, summaries, strict=True):
+            trainer.step(summary, skips=overflowed)
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -68,7 +68,7 @@ class FusedOptimizer(torch.optim.Optimizer):
                 trainer.zero_grad()
 
     def set_hyperparameters(self, **values: float) -> None:
-        """Collective. Sets any of the tables' at once, and keeps the first group in step."""
+        """Collective. Sets hyperparameters of the tables now, and updates the first group too."""
         for trainer in self._trainers:
             trainer.groups.set_hyperparameters(values)
 

@@ -33,7 +33,7 @@ def _hyperparameters(trainer: Trainer, name: str) -> dict[str, Any]:
 
 
 def _groups(trainers: list[Trainer]) -> Iterator[tuple[Trainer, dict[str, Any], list[str]]]:
-    """Each group, with the names of its tables."""
+    """Yields each group, with its trainer and the names of its tables."""
     for trainer in trainers:
         slots = dict(zip(trainer.tables.tables, trainer.slots, strict=True))
         for group in trainer.groups.listed():

@@ -12,15 +12,15 @@ from .jagged import problem_of
 
 
 class _PaddedTicket(Ticket):
-    #: For each id of the batch: whether it was no padding.
+    #: For each id of the batch, True unless it is padding.
     __slots__ = ("kept", "offsets")
     kept: Tensor
-    #: Of the bags without it.
+    #: The offsets of the bags after the padding is removed.
     offsets: Tensor
 
 
 class PaddedEngine(Engine):
-    """Of one table. If it `shows_row`, each bag is one id, and padding reads as its row."""
+    """An engine for one table. If it `shows_row`, each bag is one id, and padding reads its row."""
 
     def __init__(self, *arguments: Any, padding: int, shows_row: bool) -> None:
         super().__init__(*arguments)
@@ -41,7 +41,7 @@ class PaddedEngine(Engine):
         output, plain = super().look_up((indices[kept], offsets, weights, flags), dtype)
         if self._shows_row and (row := self._padding_row()) is not None:
             output[~kept] = row.to(output)
-        ticket = _PaddedTicket(plain._native, plain._maker)
+        ticket = _PaddedTicket(plain._native, plain._device)
         ticket.kept, ticket.offsets = kept, offsets
         return output, ticket
 
@@ -55,7 +55,7 @@ class PaddedEngine(Engine):
         return of_kept.new_zeros(len(ticket.kept)).masked_scatter_(ticket.kept, of_kept)
 
     def _padding_row(self) -> Tensor | None:
-        """None for zeros, which only a write can change."""
+        """Returns None if the row is all zeros, which only a write can change."""
         writes = self.writes[self._table, RowPart.SAVED_WEIGHTS]
         if writes == self._zeros_at:
             return None

@@ -26,7 +26,7 @@ def refuse_gradient(gradient: Tensor | None) -> None:
 
 
 class Placeholder(torch.nn.Parameter):
-    """Its `grad` is the table's. What autograd and DDP keep under that name stays out of sight."""
+    """Its `grad` is the table's gradient, and hides the one that autograd and DDP keep."""
 
     #: `shown` is set while this rank has a gradient, and `expected` while another may have one.
     shown: Tensor | None = None
@@ -54,7 +54,7 @@ class Placeholder(torch.nn.Parameter):
 
 
 class Slot:
-    """A table's placeholder. Casts and FSDP replace the object.
+    """Tracks a table's placeholder, since casts and FSDP replace that object.
 
     If it is `guarded`, it refuses a write or a gradient that was meant for the rows.
     """
@@ -64,7 +64,7 @@ class Slot:
     def __init__(self, placeholder: Tensor, guarded: bool) -> None:
         self.guarded = guarded
         self.placeholder: Any = None
-        #: The list in the optimizer's group, and the position in it.
+        #: The list of parameters in the optimizer's group, and the placeholder's position in it.
         self.place: tuple[list[Tensor], int] = [placeholder], 0
         self._gradient: Any = None
         self.adopt(placeholder)
@@ -100,7 +100,7 @@ class Slot:
             )
 
     def show_gradient(self, owner: GradientOwner, table: int) -> None:
-        setattr(self.placeholder, self._attribute, self._made(owner, table))
+        setattr(self.placeholder, self._attribute, self._gradient_of(owner, table))
 
     def shows_gradient(self) -> bool:
         return getattr(self.placeholder, self._attribute) is not None
@@ -110,7 +110,7 @@ class Slot:
 
     def expect_gradient(self, owner: GradientOwner, table: int) -> None:
         """A rank whose loss leaves a lookup out must still count the others' gradient in a norm."""
-        self.placeholder.expected = self._made(owner, table)
+        self.placeholder.expected = self._gradient_of(owner, table)
 
     def expect_no_gradient(self) -> None:
         self.placeholder.expected = None
@@ -127,7 +127,7 @@ class Slot:
             vars(self.placeholder).update(kept)
             self._gradient = None
 
-    def _made(self, owner: GradientOwner, table: int) -> Tensor:
+    def _gradient_of(self, owner: GradientOwner, table: int) -> Tensor:
         if self._gradient is None:
             own = self.placeholder
             made = torch.empty(own.shape, dtype=own.dtype, device=own.device)
@@ -141,7 +141,7 @@ def is_sharded(parameter: Tensor) -> bool:
 
 
 def _is_of_a_table(parameter: Any, placeholders: set[int]) -> bool:
-    """A placeholder, or a table's `weight`."""
+    """It is True for a placeholder, and for a table's `weight`."""
     return id(parameter) in placeholders or isinstance(getattr(parameter, "slot", None), Slot)
 
 

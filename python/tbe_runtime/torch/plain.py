@@ -54,7 +54,7 @@ def _plain(module: Any) -> nn.Module:
 
 
 def _weight(module: Any, table: str) -> tuple[Tensor, bool]:
-    """The rows, and whether they are frozen."""
+    """Returns the rows, and whether they are frozen."""
     rows = Rows(module.tables, table)
     values = rows.read(0, rows.shape[0])
     if isinstance(module, SplitTableBatchedEmbeddingBagsCodegen):

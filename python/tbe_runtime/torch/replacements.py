@@ -17,7 +17,8 @@ from .trained_module import TrainedModule, communicator_of, updates_in_backward
 
 Section = Mapping[str, Any] | None
 
-#: A model may have dozens of these modules, and each communicator has sockets and threads.
+#: Modules share their process group's communicator, since a model may have dozens of them and each
+#: communicator has sockets and threads.
 _of_groups: weakref.WeakKeyDictionary[Any, Communicator | None] = weakref.WeakKeyDictionary()
 _FIXED_OPTIONS = ("max_norm", "mode", "padding_idx", "scale_grad_by_freq")
 _DERIVED_KEYS = ("name", "rows", "dim", "features", "pooling", "init_range")
@@ -71,7 +72,7 @@ class _Replacement(TrainedModule, Table):
             "runtime": _runtime_on(device) | dict(runtime or {}),
         }
         padding = None if padding_idx is None else padding_idx % rows
-        # That seed serves only stochastic rounding. To draw it would shift every later draw.
+        # The seed serves only stochastic rounding. Drawing one would shift every later draw.
         arguments = config, _shared_communicator(communicator), torch.initial_seed() % 2**53
         tables = (
             Engine(*arguments)
@@ -172,7 +173,7 @@ class Embedding(_Replacement, nn.Embedding):
 
 
 class EmbeddingBag(_Replacement, nn.EmbeddingBag):
-    """`nn.EmbeddingBag` in the same way, for the modes "sum" and "mean"."""
+    """`nn.EmbeddingBag`, sharded and trained as `Embedding` is, for the modes "sum" and "mean"."""
 
     def __init__(
         self,

@@ -51,7 +51,7 @@ def check_value(array: Array, value: Any, what: str) -> None:
 
 
 def load_value(array: Array, value: Tensor) -> None:
-    """Collective if the value is a view or a DTensor."""
+    """It is collective if the value is a view or a DTensor."""
     if isinstance(value, _LargeValue) and value.array.is_present_state_of(array):
         return
     if hasattr(value, "full_tensor"):
@@ -62,7 +62,7 @@ def load_value(array: Array, value: Tensor) -> None:
 
 
 class _Snapshot(Array):
-    """An array as it was at one time: a copy, or the array itself for as long as that stays so.
+    """An array as it was at one time: a copy, or the live array for as long as it is unchanged.
 
     Writes go to both.
     """
@@ -70,7 +70,7 @@ class _Snapshot(Array):
     def __init__(self, array: Array, whole: Tensor | None) -> None:
         self.name, self.shape, self.dtype = array.name, array.shape, array.dtype
         self.whole = whole
-        #: None in a copy of the snapshot, which leads to no table.
+        #: This is None in a copy of the snapshot, which is tied to no table.
         self.live: Array | None = array
         self._version = array.version()
 
@@ -106,8 +106,8 @@ class _Snapshot(Array):
             self.live.write(first, values)
             self._version = self.live.version()
 
-    def meet(self) -> None:
-        """A checkpoint's chunks come in no order that the ranks share."""
+    def barrier(self) -> None:
+        """Does nothing, since the ranks load a checkpoint's chunks in no common order."""
 
     def copy_(self, source: Tensor, non_blocking: bool = False) -> Tensor:
         TableView(self).copy_(source.detach())
@@ -123,7 +123,7 @@ class _LargeValue(TableView):
     array: _Snapshot
 
     def new_empty(self, size: Any, **options: Any) -> Tensor:
-        """`async_save` stages a tensor without memory as this, with copies of its attributes."""
+        """`async_save` calls this to stage a tensor without memory, and copies its attributes."""
         if size == self.shape and options == {"device": "cpu"}:
             return TableView(self.array)
         return torch.empty(0, dtype=self.dtype).new_empty(size, **options)
@@ -136,10 +136,10 @@ class _Parts:
         self.snapshot = snapshot
         rows, ranks = snapshot.shape[0], snapshot.tables.world_size
         shares = [snapshot.chunks(rows * r // ranks, rows * (r + 1) // ranks) for r in range(ranks)]
-        #: Each chunk's end by its first row: of all chunks, and of this rank's share.
+        #: These map a chunk's first row to its end, for all chunks and for this rank's share.
         self.chunks = dict(chunk for share in shares for chunk in share)
         self.share = dict(shares[snapshot.tables.rank])
-        #: That share, once it has been read for a save.
+        #: The rows of this rank's share, once they have been read for a save.
         self.staged: dict[int, Tensor] | None = None
         self.loads = False
 

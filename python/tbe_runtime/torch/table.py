@@ -16,7 +16,7 @@ from .views import TableView
 
 @custom_op("rows", "(Tensor table, Tensor placeholder, int rows, int dim) -> Tensor")
 def _rows(table: Tensor, placeholder: Tensor, rows: int, dim: int) -> Tensor:
-    """`weight` in a compiled function. It does not run if only its shape or dtype is used."""
+    """Reads `weight` in a compiled function. It does not run if only the shape or dtype is used."""
     values: Tensor = target_of(table).read(0, rows).to(placeholder)
     return values
 
@@ -26,7 +26,7 @@ _rows.register_autograd(lambda ctx, gradient: refuse_gradient(gradient))
 
 
 class _Weight(TableView):
-    """To freeze it is to freeze the table."""
+    """A table's `weight`. Freezing it freezes the table."""
 
     slot: Slot
 
@@ -104,7 +104,7 @@ class Table(torch.nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """Collective to read or write."""
+        """Reading or writing its values is collective."""
         placeholder = self._parameters["weight"]
         if torch.compiler.is_compiling():
             return torch.ops.tbe.rows(self._rows_handle, placeholder, *self._shape)
@@ -144,7 +144,7 @@ class Table(torch.nn.Module):
         key = prefix + "weight"
         if key in state_dict:
             check_value(self._rows, state_dict[key], key)
-            self._rows.meet()
+            self._rows.barrier()
             load_value(self._rows, state_dict[key])
             if (own := self._parameters["weight"]).is_meta:
                 self._replace(Placeholder(torch.empty_like(own, device="cpu"), own.requires_grad))
@@ -159,7 +159,7 @@ class Table(torch.nn.Module):
 
 
 class TableDict(torch.nn.Module):
-    """Modules by name. Unlike in a ModuleDict, that may be `items`, `type` or `a.b`."""
+    """Holds modules by name. Unlike in a ModuleDict, a name may be `items`, `type` or `a.b`."""
 
     def __init__(self, modules: dict[str, torch.nn.Module]) -> None:
         super().__init__()

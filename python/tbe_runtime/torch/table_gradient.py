@@ -1,4 +1,4 @@
-"""What stands in a placeholder's `grad`, so that PyTorch's clipping and scaling reach the table."""
+"""A stand-in for a table's `grad`, through which PyTorch's clipping and scaling reach the table."""
 
 from typing import Any, Protocol
 
@@ -32,7 +32,7 @@ def refusal(what: str) -> RuntimeError:
 
 
 class GradientOwner(Protocol):
-    """Its tables go by number."""
+    """Holds the gradients of several tables, and takes a table by its index."""
 
     def norms(self) -> list[float]: ...
     def scale(self, table: int, factor: float) -> None: ...
@@ -82,7 +82,7 @@ def check_order(order: Any) -> None:
 
 
 def _pass_on(name: str, gradients: list[TableGradient], others: tuple[Any, ...]) -> bool:
-    """Makes a change to the tables' gradients, if this is one that they can take."""
+    """Applies the operation to the tables' gradients if they support it, and tells if it did."""
     if name in _ZEROS:
         for each in gradients:
             each.owner.drop(each.table)

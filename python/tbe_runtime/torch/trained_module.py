@@ -1,4 +1,4 @@
-"""What the modules share that follow PyTorch's contract, with an optimizer of their own."""
+"""The base of the modules that follow PyTorch's contract, with an optimizer of their own."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _NAMES = {getattr(torch, name): name for name in VALUES}
 
 
 def communicator_of(given: Any) -> Communicator | None:
-    """Of a process group, by default torch.distributed's. None stands for the ranks of mpirun."""
+    """Wraps a process group, by default torch.distributed's. It returns None for mpirun's ranks."""
     if isinstance(given, Communicator):
         return given
     if given is None and not (dist.is_available() and dist.is_initialized()):
@@ -46,7 +46,7 @@ class TrainedModule(LookupModule, JoinableTables):
         self._trainer = Trainer(tables, [table._slot for table in holders], in_backward)
         self._trainer.may_be_too_early = group is None and tables.world_size == 1
         self._connect(self._trainer, self._trainer)
-        # Not the modules themselves, of which this may be one.
+        # Keeping the holders themselves would make a cycle, since this module may be one of them.
         self._parameters_by_table = [table._parameters for table in holders]
         self._process_group = None if isinstance(group, Communicator) else group
         self._output_dtype: torch.dtype | None = None
@@ -68,7 +68,7 @@ class TrainedModule(LookupModule, JoinableTables):
         self.tables.save(folder, keep, json.dumps({"torch": trainer.groups.notes()}))
 
     def load(self, folder: str | os.PathLike[str]) -> None:
-        """Collective. The optimizer's groups get the saved values, and waiting gradients go."""
+        """Collective. It restores the optimizer's groups, and drops the gradients that wait."""
         self.tables.load(folder)
         notes = self.tables.notes
         own = json.loads(notes)["torch"] if notes.startswith('{"torch": ') else {}

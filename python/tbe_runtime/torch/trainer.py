@@ -21,29 +21,29 @@ from .loss_scale import NEEDS_STEP, is_scaled_pass
 from .missing_steps import MissingSteps
 from .placeholders import Slot
 
-#: Lookups that a rank keeps for its peers' sake before the ranks compare which they still need.
+#: A rank keeps this many spare lookups for its peers before the ranks compare which they need.
 _SPARE_LOOKUPS = 4
 
 
 @dataclass
 class _Saved:
-    """What a graph holds of a lookup."""
+    """The part of a lookup that an autograd graph holds."""
 
     lookup: Lookup
-    #: By table: whether it took a gradient when it was looked up.
+    #: For each table, whether it required a gradient when it was looked up.
     trained: list[bool]
 
 
 @dataclass
-class Census:
-    """The gradients that wait on all ranks."""
+class GradientSummary:
+    """A summary of the gradients that wait on all ranks."""
 
     #: The numbers of their lookups, each as often as any rank has a gradient for it.
     lookups: list[int]
-    #: By table: whether any rank has a gradient for it.
+    #: For each table, whether any rank has a gradient for it.
     tables: list[bool]
     overflowed: bool
-    #: What the ranks want it for.
+    #: The reasons for which the ranks asked for this summary.
     purposes: set[str | None]
 
 
@@ -55,10 +55,11 @@ class Trainer:
         self.slots = slots
         self.groups = Groups(tables, slots)
         self.in_backward = in_backward
-        #: Whether it is inside `accumulating()`, and under `eval()`. They matter `in_backward`.
+        #: Whether the module is inside `accumulating()`, and whether it is under `eval()`. Both
+        #: matter only if `in_backward`.
         self.accumulates = False
         self.evaluates = False
-        #: The tables span one rank, and were told of no other.
+        #: True if the tables span one rank by default, so they may predate the process group.
         self.may_be_too_early = False
         self.waiting = WaitingGradients(len(slots))
         self.missing_steps = MissingSteps(not in_backward)
@@ -69,7 +70,7 @@ class Trainer:
         self._most_lookups = _SPARE_LOOKUPS
         self._in_pass = False
         self._norms: list[float] | None = None
-        #: A GradScaler's flag, and whether this rank has raised it.
+        #: A GradScaler's overflow flag, and whether this rank has set it.
         self._found_inf: Tensor | None = None
         self._overflowed = False
 
@@ -82,7 +83,7 @@ class Trainer:
         if self.announcer is not None:
             self.announcer.begin_lookup()
         if len(self._lookups) >= self._most_lookups:
-            self.census("forward")
+            self.summarize("forward")
         output, lookup = self._look_up(trains, batch=batch, dtype=dtype)
         if not trains:
             return output, None
@@ -120,24 +121,24 @@ class Trainer:
         number = saved.lookup.number
         return self._weight_gradient(number, lookup=saved.lookup, gradient=gradient).to(weights)
 
-    def census(self, purpose: str) -> Census:
+    def summarize(self, purpose: str) -> GradientSummary:
         """Collective. A rank that asks for norms while the others go on gets them first."""
         self._notice_zero_grad()
         while True:
-            census: Census = self._take_census(purpose=purpose)
-            if "norms" not in census.purposes:
-                return census
-            self._norms = self._find_norms(census.lookups)
+            summary: GradientSummary = self._gather_summary(purpose=purpose)
+            if "norms" not in summary.purposes:
+                return summary
+            self._norms = self._find_norms(summary.lookups)
             if purpose == "norms":
-                return census
+                return summary
 
-    def step(self, census: Census, skips: bool) -> None:
+    def step(self, summary: GradientSummary, skips: bool) -> None:
         """Collective. If it `skips` the update, it tells the GradScaler of a peer's overflow."""
         if skips and self._found_inf is not None:
             self._found_inf.fill_(1)
         for table, changes in self.groups.changes():
             self._set_hyperparameters(table, changes)
-        self._update([] if skips else census.lookups, [not held for held in census.tables])
+        self._update([] if skips else summary.lookups, [not held for held in summary.tables])
 
     def zero_grad(self) -> None:
         self.waiting.clear()
@@ -159,13 +160,13 @@ class Trainer:
         self._notice_zero_grad()
         return bool(self.waiting.all)
 
-    # What PyTorch's own tools do to a placeholder's `grad`.
+    # PyTorch's own tools call the next four methods through a placeholder's `grad`.
 
     def norms(self) -> list[float]:
-        """Collective, unless the gradients are as at the last call."""
+        """It is collective, unless the gradients are unchanged since the last call."""
         self._notice_zero_grad()
         if self._norms is None:
-            self.census("norms")
+            self.summarize("norms")
         assert self._norms is not None
         return self._norms
 
@@ -211,12 +212,12 @@ class Trainer:
         return self.tables.weight_gradient(ticket, gradient)
 
     @announced
-    def _take_census(self, *, purpose: str | None = None) -> Census:
+    def _gather_summary(self, *, purpose: str | None = None) -> GradientSummary:
         added = sorted(each.lookup.number for each in self.waiting.all)
         needed = [n for n, lookup in self._lookups.items() if lookup.graph and lookup.graph()]
         own = list(self._lookups), added, needed, self.waiting.held, self._overflowed, purpose
         if self.tables.world_size == 1:
-            return Census(added, self.waiting.held, self._overflowed, {purpose})
+            return GradientSummary(added, self.waiting.held, self._overflowed, {purpose})
         known, all_added, all_needed, held, overflowed, purposes = zip(
             *self.tables.gather("the tables' optimizer", own), strict=True
         )
@@ -234,7 +235,7 @@ class Trainer:
                 True,
             )
         tables = [any(each) for each in zip(*held, strict=True)]
-        return Census(lookups, tables, any(overflowed), set(purposes))
+        return GradientSummary(lookups, tables, any(overflowed), set(purposes))
 
     @announced
     def _find_norms(self, lookups: list[int]) -> list[float]:
@@ -258,7 +259,7 @@ class Trainer:
                     slot.expect_no_gradient()
 
     def _gradients(self, lookups: list[int]) -> list[BatchGradient]:
-        """With zeros for those that only other ranks have."""
+        """Returns the lookups' gradients, with zeros for those that only other ranks have."""
         own: dict[int, list[Gradient]] = defaultdict(list)
         for each in reversed(self.waiting.all):
             own[each.lookup.number].append(each)
@@ -283,15 +284,15 @@ class Trainer:
             return
         self._in_pass = False
         updates = self.in_backward and not self.accumulates
-        self.waiting.take_over(keeps=not updates)
+        self.waiting.stop_borrowing(keeps=not updates)
         if updates:
             self._refuse_loss_scale()
-            self.step(self.census("step"), skips=False)
+            self.step(self.summarize("step"), skips=False)
         else:
             self.missing_steps.count_pass()
 
     def _end_failed_pass(self) -> None:
-        """With no `zero_grad` to do it, a loop that goes on would update with half a gradient."""
+        """Drops a partial gradient, which a loop that has no `zero_grad` would go on to apply."""
         self._in_pass = False
         if self.in_backward:
             self.zero_grad()

@@ -23,7 +23,7 @@ class TableView(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, array: Array, like: Tensor | None = None, layout: Tensor | None = None) -> Any:
-        """It has the dtype and device of `like`, and the place of `layout` in the array."""
+        """It takes its dtype and device from `like`, and its place in the array from `layout`."""
         if layout is None:
             layout = torch.empty(array.shape, device="meta")
         view = Tensor._make_wrapper_subclass(
@@ -50,7 +50,7 @@ class TableView(Tensor):
         view = args[0] if args and isinstance(args[0], TableView) else None
         if view is not None and func.is_view and func is not aten.view.dtype:
             layouts = func(
-                view._in(torch.empty(view.array.shape, device="meta")), *args[1:], **kwargs
+                view._view_of(torch.empty(view.array.shape, device="meta")), *args[1:], **kwargs
             )
             return tree_map_only(Tensor, view._with_layout, layouts)
         if view is not None and func in _RANDOM_FILLS + _FILLS and view._is_whole_rows():
@@ -59,11 +59,11 @@ class TableView(Tensor):
         return _run_on_copies(func, args, kwargs)
 
     def copied(self) -> Tensor:
-        """Collective. Its values, in a plain tensor."""
+        """Collective. Returns its values in a plain tensor."""
         first, end = self._span()
-        return self._in(self._read(first, end), first)
+        return self._view_of(self._read(first, end), first)
 
-    # These would look for its memory.
+    # Tensor's own versions of these methods need memory, so they work on a copy.
 
     def numpy(self, **options: Any) -> Any:
         values = self.copied().numpy(**options)
@@ -92,7 +92,7 @@ class TableView(Tensor):
         return TableView(self.array, self, layout)
 
     def _span(self) -> tuple[int, int]:
-        """The first of its rows, and the one after the last."""
+        """Returns the first of its rows, and the one after the last."""
         if self.numel() == 0:
             return 0, 0
         reach = sum((size - 1) * step for size, step in zip(self.shape, self.stride(), strict=True))
@@ -106,8 +106,8 @@ class TableView(Tensor):
     def _read(self, first: int, end: int) -> Tensor:
         return self.array.read(first, end).to(self.device, self.dtype)
 
-    def _in(self, rows: Tensor, first: int = 0) -> Tensor:
-        """The same view of a tensor that has the rows from `first` on."""
+    def _view_of(self, rows: Tensor, first: int = 0) -> Tensor:
+        """Applies this view to a tensor that has the array's rows from `first` on."""
         offset = rows.storage_offset() + self.storage_offset() - first * self.array.width
         return rows.as_strided(self.shape, self.stride(), offset if self.numel() else 0)
 
@@ -117,7 +117,7 @@ class TableView(Tensor):
             generator = kwargs.get("generator")
             array.draw(first, end, lambda rows, own: func(rows, *args, generator=own), generator)
             return
-        array.meet()
+        array.barrier()
         source = args[0] if args else 0
         if not isinstance(source, Tensor):
             source = torch.tensor(source, device="cpu")
@@ -134,7 +134,7 @@ def _run_on_copies(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         if id(view) not in copies:
             first, end = view._span()
             rows = view._read(first, end)
-            copies[id(view)] = first, rows, view._in(rows, first)
+            copies[id(view)] = first, rows, view._view_of(rows, first)
         return copies[id(view)][2]
 
     plain_args, plain_kwargs = tree_map_only(TableView, copy_of, (args, kwargs))

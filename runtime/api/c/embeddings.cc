@@ -30,8 +30,8 @@ Handle* non_null(Handle* embeddings) {
   return needed(embeddings, "the embeddings' handle");
 }
 
-// `check` looks at the arguments and returns the call to make. If it throws, so do all ranks'
-// calls.
+// `check` validates the arguments and returns the call to make. If it throws on one rank, the call
+// fails on all ranks.
 template <class Check>
 tbe_status collective(tbe_embeddings* embeddings, const Check& check) {
   return guarded([&] {
@@ -95,7 +95,7 @@ tbe_table_facts facts_of(const Embeddings& embeddings, const char* name) {
           cache.hits, cache.misses, cache.evictions};
 }
 
-// Without `rows`, of the whole table.
+// Checks that `values` has the size of `rows` rows or, without `rows`, of the whole table.
 std::span<float> room_for(const Embeddings& embeddings, const char* table, bool state,
                           std::optional<int64_t> rows, float* values, size_t count) {
   const tbe_table_facts facts = facts_of(embeddings, table);

@@ -9,7 +9,7 @@
 namespace tbe::c {
 namespace {
 
-// Of a fixed size, since the failure may be that there is no memory.
+// The buffer has a fixed size, since the failure may be that there is no memory.
 thread_local std::array<char, 4096> last_error{};
 thread_local bool on_every_rank = false;
 

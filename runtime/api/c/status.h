@@ -1,4 +1,4 @@
-// From exceptions to the C API's status codes.
+// Turns exceptions into the C API's status codes.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace tbe::c {
 
-/// For the exception that is being handled, which becomes the thread's last error.
+/// Makes the exception that is being handled the thread's last error, and returns its status.
 tbe_status note_failure() noexcept;
 
 template <class Call>
