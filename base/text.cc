@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -36,18 +37,9 @@ constexpr size_t kLongestQuote = 80;
 
 // The bytes of the first character, or 0 if they are not UTF-8.
 size_t character_length(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return 1;
-  const auto length = static_cast<size_t>(std::countl_one(first));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = first & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3f);
-  }
-  const uint32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code < least || code > 0x10ffff || surrogate ? 0 : length;
+  utf8proc_int32_t code = 0;
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  return std::max<utf8proc_ssize_t>(0, utf8proc_iterate(bytes, std::ssize(text), &code));
 }
 
 }  // namespace
@@ -144,9 +136,8 @@ std::optional<int64_t> parse_bytes(std::string_view text) {
   if (text.starts_with(' ')) text.remove_prefix(1);
   for (const auto& [unit, factor] : kUnits) {
     const double bytes = number * factor;
-    if (std::ranges::equal(text, unit, same_letter) && bytes >= 0 && bytes < 0x1p62) {
+    if (same_but_case(text, unit) && bytes >= 0 && bytes < 0x1p62)
       return static_cast<int64_t>(bytes);
-    }
   }
   return std::nullopt;
 }

@@ -45,38 +45,32 @@ inline void add_force(CLI::App& app, bool& force) {
 struct JobArguments {
   std::string config;
   std::vector<std::string> overrides;
-
-  void add_to(CLI::App& app) {
-    app.add_option("--config", config, "The job file")->type_name("FILE");
-    app.add_option("--set", overrides, "Override a key of the job file, such as train.epochs=3")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false);
-  }
 };
 
-/// What `tbe launch` shares with the worker.
-struct RunArguments {
-  JobArguments job;
-  std::string out;
-  std::string init_from;
-  std::string listen;
-  std::string trace;
+/// Adds --config and --set, which fill the `config` and `overrides` of `job`.
+void add_job(CLI::App& app, auto& job) {
+  app.add_option("--config", job.config, "The job file")->type_name("FILE");
+  app.add_option("--set", job.overrides, "Override a key of the job file, such as train.epochs=3")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
 
-  void add_to(CLI::App& app) {
-    job.add_to(app);
-    app.add_option("--out", out, "The folder for the results; a run that is there resumes")
-        ->type_name("RUN");
-    app.add_option("--init-from", init_from,
-                   "Start from the model and optimizer state of another run")
-        ->type_name("RUN");
-    app.add_option("--listen", listen,
-                   "Where heartbeats and commands arrive: loopback, or all addresses if the job "
-                   "spans hosts")
-        ->type_name("ADDRESS");
-    app.add_option("--trace", trace, "Write ten steps of all ranks as a Chrome trace, for Perfetto")
-        ->type_name("FILE");
-  }
-};
+/// Adds the flags that `tbe launch` shares with the worker. Each fills the like-named member.
+void add_run(CLI::App& app, auto& run) {
+  add_job(app, run);
+  app.add_option("--out", run.out, "The folder for the results; a run that is there resumes")
+      ->type_name("RUN");
+  app.add_option("--init-from", run.init_from,
+                 "Start from the model and optimizer state of another run")
+      ->type_name("RUN");
+  app.add_option("--listen", run.listen,
+                 "Where heartbeats and commands arrive: loopback, or all addresses if the job "
+                 "spans hosts")
+      ->type_name("ADDRESS");
+  app.add_option("--trace", run.trace,
+                 "Write ten steps of all ranks as a Chrome trace, for Perfetto")
+      ->type_name("FILE");
+}
 
 /// False if it has answered --help or --version. Bad usage throws ConfigError.
 inline bool parse_arguments(CLI::App& app, int argc, char** argv) {

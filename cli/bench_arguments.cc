@@ -104,7 +104,7 @@ class BenchArguments {
         ->check(up_to(1 << 20));
     app.add_option("--folder", options_.folder, "For the checkpoints; a temporary one by default")
         ->type_name("FOLDER");
-    job_.add_to(app);
+    add_job(app, job_);
     app.get_option("--config")
         ->description(
             "A job, for the reader stage its data and for the optimizer stage its dense model");

@@ -19,7 +19,26 @@
 namespace tbe {
 namespace {
 
-// Each `add_` function declares a command. What it returns runs that, and gives the exit status.
+// The arguments of all commands. Only one command is parsed, so they can share members.
+struct Arguments {
+  JobArguments job;
+  DataConfig data;
+  LaunchOptions launch{.min_ranks = 0, .worker = sibling_program("tbe-worker")};
+  std::string hosts = "localhost";
+  std::string hostfile;
+  std::string mpirun = "mpirun";
+  std::string run;
+  std::string file;
+  std::string out;
+  std::vector<std::string> changes;
+  int ranks = 1;
+  double timeout_seconds = 3600;
+  double status_timeout_seconds = 10;
+  bool json = false;
+  bool force = false;
+};
+
+// Runs a command once its arguments are parsed, and returns the exit status.
 using Action = std::function<int()>;
 
 CLI::Option* add_ranks(CLI::App& app, const std::string& flag, int& ranks,
@@ -28,51 +47,37 @@ CLI::Option* add_ranks(CLI::App& app, const std::string& flag, int& ranks,
 }
 
 // What the job does not set is taken as if all ranks ran on this host.
-Action add_plan(CLI::App& app) {
+Action add_plan(CLI::App& app, Arguments& given) {
   app.footer(
       "Unless runtime.memory_budget is set, the ranks share this host's free memory, or its "
       "GPUs'; --set hardware.preset=h100 plans for a cluster of those.");
-  struct Given {
-    JobArguments job;
-    int ranks = 1;
-    bool json = false;
-  };
-  const auto given = std::make_shared<Given>();
-  given->job.add_to(app);
+  add_job(app, given.job);
   app.get_option("--config")->required();
-  add_ranks(app, "-n,--ranks", given->ranks, "The number of ranks")->capture_default_str();
-  app.add_flag("--json", given->json, "Print it as a run's plan.json");
-  return [given] {
-    const LoadedJob loaded = load_job(given->job.config, given->job.overrides);
+  add_ranks(app, "-n,--ranks", given.ranks, "The number of ranks")->capture_default_str();
+  app.add_flag("--json", given.json, "Print it as a run's plan.json");
+  return [&given] {
+    const LoadedJob loaded = load_job(given.job.config, given.job.overrides);
     warn(loaded.warnings);
     const Config& config = loaded.job.embeddings;
-    const Plan plan = plan_job(loaded.job, cluster_to_plan_for(config, given->ranks));
+    const Plan plan = plan_job(loaded.job, cluster_to_plan_for(config, given.ranks));
     warn(plan_warnings(config, plan));
-    say(given->json ? plan_json(config, plan) : plan_text(config, plan));
+    say(given.json ? plan_json(config, plan) : plan_text(config, plan));
     return 0;
   };
 }
 
-Action add_launch(CLI::App& app) {
+Action add_launch(CLI::App& app, Arguments& given) {
   app.footer("Ctrl-C saves a checkpoint and stops. The same command then resumes the job.");
-  struct Given {
-    RunArguments run;
-    LaunchOptions options{.min_ranks = 0, .worker = sibling_program("tbe-worker")};
-    std::string hosts = "localhost";
-    std::string hostfile;
-    std::string mpirun = "mpirun";
-  };
-  const auto given = std::make_shared<Given>();
-  LaunchOptions& options = given->options;
+  LaunchOptions& options = given.launch;
   add_ranks(app, "-n,--ranks", options.ranks, "The number of ranks")->capture_default_str();
-  given->run.add_to(app);
+  add_run(app, options);
   app.get_option("--config")->required();
   app.get_option("--out")->required();
   CLI::Option* hosts =
-      app.add_option("--hosts", given->hosts,
+      app.add_option("--hosts", given.hosts,
                      "Such as a:8,b:8; without numbers they share the ranks evenly")
           ->type_name("LIST");
-  app.add_option("--hostfile", given->hostfile, "The same as lines of NAME or NAME slots=N")
+  app.add_option("--hostfile", given.hostfile, "The same as lines of NAME or NAME slots=N")
       ->type_name("FILE")
       ->excludes(hosts);
   add_ranks(app, "--min-ranks", options.min_ranks,
@@ -95,75 +100,60 @@ Action add_launch(CLI::App& app) {
       ->check(CLI::Range(0, UINT16_MAX).description(""));
   app.add_option("--worker", options.worker, "By default the tbe-worker beside this program")
       ->type_name("PROGRAM");
-  app.add_option("--mpirun", given->mpirun, "By default the one on the PATH")->type_name("PROGRAM");
+  app.add_option("--mpirun", given.mpirun, "By default the one on the PATH")->type_name("PROGRAM");
   app.add_option("arguments", options.mpirun, "After --, more arguments for mpirun");
-  return [given] {
-    LaunchOptions all = given->options;
-    all.config = given->run.job.config;
-    all.overrides = given->run.job.overrides;
-    all.out = given->run.out;
-    all.init_from = given->run.init_from;
-    all.listen = given->run.listen;
-    all.trace = given->run.trace;
-    if (all.out.empty()) throw ConfigError("--out needs a folder");
-    if (all.min_ranks > all.ranks) throw ConfigError("--min-ranks is more than -n");
-    if (all.min_ranks == 0) all.min_ranks = all.ranks;
-    if (!all.mpirun.empty() && !all.mpirun.front().starts_with('-'))
-      throw ConfigError(quote(all.mpirun.front()) +
+  return [&] {
+    if (options.out.empty()) throw ConfigError("--out needs a folder");
+    if (options.min_ranks > options.ranks) throw ConfigError("--min-ranks is more than -n");
+    if (options.min_ranks == 0) options.min_ranks = options.ranks;
+    if (!options.mpirun.empty() && !options.mpirun.front().starts_with('-'))
+      throw ConfigError(quote(options.mpirun.front()) +
                         " is no option of mpirun; see tbe launch --help");
-    all.mpirun.insert(all.mpirun.begin(), given->mpirun);
-    all.hosts = given->hostfile.empty() ? parse_hosts(given->hosts, all.ranks)
-                                        : read_hostfile(given->hostfile, all.ranks);
-    return launch(all);
+    options.mpirun.insert(options.mpirun.begin(), given.mpirun);
+    options.hosts = given.hostfile.empty() ? parse_hosts(given.hosts, options.ranks)
+                                           : read_hostfile(given.hostfile, options.ranks);
+    return launch(options);
   };
 }
 
-Action add_command(CLI::App& app) {
-  struct Given {
-    std::string run;
-    std::vector<std::string> changes;
-    bool json = false;
-    double timeout_seconds = 0;
-  };
-  const auto given = std::make_shared<Given>();
-  const std::string name = app.get_name();
-  given->timeout_seconds = name == "status" ? 10 : 3600;
-  app.add_option("RUN", given->run, "The job's folder")->required();
-  if (name == "set")
-    app.add_option("CHANGES", given->changes, "Such as optimizer.learning_rate=0.01")
-        ->type_name("KEY=VALUE")
-        ->required();
-  if (name == "status") app.add_flag("--json", given->json, "Print a JSON object");
-  app.add_option("--timeout", given->timeout_seconds, "How long to wait for the answer")
+void add_timeout(CLI::App& app, double& seconds) {
+  app.add_option("--timeout", seconds, "How long to wait for the answer")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.001, 1e8).description(""))
       ->capture_default_str();
-  return [given, name] {
-    return name == "status"
-               ? show_status(given->run, given->json, given->timeout_seconds)
-               : give_command(given->run, name, given->changes, given->timeout_seconds);
+}
+
+Action add_status(CLI::App& app, Arguments& given) {
+  app.add_option("RUN", given.run, "The job's folder")->required();
+  app.add_flag("--json", given.json, "Print a JSON object");
+  add_timeout(app, given.status_timeout_seconds);
+  return [&given] { return show_status(given.run, given.json, given.status_timeout_seconds); };
+}
+
+Action add_command(CLI::App& app, Arguments& given) {
+  app.add_option("RUN", given.run, "The job's folder")->required();
+  if (app.get_name() == "set")
+    app.add_option("CHANGES", given.changes, "Such as optimizer.learning_rate=0.01")
+        ->type_name("KEY=VALUE")
+        ->required();
+  add_timeout(app, given.timeout_seconds);
+  return [&given, name = app.get_name()] {
+    return give_command(given.run, name, given.changes, given.timeout_seconds);
   };
 }
 
-Action add_reader(CLI::App& app) {
-  struct Given {
-    std::string path;
-    std::string file;
-    bool json = false;
-    bool force = false;
-  };
-  const auto given = std::make_shared<Given>();
-  app.add_option("RUN", given->path, "A run, a folder that the library saved to, or one checkpoint")
+Action add_reader(CLI::App& app, Arguments& given) {
+  app.add_option("RUN", given.run, "A run, a folder that the library saved to, or one checkpoint")
       ->required();
   if (app.get_name() == "inspect") {
-    app.add_flag("--json", given->json, "Print a JSON object");
-    return [given] { return inspect(given->path, given->json); };
+    app.add_flag("--json", given.json, "Print a JSON object");
+    return [&given] { return inspect(given.run, given.json); };
   }
-  app.add_option("FILE", given->file, "Such as tables.safetensors")->required();
-  add_force(app, given->force);
-  return [given] {
+  app.add_option("FILE", given.file, "Such as tables.safetensors")->required();
+  add_force(app, given.force);
+  return [&given] {
     remove_temporaries_on_signals();
-    export_latest(given->path, given->file, given->force);
+    export_latest(given.run, given.file, given.force);
     return 0;
   };
 }
@@ -179,23 +169,24 @@ std::string with_flags_of_init(std::string message) {
   return message;
 }
 
-Action add_init(CLI::App& app) {
+Action add_init(CLI::App& app, Arguments& given) {
   app.footer("Save what it prints: tbe init clicks.csv --label clicked > job.toml");
-  const auto given = std::make_shared<DataConfig>();
-  app.add_option("DATA", given->train, "Files, folders or globs")->required();
-  app.add_option("--label", given->label, "The column to predict")
+  app.add_option("DATA", given.data.train, "Files, folders or globs")->required();
+  app.add_option("--label", given.data.label, "The column to predict")
       ->type_name("COLUMN")
       ->capture_default_str();
-  add_choice(app, "--decimal", given->decimal, "The decimal mark, if the data leaves that open");
-  add_choice(app, "--id-text", given->rules.id_text, "Whether ids are taken as they are written");
-  app.add_option("--encoding", given->encoding,
+  add_choice(app, "--decimal", given.data.decimal,
+             "The decimal mark, if the data leaves that open");
+  add_choice(app, "--id-text", given.data.rules.id_text,
+             "Whether ids are taken as they are written");
+  app.add_option("--encoding", given.data.encoding,
                  "Of files without a byte-order mark, as iconv names it")
       ->type_name("NAME")
       ->capture_default_str();
-  app.add_flag("!--no-quotes", given->quotes, "Take quotes for plain text");
-  return [given] {
+  app.add_flag("!--no-quotes", given.data.quotes, "Take quotes for plain text");
+  return [&given] {
     try {
-      say(propose_job(*given));
+      say(propose_job(given.data));
     } catch (const InputError& error) {
       throw InputError(with_flags_of_init(error.what()));
     }
@@ -203,18 +194,17 @@ Action add_init(CLI::App& app) {
   };
 }
 
-Action add_convert(CLI::App& app) {
-  const auto given = std::make_shared<std::pair<JobArguments, std::string>>();
-  given->first.add_to(app);
+Action add_convert(CLI::App& app, Arguments& given) {
+  add_job(app, given.job);
   app.get_option("--config")->required();
-  app.add_option("--out", given->second, "A new folder for the shards")
+  app.add_option("--out", given.out, "A new folder for the shards")
       ->type_name("FOLDER")
       ->required();
-  return [given] {
-    const LoadedJob loaded = load_job(given->first.config, given->first.overrides);
+  return [&given] {
+    const LoadedJob loaded = load_job(given.job.config, given.job.overrides);
     warn(loaded.warnings);
     remove_temporaries_on_signals();
-    const Converted done = convert(loaded.job, given->second);
+    const Converted done = convert(loaded.job, given.out);
     warn(done.warnings);
     say(fmt::format("wrote {} in {}; to train on them, pass --config {}\n",
                     counted(done.samples, "sample"), counted(done.shards, "shard"),
@@ -223,19 +213,13 @@ Action add_convert(CLI::App& app) {
   };
 }
 
-Action add_report(CLI::App& app) {
-  struct Given {
-    std::string run;
-    std::string file;
-    bool force = false;
-  };
-  const auto given = std::make_shared<Given>();
-  app.add_option("RUN", given->run, "The run's folder")->required();
-  app.add_option("FILE", given->file, "RUN/report.html unless given");
-  add_force(app, given->force);
-  return [given] {
+Action add_report(CLI::App& app, Arguments& given) {
+  app.add_option("RUN", given.run, "The run's folder")->required();
+  app.add_option("FILE", given.file, "RUN/report.html unless given");
+  add_force(app, given.force);
+  return [&given] {
     remove_temporaries_on_signals();
-    write_report(given->run, given->file, given->force);
+    write_report(given.run, given.file, given.force);
     return 0;
   };
 }
@@ -244,17 +228,18 @@ int run(int argc, char** argv) {
   CLI::App app("Launches, steers and examines tbe jobs.", "tbe");
   app.footer("Exit status: 0 done, 2 bad usage, job file or data, 1 any other failure.");
   app.require_subcommand(1);
+  Arguments given;
   std::map<const CLI::App*, Action> actions;
-  const auto add = [&](const char* name, Action (*declare)(CLI::App&), const char* help) {
+  const auto add = [&](const char* name, const auto& declare, const char* help) {
     CLI::App* command = app.add_subcommand(name, help);
-    actions[command] = declare(*command);
+    actions[command] = declare(*command, given);
   };
   add("init", add_init, "Print a job file for your data");
   add("convert", add_convert,
       "Turn a job's text into shards, which read faster and can be shuffled");
   add("launch", add_launch, "Train on several ranks, and restart them after a failure");
   add("plan", add_plan, "Show where each table would go, what it costs, and how long a step takes");
-  add("status", add_command, "Show what each rank of a job is doing");
+  add("status", add_status, "Show what each rank of a job is doing");
   add("checkpoint", add_command, "Make a job save a checkpoint");
   add("pause", add_command, "Hold a job between two steps");
   add("resume", add_command, "Let a paused job go on");

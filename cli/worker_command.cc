@@ -51,10 +51,17 @@ void add_predict(CLI::App& app, PredictOptions& options) {
       ->allow_extra_args(false);
 }
 
+struct RunArguments : JobArguments {
+  std::string out;
+  std::string init_from;
+  std::string listen;
+  std::string trace;
+};
+
 class TrainArguments {
  public:
   explicit TrainArguments(CLI::App& app) {
-    run_.add_to(app);
+    add_run(app, run_);
     add_choice(app, "--progress", progress_, "A bar on a terminal and lines elsewhere, unless set",
                {"auto", "bar", "lines", "none"});
     app.add_flag("--bind", binds_,
@@ -64,10 +71,10 @@ class TrainArguments {
   }
 
   Command command() const {
-    if (run_.job.config.empty() || run_.out.empty()) {
+    if (run_.config.empty() || run_.out.empty()) {
       throw ConfigError("training needs --config FILE and --out RUN; see tbe-worker --help");
     }
-    const LoadedJob loaded = load_job(run_.job.config, run_.job.overrides);
+    const LoadedJob loaded = load_job(run_.config, run_.overrides);
     const TrainOptions options{run_.out, run_.init_from, progress_, run_.trace};
     const RuntimeConfig& runtime = loaded.job.embeddings.runtime;
     const double timeout = runtime.timeout_seconds;

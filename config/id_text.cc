@@ -1,6 +1,5 @@
 #include "config/id_text.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "base/encoding.h"

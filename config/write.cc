@@ -125,6 +125,7 @@ std::vector<std::string> idle(const std::vector<Lister::Line>& given,
 }  // namespace
 
 std::string toml_string(const std::string& text) { return literal(text); }
+std::string toml_list(const std::vector<std::string>& texts) { return literal(texts); }
 
 std::string to_toml(const Job& job) {
   Job copy = job;

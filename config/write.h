@@ -13,6 +13,7 @@ std::string to_toml(const Job& job);
 
 /// In quotes, as a job file has it.
 std::string toml_string(const std::string& text);
+std::string toml_list(const std::vector<std::string>& texts);
 
 /// A warning for each setting that differs from its default and has no effect.
 std::vector<std::string> idle_settings(const Config& config);

@@ -43,10 +43,10 @@ bool describes_this_host(const std::string& name) {
   if (name == "NCCL_HOSTID") return true;
   if (name != "CUDA_VISIBLE_DEVICES") return false;
   // Slurm gives each node its own value, and a list of UUIDs names the GPUs of one host.
-  const char* devices = std::getenv("CUDA_VISIBLE_DEVICES");
-  return std::getenv("SLURM_JOB_ID") != nullptr ||
-         (devices != nullptr && std::string_view(devices).find("GPU-") != std::string_view::npos) ||
-         (devices != nullptr && std::string_view(devices).starts_with("MIG-"));
+  const char* const value = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string_view devices = value == nullptr ? "" : value;
+  return std::getenv("SLURM_JOB_ID") != nullptr || devices.find("GPU-") != devices.npos ||
+         devices.starts_with("MIG-");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "launcher/init.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -8,10 +8,10 @@
 #include <filesystem>
 
 #include "base/console.h"
+#include "base/text.h"
 #include "config/names.h"
 #include "config/write.h"
 #include "data/files.h"
-#include "data/text/columns.h"
 #include "launcher/roles.h"
 
 namespace tbe {
@@ -20,12 +20,6 @@ namespace {
 constexpr double kMostTableRows = 1 << 24;
 constexpr double kHoldout = 0.2;
 constexpr int64_t kFewestForHoldout = 5;
-
-std::string list_of(const std::vector<std::string>& texts) {
-  std::vector<std::string> quoted(texts.size());
-  std::ranges::transform(texts, quoted.begin(), toml_string);
-  return fmt::format("[{}]", fmt::join(quoted, ", "));
-}
 
 // Distinct ids grow with a power of the rows, which the sample's two halves give.
 double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
@@ -57,8 +51,8 @@ std::string table_of(const ColumnSurvey& column, const std::string& reason, cons
 
 std::string data_section(const Survey& survey) {
   const DataConfig& data = survey.data;
-  std::string text =
-      fmt::format("[data]\ntrain = {}\nlabel = {}\n", list_of(data.train), toml_string(data.label));
+  std::string text = fmt::format("[data]\ntrain = {}\nlabel = {}\n", toml_list(data.train),
+                                 toml_string(data.label));
   if (data.format == DataFormat::kCriteo)
     text += "format = \"criteo\"    # the files have no header\n";
   if (data.decimal != Decimal::kAuto)
@@ -71,8 +65,8 @@ std::string data_section(const Survey& survey) {
     text += fmt::format("# {}\nbad_rows = \"skip\"\n", survey.skipped.report("the sample"));
   if (survey.rows >= kFewestForHoldout)
     text += fmt::format("holdout = {}    # evaluate on the last fifth\n", kHoldout);
-  return text +
-         fmt::format("dense = {}    # numbers, fed as sign(x) log(1 + |x|)\n", list_of(data.dense));
+  return text + fmt::format("dense = {}    # numbers, fed as sign(x) log(1 + |x|)\n",
+                            toml_list(data.dense));
 }
 
 // A small file still gets a hundred steps or so.

@@ -42,7 +42,7 @@ void Heartbeat::leave(const Outcome& outcome) {
 
 void Heartbeat::tell(const char* kind, const Message& content) {
   const std::scoped_lock lock(mutex_);
-  wire_.send(peer_, to_line({{kind, content}, {"beat", beat()}}));
+  send_beat({{kind, content}});
 }
 
 void Heartbeat::on_line(const std::string& line) {
@@ -85,10 +85,10 @@ void Heartbeat::on_tick(double seconds) {
                                                               : "rank 0 never joined the job";
     last_words_ = with_advice(cause, options_.timeout_seconds);
     // Should the coordinator wake up, it is not to blame this rank.
-    wire_.send(peer_, to_line({{"exit", Outcome{1, last_words_}}, {"beat", beat()}}));
+    send_beat({{"exit", Outcome{1, last_words_}}});
     return;
   }
-  peer_ == 0 ? connect() : wire_.send(peer_, to_line({{"beat", beat()}}));
+  peer_ == 0 ? connect() : send_beat(Message::object());
 }
 
 void Heartbeat::connect() {
@@ -101,20 +101,18 @@ void Heartbeat::connect() {
   if (contact_ && contact_->job != options_.job) contact_.reset();
   if (!contact_) return;
   peer_ = wire_.connect(contact_->routes(), contact_->port);
-  wire_.send(peer_, to_line({{"token", contact_->token},
-                             {"job", options_.job},
-                             {"join", options_.rank},
-                             {"beat", beat()}}));
+  send_beat({{"token", contact_->token}, {"job", options_.job}, {"join", options_.rank}});
 }
 
-Beat Heartbeat::beat() {
-  return {host_name(),
-          getpid(),
-          activity_->step,
-          activity_->phase.load(),
-          activity_->waiting || polling_,
-          activity_->meetings,
-          idle_seconds_};
+void Heartbeat::send_beat(Message message) {
+  message["beat"] = Beat{.host = host_name(),
+                         .pid = getpid(),
+                         .step = activity_->step,
+                         .phase = activity_->phase.load(),
+                         .waiting = activity_->waiting || polling_,
+                         .meetings = activity_->meetings,
+                         .idle_seconds = idle_seconds_};
+  wire_.send(peer_, to_line(message));
 }
 
 std::string Heartbeat::lack_of_contact() const {

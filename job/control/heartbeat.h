@@ -51,7 +51,7 @@ class Heartbeat {
   void on_loss();
   void on_tick(double seconds);
   void connect();
-  Beat beat();
+  void send_beat(Message message);
   std::string lack_of_contact() const;
   std::string coordinator_was(const char* what) const;
 
