@@ -246,12 +246,12 @@ void SavedRun::check_same_rows(const Job& job) const {
 }
 
 void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t steps,
-                              bool is_mending) const {
+                              bool fixes_bad_data) const {
   const RunSettings here(job);
   check_same_model(job);
   refuse_any(differences(settings.run, here.run), kInitFromAdvice);
-  if (!is_mending) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
-  const bool may_differ = is_mending && !job.train.shuffle && status.samples <= train.size();
+  if (!fixes_bad_data) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
+  const bool may_differ = fixes_bad_data && !job.train.shuffle && status.samples <= train.size();
   if (train.size() != data.samples && !may_differ) {
     throw ConfigError(fmt::format("it was trained on {} samples, and this job has {}{}",
                                   data.samples, train.size(), kInitFromAdvice));

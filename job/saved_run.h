@@ -67,7 +67,8 @@ struct SavedRun {
   /// read by other settings.
   void check_same_model(const Job& job) const;
   void check_same_rows(const Job& job) const;
-  void check_same_run(const Job& job, const Dataset& train, int64_t steps, bool is_mending) const;
+  void check_same_run(const Job& job, const Dataset& train, int64_t steps,
+                      bool fixes_bad_data) const;
   /// For a job that has no steps left, and so cannot change how the model was trained.
   void check_same_training(const Job& job) const;
 

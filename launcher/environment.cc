@@ -27,7 +27,7 @@ std::vector<std::string> variables_like(std::initializer_list<std::string_view> 
 
 // Open MPI's mca_base_env_list, which the user or the site may have set in the environment or a
 // file.
-std::string standing_variable_list(const std::filesystem::path& mpirun) {
+std::string configured_variable_list(const std::filesystem::path& mpirun) {
   const std::filesystem::path program = mpirun.parent_path() / "ompi_info";
   if (!std::filesystem::exists(program)) return "";
   std::string output;
@@ -60,7 +60,8 @@ void forward_variables(std::vector<std::string>& mpirun) {
   if (names.empty()) return;
 
   // Open MPI refuses -x beside its other way of listing variables.
-  if (const std::string list = standing_variable_list(find_program(mpirun.front())); !list.empty())
+  if (const std::string list = configured_variable_list(find_program(mpirun.front()));
+      !list.empty())
     mpirun.insert(mpirun.end(), {"--mca", "mca_base_env_list", list});
   const auto list = std::ranges::find(mpirun, "mca_base_env_list");
   if (mpirun.end() - list > 1) {

@@ -94,7 +94,7 @@ epochs = {}    # more let the tables learn the rare ids by heart
 }
 
 // The current folder will soon hold logs and scores too, so the job names its files one by one.
-std::vector<std::string> lasting_paths(const std::vector<std::string>& given) {
+std::vector<std::string> stable_paths(const std::vector<std::string>& given) {
   namespace fs = std::filesystem;
   std::vector<std::string> paths;
   for (const std::string& path : given) {
@@ -129,7 +129,7 @@ void try_job(const Job& job, Survey& found) {
 }  // namespace
 
 std::string propose_job(DataConfig data) {
-  data.train = lasting_paths(data.train);
+  data.train = stable_paths(data.train);
   Survey found = survey(data);
   Config embeddings;
   std::string tables;

@@ -17,7 +17,7 @@ namespace tbe {
 namespace {
 
 constexpr size_t kLongestLine = 1 << 16;
-constexpr size_t kMostRemarks = 400;
+constexpr size_t kKeptStderrBytes = 400;
 constexpr std::string_view kError = "error: ";
 
 // Such as `[1,3]<stdout>:`. Open MPI 5 has a name for the first number, and a space at the end.
@@ -59,16 +59,16 @@ void Logs::take(int stream, std::string_view text) {
     if (next == '\n' && unfinished_[stream].ends_with('\r')) unfinished_[stream].pop_back();
     if (next != '\n') unfinished_[stream] += next;
     if (next == '\n' || unfinished_[stream].size() >= kLongestLine)
-      file(stream, std::exchange(unfinished_[stream], ""));
+      split_by_rank(stream, std::exchange(unfinished_[stream], ""));
   }
 }
 
 void Logs::flush() {
-  for (const int stream : {0, 1}) file(stream, std::exchange(unfinished_[stream], ""));
+  for (const int stream : {0, 1}) split_by_rank(stream, std::exchange(unfinished_[stream], ""));
 }
 
 // mpirun tags each piece that it reads, so a tag may also stand within a line.
-void Logs::file(int stream, std::string_view line) {
+void Logs::split_by_rank(int stream, std::string_view line) {
   int rank = -1;
   std::string text;
   for (std::optional<Tag> tag; (tag = find_tag(line, stream)); line.remove_prefix(tag->end)) {
@@ -91,8 +91,9 @@ void Logs::write(int stream, int rank, const std::string& line) {
   }
   if (rank == 0) echo(stream, printable(line));
   if (stream == 1 && !line.starts_with("-----") && !line.starts_with("warning: ") &&
-      remarks_.size() < kMostRemarks)
-    remarks_ += (remarks_.empty() ? "" : " ") + printable(line.substr(0, kMostRemarks));
+      stderr_start_.size() < kKeptStderrBytes)
+    stderr_start_ +=
+        (stderr_start_.empty() ? "" : " ") + printable(line.substr(0, kKeptStderrBytes));
 }
 
 }  // namespace tbe

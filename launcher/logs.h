@@ -22,16 +22,16 @@ class Logs {
   void flush();
 
   /// The first error that a rank printed or, without one, the start of what mpirun said itself.
-  std::string complaint() const { return error_.empty() ? remarks_ : error_; }
+  std::string complaint() const { return error_.empty() ? stderr_start_ : error_; }
 
  private:
-  void file(int stream, std::string_view line);
+  void split_by_rank(int stream, std::string_view line);
   void write(int stream, int rank, const std::string& line);
 
   std::filesystem::path folder_;
   std::array<std::string, 2> unfinished_;
   std::string error_;
-  std::string remarks_;
+  std::string stderr_start_;
 };
 
 }  // namespace tbe

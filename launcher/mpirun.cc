@@ -63,16 +63,17 @@ std::unique_ptr<Process> Mpirun::start(const std::vector<Host>& hosts,
 }
 
 std::vector<Host> Mpirun::reachable(const std::vector<Host>& hosts, double seconds,
-                                    const std::function<bool()>& gives_up) {
+                                    const std::function<bool()>& should_stop) {
   constexpr size_t kAtOnce = 32;
   std::vector<Host> found;
-  for (size_t first = 0; first < hosts.size() && !gives_up(); first += kAtOnce) {
+  for (size_t first = 0; first < hosts.size() && !should_stop(); first += kAtOnce) {
     std::vector<std::unique_ptr<Process>> probes;
     for (size_t i = first; i < std::min(hosts.size(), first + kAtOnce); ++i)
       probes.push_back(start({{hosts[i].name, 1}}, {kProbe}, [](int, std::string_view) {}));
     const auto deadline = deadline_in(seconds);
     for (size_t i = 0; i < probes.size(); ++i) {
-      while (!probes[i]->wait(0.05) && std::chrono::steady_clock::now() < deadline && !gives_up()) {
+      while (!probes[i]->wait(0.05) && std::chrono::steady_clock::now() < deadline &&
+             !should_stop()) {
       }
       if (probes[i]->wait(0) == 0) found.push_back(hosts[first + i]);
     }

@@ -27,7 +27,7 @@ class Mpirun {
   /// Those on which it can run a program within the seconds. It gives up early if `gives_up` says
   /// so.
   std::vector<Host> reachable(const std::vector<Host>& hosts, double seconds,
-                              const std::function<bool()>& gives_up);
+                              const std::function<bool()>& should_stop);
 
   /// Ends what all its calls have left running on this host, and deletes their files.
   void clean_up();

@@ -122,7 +122,7 @@ void adopt_orphans() {
 }
 
 void end_orphans() {
-  const auto harsh = deadline_in(3);
+  const auto kill_at = deadline_in(3);
   // One that is stuck in the kernel outlasts SIGKILL.
   const auto give_up_at = deadline_in(30);
   for (std::set<pid_t> asked = inherited; std::chrono::steady_clock::now() < give_up_at;) {
@@ -133,7 +133,7 @@ void end_orphans() {
     if (left.empty()) return;
     for (const pid_t pid : left) {
       if (asked.insert(pid).second) kill(pid, SIGTERM);
-      if (std::chrono::steady_clock::now() > harsh) kill(pid, SIGKILL);
+      if (std::chrono::steady_clock::now() > kill_at) kill(pid, SIGKILL);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }

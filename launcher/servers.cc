@@ -13,7 +13,7 @@ namespace tbe {
 namespace {
 
 // From PORT or ADDRESS:PORT. An IPv6 address may be in brackets.
-HttpServer::Options place_of(const std::string& text) {
+HttpServer::Options parse_endpoint(const std::string& text) {
   const size_t colon = text.rfind(':');
   HttpServer::Options options{
       .address = colon == std::string::npos ? "127.0.0.1" : text.substr(0, colon), .routes = {}};
@@ -34,8 +34,8 @@ std::string metrics_of(const Coordinator& coordinator) {
   metrics.series(families::kBuild, {{"version", version()}}).Set(1);
   metrics.series(families::kRestarts).Increment(health.restarts);
   metrics.series(families::kRanks).Set(health.ranks);
-  metrics.series(families::kRanksAlive).Set(static_cast<double>(health.silences.size()));
-  for (const auto& [rank, seconds] : health.silences)
+  metrics.series(families::kRanksAlive).Set(static_cast<double>(health.heartbeat_ages.size()));
+  for (const auto& [rank, seconds] : health.heartbeat_ages)
     metrics.series(families::kHeartbeatAge, {{"rank", std::to_string(rank)}}).Set(seconds);
   return metrics.text();
 }
@@ -56,7 +56,7 @@ Servers::Servers(const LaunchOptions& options, const MonitoringConfig& monitorin
     : page_(options.out) {
   if (options.page != "off") {
     page_server_ = open("--page", [&] {
-      HttpServer::Options server = place_of(options.page);
+      HttpServer::Options server = parse_endpoint(options.page);
       server.routes = {
           {"/", {"text/html; charset=utf-8", [&] { return page_.html(coordinator.status()); }}},
           {"/data.json", {"application/json", [&] { return page_.data(coordinator.status()); }}}};

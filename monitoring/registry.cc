@@ -20,8 +20,8 @@ double seconds_now() {
 }
 
 template <class Builder, class Kind>
-auto& enter(Builder builder, const Family<Kind>& family, const Labels& common,
-            prometheus::Registry& registry) {
+auto& register_family(Builder builder, const Family<Kind>& family, const Labels& common,
+                      prometheus::Registry& registry) {
   return builder.Name(family.name).Help(family.help).Labels(common).Register(registry);
 }
 
@@ -65,21 +65,22 @@ Registry::Registry(Labels common)
 Registry::~Registry() = default;
 
 Counter& Registry::series(const Family<Counter>& family, const Labels& labels) {
-  return enter(prometheus::BuildCounter(), family, common_, *plain_).Add(labels);
+  return register_family(prometheus::BuildCounter(), family, common_, *plain_).Add(labels);
 }
 
 Gauge& Registry::series(const Family<Gauge>& family, const Labels& labels) {
-  return enter(prometheus::BuildGauge(), family, common_, *plain_).Add(labels);
+  return register_family(prometheus::BuildGauge(), family, common_, *plain_).Add(labels);
 }
 
 Histogram& Registry::series(const Family<Histogram>& family, const std::vector<double>& bounds,
                             const Labels& labels) {
-  return enter(prometheus::BuildHistogram(), family, common_, *plain_).Add(labels, bounds);
+  return register_family(prometheus::BuildHistogram(), family, common_, *plain_)
+      .Add(labels, bounds);
 }
 
 void Registry::reset(const Family<Age>& family) {
   const double now = seconds_now();
-  enter(prometheus::BuildGauge(), family, common_, *ages_).Add({}, now).Set(now);
+  register_family(prometheus::BuildGauge(), family, common_, *ages_).Add({}, now).Set(now);
 }
 
 std::vector<Metric> Registry::read() const {

@@ -13,7 +13,7 @@ struct Activity {
   /// A literal that can follow "while".
   std::atomic<const char*> phase = "starting";
   /// Rises with any progress.
-  std::atomic<int64_t> pulse = 0;
+  std::atomic<int64_t> progress = 0;
   /// Collective calls begun, whether it is in one, and how often it has polled for queued ones.
   std::atomic<int64_t> meetings = 0;
   std::atomic<bool> waiting = false;
@@ -21,22 +21,22 @@ struct Activity {
 
   void enter(const char* next) {
     phase = next;
-    ++pulse;
+    ++progress;
   }
 
   template <class Call>
-  void meet(const Call& call) {
+  void run_collective(const Call& call) {
     ++meetings;
     wait_in(call);
   }
 
   template <class Call>
   void wait_in(const Call& call) {
-    ++pulse;
+    ++progress;
     waiting = true;
     call();
     waiting = false;
-    ++pulse;
+    ++progress;
   }
 };
 
@@ -48,17 +48,17 @@ class WatchedCommunicator final : public ForwardingCommunicator {
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {
-    activity_->meet([&] { inner_->all_to_all(send, to, receive, from, stream); });
+    activity_->run_collective([&] { inner_->all_to_all(send, to, receive, from, stream); });
   }
   void all_reduce(std::span<float> values, Stream stream) override {
-    activity_->meet([&] { inner_->all_reduce(values, stream); });
+    activity_->run_collective([&] { inner_->all_reduce(values, stream); });
   }
   void start_all_to_all(const void* send, std::span<const Extent> to, void* receive,
                         std::span<const Extent> from, Stream stream) override {
-    activity_->meet([&] { inner_->start_all_to_all(send, to, receive, from, stream); });
+    activity_->run_collective([&] { inner_->start_all_to_all(send, to, receive, from, stream); });
   }
   void start_all_reduce(std::span<float> values, Stream stream) override {
-    activity_->meet([&] { inner_->start_all_reduce(values, stream); });
+    activity_->run_collective([&] { inner_->start_all_reduce(values, stream); });
   }
   void finish(Stream stream) override {
     activity_->wait_in([&] { inner_->finish(stream); });

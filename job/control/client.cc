@@ -25,8 +25,8 @@ std::optional<Answer> ask_job(const std::filesystem::path& run, const Order& ord
     throw CommunicationError("refused: the run's token is missing, with its control.json");
 
   const std::string request = to_line({{"token", contact->token}, {"order", order}});
-  if (request.size() >= Wire::kStrangerBytes)
-    throw ConfigError("a command has at most " + format_bytes(Wire::kStrangerBytes));
+  if (request.size() >= Wire::kUntrustedBytes)
+    throw ConfigError("a command has at most " + format_bytes(Wire::kUntrustedBytes));
   std::promise<std::optional<Answer>> promise;
   std::future result = promise.get_future();
   bool resolved = false;

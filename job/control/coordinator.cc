@@ -10,7 +10,7 @@ namespace {
 
 using State = Watched::State;
 
-constexpr const char* kHomeless =
+constexpr const char* kFolderLost =
     "the run's folder, or its lock, was moved or deleted under the job";
 constexpr size_t kMostPending = 64;
 // Within this time of a secondhand failure, another one is its cause. Later, it is mpirun's doing.
@@ -45,7 +45,7 @@ Coordinator::Coordinator(const Options& options)
 
 Coordinator::~Coordinator() {  // NOLINT(bugprone-exception-escape): only for lack of memory
   const std::scoped_lock lock(mutex_);
-  dismiss({{"bye", true}});
+  disconnect_ranks({{"bye", true}});
   // If it failed after it had begun to train, the targets stay, so that Prometheus finds them down.
   launcher_target_ = Message();
   if (!view_.failure || (!view_.trains && view_.step == 0)) write_targets(Message::array());
@@ -59,7 +59,7 @@ Coordinator::~Coordinator() {  // NOLINT(bugprone-exception-escape): only for la
 
 void Coordinator::begin(const std::string& job, const std::vector<std::string>& hosts) {
   const std::scoped_lock lock(mutex_);
-  if (!lock_.intact()) throw InputError(kHomeless);
+  if (!lock_.intact()) throw InputError(kFolderLost);
   ranks_.clear();
   for (const std::string& host : hosts) ranks_.push_back({.beat = {.host = host}});
   view_ = {.stop_wanted = view_.stop_wanted, .step = view_.step, .saved_step = view_.saved_step};
@@ -72,7 +72,7 @@ void Coordinator::begin(const std::string& job, const std::vector<std::string>& 
 
 void Coordinator::end(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  dismiss({{"end", reason}});
+  disconnect_ranks({{"end", reason}});
 }
 
 void Coordinator::order(const Order& order) {
@@ -95,7 +95,8 @@ Coordinator::Health Coordinator::health() const {
   const std::scoped_lock lock(mutex_);
   Health health{static_cast<int>(ranks_.size()), std::max(0, starts_ - 1)};
   for (const auto& [peer, rank] : rank_of_) {
-    if (ranks_[rank].state == State::kJoined) health.silences[rank] = ranks_[rank].silent_seconds;
+    if (ranks_[rank].state == State::kJoined)
+      health.heartbeat_ages[rank] = ranks_[rank].silent_seconds;
   }
   return health;
 }
@@ -124,11 +125,11 @@ void Coordinator::write_targets(Message groups) const {
   }
 }
 
-void Coordinator::dismiss(const Message& last_word) {
+void Coordinator::disconnect_ranks(const Message& final_message) {
   watching_ = false;
   first_rank_ = 0;
   for (const auto& [peer, rank] : std::exchange(rank_of_, {})) {
-    wire_.send(peer, to_line(last_word));
+    wire_.send(peer, to_line(final_message));
     wire_.close(peer);
   }
 }
@@ -137,11 +138,11 @@ void Coordinator::on_line(Wire::Peer peer, const std::string& line) {
   const Message message = parse_line(line);
   const std::scoped_lock lock(mutex_);
   if (const auto found = rank_of_.find(peer); found != rank_of_.end()) {
-    hear(peer, found->second, message);
+    on_beat(peer, found->second, message);
   } else if (!same_secret(message.value("token", ""), contact_.token)) {
     answer(peer, {0, 1, "refused: the run's token is missing or wrong"});
   } else if (message.contains("join")) {
-    admit(peer, message);
+    on_join(peer, message);
   } else {
     const auto order = message.at("order").get<Order>();
     wire_.trust(peer);
@@ -149,7 +150,7 @@ void Coordinator::on_line(Wire::Peer peer, const std::string& line) {
   }
 }
 
-void Coordinator::admit(Wire::Peer peer, const Message& message) {
+void Coordinator::on_join(Wire::Peer peer, const Message& message) {
   const int rank = message.at("join");
   if (!watching_ || message.at("job") != contact_.job || ranks_.at(rank).state != State::kAbsent) {
     wire_.close(peer);
@@ -158,7 +159,7 @@ void Coordinator::admit(Wire::Peer peer, const Message& message) {
   wire_.trust(peer);
   rank_of_[peer] = rank;
   ranks_[rank].state = State::kJoined;
-  hear(peer, rank, message);
+  on_beat(peer, rank, message);
   if (rank != 0) return;
   // Any order may be carried out twice.
   first_rank_ = peer;
@@ -166,7 +167,7 @@ void Coordinator::admit(Wire::Peer peer, const Message& message) {
   for (const auto& [id, pending] : pending_) wire_.send(peer, to_line({{"order", pending.order}}));
 }
 
-void Coordinator::hear(Wire::Peer peer, int rank, const Message& message) {
+void Coordinator::on_beat(Wire::Peer peer, int rank, const Message& message) {
   Watched& watched = ranks_[rank];
   watched.silent_seconds = 0;
   watched.beat = message.at("beat").get<Beat>();
@@ -219,7 +220,7 @@ void Coordinator::on_loss(Wire::Peer peer) {
   if (!lost || ranks_[lost.mapped()].state == State::kEnded) return;
   const std::string cause = tell_of(lost.mapped(), ranks_[lost.mapped()].beat, "died");
   fail({1, cause});
-  dismiss({{"end", cause}});
+  disconnect_ranks({{"end", cause}});
 }
 
 void Coordinator::on_tick(double seconds) {
@@ -227,11 +228,12 @@ void Coordinator::on_tick(double seconds) {
   if (view_.failure) failed_seconds_ += seconds;
   if (!watching_) return;
   for (Watched& rank : ranks_) rank.silent_seconds += seconds;
-  const bool homeless = !lock_.intact();
-  const std::string cause = homeless ? kHomeless : find_stall(ranks_, options_.timeout_seconds);
+  const bool folder_lost = !lock_.intact();
+  const std::string cause =
+      folder_lost ? kFolderLost : find_stall(ranks_, options_.timeout_seconds);
   if (cause.empty()) return;
-  fail({1, cause, homeless});
-  dismiss({{"end", cause}});
+  fail({1, cause, folder_lost});
+  disconnect_ranks({{"end", cause}});
 }
 
 void Coordinator::fail(const Outcome& outcome) {

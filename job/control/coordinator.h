@@ -51,7 +51,7 @@ class Coordinator {
     int ranks = 0;
     int restarts = 0;
     /// By each rank that is alive: the time since its heartbeat.
-    std::map<int, double> silences{};
+    std::map<int, double> heartbeat_ages{};
   };
   Health health() const;
   /// What `tbe status` gets.
@@ -69,12 +69,12 @@ class Coordinator {
   void on_line(Wire::Peer peer, const std::string& line);
   void on_loss(Wire::Peer peer);
   void on_tick(double seconds);
-  void admit(Wire::Peer peer, const Message& message);
-  void hear(Wire::Peer peer, int rank, const Message& message);
+  void on_join(Wire::Peer peer, const Message& message);
+  void on_beat(Wire::Peer peer, int rank, const Message& message);
   void take(Order order, Wire::Peer client);
   void answer(Wire::Peer client, const Answer& answer);
   void fail(const Outcome& outcome);
-  void dismiss(const Message& last_word);
+  void disconnect_ranks(const Message& final_message);
   Message describe() const;
   void write_targets(Message groups) const;
 

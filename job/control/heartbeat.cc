@@ -24,7 +24,7 @@ void Heartbeat::expect_contact() {
   // All ranks have met by now, so the contact has been written.
   connect();
   const auto deadline = deadline_in(std::min(options_.timeout_seconds / 2, 20.0));
-  if (!welcomed_.wait_until(lock, deadline, [this] { return first_rank_.has_value(); }))
+  if (!answered_.wait_until(lock, deadline, [this] { return first_rank_.has_value(); }))
     throw ConfigError(lack_of_contact());
 }
 
@@ -35,12 +35,12 @@ std::vector<Order> Heartbeat::take_orders() {
 }
 
 void Heartbeat::leave(const Outcome& outcome) {
-  tell("exit", outcome);
+  send("exit", outcome);
   const std::scoped_lock lock(mutex_);
-  over_ = true;
+  ended_ = true;
 }
 
-void Heartbeat::tell(const char* kind, const Message& content) {
+void Heartbeat::send(const char* kind, const Message& content) {
   const std::scoped_lock lock(mutex_);
   send_beat({{kind, content}});
 }
@@ -51,13 +51,13 @@ void Heartbeat::on_line(const std::string& line) {
   if (message.contains("first_rank")) {
     silent_seconds_ = 0;
     first_rank_ = message["first_rank"].get<Beat>();
-    welcomed_.notify_all();
+    answered_.notify_all();
   } else if (message.contains("order")) {
     orders_.push_back(message["order"].get<Order>());
     has_orders_ = true;
   } else if (message.contains("bye")) {
-    over_ = true;
-  } else if (message.contains("end") && !over_) {
+    ended_ = true;
+  } else if (message.contains("end") && !ended_) {
     options_.on_end(message["end"], true);
   }
 }
@@ -66,15 +66,15 @@ void Heartbeat::on_line(const std::string& line) {
 void Heartbeat::on_loss() {
   const std::scoped_lock lock(mutex_);
   peer_ = 0;
-  if (first_rank_ && !over_) options_.on_end(coordinator_was("died"), false);
+  if (first_rank_ && !ended_) options_.on_end(coordinator_was("died"), false);
 }
 
 void Heartbeat::on_tick(double seconds) {
   const std::scoped_lock lock(mutex_);
-  if (over_) return;
-  if (!last_words_.empty()) options_.on_end(last_words_, false);
-  const int64_t pulse = activity_->pulse;
-  idle_seconds_ = std::exchange(pulse_, pulse) == pulse ? idle_seconds_ + seconds : 0;
+  if (ended_) return;
+  if (!exit_reason_.empty()) options_.on_end(exit_reason_, false);
+  const int64_t progress = activity_->progress;
+  idle_seconds_ = std::exchange(progress_, progress) == progress ? idle_seconds_ + seconds : 0;
   const int64_t polls = activity_->polls;
   polling_ = std::exchange(polls_, polls) != polls;
   silent_seconds_ += seconds;
@@ -83,9 +83,9 @@ void Heartbeat::on_tick(double seconds) {
     const std::string cause = first_rank_                     ? coordinator_was("fell silent")
                               : contact_ || options_.launched ? lack_of_contact()
                                                               : "rank 0 never joined the job";
-    last_words_ = with_advice(cause, options_.timeout_seconds);
+    exit_reason_ = with_advice(cause, options_.timeout_seconds);
     // Should the coordinator wake up, it is not to blame this rank.
-    send_beat({{"exit", Outcome{1, last_words_}}});
+    send_beat({{"exit", Outcome{1, exit_reason_}}});
     return;
   }
   peer_ == 0 ? connect() : send_beat(Message::object());

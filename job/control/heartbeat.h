@@ -37,16 +37,16 @@ class Heartbeat {
   /// Only rank 0 gets any.
   bool has_orders() const { return has_orders_; }
   std::vector<Order> take_orders();
-  void answer(const Answer& answer) { tell("answer", answer); }
+  void answer(const Answer& answer) { send("answer", answer); }
   /// For `tbe status`.
-  void report(const Message& figures) { tell("report", figures); }
+  void report(const Message& figures) { send("report", figures); }
   /// Where the ranks serve their metrics.
-  void list_targets(const Message& groups) { tell("targets", groups); }
+  void list_targets(const Message& groups) { send("targets", groups); }
   /// The last word. Neither side misses the other after it.
   void leave(const Outcome& outcome);
 
  private:
-  void tell(const char* kind, const Message& content);
+  void send(const char* kind, const Message& content);
   void on_line(const std::string& line);
   void on_loss();
   void on_tick(double seconds);
@@ -59,17 +59,17 @@ class Heartbeat {
   std::shared_ptr<Activity> activity_;
 
   std::mutex mutex_;
-  std::condition_variable welcomed_;
+  std::condition_variable answered_;
   std::optional<Contact> contact_;
   Wire::Peer peer_ = 0;
   /// Set by the coordinator's first answer.
   std::optional<Beat> first_rank_;
-  bool over_ = false;
+  bool ended_ = false;
   /// Why the next tick is to end the process.
-  std::string last_words_;
+  std::string exit_reason_;
   double silent_seconds_ = 0;
   double idle_seconds_ = 0;
-  int64_t pulse_ = 0;
+  int64_t progress_ = 0;
   int64_t polls_ = 0;
   bool polling_ = false;
   std::vector<Order> orders_;

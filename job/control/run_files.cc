@@ -27,7 +27,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockName = "lock";
 constexpr const char* kContactName = "control.json";
-constexpr const char* kEverywhere = "0.0.0.0";
+constexpr const char* kAllAddresses = "0.0.0.0";
 
 [[noreturn]] void refuse_run(const fs::path& run, int error) {
   throw InputError(fmt::format("cannot use {} for --out: {}", quote(run.string()),
@@ -43,7 +43,7 @@ bool still_named(int descriptor, const fs::path& path) {
   return fstat(descriptor, &opened) == 0 && opened.st_ino == named.st_ino;
 }
 
-std::vector<std::string> outward_addresses() {
+std::vector<std::string> external_addresses() {
   std::vector<std::string> addresses;
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return addresses;
@@ -118,7 +118,7 @@ bool RunLock::is_held(const fs::path& run) {
 Contact Contact::make(const std::string& listens_on, int port) {
   return {.host = host_name(),
           .listens_on = listens_on,
-          .addresses = listens_on == kEverywhere ? outward_addresses() : std::vector{listens_on},
+          .addresses = listens_on == kAllAddresses ? external_addresses() : std::vector{listens_on},
           .port = port,
           .token = random_hex(32)};
 }
@@ -142,9 +142,9 @@ void Contact::write(const fs::path& run) const {
 
 std::vector<std::string> Contact::routes() const {
   if (host == host_name())
-    return listens_on == kEverywhere ? std::vector<std::string>{"127.0.0.1"} : addresses;
+    return listens_on == kAllAddresses ? std::vector<std::string>{"127.0.0.1"} : addresses;
   // Here, such an address leads to some other program, which is not to get the token.
-  std::vector<std::string> own = outward_addresses();
+  std::vector<std::string> own = external_addresses();
   own.emplace_back("127.0.0.1");
   std::vector<std::string> foreign = addresses;
   std::erase_if(foreign,

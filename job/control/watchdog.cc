@@ -30,9 +30,9 @@ std::string list(const std::vector<Watched>& ranks,
 
 bool overdue(const Watched& rank, double timeout) {
   // Filling large tables gives no sign of progress.
-  const double patience = rank.beat.phase == "allocating" && !rank.beat.waiting ? 20 : 1;
+  const double timeout_factor = rank.beat.phase == "allocating" && !rank.beat.waiting ? 20 : 1;
   return rank.state != State::kEnded &&
-         (rank.silent_seconds >= timeout || rank.beat.idle_seconds >= patience * timeout);
+         (rank.silent_seconds >= timeout || rank.beat.idle_seconds >= timeout_factor * timeout);
 }
 
 // A rank that waits is never to blame while there is one that is silent, or does not wait.

@@ -155,14 +155,14 @@ class Wire::Impl {
     acceptor_.async_accept([this](Code code, tcp::socket socket) {
       accepting_ = false;
       if (code || stopping_) return;
-      const auto is_stranger = [](const auto& each) { return !each.second->trusted; };
-      if (std::cmp_greater_equal(std::ranges::count_if(links_, is_stranger), kMostStrangers))
-        drop(LinkPtr(std::ranges::find_if(links_, is_stranger)->second));
+      const auto is_untrusted = [](const auto& each) { return !each.second->trusted; };
+      if (std::cmp_greater_equal(std::ranges::count_if(links_, is_untrusted), kMostUntrusted))
+        drop(LinkPtr(std::ranges::find_if(links_, is_untrusted)->second));
       const Peer peer = ++peers_;
       const LinkPtr link = links_[peer] =
           std::make_shared<WireLink>(WireLink{peer, std::move(socket)});
       begin(link);
-      link->deadline = deadline_in(kStrangerSeconds);
+      link->deadline = deadline_in(kUntrustedSeconds);
       accept();
     });
   }
@@ -191,7 +191,7 @@ class Wire::Impl {
 
   void read(const LinkPtr& link) {
     const auto buffer =
-        asio::dynamic_buffer(link->received, link->trusted ? kTrustedBytes : kStrangerBytes);
+        asio::dynamic_buffer(link->received, link->trusted ? kTrustedBytes : kUntrustedBytes);
     asio::async_read_until(link->socket, buffer, '\n', [this, link](Code code, size_t size) {
       code || !deliver(*link, size) ? drop(link) : read(link);
     });

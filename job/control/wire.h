@@ -16,9 +16,9 @@ class Wire {
 
   /// Of a peer that has come in and is not yet trusted: its time, its line's length, and how many
   /// there may be before the oldest goes.
-  static constexpr double kStrangerSeconds = 5;
-  static constexpr size_t kStrangerBytes = 64 << 10;
-  static constexpr size_t kMostStrangers = 128;
+  static constexpr double kUntrustedSeconds = 5;
+  static constexpr size_t kUntrustedBytes = 64 << 10;
+  static constexpr size_t kMostUntrusted = 128;
 
   /// They run on the wire's thread. If `on_line` throws, the peer is dropped.
   struct Handlers {
