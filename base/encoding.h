@@ -1,4 +1,4 @@
-// From bytes to text. All text inside tbe is UTF-8.
+// Decoding of bytes into text. All text inside tbe is UTF-8.
 #pragma once
 
 #include <iconv.h>
@@ -16,14 +16,14 @@ std::string marked_encoding(std::string_view start, const std::string& otherwise
 
 bool is_known_encoding(const std::string& name);
 
-/// Turns a stream of bytes into UTF-8. The first bytes that are not of the encoding become a byte
-/// that UTF-8 forbids, and end the text. So whoever reads that far can say where they are.
+/// Turns a stream of bytes into UTF-8. The first invalid bytes end the text and become a byte that
+/// UTF-8 forbids, so that a reader who gets that far can report their position.
 class Decoder {
  public:
   explicit Decoder(const std::string& encoding);
 
-  /// Appends the text of the next bytes. Empty `bytes` mark the end. Returns false once it has
-  /// ended.
+  /// Appends the decoded `bytes` to `text`. Empty `bytes` mark the end of the input. Returns false
+  /// once the text has ended.
   bool decode(std::string_view bytes, std::string& text);
 
  private:
@@ -36,12 +36,12 @@ class Decoder {
   std::string pending_;
 };
 
-/// The text of a whole file in UTF-8, or in the encoding of its byte-order mark. The mark is
+/// Decodes a whole file from the encoding of its byte-order mark, or else from UTF-8. The mark is
 /// dropped.
 std::string decoded(std::string_view bytes);
 
-/// Unicode's normal form C, in which "é" is one character. It returns `text` itself if that is
-/// plainly in this form or is not UTF-8, and otherwise a view of `scratch`.
+/// Converts to Unicode's normal form C, in which "é" is one character. Returns `text` itself if it
+/// is plainly in this form or is not UTF-8, and otherwise a view of `scratch`.
 std::string_view composed(std::string_view text, std::string& scratch);
 
 }  // namespace tbe

@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// `stream` hands the disk this much at a time, and lets it fall this far behind.
+// `stream` starts a write-back every kStreamBytes, and lets the disk fall kLagBytes behind.
 constexpr int64_t kStreamBytes = 8 << 20;
 constexpr int64_t kLagBytes = 256 << 20;
 

@@ -1,5 +1,4 @@
-// Files whose every read and write is checked. What the machine refuses throws SystemError, with
-// the path.
+// Files whose every read and write is checked. A failure throws SystemError, with the path.
 #pragma once
 
 #include <sys/types.h>
@@ -18,11 +17,11 @@ class File {
  public:
   /// Replaces any file of that name, and does not follow a link there.
   static File create(const std::filesystem::path& path, mode_t mode = 0666);
-  /// For reading. None if there is no such file.
+  /// Opens a file for reading. Returns nullopt if there is no such file.
   static std::optional<File> open(const std::filesystem::path& path);
-  /// For `try_lock`. None if it cannot be opened.
+  /// Opens a file for `try_lock`. Returns nullopt if it cannot be opened.
   static std::optional<File> open_to_lock(const std::filesystem::path& path);
-  /// These three are for `append`. A log is made if it is missing, and may also be read.
+  /// These three open a file for `append`. A log is created if it is missing, and may also be read.
   static File open_log(const std::filesystem::path& path);
   static File open_stream(const std::filesystem::path& path);
   static File standard_output(const std::filesystem::path& name);
@@ -32,21 +31,22 @@ class File {
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
-  /// Messages then give this path, such as the one that a temporary file is to get.
+  /// Sets the path that errors name, such as the final path of a temporary file.
   void report_as(std::filesystem::path path) { path_ = std::move(path); }
-  /// Locks it until it is closed. False if another holds it, or if the file system has no locks.
+  /// Locks the file until it is closed. Returns false if it is locked already, or if the file
+  /// system has no locks.
   bool try_lock() const;
   int64_t size() const;
   void read(int64_t offset, std::span<char> bytes) const;
-  /// Has the disk fetch them meanwhile.
+  /// Asks the kernel to read these bytes into the page cache in the background.
   void read_ahead(int64_t offset, int64_t bytes) const;
 
   /// Claims the disk space now, where the file system can, so that a lack of it shows at once.
   void reserve(int64_t bytes) const;
   void write(int64_t offset, std::span<const char> bytes) const;
   void append(std::span<const char> bytes) const;
-  /// For a large file, written in order. The disk keeps pace, so that `sync` has little left to
-  /// wait for, and what it has taken leaves the page cache.
+  /// Like `write`, for a large file that is written in order. It flushes as it goes, so that `sync`
+  /// has little left to wait for, and drops the flushed bytes from the page cache.
   void stream(int64_t offset, std::span<const char> bytes);
   void sync() const;
 
@@ -55,7 +55,7 @@ class File {
 
   std::filesystem::path path_;
   int descriptor_;
-  /// `stream` has handed bytes up to here to the disk, and has seen it take them up to there.
+  /// `stream` has started the write-back up to the first offset, and finished it up to the second.
   int64_t started_ = 0;
   int64_t written_back_ = 0;
 };
@@ -63,15 +63,15 @@ class File {
 [[noreturn]] void refuse_path(std::string_view action, const std::filesystem::path& path,
                               int error);
 
-/// None if there is no such file.
+/// Returns nullopt if there is no such file.
 std::optional<std::string> read_text(const std::filesystem::path& path);
-/// At most so many of its first bytes. Empty unless it is a regular file that can be read.
+/// Returns the first `bytes` bytes at most, or "" unless the path is a readable regular file.
 std::string start_of(const std::filesystem::path& path, size_t bytes);
 
 /// The entries of a folder, in no order. Empty if there is no such folder.
 std::vector<std::string> names_in(const std::filesystem::path& folder);
 
-/// Changes when the file is written or another takes its name. It is 0 if there is no such file.
+/// A hash that changes when the file is written or replaced. It is 0 if there is no such file.
 uint64_t signature_of(const std::filesystem::path& path);
 
 /// Each syncs the folder that it changes, so that the change survives a crash.
@@ -79,13 +79,13 @@ void sync_folder(const std::filesystem::path& folder);
 void make_folders(const std::filesystem::path& folder);
 void move(const std::filesystem::path& from, const std::filesystem::path& to);
 
-/// Throws ConfigError unless what rank 0 has made shows here too, well within the peers' timeout.
+/// Throws ConfigError unless this rank sees a path that rank 0 has made, well within the timeout.
 void expect_shared(const std::filesystem::path& path, double timeout_seconds);
 
 /// Hexadecimal digits from the kernel's random source.
 std::string random_hex(size_t digits);
 
-/// Raises this process's limit on open files as far as it may, for one of them to each rank.
+/// Raises this process's limit on open files as far as it may, since each rank needs a descriptor.
 void allow_many_files();
 
 }  // namespace tbe

@@ -5,12 +5,12 @@
 
 namespace tbe {
 
-/// Remembers the process that made it.
+/// Remembers the process that constructed it.
 class ProcessOfOrigin {
  public:
   ProcessOfOrigin();
 
-  /// True in a process that was forked after this was made. It makes no system call.
+  /// True in a process that was forked after the construction. It makes no system call.
   bool is_forked() const;
 
  private:

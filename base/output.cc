@@ -31,7 +31,7 @@ bool is_open_as(const fs::path& path, int descriptor) {
          named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
-// Returns the folder, cleared of what killed processes left in it.
+// Returns the target's parent folder, after deleting the stale temporaries in it.
 fs::path prepare_parent(const fs::path& target) {
   const fs::path parent = target.parent_path();
   if (access((parent / "").c_str(), W_OK) != 0) {

@@ -14,11 +14,11 @@
 
 namespace tbe {
 
-/// What a file that the user names may replace. An empty file may always be replaced.
+/// Says which existing files a user's output may replace. An empty file may always be replaced.
 struct ReplaceRule {
-  /// Such as "an earlier export".
+  /// The kind of file that may be replaced, for messages, such as "an earlier export".
   std::string kind;
-  /// Tells a file of that kind by its first 64 KiB.
+  /// Recognizes a file of that kind by its first 64 KiB.
   std::function<bool(std::string_view start)> is_of_kind;
   /// Files and folders that are never written to, whether or not they exist yet.
   std::vector<std::filesystem::path> inputs{};
@@ -26,14 +26,15 @@ struct ReplaceRule {
   std::optional<bool> force{};
 };
 
-/// A link is followed. A pipe, a terminal or the process's own output is written as it comes.
+/// A file that the user names. A link is followed. A pipe, a terminal or the process's own standard
+/// output is written directly, without a temporary file.
 class OutputFile {
  public:
   /// Throws InputError if the rule refuses the path, or if no file can be made there. All other
   /// failures throw SystemError.
   OutputFile(std::filesystem::path path, ReplaceRule rule);
 
-  /// If so, the program's own messages belong on standard error.
+  /// If this is true, the program's own messages belong on standard error.
   bool is_standard_output() const { return is_standard_output_; }
   /// Fails at once if the disk has no room for a file of this size.
   void reserve(int64_t bytes);
@@ -46,11 +47,11 @@ class OutputFile {
   void refuse_foreign_file() const;
 
   std::filesystem::path path_;
-  /// Where the path leads.
+  /// `path_` with its links resolved.
   std::filesystem::path target_;
   ReplaceRule rule_;
   bool is_standard_output_ = false;
-  /// A stream has none.
+  /// It is empty for output that is written directly.
   std::optional<TemporaryFolder> temporary_;
   std::unique_ptr<File> file_;
   int64_t written_ = 0;
@@ -62,7 +63,7 @@ class OutputFolder {
   /// Throws InputError unless the path is new or an empty folder.
   explicit OutputFolder(const std::filesystem::path& path);
 
-  /// Where its files go until `commit`.
+  /// The folder in which to write the files until `commit`.
   std::filesystem::path contents() const { return temporary_.path() / "contents"; }
   void commit();
 
@@ -71,16 +72,16 @@ class OutputFolder {
   TemporaryFolder temporary_;
 };
 
-/// For a file of a folder that is not yet published. It is on the disk when this returns.
+/// Writes and syncs a file, in a folder that is not yet published.
 void write_new_file(const std::filesystem::path& path, std::string_view bytes);
 
 struct ReplaceOptions {
   mode_t mode = 0666;
-  /// Without it the call waits for no disk, and a crash of the machine may leave the file empty.
+  /// If false, the call does not wait for the disk, and a machine crash may leave the file empty.
   bool syncs = true;
 };
 
-/// For the files of a folder that tbe owns. A reader sees the old text or the new.
+/// Atomically replaces a file in a folder that tbe owns. A reader sees the old text or the new.
 void replace_text(const std::filesystem::path& path, std::string_view text,
                   const ReplaceOptions& options = {});
 

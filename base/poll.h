@@ -1,4 +1,4 @@
-// Waiting, with a deadline, for something that can only be asked about.
+// Waiting with a deadline, by polling or by blocking.
 #pragma once
 
 #include <algorithm>
@@ -14,13 +14,14 @@ inline std::chrono::steady_clock::time_point deadline_in(double seconds) {
              std::chrono::duration<double>(seconds));
 }
 
-/// Set by a thread that shares its core with one that has work to do, as long as this is true.
+/// A thread that shares its core sets this. While the flag is true, another thread on the core has
+/// work to do, and `poll_until` sleeps instead of spinning.
 inline thread_local const std::atomic<bool>* spare_the_core_while = nullptr;
 
-/// A program such as Python sets this to tell whether its user has pressed Ctrl-C. It is asked only
-/// in waits that have lasted for kLongWait.
+/// A program such as Python sets this to tell whether its user has pressed Ctrl-C. It is called
+/// only in waits that have lasted for kLongWait.
 inline bool (*interrupt_check)() = [] { return false; };
-/// Set by a thread that waits on behalf of another, which raises the flag when it is interrupted.
+/// A thread that waits on behalf of another sets this. The other raises the flag if interrupted.
 inline thread_local const std::atomic<bool>* interrupt_flag = nullptr;
 constexpr std::chrono::milliseconds kLongWait(200);
 
@@ -28,8 +29,8 @@ inline bool is_interrupted() {
   return interrupt_flag != nullptr ? interrupt_flag->load() : interrupt_check();
 }
 
-/// For waits that can block. `wait_until(time)` returns whether the awaited thing has happened. The
-/// result is false if it has not after `seconds`, or if the wait was interrupted.
+/// Calls `wait_until(time)`, which blocks and returns whether the event has happened. Returns false
+/// if it has not happened after `seconds`, or if the wait was interrupted.
 template <class WaitUntil>
 bool block_until(double seconds, const WaitUntil& wait_until) {
   const auto deadline = deadline_in(seconds);
@@ -39,8 +40,8 @@ bool block_until(double seconds, const WaitUntil& wait_until) {
   return true;
 }
 
-/// False if `done` stayed false for `seconds`, or the wait was interrupted. A short wait spins, a
-/// longer one offers the core to ranks that share it, and one far longer than a step sleeps.
+/// Returns false if `done` stayed false for `seconds`, or the wait was interrupted. A short wait
+/// spins, a longer one yields to ranks that share the core, and one far longer than a step sleeps.
 template <class Done>
 bool poll_until(double seconds, const Done& done) {
   using std::chrono::microseconds;

@@ -1,4 +1,4 @@
-// What Linux tells of other processes.
+// Facts about other processes, from /proc.
 #pragma once
 
 #include <sys/types.h>
@@ -7,7 +7,7 @@
 
 namespace tbe {
 
-/// These give 0 and "" for a process that is gone. The name is that of its program's file.
+/// These return 0 and "" for a process that is gone. The name is that of the executable file.
 pid_t parent_of(pid_t pid);
 std::string name_of_process(pid_t pid);
 

@@ -1,4 +1,4 @@
-// Random numbers that are a function of a key and a counter, and so of no plan, thread or backend.
+// Random numbers that depend only on a key and a counter, not on the plan, thread or backend.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace tbe {
 
-/// 64 random bits for this counter under this key, by SplitMix64. They serve as a key in turn.
+/// Returns 64 random bits for this key and counter, by SplitMix64. They can serve as a new key.
 TBE_INLINE uint64_t random_bits(uint64_t key, uint64_t counter) {
   uint64_t x = key + (counter + 1) * 0x9e3779b97f4a7c15ULL;
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
@@ -16,7 +16,7 @@ TBE_INLINE uint64_t random_bits(uint64_t key, uint64_t counter) {
   return x ^ (x >> 31);
 }
 
-/// Uniform in [-range, range).
+/// Returns a weight that is uniform in [-range, range).
 TBE_INLINE float random_weight(uint64_t row_key, int64_t column, float range) {
   const auto steps = static_cast<int32_t>(random_bits(row_key, column) >> 40) - (1 << 23);
   return range == 0 ? 0 : static_cast<float>(steps) * (range * 0x1p-23F);  // never -0

@@ -26,8 +26,8 @@ struct TensorEntry {
   std::vector<int64_t> shape;
 };
 
-/// For tensors in this order. Its size is a multiple of 64. Some loaders of PyTorch models ask for
-/// the default metadata.
+/// Returns the header for tensors that follow in this order. Its size is a multiple of 64 bytes.
+/// Some loaders of PyTorch models need the default metadata.
 std::string safetensors_header(const std::vector<TensorEntry>& tensors,
                                const std::map<std::string, std::string>& metadata = {
                                    {"format", "pt"}});

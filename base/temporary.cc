@@ -28,14 +28,14 @@ struct OpenFolders {
   std::set<fs::path> paths;
 };
 
-// It is never freed, since a signal may come while the process exits.
+// The set is never freed, since a signal may come while the process exits.
 OpenFolders& open_folders() {
   static auto* const all = new OpenFolders();
   return *all;
 }
 
-// The marker goes last, so that what a crash leaves is still known by it. NFS cannot delete an open
-// file, so it is closed first.
+// The marker is deleted last, so that it still identifies what a crash leaves. NFS cannot delete an
+// open file, so the marker is closed first.
 void remove_marked(const fs::path& folder, std::optional<File>& marker) {
   std::error_code ignored;
   for (fs::directory_iterator entry(folder, ignored); entry != end(entry);
@@ -49,7 +49,7 @@ void remove_marked(const fs::path& folder, std::optional<File>& marker) {
 sem_t signal_arrived;
 std::atomic<int> ending_signal = 0;
 
-// It keeps the mutex, so the other threads stop at the next folder that they make or drop.
+// This never releases the mutex, so other threads block when they next make or delete a folder.
 void clean_up_and_end() {
   while (sem_wait(&signal_arrived) != 0) {
   }

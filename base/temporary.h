@@ -1,4 +1,4 @@
-// Where output lies until it is whole. All of tbe's temporary files are made here.
+// Temporary folders, which hold output until it is complete. All temporary files are made here.
 #pragma once
 
 #include <filesystem>
@@ -8,9 +8,8 @@
 
 namespace tbe {
 
-/// A hidden folder that is deleted with all that is left in it. It holds a marker file, which its
-/// process keeps locked. That tells one left by a killed process from one in use, and from a
-/// user's.
+/// A hidden folder that is deleted with its contents. It holds a marker file, which its process
+/// keeps locked. The marker tells a stale folder from one in use, and from a user's folder.
 class TemporaryFolder {
  public:
   /// Throws SystemError.
@@ -26,12 +25,13 @@ class TemporaryFolder {
   std::optional<File> marker_;
 };
 
-/// Deletes it if it is a temporary folder whose process is gone.
+/// Deletes `folder` if it is a temporary folder whose process is gone.
 void remove_if_stale_temporary(const std::filesystem::path& folder);
-/// The same for all entries of `parent`.
+/// Does the same for each entry of `parent`.
 void remove_stale_temporaries(const std::filesystem::path& parent);
 
-/// For programs: from now on, a signal that ends the process first deletes its temporary folders.
+/// From now on, a signal that ends the process first deletes its temporary folders. Only programs
+/// call this, not the library.
 void remove_temporaries_on_signals();
 
 }  // namespace tbe

@@ -35,7 +35,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 constexpr size_t kLongestQuote = 80;
 
-// The bytes of the first character, or 0 if they are not UTF-8.
+// The size in bytes of the first character, or 0 if it is not valid UTF-8.
 size_t character_length(std::string_view text) {
   utf8proc_int32_t code = 0;
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());

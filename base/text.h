@@ -15,20 +15,20 @@ inline bool is_ascii(std::string_view text) {
   return bits < 0x80;
 }
 
-/// Of its longest start that is valid UTF-8.
+/// The size in bytes of the longest prefix that is valid UTF-8.
 size_t utf8_length(std::string_view text);
 inline bool is_utf8(std::string_view text) { return utf8_length(text) == text.size(); }
 
-/// Users' text with control characters escaped, so that it cannot steer a terminal.
+/// Escapes control characters and invalid bytes, so that a user's text cannot steer a terminal.
 std::string printable(std::string_view text);
 
-/// `printable`, cut short and in quotes.
+/// Makes the text printable, cuts it to 80 bytes and puts it in quotes.
 std::string quote(std::string_view text);
 
-/// As one word of a command that a user is to paste into a shell.
+/// Quotes the text as one word of a command that a user is to paste into a shell.
 std::string shell_word(std::string_view text);
 
-/// `; did you mean "x"?` for the nearest of `valid` or, if none is near, a list of them.
+/// Returns `; did you mean "x"?` for the nearest of `valid` or, if none is near, a list of them.
 std::string suggestion(std::string_view given, const std::vector<std::string>& valid);
 
 inline std::string_view without_spaces(std::string_view text) {
@@ -37,7 +37,7 @@ inline std::string_view without_spaces(std::string_view text) {
   return text;
 }
 
-/// The same, and without no-break spaces.
+/// Like `without_spaces`, but also trims no-break spaces.
 inline std::string_view without_padding(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\u00a0";
   for (size_t before = SIZE_MAX; text.size() < before;) {
@@ -49,19 +49,19 @@ inline std::string_view without_padding(std::string_view text) {
   return text;
 }
 
-/// Of the ASCII letters.
+/// Compares two texts, and ignores the case of ASCII letters.
 bool same_but_case(std::string_view a, std::string_view b);
 
-/// Such as "1 rank" and "2 ranks".
+/// Returns text such as "1 rank" or "2 ranks".
 std::string counted(int64_t count, std::string_view noun);
 
-/// Such as "1.50 GiB".
+/// Returns text such as "1.50 GiB".
 std::string format_bytes(double bytes);
 
 /// Reads "1048576", "50MB" or "1.5 GiB".
 std::optional<int64_t> parse_bytes(std::string_view text);
 
-/// Such as "2026-01-31T12:00:00Z".
+/// Returns the time in the form "2026-01-31T12:00:00Z".
 std::string utc_now();
 
 }  // namespace tbe

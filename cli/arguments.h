@@ -72,7 +72,7 @@ void add_run(CLI::App& app, auto& run) {
       ->type_name("FILE");
 }
 
-/// False if it has answered --help or --version. Bad usage throws ConfigError.
+/// Returns false if it has answered --help or --version. Bad usage throws ConfigError.
 inline bool parse_arguments(CLI::App& app, int argc, char** argv) {
   app.set_version_flag("--version", app.get_name() + " " + version(), "Print the version and exit");
   try {

@@ -207,7 +207,7 @@ class BenchArguments {
     return [=](const auto& communicator) { return bench_model(options, communicator); };
   }
 
-  // Beside the flags of a job, and those that every stage has.
+  // Refuses every flag except `flags`, those of a job, and those that every stage has.
   void allow_only(std::vector<std::string> flags) const {
     flags.insert(flags.end(),
                  {"--config", "--set", "--stage", "--json", "--baseline", "--tolerance"});
@@ -224,7 +224,7 @@ class BenchArguments {
     }
   }
 
-  // More tables than the shape has repeat its own.
+  // Applies the size flags. If --tables exceeds the shape's tables, those are repeated.
   void resize(Shape& shape) const {
     const Shape base = shape;
     shape = {base.name + "*",

@@ -8,7 +8,7 @@
 
 namespace tbe {
 
-/// Returns what makes the command, once `app` is parsed.
+/// Adds the flags. The returned function makes the command, once `app` has been parsed.
 std::function<Command()> add_bench(CLI::App& app);
 
 }  // namespace tbe

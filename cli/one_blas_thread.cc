@@ -9,7 +9,7 @@
 
 namespace {
 
-// Room for the 8192 cores that Linux can be built for.
+// The mask has room for the 8192 cores that Linux can be built for.
 std::array<cpu_set_t, 8> own_mask;
 bool is_narrowed = false;
 

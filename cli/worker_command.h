@@ -12,15 +12,15 @@ namespace tbe {
 class Supervision;
 
 struct Command {
-  /// Collective. Empty if --help or --version was all.
+  /// All ranks call this. It is empty after --help or --version.
   std::function<void(const std::shared_ptr<Communicator>&)> run;
-  /// For the ranks to find each other.
+  /// How long the ranks may take to find each other.
   double timeout_seconds = RuntimeConfig().timeout_seconds;
-  /// Of training.
+  /// Only training has a supervision.
   std::shared_ptr<Supervision> supervision{};
 };
 
-/// For training, it also loads the job file and takes the run's folder. It waits for no other rank.
+/// For training, this also loads the job file and locks the run. It waits for no other rank.
 Command parse_command(int argc, char** argv);
 
 }  // namespace tbe

@@ -10,7 +10,8 @@
 namespace tbe {
 namespace {
 
-// `visit(key, value)` gets a double, or a table's optional one.
+// Calls `visit(key, value)` for each hyperparameter that has an effect. The value is a double or,
+// for a table's override, an optional double.
 template <class Optimizer>
 void each_of(const std::string& section, Optimizer& optimizer, const auto& visit) {
   for (const Hyperparameter& each : kHyperparameters) {
@@ -50,7 +51,7 @@ Settings with(Settings settings, const Changes& changes) {
   return settings;
 }
 
-// The full keys that one stands for.
+// Checks a key, and returns the keys that it stands for: `tables.*` expands to every table.
 std::vector<std::string> keys_for(const Job& job, const std::string& key) {
   const size_t dot = key.rfind('.');
   const std::string section = key.substr(0, dot);

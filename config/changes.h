@@ -12,14 +12,14 @@ namespace tbe {
 
 using Changes = std::map<std::string, double>;
 
-/// All that have an effect, less the overrides that a table leaves unset.
+/// All hyperparameters that have an effect, except the overrides that a table leaves unset.
 Changes hyperparameters_of(const Config& config);
 Changes hyperparameters_of(const Job& job);
 
-/// Those of `after` that `before` lacks or has otherwise.
+/// The entries of `after` that are missing or different in `before`.
 Changes difference(const Changes& before, const Changes& after);
 
-/// A key that the settings have no place for is passed over. The result is not validated.
+/// Applies the changes, and ignores keys that the settings lack. The result is not validated.
 Config changed(Config config, const Changes& changes);
 Job changed(Job job, const Changes& changes);
 

@@ -44,7 +44,7 @@ std::string read_job_file(const std::filesystem::path& file) {
   return text;
 }
 
-// A table of the one key "value". What is not valid TOML is a string.
+// Returns a TOML table with the single key "value". Text that is not valid TOML becomes a string.
 toml::table parse_value(const std::string& text) {
   try {
     toml::table parsed = toml::parse("value = " + text);

@@ -12,17 +12,17 @@ namespace tbe {
 class Document {
  public:
   explicit Document(const std::filesystem::path& file);
-  /// Its messages name keys, and no place.
+  /// Parses settings that come from no file. Errors then name keys, but no file or line.
   static Document of_text(std::string_view text);
 
-  /// False if the root has no such key.
+  /// Returns false if the root has no such key.
   bool remove(std::string_view key) { return root_.erase(key) > 0; }
   /// Applies `a.b=value`. A table is picked by name, by position or, with `*`, all of them.
   void apply_override(const std::string& assignment);
 
   const toml::table& root() const { return root_; }
   const std::string& file() const { return file_; }
-  /// 0 unless it is the resolved job of a run.
+  /// The run's format version, or 0 unless this is the resolved job of a run.
   int run_format() const { return run_format_; }
   bool from_override(const toml::node& node) const { return overrides_.contains(&node); }
 

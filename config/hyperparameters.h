@@ -14,7 +14,7 @@ inline bool has_stamps(const OptimizerConfig& config) {
   return config.weight_decay_mode == DecayMode::kDecoupleGlobal;
 }
 
-/// Why a key of global decay has no effect, or null.
+/// Returns why a key of global decay has no effect, or null if it has one.
 inline const char* unless_global(const OptimizerConfig& config) {
   return has_stamps(config) ? nullptr : R"(weight_decay_mode is not "decouple_global")";
 }
@@ -23,12 +23,12 @@ struct Hyperparameter {
   const char* key;
   double OptimizerConfig::* value;
   std::optional<double> Hyperparameters::* change;
-  /// The rules that use it have this trait.
+  /// Only optimizers with this trait use the hyperparameter.
   unsigned trait = 0;
   double max = std::numeric_limits<float>::max();
   double min = 0;
 
-  /// Why it has no effect, or null.
+  /// Returns why the hyperparameter has no effect, or null if it has one.
   const char* unused(const OptimizerConfig& config) const {
     if (value == &OptimizerConfig::decay_lower_bound) return unless_global(config);
     if (value == &OptimizerConfig::eps && config.type == OptimizerType::kShampoo &&

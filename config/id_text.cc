@@ -62,13 +62,14 @@ NormalId IdNormalizer::normalize(std::string_view text) {
   if (const NormalId id = from_exponent_form(text); !id.text.empty()) return id;
   if (text[mark] != '.' && text[mark] != ',') return {text};
   if (const NormalId id = from_thousands(text); !id.text.empty()) return id;
-  // Such as 17.0, or NumPy's 17. with no zero.
+  // This is an integer such as 17.0, or NumPy's 17. with no zero.
   if (text.find_first_not_of('0', mark + 1) != text.npos || text.ends_with(',')) return {text};
   const std::string_view whole = text.substr(0, mark);
   return {whole, exceeds_double(whole) ? IdProblem::kLostDigits : IdProblem::kNone};
 }
 
-// Such as 3.0000017E7 or 3e+05. Hexadecimal ids such as 12e45678 have neither a mark nor a sign.
+// Reads an id such as 3.0000017E7 or 3e+05. Hexadecimal ids such as 12e45678 are not affected,
+// since they have neither a decimal mark nor a sign.
 NormalId IdNormalizer::from_exponent_form(std::string_view text) {
   const size_t first = text.starts_with('-') ? 1 : 0;
   const size_t letter = text.find_first_of("eE");
@@ -95,7 +96,8 @@ NormalId IdNormalizer::from_exponent_form(std::string_view text) {
           fraction.size() < exponent};
 }
 
-// Such as 1 234, with the no-break spaces of a spreadsheet. A plain space may part a list's ids.
+// Reads an id such as 1 234, with the no-break spaces of a spreadsheet. Plain spaces do not count,
+// since they may separate the ids of a list.
 NormalId IdNormalizer::from_spaced_thousands(std::string_view text) {
   const size_t first = text.starts_with('-') ? 1 : 0;
   const size_t start = text.find_first_not_of(kDigits, first);
@@ -111,7 +113,7 @@ NormalId IdNormalizer::from_spaced_thousands(std::string_view text) {
   return {scratch_};
 }
 
-// Such as 1,234 or 12.345.678.
+// Reads an id such as 1,234 or 12.345.678.
 NormalId IdNormalizer::from_thousands(std::string_view text) {
   const size_t first = text.starts_with('-') ? 1 : 0;
   const size_t start = text.find_first_not_of(kDigits, first);

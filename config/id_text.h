@@ -1,4 +1,4 @@
-// From the text of an id to its row. Trained tables depend on these rules for good.
+// The mapping from an id's text to its row. Trained tables depend on it, so it must never change.
 #pragma once
 
 #include <cstdint>
@@ -42,7 +42,7 @@ inline bool is_plain_id(std::string_view text) {
 
 enum class IdProblem { kNone, kLostDigits, kTwoReadings, kShortenedList, kNestedList };
 
-/// What follows the id's text in a message.
+/// The part of the error message that follows the id's text.
 const char* explanation_of(IdProblem problem);
 
 struct NormalId {
@@ -57,12 +57,12 @@ struct NormalId {
 class IdNormalizer {
  public:
   /// Only a `decimal` that the job states makes `1,234` or `1.234` an integer, so that an id has
-  /// one row in all files. Under Decimal::kAuto the first has two readings, and so has the second
-  /// in a file whose `points_may_group` thousands.
+  /// the same row in all files. Under Decimal::kAuto, `1,234` is ambiguous, and so is `1.234` if
+  /// `points_may_group` thousands in this file.
   explicit IdNormalizer(Decimal decimal, bool points_may_group = false)
       : decimal_(decimal), points_may_group_(points_may_group) {}
 
-  /// The result lasts until the next call.
+  /// The result is valid until the next call.
   NormalId normalize(std::string_view text);
 
  private:
@@ -75,7 +75,7 @@ class IdNormalizer {
   std::string scratch_;
 };
 
-/// Of a literal or a normalized id. Its row is this modulo the table's rows.
+/// Hashes a literal or a normalized id. The id's row is the hash modulo the table's rows.
 inline uint64_t hash_id(std::string_view id) { return XXH3_64bits(id.data(), id.size()); }
 
 }  // namespace tbe

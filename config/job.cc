@@ -50,7 +50,7 @@ T read_section(std::string_view text, const char* name) {
   return config;
 }
 
-// Defaults that depend on other settings, and keys that other sections leave without effect.
+// Fills in defaults that depend on other settings, and clears keys that have no effect.
 void resolve(SettingsReader& reader, Job& job) {
   for (TableConfig& table : job.embeddings.tables) table.features = features_of(table);
   if (reader.given("runtime.plan_batch_size") == nullptr) {

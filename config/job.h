@@ -19,7 +19,7 @@ enum class FileOrder { kNatural, kBytes };
 enum class IdText { kNormalized, kLiteral };
 enum class Numbers { kFormatted, kPlain };
 
-/// A job that leaves one of these out takes it from the model that it goes on with.
+/// A job that omits one of these rules takes it from the checkpoint that it starts from.
 struct ReadingRules {
   FileOrder order = FileOrder::kNatural;
   IdText id_text = IdText::kNormalized;
@@ -74,7 +74,7 @@ struct Job {
 
 struct LoadedJob {
   Job job;
-  /// Keys that were given and have no effect.
+  /// A warning for each key that was given and has no effect.
   std::vector<std::string> warnings;
   std::filesystem::path file{};
   /// The paths of the keys that the file or an override gave, and of those that an override gave.
@@ -88,7 +88,7 @@ LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::str
 
 struct LoadedConfig {
   Config config;
-  /// The trainer's sections, if it had any.
+  /// A warning for each of the trainer's sections, which the library ignores.
   std::vector<std::string> warnings;
   /// The paths of the keys that were given.
   std::set<std::string> given{};
@@ -98,7 +98,7 @@ struct LoadedConfig {
 LoadedConfig load_config(const std::filesystem::path& file);
 LoadedConfig parse_config(std::string_view text);
 
-/// The keys of one section, without its heading. Their values are not yet validated.
+/// These parse the keys of one section, without its heading. The values are not yet validated.
 OptimizerConfig parse_optimizer(std::string_view text);
 RuntimeConfig parse_runtime(std::string_view text);
 

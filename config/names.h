@@ -11,7 +11,7 @@
 
 namespace tbe {
 
-// In the order of the enumerators.
+// Each list is in the order of the enumerators.
 constexpr auto spellings(Pooling) { return std::array{"sum", "mean", "none"}; }
 constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
 constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; }

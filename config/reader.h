@@ -1,4 +1,4 @@
-// Gives a document's keys their meaning.
+// Converts a TOML document into settings.
 #pragma once
 
 #include <fmt/format.h>
@@ -68,7 +68,7 @@ class SettingsReader {
     }
   }
 
-  /// Runs `read_and_check`, and tells of a bad key where it was written.
+  /// Runs `read_and_check`, and adds to any KeyError the place where the key was written.
   void locating(const auto& read_and_check) const {
     try {
       read_and_check();
@@ -84,8 +84,8 @@ class SettingsReader {
 
   const std::map<std::string, const toml::node*>& all_given() const { return given_; }
 
-  /// Where the key was written or, for a default, the nearest section around it that was. It ends
-  /// in a colon.
+  /// Returns a message's prefix, such as "job.toml:12: ". It names where the key was written or,
+  /// for a default, where the nearest enclosing section was.
   std::string origin(std::string path) const {
     while (given(path) == nullptr) {
       const size_t dot = path.rfind('.');

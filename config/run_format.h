@@ -1,4 +1,4 @@
-// How a run's folder is known, and what its format version means for the job in it.
+// Recognizing a run's folder, and what its format version means for the job in it.
 #pragma once
 
 #include <filesystem>

@@ -15,15 +15,15 @@
 namespace tbe {
 
 struct Traits {
-  /// Bounds on a number, or on each number of a list. Both are allowed values.
+  /// Inclusive bounds on a number, or on each number of a list.
   double min = 0;
   double max = std::numeric_limits<float>::max();
   bool required = false;
-  /// Also accepts a size with a unit.
+  /// The key also accepts a size with a unit.
   bool bytes = false;
-  /// May differ between the ranks of a job.
+  /// The value may differ between the ranks of a job.
   bool per_rank = false;
-  /// Why the other settings leave this one without effect, if they do.
+  /// Why the other settings leave this key without effect, or null if it has one.
   const char* unused = nullptr;
 };
 
@@ -31,7 +31,7 @@ constexpr int64_t kMaxDim = 1 << 16;
 constexpr int64_t kMaxBatchSize = 1 << 30;
 constexpr int64_t kMaxPreconditionerDim = 1 << 14;
 
-/// How a key path names a table: by its name once it has one.
+/// A table's part of a key path: its name or, if it has none, its index.
 inline std::string table_key(const TableConfig& table, size_t index) {
   return table.name.empty() ? std::to_string(index) : table.name;
 }

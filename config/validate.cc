@@ -233,7 +233,7 @@ void validate(const Job& job) {
   check_data(job);
 }
 
-// Half of float32's range in int8, whose rows also hold the distance between two of their weights.
+// int8 gets half of float32's range, since a row also stores the distance between two weights.
 float largest_weight(Precision precision) {
   constexpr std::array kLargest = {0x1.fffffep127F, 65504.0F, 0x1.fep127F, 0x1p126F};
   return kLargest.at(static_cast<size_t>(precision));

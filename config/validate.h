@@ -23,7 +23,7 @@ class KeyError : public ConfigError {
 
 /// Each throws KeyError. A job's schedules may leave `total_steps` to the worker.
 void validate(const Config& config);
-/// This one checks only each number by itself, and so needs no tables.
+/// Checks only that each number is in its range, and so needs no tables.
 void validate_ranges(const Config& config);
 void validate(const OptimizerConfig& optimizer);
 void validate(const Job& job);
@@ -31,16 +31,16 @@ void validate_shampoo(const OptimizerConfig& optimizer);
 /// Refuses an optimizer that cannot update rows.
 void check_has_rule(OptimizerType type);
 
-/// The size of the largest weight that a table can store.
+/// The largest magnitude of a weight that a table can store.
 float largest_weight(Precision precision);
 
 /// Throws InputError unless an array of this size is [rows, columns].
 void check_size(const char* what, size_t size, int64_t rows, int64_t columns);
 
-/// Throws InputError, with the nearest spelling.
+/// Throws InputError for an unknown key, and suggests the nearest spelling.
 const Hyperparameter& hyperparameter_named(std::string_view key);
 
-/// By table, with its overrides. A frozen table has a rate of 0.
+/// Each table's optimizer, with its overrides applied. A frozen table has a learning rate of 0.
 std::vector<OptimizerConfig> optimizers_of(const Config& config);
 
 /// A table's features, with the default filled in.

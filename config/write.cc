@@ -64,7 +64,7 @@ struct TomlWriter {
   }
 };
 
-// Every key with its path. An override that is not set has no value.
+// Lists every key with its path. An override that is not set has an empty value.
 struct Lister {
   struct Line {
     std::string path;

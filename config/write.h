@@ -11,7 +11,7 @@ namespace tbe {
 /// A job file with every key that has an effect. Loading it gives `job` again.
 std::string to_toml(const Job& job);
 
-/// In quotes, as a job file has it.
+/// These format a value as a job file has it, with quotes and escapes.
 std::string toml_string(const std::string& text);
 std::string toml_list(const std::vector<std::string>& texts);
 

@@ -30,7 +30,7 @@ struct Recorded {
   FileList files;
 };
 
-// A garbled list is as good as none, since the checkpoint knows its data by content.
+// A corrupt list counts as empty. That is safe, since a checkpoint identifies its data by content.
 Recorded read_section(const std::string& text, const char* key) {
   try {
     const Json json = Json::parse(text);

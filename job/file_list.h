@@ -1,4 +1,4 @@
-// A run's `data.json`: the files that its paths named when it began. It goes on with those,
+// A run's `data.json`, which lists the data files that the run began with. The run keeps to those,
 // whatever has since arrived in their folders.
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace tbe {
 
-/// `bad_data_step` is where bad data ended the job in its first epoch, or -1.
+/// `bad_data_step` is the step at which bad data ended the job in its first epoch, or -1.
 std::string file_list_text(const Job& job, const JobData& data, int64_t bad_data_step);
 int64_t recorded_bad_data_step(const std::string& text);
 
@@ -19,7 +19,7 @@ JobFiles recorded_files(const std::string& text, const Job& job);
 
 std::vector<std::string> recorded_paths(const std::string& text);
 
-/// A warning if `data.train` now names files that are not among these.
+/// Returns a warning if `data.train` now names files that are not in `train`.
 std::vector<std::string> left_out_files(const FileList& train, const Job& job);
 
 }  // namespace tbe

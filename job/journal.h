@@ -14,16 +14,16 @@ namespace tbe {
 class Journal {
  public:
   struct Entry {
-    /// The steps done before it.
+    /// The number of steps that were done before the change.
     int64_t step = 0;
     std::string key;
     double value = 0;
-    /// What the job file said then.
+    /// The job file's value at the time of the change.
     std::optional<double> given{};
   };
 
   Journal() = default;
-  /// From `json()`. Throws InputError.
+  /// Parses the output of `json()`. Throws InputError.
   explicit Journal(const std::string& text);
   std::string json() const;
 
@@ -31,12 +31,12 @@ class Journal {
   bool changes_at(int64_t step) const;
   Changes in_force(int64_t step) const;
 
-  /// It takes the place of any later change of the same keys. Throws ConfigError, and changes
-  /// nothing, if the job would be invalid at any step.
+  /// Records changes at this step, and drops any later changes of the same keys. Throws
+  /// ConfigError, and changes nothing, if the job would be invalid at any step.
   void add(int64_t step, const Changes& changes, const Job& job);
 
-  /// A value that has since been edited in the job file is the later word, and so is one that is
-  /// `overridden` on the command line. Returns a warning for each.
+  /// Drops the changes whose key has since been edited in the job file, or is `overridden` on the
+  /// command line, since those values are newer. Returns a warning for each.
   std::vector<std::string> yield_to(const Job& job, const std::set<std::string>& overridden);
 
   /// The `--set` flags that would bring back the job's own values. Empty if nothing was changed.
@@ -45,7 +45,7 @@ class Journal {
  private:
   void check(const Job& job) const;
 
-  /// By step.
+  /// The entries are sorted by step.
   std::vector<Entry> entries_;
 };
 

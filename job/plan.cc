@@ -15,7 +15,7 @@ int64_t most_samples(const Job& job, int ranks) {
   return (job.train.batch_size + ranks - 1) / ranks;
 }
 
-// A reader for training and one for evaluation, each with its parser, and the feed.
+// The memory of the training and evaluation readers, of their parsers, and of the worker's Feed.
 double input_bytes(const Job& job, int64_t samples) {
   double sample = sizeof(float) * static_cast<double>(1 + job.data.dense.size());
   for (const TableConfig& table : job.embeddings.tables) {

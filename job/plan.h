@@ -8,8 +8,7 @@
 
 namespace tbe {
 
-/// The worker holds the inputs of one step that a GPU may still be working on, and of two staged
-/// ones.
+/// The worker holds the inputs of three steps: one that a GPU may still work on, and two staged.
 constexpr int64_t kStepsInMemory = 3;
 
 /// The most samples that a rank has in one micro-batch.

@@ -33,7 +33,8 @@ constexpr const char* kFileListName = "data.json";
 
 struct RunFile {
   const char* name;
-  /// A start that fails before there is a run may leave it. It then starts with this.
+  /// If this is set, a launch that fails before there is a run may leave the file, which then
+  /// begins with this text.
   const char* start = nullptr;
 };
 
@@ -190,7 +191,8 @@ void RunFolder::fall_back(int64_t step) const {
   if (finished().value_or(Finished{step}).steps != step) fs::remove(folder_ / kSummaryName);
 }
 
-// A line that a crash has cut short goes too, unless lines that stay come after it.
+// Deletes the lines after `step`. A line that a crash has cut short is deleted too, unless lines
+// that stay come after it.
 int64_t RunFolder::cut_history(int64_t step) const {
   const fs::path history = folder_ / kHistoryName;
   File::open_log(history);
@@ -229,7 +231,7 @@ void RunFolder::log(const Status& status) {
   }
 }
 
-// Only the page reads it, so the job waits for no disk and goes on without it.
+// Only the page reads this file, so the job does not sync it, and ignores a failure.
 void RunFolder::write_totals(const std::string& text) const {
   try {
     replace_text(folder_ / "ranks.json", text, {.syncs = false});

@@ -16,11 +16,11 @@ namespace tbe {
 /// What `summary.json` says of a finished run.
 struct Finished {
   int64_t steps = 0;
-  /// Tells its evaluation data from any other. Format 1 has none.
+  /// Identifies the evaluation data. A run of format 1 lacks it.
   std::optional<std::string> eval_data{};
 };
 
-/// What a summary has beside the run's status.
+/// The figures of a summary that are not in Status.
 struct Totals {
   int64_t bad_rows = 0;
   int64_t graph_replays = 0;
@@ -41,20 +41,20 @@ class RunFolder {
   std::filesystem::path latest_job() const;
   /// Whether this is one of the run's own job files.
   bool owns_job(const std::filesystem::path& file) const;
-  /// All that no other output may replace: the run's files, made or not, and its data.
+  /// The paths that no other output may replace: the run's files, existing or not, and its data.
   std::vector<std::filesystem::path> protected_paths() const;
 
-  /// Empty if there is no such file.
+  /// These return "" if there is no such file.
   std::string read_plan() const;
   std::string read_journal() const;
   std::string read_file_list() const;
 
-  /// All but `log` and `write_totals` throw SystemError. `begin` keeps the history up to this step,
-  /// and returns the step of its last line. A job that resumes from a checkpoint gets the name
-  /// `job.toml` only with `adopt_job`, and any summary stays until then.
+  /// The calls below throw SystemError, except `log` and `write_totals`. `begin` keeps the history
+  /// up to this step, and returns the step of its last line. A job that resumes from a checkpoint
+  /// becomes `job.toml` only with `adopt_job`, and any summary stays until then.
   int64_t begin(const Job& job, const Plan& plan, int64_t step, bool resumes);
-  /// For when the latest checkpoint is this job's. While that is suspect, the job and the summary
-  /// of the last healthy one are kept, and `fall_back` to its step gives them their names again.
+  /// Call this once the latest checkpoint is this job's. While that checkpoint is suspect, the job
+  /// and the summary of the last healthy one are kept, and `fall_back` to its step restores them.
   void adopt_job(bool is_suspect);
   void fall_back(int64_t step) const;
   void log(const Status& status);

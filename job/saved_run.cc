@@ -92,7 +92,7 @@ bool decides_updates(std::string_view key) {
          key == "runtime.check_gradients";
 }
 
-// Their values are numbers, names and booleans, which TOML and JSON write alike.
+// The values of these settings are numbers, names and booleans, which TOML and JSON write alike.
 Json training_settings(const Job& job) {
   Json settings = Json::object();
   for (const std::string& line : shared_settings(job)) {
@@ -103,7 +103,7 @@ Json training_settings(const Job& job) {
   return settings;
 }
 
-// Of the keys that both have, and that end in one of `endings`.
+// Describes each differing value. It compares only shared keys with one of these `endings`.
 std::vector<std::string> differences(const Settings& there, const Settings& here,
                                      std::initializer_list<std::string_view> endings = {""}) {
   std::vector<std::string> all;
@@ -135,7 +135,7 @@ void read_format_1(const Json& json, const std::filesystem::path& run, SavedRun&
     settings.reading = stored.reading;
     settings.training = stored.training;
   }
-  // It guessed each file's encoding, which the user must now name.
+  // Format 1 guessed each file's encoding, which the user must now name.
   settings.reading.erase("data.encoding");
   for (const auto& [key, value] : settings_of(rule_settings(kRulesOfFormat1)))
     settings.reading[key] = value;
@@ -256,7 +256,7 @@ void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t step
     throw ConfigError(fmt::format("it was trained on {} samples, and this job has {}{}",
                                   data.samples, train.size(), kInitFromAdvice));
   }
-  // It hashed the bytes of a file in an 8-bit encoding, and not their text.
+  // Only UTF-8 can be compared: format 1 hashed the bytes of an 8-bit file, and not their text.
   if (data.spot_check && data.spot_check != train.spot_check() &&
       same_but_case(job.data.encoding, "UTF-8"))
     throw ConfigError(fmt::format("it was trained on other data{}", kInitFromAdvice));

@@ -18,12 +18,12 @@ namespace tbe {
 /// Values as JSON text, by key.
 using Settings = std::map<std::string, std::string>;
 
-/// The settings of a job, by what it means to change them.
+/// The settings of a job, grouped by the consequence of changing them.
 struct RunSettings {
   RunSettings() = default;
   explicit RunSettings(const Job& job);
 
-  /// Another job can take over the model only with the same.
+  /// Another job can take over the model only if these are the same.
   Settings model;
   /// These decide which samples come in which batch, and which inputs they feed.
   Settings run;
@@ -35,46 +35,46 @@ struct RunSettings {
 
 struct TrainedData {
   int64_t samples = 0;
-  /// Of the files then. While it is the same, nothing needs to be read again.
+  /// The files' signature at the time of the save. While it matches, no data is read again.
   uint64_t signature = 0;
-  /// The sum of the digests of the batches that it has trained on, each counted once.
+  /// The sum of the digests of the batches that the run has trained on, each counted once.
   uint64_t digest = 0;
-  /// Format 1 has this in the place of the signature and the digest.
+  /// Run format 1 has this in place of the signature and the digest.
   std::optional<uint64_t> spot_check{};
-  /// And this if it was saved after an evaluation: the size and the spot check of that data.
+  /// In format 1, after an evaluation: the size and the spot check of the evaluation data.
   std::string evaluated{};
 };
 
 struct SavedRun {
-  /// Its step is also the data position: the batches that have been used.
+  /// `status.step` is also the position in the data: the number of batches that have been used.
   Status status;
   Journal journal;
   RunSettings settings;
   TrainedData data;
 
   std::string json() const;
-  /// `run` is the folder of its run, which tells what format 1 left out. Throws ConfigError if the
-  /// library saved it.
+  /// `run` is the checkpoint's run folder, which supplies the settings that format 1 left out.
+  /// Throws ConfigError if the library, and not a job, saved the checkpoint.
   static SavedRun of(const Manifest& manifest, const std::filesystem::path& run = {});
 
-  /// Gives a job the reading rules that it leaves out. One that only takes over the model reads its
-  /// own files, and needs only the rule for ids.
+  /// Gives a job the reading rules that it omits. A job that only takes over the model reads its
+  /// own files, and so gets only the rule for ids.
   void pass_rules_to(LoadedJob& loaded, bool resumes) const;
 
   /// These throw ConfigError. A job can take over the model if it has the same one, and can score
   /// with it if ids also reach the same rows. It can resume the run if the same samples would come
-  /// in the same batches. If it `is_mending` bad data, the rows to come may be deleted, skipped or
-  /// read by other settings.
+  /// in the same batches. If it `fixes_bad_data`, the rows to come may be deleted, skipped or read
+  /// by other settings.
   void check_same_model(const Job& job) const;
   void check_same_rows(const Job& job) const;
   void check_same_run(const Job& job, const Dataset& train, int64_t steps,
                       bool fixes_bad_data) const;
-  /// For a job that has no steps left, and so cannot change how the model was trained.
+  /// Checks a job that has no steps left, and so cannot change how the model was trained.
   void check_same_training(const Job& job) const;
 
-  /// The first setting by which this job reads its files otherwise, or nothing.
+  /// Describes the first setting by which this job reads its files differently, or returns "".
   std::string other_reading(const Job& job) const;
-  /// A warning for each input of the model that this job would feed otherwise.
+  /// A warning for each input of the model that this job would feed differently.
   std::vector<std::string> other_inputs(const Job& job) const;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kAllKeys = uint64_t{1} << 32;
 
-// The keys are in the order of the floats.
+// Maps floats to integers of the same order.
 uint32_t key_of(float value) {
   const auto bits = std::bit_cast<uint32_t>(value == 0 ? 0.0F : value);
   return (bits >> 31) != 0 ? ~bits : bits | (1U << 31);

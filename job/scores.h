@@ -11,19 +11,19 @@
 namespace tbe {
 
 struct Evaluation {
-  /// There is none unless both labels occur.
+  /// The AUC exists only if both labels occur.
   std::optional<double> auc;
   double logloss = 0;
   int64_t samples = 0;
 };
 
-/// Counts how many of a stream of numbers lie below a bound. It keeps up to half a million. Beyond
-/// that it keeps every second one at twice the weight, and so on, which each time puts the counts
-/// off by at most two in a million of all numbers.
+/// Counts how many numbers of a stream lie below a bound. It keeps up to half a million numbers.
+/// Beyond that it keeps every second one at twice the weight, and so on. Each halving puts the
+/// counts off by at most two in a million of all numbers.
 class RankSketch {
  public:
   void add(uint32_t number, size_t level = 0);
-  /// Must come between `add` and `count_below`.
+  /// Call this after the last `add` and before `count_below`.
   void sort();
   double count_below(uint64_t bound) const;
 
@@ -33,19 +33,19 @@ class RankSketch {
 
 class Scores {
  public:
-  /// For a million samples, with the counts that the ranks add up.
+  /// The memory for a million samples, including the counts that the ranks add up.
   static constexpr double kBytes = 8 << 20;
 
   void add(float logit, float label);
 
-  /// Collective if `sum` is: it replaces each count by the sum over all ranks.
+  /// `sum` replaces each count by its sum over all ranks. `evaluation` is collective if `sum` is.
   using Sum = std::function<void(std::span<double>)>;
   Evaluation evaluation(const Sum& sum = [](std::span<double>) {});
 
  private:
   double ordered_pairs(double all_pairs, const Sum& sum) const;
 
-  /// By label.
+  /// The index is the label.
   std::array<RankSketch, 2> logits_;
   double loss_ = 0;
 };

@@ -8,22 +8,22 @@
 
 namespace tbe {
 
-/// Over all ranks, at a step that is logged or saved.
+/// The totals of all ranks, at a step that is logged or saved.
 struct Status {
   int64_t step = 0;
   int64_t epoch = 0;
   int64_t samples = 0;
-  /// Outside their table, in training batches.
+  /// The ids in training batches that lay outside their table.
   int64_t bad_ids = 0;
   int64_t skipped_updates = 0;
   /// The latest logged step, and the mean loss between it and the one before.
   int64_t logged_step = 0;
   double loss = 0;
-  /// Sums since then.
+  /// The sums of the loss and of the samples since `logged_step`.
   double unlogged_loss = 0;
   int64_t unlogged_samples = 0;
   double learning_rate = 0;
-  /// Spent on training, without start-up, evaluation, checkpoints and pauses.
+  /// The time spent on training, without start-up, evaluation, checkpoints and pauses.
   double seconds = 0;
   std::optional<Evaluation> evaluation;
 

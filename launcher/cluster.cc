@@ -10,7 +10,8 @@ namespace tbe {
 Cluster cluster_to_plan_for(const Config& config, int ranks) {
   const RuntimeConfig& runtime = config.runtime;
   if (config.hardware.preset == HardwarePreset::kH100 && runtime.backend != BackendType::kCpu) {
-    // Of a DGX H100: what start-up leaves of a GPU's 80 GB, and an eighth of the host's 2 TB.
+    // The defaults are a DGX H100's: what start-up leaves of a GPU's 80 GB, and an eighth of the
+    // host's 2 TB.
     const auto unless_set = [](int64_t set, double usual) {
       return set > 0 ? static_cast<double>(set) : usual;
     };

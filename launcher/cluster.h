@@ -6,7 +6,8 @@
 
 namespace tbe {
 
-/// The preset's, or what `ranks` ranks would find if all ran on this host. It starts none of them.
+/// Returns the preset's cluster, or what `ranks` ranks would find if all ran on this host. It
+/// starts no rank.
 Cluster cluster_to_plan_for(const Config& config, int ranks);
 
 }  // namespace tbe

@@ -12,7 +12,7 @@
 namespace tbe {
 namespace {
 
-// Of a run in which no job is running.
+// The state of a run in which no job is running.
 const char* state_of(const std::filesystem::path& run) {
   const RunFolder folder(run);
   if (!folder.holds_a_run()) throw InputError(quote(run.string()) + " is not the folder of a run");

@@ -9,7 +9,7 @@ namespace tbe {
 
 int show_status(const std::filesystem::path& run, bool json, double timeout_seconds);
 
-/// checkpoint, pause, resume, stop or set. `stop` returns once the job has let go of its folder.
+/// `command` is checkpoint, pause, resume, stop or set. `stop` returns once the run is unlocked.
 int give_command(const std::filesystem::path& run, const std::string& command,
                  const std::vector<std::string>& arguments, double timeout_seconds);
 

@@ -6,8 +6,8 @@
 
 namespace tbe {
 
-/// Ranks on other hosts get only the variables that mpirun is told of. This tells the `mpirun`
-/// command of those that steer NCCL, CUDA, the network and the loader.
+/// Ranks on other hosts get only the variables that mpirun is told of. This adds those that steer
+/// NCCL, CUDA, the network and the loader to the `mpirun` command.
 void forward_variables(std::vector<std::string>& mpirun);
 
 /// A launcher that a rank has started inherits that rank's variables, under which mpirun refuses to

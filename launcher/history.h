@@ -1,4 +1,4 @@
-// The curves of a run, from its history.jsonl. That may grow, and be cut back by a restart.
+// The curves of a run, from its history.jsonl. That file may grow, and a restart may truncate it.
 #pragma once
 
 #include <cstdint>
@@ -15,8 +15,8 @@ class History {
 
   explicit History(std::filesystem::path file) : file_(std::move(file)) {}
 
-  /// Reads what is new. Gives `loss`, `samples_per_second`, `eval_auc` and `eval_logloss` as lists
-  /// of [step, value], in which neighbouring lines are averaged, and the `latest` line.
+  /// Reads any new lines. Returns `loss`, `samples_per_second`, `eval_auc` and `eval_logloss` as
+  /// lists of [step, value], in which neighbouring lines are averaged, and the `latest` line.
   nlohmann::json curves();
 
  private:
@@ -31,7 +31,7 @@ class History {
   void add(const nlohmann::json& line);
 
   std::filesystem::path file_;
-  /// The bytes that have been read, and their last line, by which a cut shows.
+  /// The number of bytes read, and the last line read. A change in that line reveals a truncation.
   int64_t read_ = 0;
   std::string last_line_;
   std::vector<Point> points_;

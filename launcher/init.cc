@@ -21,7 +21,8 @@ constexpr double kMostTableRows = 1 << 24;
 constexpr double kHoldout = 0.2;
 constexpr int64_t kFewestForHoldout = 5;
 
-// Distinct ids grow with a power of the rows, which the sample's two halves give.
+// Estimates the distinct ids of all the data. They grow with a power of the rows, whose exponent
+// comes from the two halves of the surveyed rows.
 double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
   const auto seen = static_cast<double>(std::max<int64_t>(1, column.distinct_ids));
   const double power =
@@ -30,7 +31,7 @@ double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
                          std::min(1.0, power));
 }
 
-// Few ids get room for hardly any two to share a row, and many get four rows each.
+// A column with few ids gets enough rows to make collisions rare. Others get four rows for an id.
 std::string table_of(const ColumnSurvey& column, const std::string& reason, const Survey& survey) {
   const double distinct = all_distinct_ids(column, survey);
   const double rows = std::clamp(std::max(4 * distinct, std::min(4 * distinct * distinct, 65536.0)),
@@ -113,7 +114,8 @@ std::vector<std::string> stable_paths(const std::vector<std::string>& given) {
   return paths;
 }
 
-// Throws what would end the job at its start, or spoil more than a few of its rows.
+// Reads some data with the job. Throws if the job would fail at its start, or lose more than a few
+// of its rows.
 void try_job(const Job& job, Survey& found) {
   int64_t rows = 0;
   found.skipped = try_reading(job, rows);

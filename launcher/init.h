@@ -7,8 +7,8 @@
 
 namespace tbe {
 
-/// From the `train`, `label`, `decimal` and `quotes` of `data`. Throws InputError if no job could
-/// train on it.
+/// Returns the text of a job file for the files, the label and the reading settings of `data`.
+/// Throws InputError if no job could train on them.
 std::string propose_job(DataConfig data);
 
 }  // namespace tbe

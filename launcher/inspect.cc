@@ -55,7 +55,8 @@ std::string contents(const Json& checkpoint) {
   return text + "\n";
 }
 
-// The checkpoints and, if they lie in a run, all its files and its data.
+// The paths that an export must not replace: the checkpoints and, if they lie in a run, all its
+// files and its data.
 std::vector<fs::path> inputs_of_export(std::vector<fs::path> checkpoints) {
   const RunFolder run(fs::weakly_canonical(checkpoints.front()).parent_path().parent_path());
   if (run.holds_a_run()) std::ranges::move(run.protected_paths(), std::back_inserter(checkpoints));

@@ -5,10 +5,10 @@
 
 namespace tbe {
 
-/// Verifies each, and describes the latest sound one. Returns 1 if any is not sound.
+/// Verifies each checkpoint, and describes the latest sound one. Returns 1 if any is not sound.
 int inspect(const std::filesystem::path& path, bool json);
 
-/// Of the latest sound one.
+/// Exports the tables of the latest sound checkpoint.
 void export_latest(const std::filesystem::path& path, const std::filesystem::path& file,
                    bool force);
 

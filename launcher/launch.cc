@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 using std::chrono::steady_clock;
 
 constexpr double kLongestBackoff = 300;
-// For ranks that have failed to exit by themselves, and then for mpirun to obey SIGTERM.
+// The time that ranks get to exit by themselves after a failure, and then mpirun to obey SIGTERM.
 constexpr double kWindDownSeconds = 3;
 constexpr double kTerminateSeconds = 5;
 
@@ -38,7 +38,7 @@ std::atomic<bool> checkpoint_signal = false;
 void catch_signals() {
   catch_ending_signals([](int number) {
     if (number == SIGINT) ++interrupts;
-    // After these, a job that cannot save is better left running.
+    // After SIGINT, SIGHUP or SIGUSR1, a job that cannot save is better left running.
     if (number != SIGINT && number != SIGHUP && number != SIGUSR1) terminating = true;
     (number == SIGUSR1 ? checkpoint_signal : stop_signal) = true;
   });
@@ -89,7 +89,7 @@ class Launcher {
     echo(0, text);
   }
 
-  // Passes on any signals.
+  // Turns any new signals into orders, and returns whether the job is to stop.
   bool stop_wanted() {
     if (checkpoint_signal.exchange(false)) coordinator_.order({.command = "checkpoint"});
     if (stop_signal.exchange(false) && !coordinator_.view().stop_wanted) {
@@ -100,7 +100,7 @@ class Launcher {
     return coordinator_.view().stop_wanted;
   }
 
-  // Once the job has run, its own copy of the job file counts, whatever becomes of the user's.
+  // Once the job has trained, restarts use the run's own job file, since the user's may change.
   std::vector<std::string> worker_command(const std::string& job) const {
     std::vector<std::string> command = {
         options_.worker,
@@ -121,7 +121,7 @@ class Launcher {
     return command;
   }
 
-  // The disk may have room again by the next one.
+  // A SystemError fails only this attempt, since a full disk may have room again by the next.
   Outcome attempt(const std::vector<Host>& hosts) {
     try {
       return start_and_watch(hosts);
@@ -163,7 +163,8 @@ class Launcher {
                            output.complaint().empty() ? "" : ": ", output.complaint())};
   }
 
-  // Until mpirun has exited, or has had its time to. Returns an outcome if the user will not wait.
+  // Waits until mpirun has exited, or has had its time to. Returns an outcome if the user has cut
+  // the wait short.
   std::optional<Outcome> watch(Process& process, int ranks) {
     auto deadline = steady_clock::time_point::max();
     while (!process.wait(0.02) && steady_clock::now() < deadline) {
@@ -189,7 +190,7 @@ class Launcher {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 
-  // One that was lost before may be back.
+  // Probes all hosts, since a host that was lost before may be back.
   std::vector<Host> look_for_hosts(const std::vector<Host>& before) {
     std::vector<Host> found = mpirun_.reachable(
         options_.hosts, std::clamp(timeout_seconds_, 5.0, 60.0), [this] { return stop_wanted(); });

@@ -15,18 +15,18 @@ struct LaunchOptions {
   std::string init_from{};
   std::string listen{};
   std::string trace{};
-  /// PORT, ADDRESS:PORT or "off". For both, port 0 takes a free one.
+  /// `page` is PORT, ADDRESS:PORT or "off". For the page and the metrics, port 0 takes a free port.
   std::string page = "0";
   int metrics_port = 0;
 
   int ranks = 1;
   int min_ranks = 1;
   std::vector<Host> hosts{};
-  /// In a row, with no new checkpoint between them. The wait before one doubles each time.
+  /// The most restarts in a row with no new checkpoint. The wait doubles with each restart.
   int max_restarts = 5;
   double backoff_seconds = 1;
   std::string worker{};
-  /// The program, and any arguments of the user's for it.
+  /// The mpirun program, followed by any of the user's arguments for it.
   std::vector<std::string> mpirun{};
 };
 

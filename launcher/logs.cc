@@ -20,7 +20,8 @@ constexpr size_t kLongestLine = 1 << 16;
 constexpr size_t kKeptStderrBytes = 400;
 constexpr std::string_view kError = "error: ";
 
-// Such as `[1,3]<stdout>:`. Open MPI 5 has a name for the first number, and a space at the end.
+// A tag of mpirun, such as `[1,3]<stdout>:`. Open MPI 5 has a name for the first number, and a
+// space at the end.
 struct Tag {
   size_t begin;
   size_t end;
@@ -78,7 +79,7 @@ void Logs::split_by_rank(int stream, std::string_view line) {
   write(stream, rank, text += line);
 }
 
-// A log that the disk does not take is no reason to end the job.
+// A failure to write a log is no reason to end the job.
 void Logs::write(int stream, int rank, const std::string& line) {
   if (line.empty()) return;
   std::ofstream(folder_ / (rank < 0 ? "mpirun.log" : fmt::format("rank-{}.log", rank)),

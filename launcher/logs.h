@@ -8,17 +8,17 @@
 
 namespace tbe {
 
-/// To standard output (0) or standard error (1). The line is dropped if they take no more, since a
-/// pager must not keep the launcher from its job.
+/// Writes a line to standard output (0) or standard error (1). The line is dropped if the write
+/// would block, since a pager must not stall the launcher.
 void echo(int stream, const std::string& line);
 
 class Logs {
  public:
   explicit Logs(std::filesystem::path folder);
 
-  /// As Process::Listener.
+  /// Takes mpirun's output, as a Process::Listener.
   void take(int stream, std::string_view text);
-  /// Of lines that lack their end.
+  /// Logs any last lines that have no newline.
   void flush();
 
   /// The first error that a rank printed or, without one, the start of what mpirun said itself.

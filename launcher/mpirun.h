@@ -13,23 +13,23 @@ namespace tbe {
 
 class Mpirun {
  public:
-  /// The program, and the user's own arguments for it.
+  /// `command` is the mpirun program, followed by the user's own arguments for it.
   explicit Mpirun(std::vector<std::string> command);
   Mpirun(const Mpirun&) = delete;
   Mpirun& operator=(const Mpirun&) = delete;
   ~Mpirun() { clean_up(); }
 
-  /// With a rank in each slot.
+  /// Starts `program` with a rank in each slot.
   std::unique_ptr<Process> start(const std::vector<Host>& hosts,
                                  const std::vector<std::string>& program,
                                  Process::Listener listener);
 
-  /// Those on which it can run a program within the seconds. It gives up early if `gives_up` says
-  /// so.
+  /// Returns the hosts on which mpirun can run a program within `seconds`. It gives up early if
+  /// `should_stop` returns true.
   std::vector<Host> reachable(const std::vector<Host>& hosts, double seconds,
                               const std::function<bool()>& should_stop);
 
-  /// Ends what all its calls have left running on this host, and deletes their files.
+  /// Ends the processes that earlier calls have left on this host, and deletes their files.
   void clean_up();
 
  private:

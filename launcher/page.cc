@@ -28,7 +28,7 @@ Message object_in(const std::string& text) {
   }
 }
 
-// One of a later format is left out too.
+// Returns null if the file is missing, corrupt or of a later format.
 Message stored(const fs::path& file) {
   const Message object = object_in(read_text(file).value_or(""));
   return object.contains("version") && object["version"] == 1 ? object : Message();
@@ -63,7 +63,7 @@ std::string Page::data(const Message& live) {
                   {"events", latest_events(run_)}});
 }
 
-// In JSON, a < can only be part of a string. Without any, no text can end the script's element.
+// In JSON, a < can only be part of a string. Once it is escaped, no text can end the script tag.
 std::string Page::html(const Message& live) {
   std::string escaped;
   for (const char c : data(live)) escaped += c == '<' ? "\\u003c" : std::string(1, c);

@@ -12,8 +12,8 @@ class Page {
  public:
   explicit Page(const std::filesystem::path& run);
 
-  /// `live` is the coordinator's status, or null for a page that is not to change. A file that is
-  /// missing or garbled leaves its part empty.
+  /// `live` is the coordinator's status, or null for a static page. A file that is missing or
+  /// corrupt leaves its part empty.
   std::string data(const nlohmann::json& live);
   std::string html(const nlohmann::json& live);
 
@@ -22,7 +22,7 @@ class Page {
   History history_;
 };
 
-/// `tbe report`. An empty `file` is RUN/report.html.
+/// Runs `tbe report`. An empty `file` means RUN/report.html.
 void write_report(const std::filesystem::path& run, std::filesystem::path file, bool force);
 
 }  // namespace tbe

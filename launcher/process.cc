@@ -102,7 +102,7 @@ std::optional<int> Process::wait(double seconds) {
     if (std::chrono::steady_clock::now() > deadline) return std::nullopt;
     child_->io.run_one_for(std::chrono::milliseconds(10));
   }
-  // What it left behind may hold the pipes open, and may never fall silent.
+  // The drain is bounded, since the child's orphans may hold the pipes open and write for ever.
   for (int i = 0; i < 128 && child_->io.poll_one() > 0;) ++i;
   const int status = child_->process.native_exit_code();
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
@@ -123,7 +123,7 @@ void adopt_orphans() {
 
 void end_orphans() {
   const auto kill_at = deadline_in(3);
-  // One that is stuck in the kernel outlasts SIGKILL.
+  // A process that is stuck in the kernel outlasts SIGKILL.
   const auto give_up_at = deadline_in(30);
   for (std::set<pid_t> asked = inherited; std::chrono::steady_clock::now() < give_up_at;) {
     while (waitpid(-1, nullptr, WNOHANG) > 0) {

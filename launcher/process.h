@@ -1,4 +1,4 @@
-// Programs that the launcher starts, and the certainty that they are gone.
+// Starts the launcher's child processes, and makes sure that they end.
 #pragma once
 
 #include <functional>
@@ -10,25 +10,26 @@
 
 namespace tbe {
 
-/// In a session of its own, so that Ctrl-C reaches only the launcher. It gets SIGTERM if that dies.
+/// A child in its own session, so that Ctrl-C reaches only the launcher. It gets SIGTERM if the
+/// launcher dies.
 class Process {
  public:
-  /// Gets what it writes, in pieces of any size. `stream` is 0 for its output and 1 for its errors.
+  /// Gets the child's output, in pieces of any size. `stream` is 0 for stdout and 1 for stderr.
   using Listener = std::function<void(int stream, std::string_view text)>;
 
-  /// `variables` are NAME=VALUE, and yield to those that are already set. Throws ConfigError if
-  /// there is no such program.
+  /// `variables` are NAME=VALUE, and do not replace those that are already set. Throws ConfigError
+  /// if there is no such program.
   Process(const std::vector<std::string>& command, const std::vector<std::string>& variables,
           Listener listener);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
-  /// Kills it, if it still runs.
+  /// Kills the child, if it still runs.
   ~Process();
 
-  /// Passes on its output until it has exited, for so long at most. The status of one that a signal
-  /// ended is 128 and its number.
+  /// Relays the child's output until it exits, for `seconds` at most. Returns its exit status, or
+  /// 128 plus the signal that ended it, or nullopt if it still runs.
   std::optional<int> wait(double seconds);
-  /// Asks it to end, and kills it after so long.
+  /// Sends SIGTERM, and SIGKILL after `seconds`.
   void end(double seconds);
 
  private:
@@ -38,12 +39,13 @@ class Process {
 
 /// Makes this process the parent of whatever its descendants leave behind.
 void adopt_orphans();
-/// Ends all of its children but those that it had before `adopt_orphans`, gently at first.
+/// Ends all children of this process, by SIGTERM and then SIGKILL, except those that it had before
+/// `adopt_orphans`.
 void end_orphans();
 
-/// Its path, from the PATH unless it is one. Throws ConfigError.
+/// Returns a program's path. It searches the PATH unless `name` is a path. Throws ConfigError.
 std::string find_program(const std::string& name);
-/// The one beside this program or, if there is none, the name alone.
+/// Returns the path of `name` in this program's folder or, if it is not there, the name alone.
 std::string sibling_program(const std::string& name);
 
 }  // namespace tbe

@@ -10,12 +10,12 @@ namespace {
 
 using enum Role::Kind;
 
-// Fewer cells than this say nothing of whether values come again.
+// With fewer cells than this, one cannot tell whether values repeat.
 constexpr int64_t kFewCells = 30;
 
 using Words = std::vector<std::string>;
 
-// Of user_id, userId and "User ID", they are user and id.
+// Splits a name into lower-case words: user_id, userId and "User ID" all give user and id.
 Words words_of(const std::string& name) {
   Words words;
   unsigned char before = 0;
@@ -36,7 +36,7 @@ bool has_any(const Words& words, std::string_view list) {
       words, [=](const std::string& word) { return list.find(" " + word + " ") != list.npos; });
 }
 
-// kNone if the name does not tell. Of price_id and user_age, the last word decides.
+// Returns kNone if the name does not tell. The last word decides, as in price_id and user_age.
 Role::Kind kind_by_name(const Words& words) {
   constexpr std::string_view kThings =
       " account ad artist brand campaign category city country customer device item movie product "
@@ -74,7 +74,7 @@ bool neighbours_differ(const ColumnSurvey& column) {
   return excess > 16 + 5 * std::sqrt(2 * pairs);
 }
 
-// Counts crowd at their low end.
+// Whether the values crowd at their low end, as counts do.
 bool is_skewed(const ColumnSurvey& column) {
   const double low = column.by_number.begin()->first;
   const double high = column.by_number.rbegin()->first;

@@ -1,4 +1,4 @@
-// What `tbe init` takes a column for.
+// How `tbe init` decides whether a column is a number, a category or of no use.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace tbe {
 struct Role {
   enum class Kind { kNone, kNumber, kCategory };
   Kind kind;
-  /// For a comment in the job file.
+  /// The reason becomes a comment in the job file.
   std::string reason;
 };
 

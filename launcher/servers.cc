@@ -12,7 +12,7 @@
 namespace tbe {
 namespace {
 
-// From PORT or ADDRESS:PORT. An IPv6 address may be in brackets.
+// Reads PORT or ADDRESS:PORT. An IPv6 address may be in brackets.
 HttpServer::Options parse_endpoint(const std::string& text) {
   const size_t colon = text.rfind(':');
   HttpServer::Options options{
@@ -27,7 +27,7 @@ HttpServer::Options parse_endpoint(const std::string& text) {
   return options;
 }
 
-// They are made anew for each scrape, so no series outlives its rank.
+// The metrics are made anew for each scrape, so that no series outlives its rank.
 std::string metrics_of(const Coordinator& coordinator) {
   const Coordinator::Health health = coordinator.health();
   Registry metrics;

@@ -1,4 +1,4 @@
-// What the launcher serves: the live page and, if the job has a port for metrics, its own.
+// The launcher's HTTP servers: the live page and, if the job serves metrics, the launcher's own.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@ namespace tbe {
 
 class Servers {
  public:
-  /// The coordinator must outlive them. Throws ConfigError.
+  /// The coordinator must outlive the servers. Throws ConfigError.
   Servers(const LaunchOptions& options, const MonitoringConfig& monitoring,
           Coordinator& coordinator);
 

@@ -44,7 +44,7 @@ constexpr Family<Counter> kCheckpointFailures{"tbe_checkpoint_failures_total",
 constexpr Family<Age> kCheckpointAge{"tbe_checkpoint_age_seconds",
                                      "Since the latest save or, before one, since training began."};
 
-// Of tbe-worker.
+// Only tbe-worker has these.
 constexpr Family<Gauge> kStep{"tbe_current_step", "Steps of the run, earlier starts included."};
 constexpr Family<Gauge> kLastStep{"tbe_last_step", "The step at which the run will end."};
 constexpr Family<Gauge> kPaused{"tbe_paused", "1 while the job is paused."};
@@ -54,7 +54,7 @@ constexpr Family<Gauge> kLogLoss{"tbe_eval_logloss", "The log loss of the latest
 constexpr Family<Counter> kFailedRoots{"tbe_shampoo_failed_roots_total",
                                        "Inverse roots, of all ranks, that stayed as they were."};
 
-// Of the launcher.
+// Only the launcher has these.
 constexpr Family<Gauge> kRanks{"tbe_launcher_ranks", "Ranks of the latest start of the job."};
 constexpr Family<Gauge> kRanksAlive{"tbe_launcher_ranks_alive",
                                     "Ranks that have joined and have not ended."};

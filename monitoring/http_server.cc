@@ -1,6 +1,6 @@
 #include "monitoring/http_server.h"
 
-// Then a call that fills an error code does not return it too.
+// With this, a call that fills in an error code does not also return it.
 #define BOOST_ASIO_NO_DEPRECATED
 
 // Boost 1.74 uses std::exchange without its header.
@@ -67,8 +67,8 @@ Response response(http::status status, std::string body,
   return made;
 }
 
-// A name other than these may be a web site's, which has pointed it at this machine. Browsers
-// always send one.
+// Any other host name may be that of a web site, which has pointed it at this machine. An empty
+// name is safe, since browsers always send one.
 bool names_loopback(std::string host) {
   host =
       host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));

@@ -11,7 +11,8 @@ namespace tbe {
 
 class HttpServer {
  public:
-  /// A connection carries one request. It has this long, and beyond so many the oldest goes.
+  /// A connection carries one request, and is closed after kConnectionSeconds. When there are
+  /// kMostConnections, a new one closes the oldest.
   static constexpr int kConnectionSeconds = 10;
   static constexpr size_t kMostConnections = 64;
 
@@ -23,14 +24,14 @@ class HttpServer {
 
   struct Options {
     std::string address;
-    /// 0 takes a free one.
+    /// Port 0 takes a free port.
     int port = 0;
-    /// By path.
+    /// The key is the URL's path.
     std::map<std::string, Route> routes;
   };
 
-  /// On loopback it refuses a request for another host name, by which a web site could read it.
-  /// Throws ConfigError, which says where it could not listen and why.
+  /// On loopback the server refuses requests for other host names, so that no web site can read it
+  /// by DNS rebinding. Throws ConfigError, which says where it could not listen and why.
   explicit HttpServer(Options options);
   ~HttpServer();
 
@@ -39,7 +40,8 @@ class HttpServer {
 
   int port() const;
   bool on_loopback() const;
-  /// As a client writes it, such as "127.0.0.1:19400". For all addresses, it has the host's name.
+  /// The address for clients, such as "127.0.0.1:19400". A server that listens on all addresses
+  /// gives the host's name.
   std::string endpoint() const;
 
  private:

@@ -9,7 +9,7 @@ namespace tbe {
 /// The whole page, with this JSON in a script element.
 std::string page_around(const std::string& data);
 
-/// Whether a file that starts so is such a page, of this version or an earlier one.
+/// Whether these first bytes are those of such a page, from this version or an earlier one.
 bool is_page(std::string_view start);
 
 }  // namespace tbe

@@ -14,7 +14,7 @@ enum class Phase {
   kDenseModel,
   kGradientExchange,
   kUpdate,
-  /// Not one of its own: the part of the exchanges that a GPU spends in collective calls.
+  /// This is no separate phase, but the part of the exchanges that a GPU spends in collectives.
   kPeerWait,
 };
 

@@ -38,8 +38,8 @@ class Registry {
   explicit Registry(Labels common = {});
   ~Registry();
 
-  /// A series is served from the first time that it is asked for, and lives as long as this does.
-  /// Asking allocates, so code that runs at every step keeps the reference.
+  /// A series is served from its first lookup on, and lives as long as the registry. A lookup
+  /// allocates, so code that runs at every step keeps the reference.
   Counter& series(const Family<Counter>& family, const Labels& labels = {});
   Gauge& series(const Family<Gauge>& family, const Labels& labels = {});
   Histogram& series(const Family<Histogram>& family, const std::vector<double>& bounds,
@@ -53,7 +53,7 @@ class Registry {
  private:
   Labels common_;
   std::unique_ptr<prometheus::Registry> plain_;
-  /// These hold the time of their reset.
+  /// The gauges of the Age families. Each stores the time of its last reset.
   std::unique_ptr<prometheus::Registry> ages_;
 };
 

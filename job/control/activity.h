@@ -1,4 +1,4 @@
-// What a rank is doing. Its threads write it at no cost to speak of, and its heartbeat reads it.
+// What a rank is doing. The rank's threads update it cheaply, and its heartbeat reads it.
 #pragma once
 
 #include <atomic>
@@ -10,11 +10,11 @@ namespace tbe {
 
 struct Activity {
   std::atomic<int64_t> step = 0;
-  /// A literal that can follow "while".
+  /// A string literal that can follow "while" in a message.
   std::atomic<const char*> phase = "starting";
-  /// Rises with any progress.
+  /// This counter rises whenever the rank does anything.
   std::atomic<int64_t> progress = 0;
-  /// Collective calls begun, whether it is in one, and how often it has polled for queued ones.
+  /// These count the collectives begun, tell if the rank is in one, and count polls of queued ones.
   std::atomic<int64_t> meetings = 0;
   std::atomic<bool> waiting = false;
   std::atomic<int64_t> polls = 0;
@@ -40,7 +40,7 @@ struct Activity {
   }
 };
 
-/// Another communicator, whose calls it notes.
+/// Wraps a communicator, and records its calls in an Activity.
 class WatchedCommunicator final : public ForwardingCommunicator {
  public:
   WatchedCommunicator(std::shared_ptr<Communicator> inner, std::shared_ptr<Activity> activity)

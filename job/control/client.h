@@ -8,8 +8,8 @@
 
 namespace tbe {
 
-/// None if no job is running there. Throws CommunicationError if one is, and gives no answer in
-/// time.
+/// Returns nullopt if no job is running in `run`. Throws CommunicationError if a job is running and
+/// gives no answer in time.
 std::optional<Answer> ask_job(const std::filesystem::path& run, const Order& order,
                               double timeout_seconds);
 

@@ -13,10 +13,11 @@ using State = Watched::State;
 constexpr const char* kFolderLost =
     "the run's folder, or its lock, was moved or deleted under the job";
 constexpr size_t kMostPending = 64;
-// Within this time of a secondhand failure, another one is its cause. Later, it is mpirun's doing.
+// A failure within this time of a secondhand one counts as its cause. A later one comes from mpirun
+// ending the job.
 constexpr double kCauseSeconds = 0.75;
 
-// It takes the same time wherever they differ.
+// The comparison takes the same time wherever the texts differ.
 bool same_secret(const std::string& given, const std::string& secret) {
   int difference = given.size() != secret.size() ? 1 : 0;
   for (size_t i = 0; i < std::min(given.size(), secret.size()); ++i)
@@ -46,7 +47,7 @@ Coordinator::Coordinator(const Options& options)
 Coordinator::~Coordinator() {  // NOLINT(bugprone-exception-escape): only for lack of memory
   const std::scoped_lock lock(mutex_);
   disconnect_ranks({{"bye", true}});
-  // If it failed after it had begun to train, the targets stay, so that Prometheus finds them down.
+  // If the job failed after training began, the targets stay, so that Prometheus finds them down.
   launcher_target_ = Message();
   if (!view_.failure || (!view_.trains && view_.step == 0)) write_targets(Message::array());
   for (const auto& [id, pending] : pending_) {
@@ -161,7 +162,7 @@ void Coordinator::on_join(Wire::Peer peer, const Message& message) {
   ranks_[rank].state = State::kJoined;
   on_beat(peer, rank, message);
   if (rank != 0) return;
-  // Any order may be carried out twice.
+  // It is safe to send orders again, since any order may be carried out twice.
   first_rank_ = peer;
   if (paused_) wire_.send(peer, to_line({{"order", Order{.command = "pause"}}}));
   for (const auto& [id, pending] : pending_) wire_.send(peer, to_line({{"order", pending.order}}));

@@ -1,5 +1,5 @@
-// Hears the ranks' heartbeats and the users' commands. It runs in `tbe launch` or, without that, in
-// rank 0, and holds the run's folder for as long as it lives.
+// Receives the ranks' heartbeats and the users' commands. It runs in `tbe launch` or, without that,
+// in rank 0, and keeps the run's folder locked for as long as it lives.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +17,7 @@ class Coordinator {
  public:
   struct Options {
     std::filesystem::path run;
-    /// Empty takes loopback or, for a job that spans hosts, all addresses.
+    /// Where to listen. Empty means loopback or, for a job that spans hosts, all addresses.
     std::string address;
     bool spans_hosts = false;
     double timeout_seconds = 0;
@@ -26,22 +26,22 @@ class Coordinator {
   explicit Coordinator(const Options& options);
   ~Coordinator();
 
-  /// Expects the ranks of a new start of the job, on these hosts. A name may be empty.
+  /// Expects the ranks of a new start of the job. `hosts` has each rank's host, or "" if unknown.
   void begin(const std::string& job, const std::vector<std::string>& hosts);
-  /// Tells its ranks to exit at once. Orders without an answer wait for the next start.
+  /// Tells the ranks to exit at once. Unanswered orders wait for the next start.
   void end(const std::string& reason);
-  /// For the launcher's own signals.
+  /// Queues an order that no client waits for, such as one from a signal to the launcher.
   void order(const Order& order);
-  /// For a process that is about to exit without its destructors.
+  /// Logs the failure and unlocks the run, for a process that will exit without its destructors.
   void abandon(const std::string& reason);
 
   struct View {
-    /// The first, unless that was secondhand and the cause came to light just after.
+    /// The first failure or, if that was secondhand, the cause that was reported just after it.
     std::optional<Outcome> failure{};
     int ended_ranks = 0;
     bool stop_wanted = false;
     int64_t step = 0;
-    /// Of the latest checkpoint, or -1, and whether rank 0 of this start has got past start-up.
+    /// The step of the latest checkpoint or -1, and whether rank 0 has finished this start-up.
     int64_t saved_step = -1;
     bool trains = false;
   };
@@ -50,11 +50,11 @@ class Coordinator {
   struct Health {
     int ranks = 0;
     int restarts = 0;
-    /// By each rank that is alive: the time since its heartbeat.
+    /// For each rank that is alive, the seconds since its latest heartbeat.
     std::map<int, double> heartbeat_ages{};
   };
   Health health() const;
-  /// What `tbe status` gets.
+  /// The answer to `tbe status`.
   Message status() const;
 
   /// Adds the launcher's own metrics to `RUN/targets.json`.
@@ -96,7 +96,7 @@ class Coordinator {
   int64_t orders_ = 0;
   std::map<int64_t, Pending> pending_;
 
-  /// Last, so that its thread ends first.
+  /// The wire is the last member, so that its thread ends first.
   Wire wire_;
 };
 

@@ -78,13 +78,13 @@ void Heartbeat::on_tick(double seconds) {
   const int64_t polls = activity_->polls;
   polling_ = std::exchange(polls_, polls) != polls;
   silent_seconds_ += seconds;
-  // So a host that is cut off stops by itself, and cannot disturb the job's next start.
+  // A host that is cut off stops by itself, so that it cannot disturb the job's next start.
   if (silent_seconds_ >= options_.timeout_seconds) {
     const std::string cause = first_rank_                     ? coordinator_was("fell silent")
                               : contact_ || options_.launched ? lack_of_contact()
                                                               : "rank 0 never joined the job";
     exit_reason_ = with_advice(cause, options_.timeout_seconds);
-    // Should the coordinator wake up, it is not to blame this rank.
+    // This keeps the coordinator from blaming this rank, should it wake up.
     send_beat({{"exit", Outcome{1, exit_reason_}}});
     return;
   }

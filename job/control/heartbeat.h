@@ -1,4 +1,4 @@
-// A rank's link to its coordinator. It beats on a thread of its own, whatever the rank is stuck in.
+// A rank's link to its coordinator. Its own thread sends heartbeats, even while the rank is stuck.
 #pragma once
 
 #include <atomic>
@@ -23,26 +23,26 @@ class Heartbeat {
     int rank = 0;
     bool launched = false;
     double timeout_seconds = 0;
-    /// Must end the process. `told` is false if the coordinator is what was lost.
+    /// This must end the process. `told` is false if the coordinator itself was lost.
     std::function<void(const std::string& reason, bool told)> on_end;
   };
 
-  /// It connects as soon as the run's folder has the contact of this job.
+  /// Connects as soon as the run's folder has the `control.json` of this job.
   Heartbeat(Options options, std::shared_ptr<Activity> activity);
 
   /// Throws ConfigError, with the likely cause, unless the coordinator answers well within the
   /// timeout.
   void expect_contact();
 
-  /// Only rank 0 gets any.
+  /// Only rank 0 gets orders.
   bool has_orders() const { return has_orders_; }
   std::vector<Order> take_orders();
   void answer(const Answer& answer) { send("answer", answer); }
-  /// For `tbe status`.
+  /// Sends the figures that `tbe status` shows.
   void report(const Message& figures) { send("report", figures); }
-  /// Where the ranks serve their metrics.
+  /// Sends the addresses at which the ranks serve their metrics.
   void list_targets(const Message& groups) { send("targets", groups); }
-  /// The last word. Neither side misses the other after it.
+  /// Sends the rank's outcome. After that, neither side takes a lost connection for a failure.
   void leave(const Outcome& outcome);
 
  private:
@@ -62,10 +62,10 @@ class Heartbeat {
   std::condition_variable answered_;
   std::optional<Contact> contact_;
   Wire::Peer peer_ = 0;
-  /// Set by the coordinator's first answer.
+  /// Rank 0's latest beat. It is empty until the coordinator first answers.
   std::optional<Beat> first_rank_;
   bool ended_ = false;
-  /// Why the next tick is to end the process.
+  /// If this is not empty, the next tick ends the process with this reason.
   std::string exit_reason_;
   double silent_seconds_ = 0;
   double idle_seconds_ = 0;
@@ -75,7 +75,7 @@ class Heartbeat {
   std::vector<Order> orders_;
   std::atomic<bool> has_orders_ = false;
 
-  /// Last, so that its thread ends first.
+  /// The wire is the last member, so that its thread ends first.
   Wire wire_;
 };
 

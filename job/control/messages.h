@@ -25,7 +25,7 @@ inline std::string to_line(const Message& message) {
 
 /// Throws on a line that is garbled, or nested deeper than any message is.
 inline Message parse_line(const std::string& line) {
-  // The library would cast any float to these, which for a huge one is undefined.
+  // nlohmann::json would cast a float to these integers, which is undefined for a huge float.
   constexpr std::array kIntegers = {"checkpoint_step", "id",  "join", "meetings", "pid", "port",
                                     "status",          "step"};
   bool needs_integer = false;
@@ -40,17 +40,17 @@ inline Message parse_line(const std::string& line) {
 }
 
 struct Order {
-  /// 0 if no one waits for the answer.
+  /// The id is 0 if no one waits for the answer.
   int64_t id = 0;
-  /// status, checkpoint, pause, resume, stop or set.
+  /// One of status, checkpoint, pause, resume, stop and set.
   std::string command;
-  /// Of `set`. A `stop` with any ends the job even if it cannot save.
+  /// The assignments of `set`. A `stop` with any argument ends the job even if it cannot save.
   std::vector<std::string> arguments{};
 };
 
 struct Answer {
   int64_t id = 0;
-  /// What the program that asked exits with.
+  /// The exit status for the program that asked.
   int status = 0;
   std::string text;
 };
@@ -59,9 +59,9 @@ struct Answer {
 struct Outcome {
   int status = 0;
   std::string error{};
-  /// It would fail in the same way again.
+  /// True if a restart would fail in the same way.
   bool lasting = false;
-  /// The cause is likely to lie with another rank.
+  /// True if the cause is likely to lie with another rank.
   bool secondhand = false;
 };
 

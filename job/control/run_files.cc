@@ -34,11 +34,11 @@ constexpr const char* kAllAddresses = "0.0.0.0";
                                std::generic_category().message(error)));
 }
 
-// Its last holder may have deleted the file since it was opened.
+// Whether `path` still names the open file. The lock's last holder may have deleted it since.
 bool still_named(int descriptor, const fs::path& path) {
   struct stat opened{};
   struct stat named{};
-  // Other errors may pass.
+  // Other errors may be transient.
   if (stat(path.c_str(), &named) != 0) return errno != ENOENT && errno != ENOTDIR;
   return fstat(descriptor, &opened) == 0 && opened.st_ino == named.st_ino;
 }
@@ -76,7 +76,7 @@ RunLock::RunLock(const fs::path& run) : run_(run) {
   std::error_code error;
   fs::create_directories(run, error);
   if (error) refuse_run(run, error.value());
-  // `is_held` takes it for a moment, and a killed job may not yet be gone.
+  // Retry for a second: `is_held` takes the lock briefly, and a killed job may not yet be gone.
   const bool taken = poll_until(1, [&] {
     const int descriptor = open((run / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0) refuse_run(run, errno);
@@ -124,7 +124,7 @@ Contact Contact::make(const std::string& listens_on, int port) {
 }
 
 std::optional<Contact> Contact::read(const fs::path& run) {
-  // On NFS, that makes this host forget what it knew of the folder.
+  // On NFS, opening the folder refreshes this host's cache of it.
   std::error_code ignored;
   const fs::directory_iterator listing(run, ignored);
   try {
@@ -143,7 +143,7 @@ void Contact::write(const fs::path& run) const {
 std::vector<std::string> Contact::routes() const {
   if (host == host_name())
     return listens_on == kAllAddresses ? std::vector<std::string>{"127.0.0.1"} : addresses;
-  // Here, such an address leads to some other program, which is not to get the token.
+  // An address that this host also has would lead to another program, which must not get the token.
   std::vector<std::string> own = external_addresses();
   own.emplace_back("127.0.0.1");
   std::vector<std::string> foreign = addresses;

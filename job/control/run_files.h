@@ -1,4 +1,4 @@
-// The files by which a running job holds its folder, is found, and tells what befell it.
+// The files by which a running job locks its folder, publishes its address and logs its events.
 #pragma once
 
 #include <filesystem>
@@ -12,19 +12,19 @@
 namespace tbe {
 
 std::string host_name();
-/// That of its folder.
+/// A run has the name of its folder.
 std::string name_of_run(const std::filesystem::path& run);
 
 /// `RUN/lock`. The kernel releases it when the process ends, however that happens.
 class RunLock {
  public:
-  /// Makes the folder. Throws InputError if it is of no use, or if another job holds it.
+  /// Makes and locks the folder. Throws InputError if it is unusable, or if another job holds it.
   explicit RunLock(const std::filesystem::path& run);
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
   ~RunLock() { release(); }
 
-  /// Also deletes the contact.
+  /// Deletes the lock's file and `control.json`, and unlocks the run.
   void release();
   /// False once the folder has been moved or deleted, so that its name may be another job's.
   bool intact() const;
@@ -38,23 +38,23 @@ class RunLock {
 
 /// `RUN/control.json`, which only its owner can read.
 struct Contact {
-  /// Tells the ranks of this start of the job from those of any other.
+  /// Identifies this start of the job, so that the ranks of another start cannot join.
   std::string job{};
   std::string host{};
-  /// An address, or 0.0.0.0 for all.
+  /// The address on which the coordinator listens, or 0.0.0.0 for all.
   std::string listens_on{};
-  /// For other hosts.
+  /// The addresses at which other hosts can reach the coordinator.
   std::vector<std::string> addresses{};
   int port = 0;
   std::string token{};
 
-  /// Of this host and a new token.
+  /// Makes a contact for this host, with a new token.
   static Contact make(const std::string& listens_on, int port);
-  /// None if it is missing or garbled.
+  /// Returns nullopt if the file is missing or corrupt.
   static std::optional<Contact> read(const std::filesystem::path& run);
   void write(const std::filesystem::path& run) const;
 
-  /// What to try from here.
+  /// The addresses that this host should try.
   std::vector<std::string> routes() const;
 };
 
@@ -62,7 +62,7 @@ struct Contact {
 /// does not take a later job on the same port for it.
 Message list_as_target(HttpServer& server, const std::filesystem::path& run);
 
-/// Adds a line to `RUN/events.jsonl`, if the disk takes it.
+/// Adds a line to `RUN/events.jsonl`, and ignores a failure to write it.
 void log_event(const std::filesystem::path& run, const std::string& kind, int64_t step,
                const std::string& text);
 

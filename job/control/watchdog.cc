@@ -15,7 +15,7 @@ std::string name_of_rank(int rank, const Beat& beat) {
   return fmt::format("rank {}{}{}", rank, beat.host.empty() ? "" : " on ", printable(beat.host));
 }
 
-// Of the first few ranks of which `tell` has something to say.
+// Joins what `tell` says of the first few ranks for which it returns any text.
 std::string list(const std::vector<Watched>& ranks,
                  const std::function<std::string(int, const Watched&)>& tell) {
   constexpr int kMostNamed = 4;

@@ -1,6 +1,6 @@
 #include "job/control/wire.h"
 
-// Then a call that fills an error code does not return it too.
+// With this, a call that fills in an error code does not also return it.
 #define BOOST_ASIO_NO_DEPRECATED
 
 // Boost 1.74 uses std::exchange without its header.
@@ -41,7 +41,7 @@ struct WireLink {
   bool trusted = false;
   bool open = false;
   bool closing = false;
-  /// Of a stranger, or of the address being tried.
+  /// When an untrusted peer, an attempt to connect or a close times out.
   Time deadline = Time::max();
   std::deque<tcp::endpoint> untried{};
   std::string received{};
@@ -138,7 +138,7 @@ class Wire::Impl {
         std::chrono::duration<double>(now - std::exchange(last_tick_, now)).count();
     for (const auto& [peer, link] : std::map(links_)) {
       Code ignored;
-      // What waits on the socket then fails.
+      // Closing the socket makes its pending operations fail.
       if (now > link->deadline) link->socket.close(ignored);
     }
     if (acceptor_.is_open() && !accepting_) accept();
@@ -223,7 +223,7 @@ class Wire::Impl {
                       });
   }
 
-  // It reads on until the peer closes too: closing with unread bytes would discard unsent ones.
+  // Reading goes on until the peer closes too: closing with unread bytes would discard unsent ones.
   void close(const LinkPtr& link) {
     link->closing = true;
     link->deadline = std::min(link->deadline, deadline_in(1));
