@@ -12,9 +12,7 @@
 #include "base/console.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "config/names.h"
 #include "diagnostics/bench/measure.h"
-#include "diagnostics/bench/metrics_cost.h"
 #include "diagnostics/bench/report.h"
 #include "runtime/step/engine.h"
 #include "sharding/cost.h"
@@ -24,8 +22,6 @@
 
 namespace tbe {
 namespace {
-
-double median_ms(const std::vector<double>& seconds) { return 1e3 * median(seconds); }
 
 // Of a bag's output and its gradient.
 double vector_bytes(const TableConfig& table) {
@@ -66,12 +62,13 @@ class Benchmark {
     context_.peers().sum(sent);
     const auto [hits, misses] = cache_counts();
     const double rows_used = hits + misses - hits_before - misses_before;
-    const double anonymous = most_of_ranks(context_.peers(), memory_figure("RssAnon:"));
+    const double anonymous = max_over_ranks(context_.peers(), process_memory("RssAnon:"));
     record_output("after");
 
     const double ms = median_ms(seconds[kPhases]);
     const Plan& plan = engine_->plan();
-    BenchResult result = settings();
+    BenchResult result = settings_of("step", shape_, options_, context_);
+    result["placement"] = placement_;
     result.update(
         {{"prepare_ms", median_ms(seconds[0])},
          {"prefetch_ms", rows_used > 0 ? BenchResult(median_ms(seconds[1])) : BenchResult()},
@@ -86,11 +83,11 @@ class Benchmark {
          {"offloaded_bytes",
           std::llround(std::ranges::max(plan.loads, {}, &Load::offloaded).offloaded)},
          {"budget_bytes", std::llround(plan.cluster.budget)}});
-    result.update(beside_prediction(plan, sent[0] / static_cast<double>(options_.steps)));
+    result.update(sent_and_predicted(plan, sent[0] / static_cast<double>(options_.steps)));
     return result;
   }
 
-  BenchResult weigh_metrics() {
+  BenchResult measure_metrics() {
     size_t taken = 0;
     const auto take_step = [&] {
       const Ticket ticket = engine_->prepare(batch(batches_[taken++ % batches_.size()])).wait();
@@ -99,7 +96,8 @@ class Benchmark {
       engine_->update();
     };
     for (int64_t i = 0; i < options_.warmup; ++i) take_step();
-    BenchResult result = settings();
+    BenchResult result = settings_of("metrics", shape_, options_, context_);
+    result["placement"] = placement_;
     result.update(cost_of_metrics(*engine_, take_step, options_.steps));
     return result;
   }
@@ -111,13 +109,6 @@ class Benchmark {
     Buffer<int64_t> indices;
     Buffer<int64_t> offsets;
   };
-
-  BenchResult settings() const {
-    BenchResult result =
-        settings_of(options_.metrics_cost ? "metrics" : "step", shape_, options_, context_);
-    result["placement"] = placement_;
-    return result;
-  }
 
   int64_t first_sample(int rank) const { return shape_.batch * rank / context_.ranks(); }
 
@@ -164,7 +155,7 @@ class Benchmark {
 
   // The phases run one after another, so nothing hides the prefetch.
   std::array<double, kPhases> time_step(const IdArrays& ids) {
-    synchronize();
+    synchronize(context_);
     Stopwatch watch;
     Handle prepared = engine_->prepare(batch(ids));
     const double prepare = watch.lap();
@@ -176,7 +167,7 @@ class Benchmark {
     const double forward = watch.lap();
     engine_->backward(ticket, {gradient_.data()}).wait();
     engine_->update();
-    synchronize();
+    synchronize(context_);
     return {prepare, prefetch, forward, watch.lap()};
   }
 
@@ -184,11 +175,6 @@ class Benchmark {
     return {{ids.indices.data(), ids.indices.size()},
             {ids.offsets.data(), ids.offsets.size()},
             {weights_.data(), weights_.size()}};
-  }
-
-  void synchronize() {
-    context_.device().wait(Stream::kCompute);
-    context_.peers().barrier("bench");
   }
 
   // The hits and misses of all tables on all ranks.
@@ -262,7 +248,8 @@ BenchResults bench(const BenchOptions& options, const std::shared_ptr<Communicat
         warn(benchmark.context().hardware().warnings);
         warn(benchmark.warnings());
       }
-      const BenchResult result = options.metrics_cost ? benchmark.weigh_metrics() : benchmark.run();
+      const BenchResult result =
+          options.metrics_cost ? benchmark.measure_metrics() : benchmark.run();
       if (prints && first && !options.json)
         say(heading_of(result, benchmark.context().hardware().description));
       if (prints) say(options.json ? result.dump() + "\n" : lines_of(result));

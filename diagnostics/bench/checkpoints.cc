@@ -42,20 +42,20 @@ class CheckpointBenchmark {
 
   BenchResult run(int64_t rounds) {
     std::ofstream("/proc/self/clear_refs") << "5";  // forgets the peak
-    const double before = memory_figure("VmRSS:");
-    for (int64_t round = 0; round < rounds; ++round) take_turns();
+    const double before = process_memory("VmRSS:");
+    for (int64_t round = 0; round < rounds; ++round) run_round();
     BenchResult result = {
         {"world_size", peers_.size()},
         {"backend", context_.device().name()},
         {"bytes", saved_.manifest.bytes()},
-        {"extra_memory_bytes", most_of_ranks(peers_, memory_figure("VmHWM:") - before)}};
+        {"extra_memory_bytes", max_over_ranks(peers_, process_memory("VmHWM:") - before)}};
     for (const auto& [name, seconds] : seconds_) result[name + "_seconds"] = median(seconds);
     return result;
   }
 
  private:
   // Plain I/O goes through one small buffer, as that of dd does.
-  void take_turns() {
+  void run_round() {
     time("save", [&] {
       saved_ = save_checkpoint(context_, snapshot_of(*engine_), folder_, known_).checkpoint;
     });
@@ -69,13 +69,13 @@ class CheckpointBenchmark {
       for (int64_t done = 0; done < bytes; done += std::ssize(block_))
         move(done, std::span(block_).first(std::min(std::ssize(block_), bytes - done)));
     };
-    time_alone("plain_write", [&] {
+    time_local("plain_write", [&] {
       make_folders(folder_);
       const File file = File::create(path);
       blocks([&](int64_t offset, std::span<char> block) { file.write(offset, block); });
       file.sync();
     });
-    time_alone("plain_read", [&] {
+    time_local("plain_read", [&] {
       if (const std::optional<File> file = File::open(path))
         blocks([&](int64_t offset, std::span<char> block) { file->read(offset, block); });
     });
@@ -100,7 +100,7 @@ class CheckpointBenchmark {
     seconds_[name].push_back(watch.lap());
   }
 
-  void time_alone(const std::string& name, const std::function<void()>& work) {
+  void time_local(const std::string& name, const std::function<void()>& work) {
     time(name, [&] { peers_.agree("bench", work); });
   }
 

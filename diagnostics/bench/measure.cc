@@ -76,7 +76,7 @@ BenchResult settings_of(const char* stage, const Shape& shape, const BenchOption
           {"graph", options.graph}};
 }
 
-BenchResult beside_prediction(const Plan& plan, double sent_bytes) {
+BenchResult sent_and_predicted(const Plan& plan, double sent_bytes) {
   const double dense = plan.cluster.dense.sent * plan.cluster.ranks;
   return {{"sent_bytes", std::llround(sent_bytes)},
           {"predicted_sent_bytes", std::llround(plan.exchanged_bytes() + dense)},
@@ -87,7 +87,7 @@ double bytes_sent(Context& context) {
   return context.metrics().series(families::kBytes, {{"direction", "sent"}}).Value();
 }
 
-double memory_figure(const std::string& name) {
+double process_memory(const std::string& name) {
   std::ifstream status("/proc/self/status");
   double kibibytes = 0;
   for (std::string word; status >> word;) {
@@ -101,11 +101,16 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-double most_of_ranks(Peers& peers, double value) {
+double max_over_ranks(Peers& peers, double value) {
   std::vector<double> all(peers.size());
   all[peers.rank()] = value;
   peers.sum(all);
   return std::ranges::max(all);
+}
+
+void synchronize(Context& context) {
+  context.device().wait(Stream::kCompute);
+  context.peers().barrier("bench");
 }
 
 }  // namespace tbe

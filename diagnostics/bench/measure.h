@@ -1,11 +1,12 @@
 // What the benchmarks share.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "diagnostics/bench/bench.h"
-#include "runtime/device/context.h"
+#include "runtime/step/engine.h"
 
 namespace tbe {
 
@@ -18,13 +19,19 @@ std::vector<std::string> idle_flags(const BenchOptions& options);
 BenchResult settings_of(const char* stage, const Shape& shape, const BenchOptions& options,
                         const Context& context);
 /// What all ranks sent in a step, and what the plan expected of it.
-BenchResult beside_prediction(const Plan& plan, double sent_bytes);
+BenchResult sent_and_predicted(const Plan& plan, double sent_bytes);
 
 /// By this rank so far.
 double bytes_sent(Context& context);
 /// A line of /proc/self/status, such as "RssAnon:", in bytes.
-double memory_figure(const std::string& name);
+double process_memory(const std::string& name);
 double median(std::vector<double> values);
-double most_of_ranks(Peers& peers, double value);
+inline double median_ms(const std::vector<double>& seconds) { return 1e3 * median(seconds); }
+double max_over_ranks(Peers& peers, double value);
+/// Waits for the device's queued work, and then for the other ranks.
+void synchronize(Context& context);
+
+/// Collective. `take_step` queues a step on the next batch. The effort grows with `rounds`.
+BenchResult cost_of_metrics(Engine& engine, const std::function<void()>& take_step, int64_t rounds);
 
 }  // namespace tbe

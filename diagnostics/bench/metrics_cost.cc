@@ -1,4 +1,4 @@
-#include "diagnostics/bench/metrics_cost.h"
+// Measures what the metrics add to a step, with a scrape each second.
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
@@ -16,9 +16,9 @@ namespace {
 // Returns the bytes of the answer.
 int64_t scrape(const HttpServer& server) {
   const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const timeval patience{HttpServer::kConnectionSeconds, 0};
+  const timeval timeout{HttpServer::kConnectionSeconds, 0};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    setsockopt(descriptor, SOL_SOCKET, option, &patience, sizeof(patience));
+    setsockopt(descriptor, SOL_SOCKET, option, &timeout, sizeof(timeout));
   const sockaddr_in address{AF_INET, htons(server.port()), {htonl(INADDR_LOOPBACK)}, {}};
   constexpr std::string_view kRequest = "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n";
   int64_t bytes = 0;
@@ -36,12 +36,13 @@ int64_t scrape(const HttpServer& server) {
 
 // A cost far below the noise shows only in many pairs of short turns. On a GPU, which times few of
 // its steps, a turn must be long enough to have its share of those.
-BenchResult cost_of_metrics(Engine& step, const std::function<void()>& take_step, int64_t rounds) {
-  Context& context = step.context();
+BenchResult cost_of_metrics(Engine& engine, const std::function<void()>& take_step,
+                            int64_t rounds) {
+  Context& context = engine.context();
   const bool on_gpu = context.device().gpu() >= 0;
   const int64_t turn_steps = on_gpu ? 512 : 1;
   const auto time_turn = [&](bool metered) {
-    step.metrics().set_on(metered);
+    engine.metrics().set_on(metered);
     Stopwatch watch;
     for (int64_t i = 0; i < turn_steps; ++i) take_step();
     context.exchange().drain();
@@ -56,7 +57,7 @@ BenchResult cost_of_metrics(Engine& step, const std::function<void()>& take_step
     bare.push_back(seconds[0]);
     added.push_back(seconds[1] / seconds[0] - 1);
   }
-  step.metrics().set_on(true);
+  engine.metrics().set_on(true);
 
   const HttpServer server(
       {"127.0.0.1", 0, {{"/metrics", metrics_route([&] { return context.metrics().text(); })}}});
@@ -74,8 +75,8 @@ BenchResult cost_of_metrics(Engine& step, const std::function<void()>& take_step
   const auto reach = static_cast<size_t>(std::sqrt(added.size()));
   const double high = added[std::min(added.size() - 1, added.size() / 2 + reach)];
   // A scrape counts as though the step stood still for it.
-  return {{"step_ms", 1e3 * median(bare)},  {"counting_share", median(added)},
-          {"counting_share_at_most", high}, {"scrape_ms", 1e3 * median(scrapes)},
+  return {{"step_ms", median_ms(bare)},     {"counting_share", median(added)},
+          {"counting_share_at_most", high}, {"scrape_ms", median_ms(scrapes)},
           {"scrape_bytes", bytes},          {"share", median(added) + median(scrapes)}};
 }
 

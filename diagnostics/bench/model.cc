@@ -2,8 +2,6 @@
 
 #include "worker/model.h"
 
-#include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
@@ -62,9 +60,9 @@ BenchResult time_model(const Job& job, const Shape& shape, const BenchOptions& o
       {{"bottom", job.model.bottom},
        {"top", job.model.top},
        {"pipeline", job.train.pipeline},
-       {"step_ms", 1e3 * median(seconds)},
+       {"step_ms", median_ms(seconds)},
        {"loss", sums[1] / static_cast<double>(shape.batch * (options.warmup + options.steps))}});
-  result.update(beside_prediction(plan, sums[0] / static_cast<double>(options.steps)));
+  result.update(sent_and_predicted(plan, sums[0] / static_cast<double>(options.steps)));
   return result;
 }
 
@@ -85,10 +83,11 @@ BenchResults bench_model(const BenchOptions& options,
           context.telling_peers([&] { return time_model(job, shape, options, context); }));
       result["placement"] = placement;
       if (context.rank() > 0) continue;
-      if (results.size() == 1) warn(idle_flags(options));
-      if (results.size() == 1) warn(context.hardware().warnings);
-      if (results.size() == 1 && !options.json)
-        say(heading_of(result, context.hardware().description));
+      if (results.size() == 1) {
+        warn(idle_flags(options));
+        warn(context.hardware().warnings);
+        if (!options.json) say(heading_of(result, context.hardware().description));
+      }
       say(options.json ? result.dump() + "\n" : lines_of(result));
     }
   }

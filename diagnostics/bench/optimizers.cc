@@ -34,10 +34,10 @@ class OptimizerBenchmark {
       fill(dlrm_->pooled().values, dlrm_->architecture().pooled_dim, "pooled");
       std::vector<float> labels(kGradientSamples);
       for (int64_t i = 0; i < kGradientSamples; i += 2) labels[i] = 1;
-      const Buffer<float> placed = Buffer(context_.device(), labels);
+      const Buffer device_labels(context_.device(), labels);
       dlrm_->forward_bottom(kGradientSamples, dense.data());
       dlrm_->forward_top();
-      dlrm_->backward_top(placed.data(), kGradientSamples);
+      dlrm_->backward_top(device_labels.data(), kGradientSamples);
       dlrm_->backward_bottom();
       context_.device().wait(Stream::kCompute);
     });
@@ -88,18 +88,13 @@ class OptimizerBenchmark {
     std::vector<double> seconds;
     for (int64_t i = -warmup; i < steps; ++i) {
       dlrm_->optimizer().set_clock({.step = number - 1, .decay = {}, .scalars = {}});
-      synchronize();
+      synchronize(context_);
       Stopwatch watch;
       dlrm_->optimizer().step();
-      synchronize();
+      synchronize(context_);
       if (i >= 0) seconds.push_back(watch.lap());
     }
-    return 1e3 * median(seconds);
-  }
-
-  void synchronize() {
-    context_.device().wait(Stream::kCompute);
-    context_.peers().barrier("bench");
+    return median_ms(seconds);
   }
 
   OptimizerConfig config_;

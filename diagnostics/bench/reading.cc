@@ -29,7 +29,7 @@ BenchResults bench_reader(const Job& job, bool json,
     for (int64_t batch = 0; batch < batches; ++batch) reader.next();
   });
   const double reading = watch.lap();
-  const double peak = most_of_ranks(peers, memory_figure("VmHWM:"));
+  const double peak = max_over_ranks(peers, process_memory("VmHWM:"));
   if (peers.rank() > 0) return {};
   const BenchResult result = {{"stage", "reader"},          {"samples", data.size()},
                               {"shuffled", shuffles},       {"counting_seconds", counting},

@@ -1,10 +1,11 @@
-#include "diagnostics/selftest/checkpoint_check.h"
+// Checks that checkpoints pass between a backend and the CPU.
 
 #include <filesystem>
 #include <numeric>
 
 #include "base/temporary.h"
 #include "config/names.h"
+#include "diagnostics/selftest/checks.h"
 #include "tbe/embeddings.h"
 
 namespace tbe {
@@ -47,7 +48,6 @@ std::string check_checkpoints(const RuntimeConfig& runtime) {
   std::iota(state.begin(), state.end(), 1);
   for (const TableConfig& table : first.config().tables) first.write_table_state(table.name, state);
 
-  std::string difference;
   try {
     const TemporaryFolder temporary(std::filesystem::temp_directory_path());
     const std::string folder = temporary.path() / "checkpoints";
@@ -55,12 +55,11 @@ std::string check_checkpoints(const RuntimeConfig& runtime) {
     second.load(folder);
     second.save(folder);
     third.load(folder);
-    difference = first_difference(first, second);
-    if (difference.empty()) difference = first_difference(first, third);
+    const std::string difference = first_difference(first, second);
+    return difference.empty() ? first_difference(first, third) : difference;
   } catch (const Error& error) {
-    difference = error.what();
+    return error.what();
   }
-  return difference;
 }
 
 }  // namespace tbe

@@ -23,7 +23,7 @@ namespace {
 
 constexpr size_t kProblemBytes = 2048;
 
-[[noreturn]] void refuse_to_fork() {
+[[noreturn]] void throw_start_error() {
   throw SystemError("cannot start the ranks: " + std::generic_category().message(errno));
 }
 
@@ -35,7 +35,8 @@ class Mesh {
     for (int a = 0; a < ends; ++a) {
       for (int b = 0; b < a; ++b) {
         std::array<int, 2> pair{};
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()) != 0) refuse_to_fork();
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()) != 0)
+          throw_start_error();
         sockets_[a][b] = pair[0];
         sockets_[b][a] = pair[1];
       }
@@ -96,8 +97,8 @@ Transport over_sockets(int rank, int ranks, const std::vector<int>& sockets) {
 }
 
 // The last of its sockets leads to the parent.
-[[noreturn]] void be_rank(int rank, int ranks, const std::vector<int>& sockets,
-                          const RankCheck& check) {
+[[noreturn]] void run_child_rank(int rank, int ranks, const std::vector<int>& sockets,
+                                 const RankCheck& check) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setenv("NCCL_HOSTID", fmt::format("tbe-selftest-{}", rank).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
@@ -150,10 +151,10 @@ std::string on_forked_ranks(const ForkOptions& options, const RankCheck& check) 
   std::vector<std::unique_ptr<Child>> children;
   for (int rank = 0; rank < options.ranks; ++rank) {
     const pid_t pid = fork();
-    if (pid < 0) refuse_to_fork();
+    if (pid < 0) throw_start_error();
     if (pid == 0) {
       mesh.keep(rank);
-      be_rank(rank, options.ranks, mesh.of(rank), check);
+      run_child_rank(rank, options.ranks, mesh.of(rank), check);
     }
     children.push_back(std::make_unique<Child>(pid));
   }

@@ -59,7 +59,7 @@ JobResult TrialJob::train(int ranks, const RuntimeConfig& runtime,
                                    fmt::format("runtime.threads={}", runtime.threads)});
   const LoadedJob job = load_job(folder_.path() / "job.toml", settings);
   const std::filesystem::path out = folder_.path() / std::to_string(++runs_);
-  const auto be_worker = [&](const std::shared_ptr<Communicator>& communicator) {
+  const auto run_worker = [&](const std::shared_ptr<Communicator>& communicator) {
     if (std::freopen("/dev/null", "w", stdout) == nullptr) return "cannot open /dev/null";
     is_only_user_of_nccl = true;
     const int rank = communicator->rank();
@@ -71,7 +71,7 @@ JobResult TrialJob::train(int ranks, const RuntimeConfig& runtime,
     supervision.leave(nullptr);
     return "";
   };
-  const std::string problem = on_forked_ranks({ranks, 2 * runtime.timeout_seconds}, be_worker);
+  const std::string problem = on_forked_ranks({ranks, 2 * runtime.timeout_seconds}, run_worker);
   if (!problem.empty()) return {problem};
   const std::optional<std::string> summary = read_text(out / "summary.json");
   if (!summary) return {"the job wrote no summary"};

@@ -1,4 +1,4 @@
-#include "diagnostics/selftest/lost_peer_check.h"
+// Checks a step whose peer dies or freezes just before the exchange.
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/poll.h"
+#include "diagnostics/selftest/checks.h"
 #include "runtime/api/caller_arrays.h"
 #include "runtime/step/engine.h"
 #include "sharding/planner.h"
@@ -15,7 +16,7 @@ namespace {
 
 constexpr int64_t kBags = 12;
 constexpr double kShortDeadline = 2;
-constexpr double kPatienceSeconds = 30;
+constexpr double kStreamWaitSeconds = 30;
 
 }  // namespace
 
@@ -50,7 +51,7 @@ std::string check_lost_peer(const RuntimeConfig& runtime, int signal,
     output.download(Stream::kCaller);
     const std::unique_ptr<Event> copied = device.make_event();
     copied->record(Stream::kCaller);
-    if (!poll_until(kPatienceSeconds, [&] { return copied->passed(); }))
+    if (!poll_until(kStreamWaitSeconds, [&] { return copied->passed(); }))
       return "the program's own stream still waits";
     if (!std::all_of(output.host(), output.host() + kBags, [](float x) { return std::isnan(x); }))
       return "the output is not NaN";

@@ -1,4 +1,4 @@
-#include "diagnostics/selftest/model_check.h"
+// Checks the whole model on a backend against the CPU, whose own tests check its gradients.
 
 #include <fmt/format.h>
 
@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "diagnostics/bench/workload.h"
+#include "diagnostics/selftest/checks.h"
 #include "worker/model.h"
 
 namespace tbe {

@@ -8,12 +8,11 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "config/names.h"
+#include "diagnostics/selftest/checks.h"
 #include "diagnostics/selftest/forked_ranks.h"
 #include "diagnostics/selftest/job_check.h"
-#include "diagnostics/selftest/lost_peer_check.h"
 #include "diagnostics/selftest/scenario.h"
 #include "diagnostics/selftest/selftest.h"
-#include "diagnostics/selftest/transfers.h"
 #include "runtime/comm/mpi_lifetime.h"
 
 namespace tbe {

@@ -116,8 +116,9 @@ std::vector<double> Reference::forward(const Batch& batch) const {
 }
 
 void Reference::backward(const Batch& batch, const std::vector<float>& gradient) {
-  spoilt_ =
-      spoilt_ || !std::ranges::all_of(gradient, [](float value) { return std::isfinite(value); });
+  saw_non_finite_ = saw_non_finite_ || !std::ranges::all_of(gradient, [](float value) {
+                      return std::isfinite(value);
+                    });
   const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
   for (const Term& term : terms_of(batch)) {
     const OptimizerConfig& o = optimizers[term.table];
@@ -183,17 +184,18 @@ void Reference::update_table(const OptimizerConfig& o, Table& table) const {
       mode != DecayMode::kL2 && !is_any(o.type, {kLamb, kPartialRowwiseLamb, kLarsSgd});
   const double keep = decouples ? 1 - o.learning_rate * o.weight_decay : 1;
   const bool global = mode == DecayMode::kDecoupleGlobal && step_ >= o.decay_start_step;
-  const size_t dim = table.weights.size() / table.owed.size();
-  for (int64_t row = 0; row < std::ssize(table.owed); ++row) {
+  const size_t dim = table.weights.size() / table.pending.size();
+  for (int64_t row = 0; row < std::ssize(table.pending); ++row) {
     const std::span w(&table.weights[row * dim], dim);
-    double& owed = table.owed[row];
+    double& pending = table.pending[row];
     if (!table.gradients.contains(row)) {
       if (!global || !table.decays[row]) continue;
-      scale(w, std::max(o.decay_lower_bound, owed * keep) / std::max(o.decay_lower_bound, owed));
-      owed *= keep;
+      scale(w,
+            std::max(o.decay_lower_bound, pending * keep) / std::max(o.decay_lower_bound, pending));
+      pending *= keep;
       continue;
     }
-    owed = 1;
+    pending = 1;
     if (global) table.decays[row] = true;
     Vector& g = table.gradients[row];
     for (size_t c = 0; c < dim && mode == DecayMode::kL2; ++c) g[c] += o.weight_decay * w[c];
@@ -204,7 +206,7 @@ void Reference::update_table(const OptimizerConfig& o, Table& table) const {
 }
 
 bool Reference::update() {
-  const bool skipped = std::exchange(spoilt_, false);
+  const bool skipped = std::exchange(saw_non_finite_, false);
   step_ += skipped ? 0 : 1;
   std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
   for (size_t t = 0; t < tables_.size(); ++t) {

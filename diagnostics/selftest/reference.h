@@ -40,7 +40,7 @@ class Reference {
     std::map<int64_t, Vector> gradients;
     /// By row: the global decay since its last update, before any lower bound; and whether it
     /// decays.
-    Vector owed;
+    Vector pending;
     std::vector<bool> decays;
   };
   /// One id in one bag.
@@ -65,7 +65,7 @@ class Reference {
   int64_t output_dim_ = 0;
   std::vector<Table> tables_;
   int64_t step_ = 0;
-  bool spoilt_ = false;
+  bool saw_non_finite_ = false;
 };
 
 }  // namespace tbe

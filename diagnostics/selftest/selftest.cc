@@ -8,10 +8,8 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "diagnostics/bench/bench.h"
-#include "diagnostics/selftest/checkpoint_check.h"
-#include "diagnostics/selftest/model_check.h"
+#include "diagnostics/selftest/checks.h"
 #include "diagnostics/selftest/scenario.h"
-#include "diagnostics/selftest/transfers.h"
 #include "runtime/comm/nccl_communicator.h"
 #include "tbe/error.h"
 

@@ -1,9 +1,10 @@
-#include "diagnostics/selftest/transfers.h"
+// Checks that exchanges of device memory arrive intact, and measures their speed.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "diagnostics/selftest/checks.h"
 #include "worker/stopwatch.h"
 
 namespace tbe {
@@ -43,20 +44,18 @@ std::string check_exchange(Context& context, Communicator& exchange, bool to_sel
     to[peer] = add_message(context.rank(), peer, sent);
     from[peer] = add_message(peer, context.rank(), expected);
   }
-  const Buffer<float> outbox = Buffer(context.device(), sent);
+  const Buffer outbox(context.device(), sent);
   const Buffer<float> inbox(context.device(), expected.size());
-  const Buffer<float> terms =
-      Buffer(context.device(), std::vector(1001, static_cast<float>(context.rank() + 1)));
+  const Buffer terms(context.device(), std::vector(1001, static_cast<float>(context.rank() + 1)));
   exchange.all_to_all(outbox.data(), to, inbox.data(), from, Stream::kCompute);
   exchange.all_reduce({terms.data(), terms.size()}, Stream::kCompute);
 
   if (context.device().download(inbox.data(), inbox.size()) != expected)
     return "the all-to-all changed its data";
   const int sum = context.ranks() * (context.ranks() + 1) / 2;
-  return context.device().download(terms.data(), terms.size()) ==
-                 std::vector(1001, static_cast<float>(sum))
-             ? ""
-             : fmt::format("the all-reduce did not give {}", sum);
+  const std::vector<float> sums = context.device().download(terms.data(), terms.size());
+  if (sums == std::vector(1001, static_cast<float>(sum))) return "";
+  return fmt::format("the all-reduce did not give {}", sum);
 }
 
 double copy_bandwidth(Context& context, size_t bytes) {
