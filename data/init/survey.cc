@@ -19,21 +19,21 @@ constexpr int64_t kMostCells = 4'000'000;
 constexpr size_t kMostFiles = 16;
 
 // By column of the first file.
-struct Sample {
+struct SurveyedRows {
   std::vector<float> labels;
   std::vector<std::vector<std::string>> cells;
 };
 
 // Such as 2024-01-31, 31.01.2024 or 1/31/24, with or without a time, or a time alone.
 bool is_date(std::string_view text) {
+  text = text.substr(0, text.find_first_of(" T"));
   std::string shape;
-  for (const char c : text.substr(0, text.find_first_of(" T"))) {
+  for (const char c : text) {
     const char kind = c >= '0' && c <= '9' ? '9' : c;
     if (!shape.ends_with(kind)) shape += kind;
   }
-  const size_t length = std::min(text.size(), text.find_first_of(" T"));
   return shape == "9/9/9" || shape == "9:9:9" ||
-         ((shape == "9-9-9" || shape == "9.9.9") && length == 10);
+         ((shape == "9-9-9" || shape == "9.9.9") && text.size() == 10);
 }
 
 std::optional<double> number_in(std::string_view cell) {
@@ -141,21 +141,21 @@ Columns columns_of(const std::string& path, bool is_first, DataConfig& data) {
   return find_columns({.data = data}, {}, path);
 }
 
-std::vector<std::string> spread_sample(const std::vector<std::string>& files) {
+std::vector<std::string> pick_spread_files(const std::vector<std::string>& files) {
   std::vector<std::string> some(std::min(files.size(), kMostFiles));
   for (size_t i = 0; i < some.size(); ++i) some[i] = files[i * files.size() / some.size()];
   return some;
 }
 
 // Whether so many rows before this one are enough, of one among `files` files.
-bool has_its_share(const Records& records, int64_t rows, const Columns& columns, int64_t files) {
+bool has_read_enough(const Records& records, int64_t rows, const Columns& columns, int64_t files) {
   return rows > 0 && (rows > std::min(kMostRows, kMostCells / std::ssize(columns.names)) / files ||
                       records.position().offset > kMostBytes / files);
 }
 
 // Returns the rows of the whole file, or an estimate.
-double sample_file(const std::string& path, const Columns& columns, int64_t share, Survey& found,
-                   Sample& sample) {
+double survey_file(const std::string& path, const Columns& columns, int64_t files, Survey& found,
+                   SurveyedRows& surveyed) {
   std::vector<std::vector<size_t>> places;
   for (ColumnSurvey& column : found.columns) {
     places.push_back(places_of(column.name, columns.names));
@@ -163,7 +163,7 @@ double sample_file(const std::string& path, const Columns& columns, int64_t shar
   }
   int64_t rows = 0;
   for (Records records = open_samples(path, columns); records.next(); ++rows) {
-    if (has_its_share(records, rows, columns, share)) {
+    if (has_read_enough(records, rows, columns, files)) {
       const int64_t read = records.position().offset;
       const double bytes =
           static_cast<double>(std::filesystem::file_size(path)) / records.source().density();
@@ -171,9 +171,9 @@ double sample_file(const std::string& path, const Columns& columns, int64_t shar
     }
     try {
       const TextRow row(records, columns);
-      sample.labels.push_back(row.label());
+      surveyed.labels.push_back(row.label());
       for (size_t c = 0; c < places.size(); ++c)
-        sample.cells[c].emplace_back(places[c].empty() ? "" : row.text(places[c].front()));
+        surveyed.cells[c].emplace_back(places[c].empty() ? "" : row.text(places[c].front()));
     } catch (const BadRow& bad) {
       found.skipped.add(bad, records.lines());
     }
@@ -187,8 +187,8 @@ Survey survey(const DataConfig& data) {
   Survey found;
   found.data = data;
   const std::vector<std::string> files = list_files(data.train);
-  const std::vector<std::string> sampled = spread_sample(files);
-  Sample sample;
+  const std::vector<std::string> sampled = pick_spread_files(files);
+  SurveyedRows surveyed;
   double sampled_bytes = 0;
   for (const std::string& path : sampled) {
     const Columns columns = columns_of(path, sampled_bytes == 0, found.data);
@@ -198,37 +198,37 @@ Survey survey(const DataConfig& data) {
       ColumnSurvey& column = found.columns.emplace_back();
       column.name = columns.names[c];
       column.can_be_named = !column.name.empty() && !same_but_case(column.name, data.label);
-      sample.cells.emplace_back();
+      surveyed.cells.emplace_back();
     }
-    found.all_rows += sample_file(path, columns, std::ssize(sampled), found, sample);
+    found.all_rows += survey_file(path, columns, std::ssize(sampled), found, surveyed);
     sampled_bytes += static_cast<double>(std::filesystem::file_size(path));
   }
-  found.rows = std::ssize(sample.labels);
+  found.rows = std::ssize(surveyed.labels);
   if (found.skipped.lines > 1 + found.rows / 10) throw InputError(found.skipped.first);
   if (found.rows == 0) found.skipped.refuse_no_samples("DATA", files.front(), files.size() > 1);
   double all_bytes = 0;
   for (const std::string& path : files)
     all_bytes += static_cast<double>(std::filesystem::file_size(path));
   found.all_rows *= all_bytes / sampled_bytes;
-  found.positives = std::ranges::count(sample.labels, 1);
-  found.is_sorted = std::ranges::is_sorted(sample.labels) ||
-                    std::ranges::is_sorted(sample.labels, std::greater());
+  found.positives = std::ranges::count(surveyed.labels, 1);
+  found.is_sorted = std::ranges::is_sorted(surveyed.labels) ||
+                    std::ranges::is_sorted(surveyed.labels, std::greater());
   found.alike_rows =
-      std::ranges::find(sample.labels, 1 - sample.labels.front()) - sample.labels.begin();
+      std::ranges::find(surveyed.labels, 1 - surveyed.labels.front()) - surveyed.labels.begin();
   for (size_t c = 0; c < found.columns.size(); ++c)
-    survey_column(sample.cells[c], sample.labels, data, found.columns[c]);
+    survey_column(surveyed.cells[c], surveyed.labels, data, found.columns[c]);
   return found;
 }
 
 Skipped try_reading(const Job& job, int64_t& rows) {
   Skipped skipped;
   Batcher batcher(job);
-  const std::vector<std::string> files = spread_sample(list_files(job.data.train));
+  const std::vector<std::string> files = pick_spread_files(list_files(job.data.train));
   for (const std::string& path : files) {
     const Columns columns = find_columns(job, {}, path);
     Records records = open_samples(path, columns);
     for (int64_t own = 0;
-         records.next() && !has_its_share(records, own, columns, std::ssize(files));
+         records.next() && !has_read_enough(records, own, columns, std::ssize(files));
          ++own, ++rows) {
       try {
         batcher.clear();

@@ -7,7 +7,6 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "config/validate.h"
-#include "data/text/decimal.h"
 #include "data/text/first_rows.h"
 #include "data/text/numbers.h"
 

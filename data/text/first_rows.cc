@@ -15,6 +15,8 @@ namespace {
 
 constexpr int kRowsOfIds = 1000;
 constexpr size_t kEnoughIds = 20;
+constexpr int kRowsOfNumbers = 20'000;
+constexpr int kEnoughMarks = 20;
 
 // Calls `take` for each of the first rows that is well formed, while it returns true.
 template <class Take>
@@ -22,7 +24,8 @@ void for_first_rows(const std::string& path, const Columns& columns, int rows, c
   Records records = open_samples(path, columns);
   for (int row = 0; row < rows && records.next(); ++row) {
     try {
-      if (records.cells().size() == columns.names.size() && !take(records)) return;
+      const std::vector<std::string_view>& cells = records.cells();
+      if (cells.size() == columns.names.size() && !take(records, cells)) return;
     } catch (const BadRow&) {  // NOLINT(bugprone-empty-catch): it is for whoever reads the samples
     }
   }
@@ -39,7 +42,7 @@ void refuse_rounded_column(const std::string& path, const Columns& columns, size
                            std::string_view separator) {
   BagReader bags(columns.rules.id_text, IdNormalizer(columns.stated_decimal));
   std::map<size_t, SeenIds> by_length;
-  for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
+  for_first_rows(path, columns, kRowsOfIds, [&](Records& records, const auto& /*cells*/) {
     const std::string_view cell = records.cells()[column];
     bags.for_ids(cell, separator, [&](const NormalId& id) {
       if (id.problem != IdProblem::kNone) return;
@@ -58,22 +61,75 @@ void refuse_rounded_column(const std::string& path, const Columns& columns, size
   }
 }
 
+// The marks seen in a column, each of which could be a decimal mark or set off thousands.
+struct AmbiguousMarks {
+  std::string message;
+  char mark = 0;
+  int count = 0;
+  bool has_integers = false;
+};
+
 }  // namespace
+
+std::string ambiguity_of(std::string_view number) {
+  return quote(number) +
+         R"( may be a fraction or thousands: set data.decimal to "point" or "comma")";
+}
+
+Decimal find_decimal(const std::string& path, const Columns& columns) {
+  if (columns.dense.empty()) return Decimal::kAuto;
+  std::vector<AmbiguousMarks> ambiguous(columns.dense.size());
+  Decimal found = Decimal::kAuto;
+  for_first_rows(path, columns, kRowsOfNumbers, [&](Records& records, const auto& cells) {
+    for (size_t d = 0; d < ambiguous.size(); ++d) {
+      const std::string_view cell = cells[columns.dense[d]];
+      const std::optional<double> by_point = read_number(cell, '.', columns.rules.numbers);
+      const std::optional<double> by_comma = read_number(cell, ',', columns.rules.numbers);
+      if (by_point.has_value() != by_comma.has_value()) {
+        found = by_point ? Decimal::kPoint : Decimal::kComma;
+        return false;
+      }
+      AmbiguousMarks& marks = ambiguous[d];
+      if (by_point && by_point == by_comma) marks.has_integers = true;
+      if (by_point == by_comma || marks.count++ > 0) continue;
+      marks.mark = cell[cell.find_first_of(".,")];
+      marks.message = fmt::format("{}: column {} ({}): {}", records.where(), columns.dense[d] + 1,
+                                  quote(columns.names[columns.dense[d]]), ambiguity_of(cell));
+    }
+    return true;
+  });
+  if (found != Decimal::kAuto) return found;
+
+  // Thousands come with smaller numbers, which have no mark. Semicolons are the sign of a country
+  // with decimal commas, and commas of one without.
+  const char separator = columns.dialect.separator;
+  for (const AmbiguousMarks& marks : ambiguous) {
+    if (marks.mark == 0) continue;
+    const Decimal own = marks.mark == '.' ? Decimal::kPoint : Decimal::kComma;
+    const bool is_decimal = separator == ';'
+                                ? !marks.has_integers && marks.count >= kEnoughMarks
+                                : marks.mark == '.' && (separator == ',' || !marks.has_integers);
+    if (!is_decimal || (found != Decimal::kAuto && found != own)) throw InputError(marks.message);
+    found = own;
+  }
+  return found;
+}
 
 NegativeLabel find_negative_label(const std::string& path, const Columns& columns) {
   NegativeLabel negative;
   if (!columns.label) return negative;
   const size_t column = *columns.label;
-  for_first_rows(path, columns, NegativeLabel::kFirstLabels, [&](Records& records) {
-    return negative.see(read_label(records.cells()[column], columns.rules.numbers).value_or(1));
-  });
+  for_first_rows(
+      path, columns, NegativeLabel::kFirstLabels, [&](Records& records, const auto& /*cells*/) {
+        return negative.see(read_label(records.cells()[column], columns.rules.numbers).value_or(1));
+      });
   return negative;
 }
 
 void refuse_rounded_ids(const std::string& path, const Job& job, const Columns& columns) {
   if (columns.rules.id_text == IdText::kLiteral) return;
   std::set<size_t> with_exponents;
-  for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
+  for_first_rows(path, columns, kRowsOfIds, [&](Records& records, const auto& /*cells*/) {
     if (records.text().find('+') == std::string_view::npos) return true;
     for (const size_t column : columns.features) {
       if (records.cells()[column].find('+') != std::string_view::npos)

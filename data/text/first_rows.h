@@ -2,10 +2,17 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "data/text/columns.h"
 
 namespace tbe {
+
+/// Tells decimal points from decimal commas by the dense columns. Throws InputError if their
+/// numbers can be read in two ways.
+Decimal find_decimal(const std::string& path, const Columns& columns);
+/// The message for a number that can be read in two ways, such as 1,234.
+std::string ambiguity_of(std::string_view number);
 
 NegativeLabel find_negative_label(const std::string& path, const Columns& columns);
 

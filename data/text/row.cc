@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "data/text/decimal.h"
+#include "data/text/first_rows.h"
 #include "data/text/numbers.h"
 
 namespace tbe {

@@ -72,14 +72,11 @@ TextStream::TextStream(const std::string& path, const std::string& encoding, Rer
   }
 }
 
-bool TextStream::decode_more() {
-  std::string bytes(kBlock, '\0');
-  bytes.resize(file_.read(bytes));
-  return decoder_ && decoder_->decode(bytes, ready_);
-}
-
 size_t TextStream::read(std::span<char> to) {
-  while (decoder_ && ready_.empty() && decode_more()) {
+  while (decoder_ && ready_.empty()) {
+    std::string bytes(kBlock, '\0');
+    bytes.resize(file_.read(bytes));
+    if (!decoder_->decode(bytes, ready_)) break;
   }
   size_t count = ready_.copy(to.data(), to.size());
   ready_.erase(0, count);

@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "base/encoding.h"
 #include "data/text/byte_stream.h"
@@ -33,8 +32,6 @@ class TextStream {
   double density() const;
 
  private:
-  bool decode_more();
-
   std::string name_;
   ByteStream file_;
   std::string encoding_;
