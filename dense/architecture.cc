@@ -71,11 +71,4 @@ std::vector<MatrixShape> Architecture::shapes() const {
   return all;
 }
 
-int64_t Architecture::activations() const {
-  int64_t floats = top.front().inputs;
-  for (const Layer& layer : bottom) floats += layer.outputs;
-  for (const Layer& layer : top) floats += layer.outputs;
-  return floats;
-}
-
 }  // namespace tbe

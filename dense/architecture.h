@@ -47,8 +47,6 @@ struct Architecture {
   /// Where each group's vectors start in the top MLP's input.
   std::vector<int64_t> member_columns;
 
-  /// The floats that a sample's inputs and outputs of all layers take.
-  int64_t activations() const;
   /// Of each layer's weights and biases, as they lie among the parameters.
   std::vector<MatrixShape> shapes() const;
 };

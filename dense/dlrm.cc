@@ -8,7 +8,6 @@
 
 #include "base/random.h"
 #include "dense/footprint.h"
-#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -31,8 +30,8 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
       optimizer_(context, job.dense_optimizer, architecture_.shapes(), parameters()),
       activations_(context.device(), activation_floats(architecture_, capacity)),
       loss_(context.device(), kLossSums),
-      groups_(Buffer(context.device(), architecture_.groups)),
-      member_columns_(Buffer(context.device(), architecture_.member_columns)) {
+      groups_(context.device(), architecture_.groups),
+      member_columns_(context.device(), architecture_.member_columns) {
   float* unused = activations_.data();
   const auto take = [&](int64_t width) {
     unused += 2 * padded(capacity) * width;

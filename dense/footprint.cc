@@ -32,7 +32,10 @@ double optimizer_bytes(const OptimizerConfig& config, const Architecture& archit
 }  // namespace
 
 int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
-  return 2 * padded(capacity) * (architecture.activations() + architecture.pooled_dim);
+  int64_t per_sample = architecture.pooled_dim + architecture.top.front().inputs;
+  for (const Layer& layer : architecture.bottom) per_sample += layer.outputs;
+  for (const Layer& layer : architecture.top) per_sample += layer.outputs;
+  return 2 * padded(capacity) * per_sample;
 }
 
 double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster) {

@@ -30,7 +30,7 @@ double memory_of(const Load& load) { return load.memory(); }
 double offloaded_of(const Load& load) { return load.offloaded; }
 
 // What a table costs if it has so many shards. Shards differ by at most one row.
-struct Choice {
+struct TableLoads {
   Load source;
   Load larger_shard;
   Load smaller_shard;
@@ -59,8 +59,8 @@ class Planner {
         speeds_(config, cluster),
         base_(costs_.base()) {
     for (const TableConfig& table : config.tables) {
-      whole_.push_back(choice(table, 1));
-      split_.push_back(choice(table, cluster.ranks));
+      whole_.push_back(loads_of(table, 1));
+      split_.push_back(loads_of(table, cluster.ranks));
       const Load& alone = whole_.back().shard(0);
       mean_seconds_ += speeds_.seconds(alone) / cluster.ranks;
       mean_memory_ += alone.memory() / cluster.ranks;
@@ -118,15 +118,13 @@ class Planner {
   // the least memory.
   template <class Visit>
   void for_candidates(const Visit& visit) const {
-    std::vector<bool> split;
-    split.reserve(config_.tables.size());
+    std::vector<bool> split(config_.tables.size());
     std::vector<size_t> free;
     for (const size_t t : heaviest_first_[0]) {
-      if (config_.tables[t].sharding == Sharding::kAuto) free.push_back(t);
-    }
-    for (const TableConfig& table : config_.tables) {
-      split.push_back(table.sharding == Sharding::kRow ||
-                      (table.sharding == Sharding::kAuto && table.rows > kMaxShardRows));
+      const TableConfig& table = config_.tables[t];
+      const bool is_free = table.sharding == Sharding::kAuto;
+      if (is_free) free.push_back(t);
+      split[t] = table.sharding == Sharding::kRow || (is_free && table.rows > kMaxShardRows);
     }
     for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
       for (size_t i = 0; i < count; ++i) split[free[i]] = true;
@@ -136,7 +134,7 @@ class Planner {
     }
   }
 
-  Choice choice(const TableConfig& table, int shards) const {
+  TableLoads loads_of(const TableConfig& table, int shards) const {
     const TableCost cost = costs_.of_table(table, shards);
     const auto holding = [&](int64_t rows) {
       Load load = Storage(config_, table, rows).load;
@@ -203,19 +201,19 @@ class Planner {
     }
     Plan plan = begin(tables);
     // Each table looks at every rank, so what it compares is worked out once.
-    struct Standing {
+    struct LoadSummary {
       double memory;
       double offloaded;
       double weight;
     };
-    const auto standing_of = [&](const Load& load) {
-      return Standing{load.memory(), load.offloaded, weight(load, memory_only)};
+    const auto summary_of = [&](const Load& load) {
+      return LoadSummary{load.memory(), load.offloaded, weight(load, memory_only)};
     };
-    std::vector<Standing> ranks(plan.loads.size());
-    std::ranges::transform(plan.loads, ranks.begin(), standing_of);
+    std::vector<LoadSummary> ranks(plan.loads.size());
+    std::ranges::transform(plan.loads, ranks.begin(), summary_of);
     for (const size_t t : heaviest_first_[memory_only ? 1 : 0]) {
       if (tables[t].is_split()) continue;
-      const Standing own = standing_of(alone(t));
+      const LoadSummary own = summary_of(alone(t));
       std::pair least(true, HUGE_VAL);
       int& lightest = plan.tables[t].ranks.front();
       for (int r = 0; r < cluster_.ranks; ++r) {
@@ -224,7 +222,7 @@ class Planner {
         if (const std::pair here(overflows, ranks[r].weight); here < least)
           std::tie(least, lightest) = std::pair(here, r);
       }
-      ranks[lightest] = standing_of(plan.loads[lightest] += alone(t));
+      ranks[lightest] = summary_of(plan.loads[lightest] += alone(t));
     }
     plan.time = speeds_.predict(plan.loads);
     return plan;
@@ -236,8 +234,8 @@ class Planner {
   Speeds speeds_;
   Load base_;
   // By table.
-  std::vector<Choice> whole_;
-  std::vector<Choice> split_;
+  std::vector<TableLoads> whole_;
+  std::vector<TableLoads> split_;
   // By all costs, and by memory alone.
   std::array<std::vector<size_t>, 2> heaviest_first_;
   double mean_seconds_ = 0;

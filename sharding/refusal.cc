@@ -16,17 +16,17 @@ namespace {
 // Finds settings that shrink what the tables take of the tier that is too small.
 class Adviser {
  public:
-  Adviser(const Config& config, const Fits& fits, bool slow)
-      : config_(config), fits_(fits), slow_(slow) {}
+  Adviser(const Config& config, const Fits& fits, bool offload_tier)
+      : config_(config), fits_(fits), offload_tier_(offload_tier) {}
 
   std::string advice() const {
     std::vector<std::string> found = {
         propose(config_, "precision", &TableConfig::precision, Precision::kFp16)};
     if (found[0].empty())
       found[0] = propose(config_, "precision", &TableConfig::precision, Precision::kInt8);
-    if (!slow_) found.push_back(propose_cache());
+    if (!offload_tier_) found.push_back(propose_cache());
     found.push_back(propose(config_, "placement", &TableConfig::placement,
-                            slow_ ? Placement::kResident : Placement::kOffloaded));
+                            offload_tier_ ? Placement::kResident : Placement::kOffloaded));
     std::erase(found, "");
     return found.empty() ? ""
                          : fmt::format("It would fit with {}. ", fmt::join(found, ", or with "));
@@ -67,7 +67,7 @@ class Adviser {
       for (size_t i = 0; i < count; ++i) changed.tables[gains[i].second].*setting = value;
       return changed;
     };
-    const Tiers lacking = slow_ ? Tiers::kOffload : Tiers::kMain;
+    const Tiers lacking = offload_tier_ ? Tiers::kOffload : Tiers::kMain;
     if (gains.empty() || !fits_(with_first(gains.size()), lacking)) return "";
     // Each further table eases the tier that is too small, but may crowd the other.
     size_t count = gains.size();
@@ -87,36 +87,38 @@ class Adviser {
 
   double bytes_of(const Config& config, const TableConfig& table) const {
     const Load load = Storage(config, table, table.rows).load;
-    return slow_ ? load.offloaded : load.memory();
+    return offload_tier_ ? load.offloaded : load.memory();
   }
 
   static constexpr size_t kMostNames = 16;
   const Config& config_;
   const Fits& fits_;
-  bool slow_;
+  bool offload_tier_;
 };
 
 }  // namespace
 
 std::string explain_refusal(const Config& config, const Plan& tightest, const Fits& fits) {
   const Cluster& cluster = tightest.cluster;
-  const bool slow = std::ranges::all_of(
+  const bool offload_tier = std::ranges::all_of(
       tightest.loads, [&](const Load& load) { return load.memory() <= cluster.budget; });
-  const auto size = [slow](const Load& load) { return slow ? load.offloaded : load.memory(); };
+  const auto size = [offload_tier](const Load& load) {
+    return offload_tier ? load.offloaded : load.memory();
+  };
   const auto fullest = std::ranges::max_element(tightest.loads, {}, size);
   const auto rank = static_cast<int>(fullest - tightest.loads.begin());
-  const double budget = slow ? cluster.offload_budget : cluster.budget;
+  const double budget = offload_tier ? cluster.offload_budget : cluster.budget;
   const std::string& folder = config.runtime.offload_folder;
   const std::string shortfall =
       fmt::format("rank {} needs {}{}, which is {} over the budget of {} a rank", rank,
                   format_bytes(size(*fullest)),
-                  !slow ? ""
+                  !offload_tier ? ""
                   : cluster.on_gpus
                       ? " of the host's memory"
                       : " of disk in " + (folder.empty() ? "the temporary folder" : quote(folder)),
                   format_bytes(size(*fullest) - budget), format_bytes(budget));
-  const std::string proposed = Adviser(config, fits, slow).advice();
-  if (!slow && proposed.empty() && 2 * fullest->buffers > fullest->memory()) {
+  const std::string proposed = Adviser(config, fits, offload_tier).advice();
+  if (!offload_tier && proposed.empty() && 2 * fullest->buffers > fullest->memory()) {
     return fmt::format(
         "the job does not fit: {}. Buffers and the dense model take {} of that. Use a smaller "
         "batch or model, or raise runtime.memory_budget",
@@ -132,7 +134,7 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
     if (size(load) > size(held)) std::tie(culprit, held) = std::pair(&config.tables[t], load);
   }
   const std::string takes =
-      slow             ? format_bytes(held.offloaded)
+      offload_tier     ? format_bytes(held.offloaded)
       : held.cache > 0 ? format_bytes(held.cache) + " of cache"
                        : fmt::format("{} of weights, {} of optimizer state and {} of decay stamps",
                                      format_bytes(held.weights), format_bytes(held.state),
@@ -142,7 +144,7 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
       "table {} does not fit: {}. The table takes {} there. {}{} {}, make the table smaller, or {}",
       quote(culprit->name), shortfall, takes, proposed, proposed.empty() ? "You could" : "Or",
       forced ? R"(set its sharding to "row" or "auto")" : "use more ranks with memory of their own",
-      !slow             ? "raise runtime.memory_budget"
+      !offload_tier     ? "raise runtime.memory_budget"
       : cluster.on_gpus ? "raise runtime.offload_budget"
                         : "give runtime.offload_folder and runtime.offload_budget more room");
 }

@@ -26,7 +26,7 @@ class CpuDenseOps final : public DenseOps {
     const Layer& layer = args.layer;
     const int64_t in = layer.inputs;
     const int64_t out = layer.outputs;
-    share(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
+    parallel_for(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
       float* y = args.output.values + begin * out;
       for (int64_t b = 0; b < end - begin; ++b) {
         std::copy_n(args.parameters.values + layer.biases(), out, y + b * out);
@@ -45,7 +45,7 @@ class CpuDenseOps final : public DenseOps {
     const int64_t out = layer.outputs;
     const float* y = args.output.values;
     float* dy = args.output.gradient;
-    share(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
+    parallel_for(args.samples, in * out, [&](int64_t begin, int64_t end, int /*thread*/) {
       if (layer.relu) {
         for (int64_t i = begin * out; i < end * out; ++i) dy[i] = y[i] > 0 ? dy[i] : 0;
       }
@@ -54,7 +54,7 @@ class CpuDenseOps final : public DenseOps {
                {args.parameters.values + layer.weights, in}, 0, args.input.gradient + begin * in,
                in);
     });
-    share(out, in * args.samples, [&](int64_t begin, int64_t end, int /*thread*/) {
+    parallel_for(out, in * args.samples, [&](int64_t begin, int64_t end, int /*thread*/) {
       multiply(end - begin, in, args.samples, {dy + begin, out, CblasTrans},
                {args.input.values, in}, args.accumulates ? 1 : 0,
                args.parameters.gradient + layer.weights + begin * in, in);
@@ -69,14 +69,15 @@ class CpuDenseOps final : public DenseOps {
   void interact_forward(const InteractionArgs& args) override {
     const int64_t room = args.bottom_dim + args.pooled_dim + 16;
     float* scratch = scratch_.reserve(room * pool_.threads());
-    share(args.samples, 64 * args.joined_dim, [&](int64_t begin, int64_t end, int thread) {
+    parallel_for(args.samples, 64 * args.joined_dim, [&](int64_t begin, int64_t end, int thread) {
       kernels_.forward(args, begin, end, scratch + thread * room);
     });
   }
 
   void interact_backward(const InteractionArgs& args) override {
-    share(args.samples, 64 * args.joined_dim,
-          [&](int64_t begin, int64_t end, int /*thread*/) { kernels_.backward(args, begin, end); });
+    parallel_for(
+        args.samples, 64 * args.joined_dim,
+        [&](int64_t begin, int64_t end, int /*thread*/) { kernels_.backward(args, begin, end); });
   }
 
   void logistic_loss(const LossArgs& args) override {
@@ -90,7 +91,7 @@ class CpuDenseOps final : public DenseOps {
  private:
   // One range of [0, count) for each thread, unless the multiplications are too few to share.
   template <class Body>
-  void share(int64_t count, int64_t multiplications_each, const Body& body) {
+  void parallel_for(int64_t count, int64_t multiplications_each, const Body& body) {
     const int64_t worthwhile = 1 + count / (1 + (1 << 18) / multiplications_each);
     const int64_t parts = std::min({count, worthwhile, int64_t{pool_.threads()}});
     pool_.run(parts, [&](int64_t part, int thread) {

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxBlocks = 1 << 16;
 
 // The dearest block first, each to the rank that has the least so far.
-void share_out(std::vector<Block>& blocks, const OptimizerConfig& config, int ranks) {
+void assign_ranks(std::vector<Block>& blocks, const OptimizerConfig& config, int ranks) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
@@ -67,14 +67,8 @@ std::vector<Block> plan_blocks(const OptimizerConfig& config,
       }
     }
   }
-  share_out(blocks, config, ranks);
+  assign_ranks(blocks, config, ranks);
   return blocks;
-}
-
-int64_t state_size(const std::vector<Block>& blocks, int rank) {
-  int64_t floats = 0;
-  for (const Block& block : blocks) floats += block.rank == rank ? block.shape.state_size() : 0;
-  return floats;
 }
 
 int64_t first_root_step(const OptimizerConfig& config) {

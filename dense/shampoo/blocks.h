@@ -41,9 +41,6 @@ double cost_of(const BlockShape& shape, const OptimizerConfig& config);
 std::vector<Block> plan_blocks(const OptimizerConfig& config,
                                const std::vector<MatrixShape>& shapes, int ranks);
 
-/// Floats of state on a rank.
-int64_t state_size(const std::vector<Block>& blocks, int rank);
-
 int64_t first_root_step(const OptimizerConfig& config);
 bool is_root_step(const OptimizerConfig& config, int64_t step);
 

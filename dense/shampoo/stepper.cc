@@ -59,6 +59,7 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
     view.direction = directions_.data() + next[block.rank];
     next[block.rank] += block.shape.elements();
     if (block.rank == rank) {
+      state_size_ += block.shape.state_size();
       view.scratch = scratch;
       view.squares = squares_.data() + views_.size() * kParts;
       scratch += BlockView::kScratchArrays * block.shape.elements();

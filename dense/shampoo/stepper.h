@@ -17,7 +17,8 @@ class Stepper {
   Stepper(Context& context, const OptimizerConfig& config, const std::vector<MatrixShape>& shapes);
 
   const std::vector<Block>& blocks() const { return blocks_; }
-  int64_t state_size() const { return shampoo::state_size(blocks_, context_.rank()); }
+  /// The floats of state that this rank holds.
+  int64_t state_size() const { return state_size_; }
 
   /// Names the arrays, in device memory, that the next updates work on. They leave out the
   /// parameters that have no gradient.
@@ -37,6 +38,7 @@ class Stepper {
 
   Context& context_;
   std::vector<Block> blocks_;
+  int64_t state_size_ = 0;
   std::unique_ptr<Ops> ops_;
   /// Positions in `blocks_`, and their views: this rank's own first, and the largest first.
   std::vector<size_t> order_;
