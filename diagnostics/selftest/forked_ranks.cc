@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <optional>
 #include <system_error>
+#include <utility>
 
 #include "base/console.h"
 #include "base/poll.h"
@@ -27,8 +28,8 @@ constexpr size_t kProblemBytes = 2048;
   throw SystemError("cannot start the ranks: " + std::generic_category().message(errno));
 }
 
-// Every pair of ends is connected. A process must keep only its own sockets open, or its peers
-// could not see it die.
+// Connects every pair of processes by sockets. A process must keep only its own sockets open, or
+// its peers could not see it die.
 class Mesh {
  public:
   explicit Mesh(int ends) : sockets_(ends, std::vector(ends, -1)) {
@@ -59,7 +60,7 @@ class Mesh {
   std::vector<std::vector<int>> sockets_;
 };
 
-// Takes the result of a send or a receive off what is left of an extent.
+// Shortens the extent by the bytes that a send or a receive has moved.
 void advance(Extent& left, ssize_t moved, int peer) {
   if (moved > 0) {
     left = {left.offset + moved, left.size - moved};
@@ -96,7 +97,7 @@ Transport over_sockets(int rank, int ranks, const std::vector<int>& sockets) {
   return {rank, ranks, all_to_all, abort};
 }
 
-// The last of its sockets leads to the parent.
+// The last of the sockets leads to the parent.
 [[noreturn]] void run_child_rank(int rank, int ranks, const std::vector<int>& sockets,
                                  const RankCheck& check) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
