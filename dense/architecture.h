@@ -28,7 +28,7 @@ struct Layer {
 struct DotGroup {
   int64_t dim = 0;
   int64_t members = 0;
-  /// Into `Architecture::member_columns`.
+  /// The index of its first member in `Architecture::member_columns`.
   int64_t first_member = 0;
   int64_t first_dot = 0;
 };
@@ -40,14 +40,14 @@ struct Architecture {
   std::vector<Layer> top;
   int64_t parameters = 0;
 
-  /// Of the bottom MLP's output, which is 0 without dense columns, and of all pooled vectors.
+  /// The width of the bottom MLP's output (0 without dense columns), and of all pooled vectors.
   int64_t bottom_dim = 0;
   int64_t pooled_dim = 0;
   std::vector<DotGroup> groups;
   /// Where each group's vectors start in the top MLP's input.
   std::vector<int64_t> member_columns;
 
-  /// Of each layer's weights and biases, as they lie among the parameters.
+  /// The shapes of each layer's weights and biases, in the order of the parameters.
   std::vector<MatrixShape> shapes() const;
 };
 

@@ -1,4 +1,4 @@
-// The dense half of the model, with a copy on every rank. It is written once for all backends:
+// The dense half of the model, with a copy on every rank. It is written once for all devices:
 // pointers lead into device memory, and work is queued on Stream::kCompute.
 #pragma once
 
@@ -21,7 +21,7 @@ class Dlrm {
   /// Not collective. All its memory is allocated here, for batches of up to `capacity` samples.
   Dlrm(Context& context, const Job& job, int64_t capacity);
 
-  /// The embeddings' output goes into its values, and `backward` fills its gradient.
+  /// The embeddings write their output to its values, and `backward_top` fills its gradient.
   Tensor pooled() const { return interaction_.pooled; }
   Tensor parameters() const { return {weights_.data(), gradient_.data()}; }
   const Architecture& architecture() const { return architecture_; }
@@ -32,8 +32,8 @@ class Dlrm {
   void forward_bottom(int64_t samples, const float* dense);
   /// Returns a logit for each sample.
   const float* forward_top();
-  /// The gradients of this rank's share of the mean loss of `global_samples`. Those of the
-  /// parameters may be added to an earlier micro-batch's.
+  /// Computes the gradients of this rank's share of the mean loss over `global_samples`. If it
+  /// `accumulates`, the parameters' gradients are added to an earlier micro-batch's.
   void backward_top(const float* labels, int64_t global_samples, bool accumulates = false);
   void backward_bottom(bool accumulates = false);
   /// These two are collective. They add up the ranks' gradients, and take the optimizer's step
@@ -44,7 +44,7 @@ class Dlrm {
   /// The sum of this rank's losses since the last call. It waits for the device.
   double take_loss();
 
-  /// With its optimizer's clock, all that a checkpoint holds of it.
+  /// The arrays that a checkpoint holds of the model. The optimizer's clock is saved apart.
   std::vector<LiveArray> arrays() const;
   DenseOptimizer& optimizer() { return optimizer_; }
 

@@ -49,7 +49,7 @@ DenseCost dense_cost(const Job& job, int64_t samples, int ranks) {
   const Architecture architecture(job);
   const auto parameters = static_cast<double>(architecture.parameters);
   double products = parameters;
-  // Dots are too short to reach a quarter of a matrix product's speed.
+  // Dot products are too short to reach a quarter of a matrix product's speed.
   for (const DotGroup& group : architecture.groups)
     products += 2 * static_cast<double>(group.members * (group.members - 1) * group.dim);
   // Backward has two products for each one of forward.

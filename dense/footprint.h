@@ -13,9 +13,9 @@ inline int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
 /// The floats of all activations and their gradients, for batches of up to `capacity` samples.
 int64_t activation_floats(const Architecture& architecture, int64_t capacity);
 
-/// About what the model, its optimizer and its all-reduce allocate on the rank that has most.
+/// Estimates the bytes that the model, its optimizer and its all-reduce take on the fullest rank.
 double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster);
-/// The cost of a step in which a rank has so many samples.
+/// The cost of a step in which each rank has `samples` samples.
 DenseCost dense_cost(const Job& job, int64_t samples, int ranks);
 
 }  // namespace tbe

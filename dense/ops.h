@@ -1,6 +1,6 @@
-// What the dense model needs of a processor beyond the Device. All pointers lead into backend
-// memory, all matrices are row-major with a row for each sample, and calls are queued on
-// Stream::kCompute. There is at least one sample.
+// The dense model's operations on a Device. All pointers lead into device memory, all matrices are
+// row-major with a row for each sample, and calls are queued on Stream::kCompute. There is at least
+// one sample.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace tbe {
 
-/// Values, and beside them room for the gradient of the loss by them.
+/// An array of values, and one for the gradient of the loss with respect to them.
 struct Tensor {
   float* values = nullptr;
   float* gradient = nullptr;
@@ -21,10 +21,10 @@ struct LayerArgs {
   Layer layer;
   int64_t samples = 0;
   Tensor parameters;
-  /// Its gradient is null for the data itself.
+  /// The input's gradient is null if the input is the data itself.
   Tensor input;
   Tensor output;
-  /// Backward adds to the parameters' gradient.
+  /// If true, backward adds to the parameters' gradient instead of overwriting it.
   bool accumulates = false;
 };
 
@@ -42,14 +42,14 @@ struct InteractionArgs {
   Tensor joined;
 };
 
-/// The losses add up in this many sums, so that as many blocks of a GPU need no atomics.
+/// The losses are added into this many sums, one for each GPU block, so no atomics are needed.
 constexpr int kLossSums = 64;
 
 struct LossArgs {
   int64_t samples = 0;
   Tensor logits;
   const float* labels = nullptr;
-  /// Multiplies the gradient, and not the losses that are added to `sums`.
+  /// This scales the gradient, but not the losses that are added to `sums`.
   float scale = 1;
   double* sums = nullptr;
 };

@@ -24,12 +24,12 @@ class DenseOptimizer {
 
   /// `config` may differ from the first in hyperparameters only.
   void configure(const OptimizerConfig& config) { clocks_.configure({config}); }
-  /// With the clock, all that a checkpoint holds of it.
+  /// The arrays that a checkpoint holds of the optimizer. The clock is saved apart.
   std::vector<LiveArray> arrays() const;
   void set_clock(const Clock& clock);
 
   int64_t state_bytes() const { return static_cast<int64_t>(state_.size() * sizeof(float)); }
-  /// Of Shampoo, on all ranks, since this was made.
+  /// The number of Shampoo's roots that have failed on all ranks since construction.
   int64_t failed_roots() const { return failed_roots_; }
 
  private:
@@ -38,7 +38,7 @@ class DenseOptimizer {
   Tensor parameters_;
   int64_t count_;
   Clocks clocks_;
-  /// Null for the optimizers that go element by element.
+  /// This is null for the element-wise optimizers.
   std::unique_ptr<shampoo::Stepper> shampoo_;
   Buffer<float> state_;
   int64_t steps_at_most_ = 0;

@@ -27,10 +27,10 @@ TBE_INLINE Factor split_factor(double value) {
 struct StepScalars {
   float learning_rate = 0;
   float eps = 0;
-  /// The share of the weights that joins the gradient, or that a rule with its own decay uses.
+  /// The weight decay that is added to the gradient, and that which a rule applies itself.
   float l2 = 0;
   float own_decay = 0;
-  /// What a touched row is scaled by, where it has no stamp to tell.
+  /// The decay factor of a touched row, in a table without stamps.
   Factor keep;
   /// Adam's 1 - beta and 1 / (1 - beta^step).
   float gain1 = 0;
@@ -40,26 +40,26 @@ struct StepScalars {
   float momentum = 0;
   float eta = 0;
   float max_norm = 0;
-  /// A rate of 0 leaves the weights, and the state moves on all the same.
+  /// If true, a rate of 0 leaves the weights as they are but still updates the state.
   bool trains_at_zero = false;
 
-  /// The update must then write nothing.
+  /// A frozen update must write nothing.
   TBE_INLINE bool frozen() const { return learning_rate == 0 && !trains_at_zero; }
 };
 
-/// What a rule works out once for a row.
+/// The factors that a rule computes once for a row.
 struct RowRates {
   float first = 0;
   float second = 0;
 };
 
-/// What brings a row of this squared norm within `max_norm`, which is set.
+/// The factor that brings a row of this squared norm within `max_norm`, which must be set.
 TBE_INLINE float shrink_to_norm(const StepScalars& scalars, float square) {
   const float norm = sqrtf(square);
   return norm > scalars.max_norm ? scalars.max_norm / norm : 1;
 }
 
-/// What happens to each value of a gradient before all else.
+/// The scaling and clipping that each value of a gradient gets first.
 struct Conditioning {
   float scale;
   float limit;
@@ -70,14 +70,14 @@ struct Conditioning {
         limit(clips && config.max_gradient > 0 ? static_cast<float>(config.max_gradient)
                                                : INFINITY) {}
 
-  /// A NaN stays one.
+  /// A NaN passes through unchanged.
   TBE_INLINE float clip(float scaled) const {
     return scaled > limit ? limit : scaled < -limit ? -limit : scaled;
   }
 };
 
-/// exp(x) for x <= 0, good to 1e-12. It makes no call, which would
-/// push a kernel's sums out of their registers.
+/// exp(x) for x <= 0, accurate to 1e-12. It calls no function, because a call would push a kernel's
+/// sums out of their registers.
 TBE_INLINE double decay_factor(double x) {
   // Most rows that are read were written recently.
   if (x >= -1.0 / 16) {
@@ -96,7 +96,7 @@ TBE_INLINE double decay_factor(double x) {
 }
 
 /// Under `decouple_global` each row is stamped with `now` when written, and the difference since
-/// then is the decay that the row still owes.
+/// then is the row's pending decay.
 struct DecayClock {
   /// The sum of log(1 - rate * decay) over all steps, and over all but the latest.
   double now = 0;
@@ -104,15 +104,15 @@ struct DecayClock {
   /// The latest step's own factor.
   double keep = 1;
   double lower_bound = 0;
-  /// A row that was never stamped owes nothing.
+  /// If true, a row that was never stamped has no pending decay.
   bool forgives = false;
 
-  /// The logarithm of what a row owes at `time`, before the lower bound.
+  /// The logarithm of a row's pending decay at `time`, before the lower bound.
   TBE_INLINE double owed(double time, double stamp) const {
     return forgives && stamp == 0 ? 0 : time - stamp;
   }
 
-  /// What a stored row is scaled by to be read, and in the latest step's update.
+  /// The factors that scale a stored row when it is read, and in the latest step's update.
   TBE_INLINE double pending(double stamp) const { return floored(decay_factor(owed(now, stamp))); }
   TBE_INLINE Factor in_update(double stamp) const {
     return split_factor(keep * floored(decay_factor(owed(before, stamp))));

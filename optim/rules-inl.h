@@ -10,7 +10,7 @@
 //   3. `descent` on every element, with those rates and the element's state.
 // Lanes past a row's end hold zeros, and their terms must be zero too.
 
-/// What a rule has unless it says otherwise: no state, no sums, and a step down the gradient.
+/// The defaults of a rule: no state, no sums, and a step down the gradient.
 struct BasicRule {
   static constexpr int kElementStates = 0;
   static constexpr int kRowStates = 0;
@@ -43,7 +43,7 @@ TBE_INLINE V adam_direction(const StepScalars& scalars, V g, V* moments) {
   return splat<V>(scalars.correction1) * moments[0] / (root + splat<V>(scalars.eps));
 }
 
-/// The same with one second moment for the row. Returns what the first must be multiplied by.
+/// Adam with one second moment for the row. Updates it, and returns the first moment's factor.
 TBE_INLINE float partial_adam_factor(const StepScalars& scalars, float mean_square, float& moment) {
   moment += scalars.gain2 * (mean_square - moment);
   return scalars.correction1 / (sqrtf(moment * scalars.correction2) + scalars.eps);
@@ -67,7 +67,7 @@ auto with_rule(OptimizerType type, const Use& use) {
   __builtin_unreachable();
 }
 
-/// The gradient as a rule sees it.
+/// The gradient with the L2 term added, which is how a rule gets it.
 template <class V>
 TBE_INLINE V with_l2(const StepScalars& scalars, V g, V w) {
   return MulAdd(splat<V>(scalars.l2), w, g);

@@ -14,20 +14,20 @@ namespace {
 
 // Buffers are counted for a batch that a GPU may still work on, one in its step, and the next.
 constexpr double kTickets = 3;
-// What a step's parts take, as bytes of a copy. The figures are fitted to the shapes of `tbe-worker
-// bench` on Xeons and on an H200.
+// The time of each part of a step, as the bytes of a copy that takes as long. The figures are
+// fitted to the shapes of `tbe-worker bench` on Xeons and on an H200.
 struct Traffic {
-  // To route and sort an id.
+  // The cost of routing and sorting an id.
   double id;
-  // For each byte of a row or a gradient at each use, even if a hardware cache has it.
+  // The cost of each byte of a row or a gradient at each use, even if a hardware cache has it.
   double use;
-  // For each byte of a distinct row, and of a bag's vector.
+  // The cost of each byte of a distinct row, and of a bag's vector.
   double scattered;
-  // To find the shard of an id, if the table is split.
+  // The cost of finding an id's shard, if the table is split.
   double split;
-  // To find a bag's twin and add up their gradients, if ids are deduplicated.
+  // The cost of finding a bag's duplicate and adding their gradients, if ids are deduplicated.
   double link;
-  // To take a piece through the exchange, however narrow its vector.
+  // The fixed cost of exchanging a piece, however narrow its vector.
   double piece;
 };
 constexpr Traffic kCpuTraffic = {380, 0.45, 1.75, 480, 850, 400};
@@ -58,7 +58,7 @@ double piece_chance(double bag_size, int shards) {
 
 }  // namespace
 
-// Ranks whose chances are within a few percent of each other count as one group.
+// Rows whose chances are within a few percent of each other count as one group.
 double expected_distinct(double ids, int64_t rows, double skew) {
   const auto for_groups = [&](const auto& add) {
     for (int64_t first = 1, size = 1; first <= rows; first += size) {
@@ -119,7 +119,7 @@ TableCost Costs::of_table(const TableConfig& table, int shards) const {
 
   const bool halves = ranks > 1 && config_.runtime.exchange_precision != Precision::kFp32;
   const double wire = halves ? 0.5 : 1;
-  // The exchange buffer has a twin for the halves.
+  // A 16-bit exchange needs a second buffer of half the size.
   const double copies = halves ? 1.5 : 1;
   const double served = remote * pieces * vector;
   // The share of the ids and pieces that travels. Buffers have room for all.
@@ -194,13 +194,13 @@ Load Costs::base() const {
                         (cluster_.on_gpus ? 0 : std::min(2 * bags * vector, kMostPackedBytes)));
     lanes += feature_count(table) * cluster_.ranks;
   }
-  // Counts, cursors and blocks for each lane, and partly used pages.
+  // This covers the counts, cursors and blocks of each lane, and partly used pages.
   const double bookkeeping = lanes * 512 + 0x1p20;
   const double graph =
       static_cast<double>(config_.runtime.graph_ids) * (kSortBytes + kWord + window_bytes_);
   return {.buffers = cluster_.reserved + kBufferHeadroom * (per_thread * cluster_.threads + graph) +
                      bookkeeping,
-          // A verdict and a flag for each peer.
+          // Each peer is sent a verdict and a flag.
           .sent = (cluster_.ranks - 1.0) *
                   (sizeof(Count) + (config_.runtime.check_gradients ? kWord : 0))};
 }

@@ -8,9 +8,9 @@
 namespace tbe {
 
 struct TableCost {
-  /// On every rank, for sending its own samples' ids and receiving their vectors.
+  /// The load on every rank, for sending its own samples' ids and receiving their vectors.
   Load source;
-  /// On a rank that holds a shard, beyond the above and the rows.
+  /// The further load on a rank that holds a shard, not counting the rows themselves.
   Load owner;
 };
 
@@ -26,13 +26,13 @@ class Costs {
   const Config& config_;
   const Cluster& cluster_;
   bool conditions_;
-  /// For each id on a GPU, where each window of 32 has room for a sum of the widest rows.
+  /// A GPU's scratch for each id: each window of 32 uses has room for a sum of the widest rows.
   double window_bytes_;
   /// Scratch for each id, beyond that of the sort.
   double id_bytes_;
 };
 
-/// How many different rows so many ids are expected to name, if they follow a Zipf law.
+/// The expected number of distinct rows among `ids` ids that follow a Zipf law.
 double expected_distinct(double ids, int64_t rows, double skew);
 
 /// The weights, state and stamp of one row of a table, wherever it lies.

@@ -10,12 +10,12 @@ namespace tbe {
 
 std::string plan_text(const Config& config, const Plan& plan);
 
-/// Of the settings that this plan leaves without effect.
+/// Returns a warning for each setting that has no effect under this plan.
 std::vector<std::string> plan_warnings(const Config& config, const Plan& plan);
 
 /// The contents of `plan.json`.
 std::string plan_json(const Config& config, const Plan& plan);
-/// The placement in such a text, or nothing unless it is for these tables and so many ranks.
+/// Reads the tables' ranks from `plan.json`. The result is empty if the tables or ranks differ.
 std::vector<TablePlan> parse_plan(const std::string& text, const Config& config, int ranks);
 
 }  // namespace tbe

@@ -33,7 +33,7 @@ struct TablePlan {
   std::vector<int> ranks = {0};
   int replicas = 1;
 
-  /// The shards follow `first_rank` round the `world` of ranks.
+  /// Shard s goes to rank (first_rank + s) mod world.
   static TablePlan by_rows(int64_t rows, int64_t columns, int shards, int first_rank, int world) {
     TablePlan plan{rows, columns, std::vector<int>(shards)};
     for (int s = 0; s < shards; ++s) plan.ranks[s] = (first_rank + s) % world;
@@ -63,23 +63,23 @@ struct TablePlan {
   bool operator==(const TablePlan&) const = default;
 };
 
-/// Bytes, except where it says otherwise.
+/// What a rank holds and does. The unit is bytes, except for `lookups`.
 struct Load {
-  /// These three are of resident tables.
+  /// These three count resident tables only.
   double weights = 0;
   double state = 0;
   double stamps = 0;
   double cache = 0;
   double buffers = 0;
-  /// In the slower tier, and so no part of `memory`.
+  /// These bytes are in the slower tier, so `memory` leaves them out.
   double offloaded = 0;
   /// Ids looked up in a step.
   double lookups = 0;
-  /// Sent to other ranks in a step: counts, ids, pooled vectors and their gradients. And of those,
-  /// the pooled vectors.
+  /// `sent` is all that goes to other ranks in a step: counts, ids, pooled vectors and their
+  /// gradients. `served` is the pooled vectors alone.
   double sent = 0;
   double served = 0;
-  /// What a step does, as the bytes to and from memory that take as long, in either tier.
+  /// A step's work in each tier, as the memory traffic that would take as long.
   double traffic = 0;
   double offload_traffic = 0;
 
@@ -109,7 +109,7 @@ struct DenseCost {
   int exchanges = 0;
 };
 
-/// Seconds.
+/// The predicted seconds of each part of a step.
 struct StepTime {
   double memory = 0;
   double slower_tier = 0;
@@ -132,7 +132,7 @@ struct Cluster {
   bool on_gpus = false;
   /// Bytes that each rank may use of the slower tier.
   double offload_budget = INFINITY;
-  /// By rank: its host, named by the lowest rank there. Empty if the ranks have not yet started.
+  /// Each rank's host, named by the lowest rank there. It is empty until the ranks have started.
   std::vector<int> hosts{};
   DenseCost dense{};
 };
@@ -140,11 +140,11 @@ struct Cluster {
 struct Plan {
   Cluster cluster;
   std::vector<TablePlan> tables;
-  /// By rank. `buffers` includes the cluster's reserved bytes.
+  /// Each rank's load. `buffers` includes the cluster's reserved bytes.
   std::vector<Load> loads;
   StepTime time{};
 
-  /// Of all ranks in a step, without the dense model.
+  /// The bytes that all ranks send in a step, without the dense model's.
   double exchanged_bytes() const {
     double sum = 0;
     for (const Load& load : loads) sum += load.sent;

@@ -18,9 +18,9 @@
 namespace tbe {
 namespace {
 
-// Below this much a rank, an uneven share of memory is not worth any work.
+// Below this many bytes a rank, uneven memory is not worth balancing.
 constexpr double kSmallMemory = 256.0 * (1 << 20);
-// Splitting more tables must promise this much, since the estimates are rough.
+// The estimates are rough, so splitting more tables must cut the score to this fraction.
 constexpr double kRequiredGain = 0.97;
 
 double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
@@ -29,7 +29,7 @@ double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
 double memory_of(const Load& load) { return load.memory(); }
 double offloaded_of(const Load& load) { return load.offloaded; }
 
-// What a table costs if it has so many shards. Shards differ by at most one row.
+// The loads that a table causes with a given number of shards. Shards differ by at most one row.
 struct TableLoads {
   Load source;
   Load larger_shard;
@@ -42,7 +42,7 @@ struct TableLoads {
     return index < larger_shards ? larger_shard : smaller_shard;
   }
 
-  // Over all ranks.
+  // The mean of a measure over all ranks.
   double mean(double (*measure)(const Load&)) const {
     const auto larger = static_cast<double>(larger_shards);
     return measure(source) +
@@ -72,7 +72,7 @@ class Planner {
     heaviest_first_ = {heaviest_first(false), heaviest_first(true)};
   }
 
-  // If no plan fits, it gives the nearest.
+  // If no plan fits, this returns the one that comes nearest.
   Plan best() const {
     std::optional<Plan> best;
     std::optional<Plan> tightest;
@@ -87,7 +87,7 @@ class Planner {
     return best ? *best : tightest.value_or(Plan());
   }
 
-  // Whether `best` fits. Most jobs that do not are too large for all ranks together.
+  // Whether any plan fits. Most jobs that do not are too large even for all ranks together.
   bool any_fits() const {
     double memory = base_.memory();
     double offloaded = 0;
@@ -177,7 +177,7 @@ class Planner {
     return order;
   }
 
-  // With all loads but those of the owners of whole tables.
+  // Starts a plan with all loads except those on the owners of whole tables.
   Plan begin(const std::vector<TablePlan>& tables) const {
     Load common = base_;
     for (size_t t = 0; t < tables.size(); ++t)
@@ -233,10 +233,10 @@ class Planner {
   Costs costs_;
   Speeds speeds_;
   Load base_;
-  // By table.
+  // Each table's loads if it is whole, and if it is split.
   std::vector<TableLoads> whole_;
   std::vector<TableLoads> split_;
-  // By all costs, and by memory alone.
+  // The tables in descending order, first of all costs and then of memory alone.
   std::array<std::vector<size_t>, 2> heaviest_first_;
   double mean_seconds_ = 0;
   double mean_memory_ = 0;

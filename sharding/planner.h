@@ -8,11 +8,11 @@
 
 namespace tbe {
 
-/// The best balanced of the plans tried that keeps every rank within the budget and follows each
-/// table's `sharding`. Throws PlanError, with table, shortfall and remedy, if there is none.
+/// Returns the best balanced of the plans tried that keeps every rank within the budget and follows
+/// each table's `sharding`. Throws PlanError, with table, shortfall and remedy, if there is none.
 Plan make_plan(const Config& config, const Cluster& cluster);
 
-/// An earlier plan's placement, if it still follows each table's `sharding` and fits.
+/// Keeps an earlier plan's ranks, if they still follow each table's `sharding` and fit.
 std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
                                const std::vector<TablePlan>& tables);
 

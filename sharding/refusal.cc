@@ -33,7 +33,7 @@ class Adviser {
   }
 
  private:
-  // The largest that fits, down to 1% of the rows.
+  // Proposes the largest cache that fits, down to 1% of the rows.
   std::string propose_cache() const {
     Config smaller = config_;
     for (const double fraction : {config_.cache.fraction, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01}) {
@@ -49,8 +49,8 @@ class Adviser {
     return "";
   }
 
-  // Gives the value to the fewest tables, of those that gain most by it. Empty if the job never
-  // fits.
+  // Proposes the value for as few tables as possible, starting with those that gain most. Returns
+  // "" if the job never fits.
   template <class Enum>
   std::string propose(const Config& config, const char* key, Enum TableConfig::* setting,
                       Enum value) const {

@@ -65,7 +65,7 @@ Speeds::Speeds(const Config& config, const Cluster& cluster)
       cluster.on_gpus && near < 1 ? per_byte_if(1, 1 / together) : per_sent_byte_;
 
   const DenseCost& dense = cluster.dense;
-  // Counts, ids, outputs, gradients and their flag.
+  // A step exchanges counts, ids, outputs, gradients and, if they are checked, their flag.
   const int exchanges = (config.runtime.check_gradients ? 5 : 4) + dense.exchanges;
   fixed_ = {.latency = (cluster.ranks > 1 ? exchanges * hardware_.latency_seconds : 0) +
                        (cluster.on_gpus ? kGpuLaunchSeconds : 0),

@@ -12,14 +12,14 @@ class Speeds {
  public:
   Speeds(const Config& config, const Cluster& cluster);
 
-  /// With the preset's figures where the settings have none.
+  /// The hardware settings, with the preset's figures where they give none.
   const HardwareConfig& hardware() const { return hardware_; }
-  /// What a load adds to its rank's step.
+  /// The seconds that a load adds to its rank's step.
   double seconds(const Load& load) const {
     return load.traffic * per_byte_ + load.offload_traffic * per_offloaded_byte_ +
            2 * load.served * per_sent_byte_;
   }
-  /// Each part lasts as long as on the rank that takes longest for it, and none hides another.
+  /// Each part of the step lasts as long as on its slowest rank, and no parts overlap.
   StepTime predict(std::span<const Load> loads) const;
 
  private:
@@ -27,7 +27,7 @@ class Speeds {
   double per_byte_;
   double per_offloaded_byte_;
   double per_sent_byte_;
-  /// What no placement changes.
+  /// The times that are the same under every plan.
   StepTime fixed_;
 };
 

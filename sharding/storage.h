@@ -15,9 +15,9 @@ struct Storage {
   int32_t state_width;
   bool resident;
   RowLayout layout;
-  /// 0 unless it is cached.
+  /// This is 0 unless the table is cached.
   int64_t cache_lines = 0;
-  /// Only the bytes that it takes.
+  /// Only the load's memory and offloaded bytes are set.
   Load load;
 };
 

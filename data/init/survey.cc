@@ -18,13 +18,13 @@ constexpr int64_t kMostBytes = 32 << 20;
 constexpr int64_t kMostCells = 4'000'000;
 constexpr size_t kMostFiles = 16;
 
-// By column of the first file.
+// The rows that were read. `cells` has a list for each column of the first file.
 struct SurveyedRows {
   std::vector<float> labels;
   std::vector<std::vector<std::string>> cells;
 };
 
-// Such as 2024-01-31, 31.01.2024 or 1/31/24, with or without a time, or a time alone.
+// Accepts 2024-01-31, 31.01.2024 or 1/31/24, with or without a time, or a time alone.
 bool is_date(std::string_view text) {
   text = text.substr(0, text.find_first_of(" T"));
   std::string shape;
@@ -41,7 +41,7 @@ std::optional<double> number_in(std::string_view cell) {
   return by_point ? by_point : read_number(cell, ',', Numbers::kFormatted);
 }
 
-// The ids of bags can stand anywhere in them, so many that follow a separator start other cells. In
+// An id can stand anywhere in a bag, so many ids that follow a separator also start other cells. In
 // "Paris, France" none does. Cells that are all numbers are bags only if they look like
 // 101,117,120.
 bool separates_bags(const std::vector<std::string>& cells, char separator) {
@@ -55,7 +55,7 @@ bool separates_bags(const std::vector<std::string>& cells, char separator) {
     firsts.insert(without_spaces(cell.substr(0, first)));
     if (!cell.empty()) lengths.insert(cell.size());
     if (first == cell.npos) continue;
-    // Words are no ids.
+    // Words between spaces are not ids.
     if (separator == ' ' && cell.substr(0, first).find_first_of("0123456789") == cell.npos)
       return false;
     const std::string_view rest = cell.substr(first + 1);
@@ -147,13 +147,13 @@ std::vector<std::string> pick_spread_files(const std::vector<std::string>& files
   return some;
 }
 
-// Whether so many rows before this one are enough, of one among `files` files.
+// Whether `rows` rows use up this file's share of the limits, as one of `files` files.
 bool has_read_enough(const Records& records, int64_t rows, const Columns& columns, int64_t files) {
   return rows > 0 && (rows > std::min(kMostRows, kMostCells / std::ssize(columns.names)) / files ||
                       records.position().offset > kMostBytes / files);
 }
 
-// Returns the rows of the whole file, or an estimate.
+// Returns the number of rows in the whole file, or an estimate.
 double survey_file(const std::string& path, const Columns& columns, int64_t files, Survey& found,
                    SurveyedRows& surveyed) {
   std::vector<std::vector<size_t>> places;

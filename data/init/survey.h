@@ -19,14 +19,14 @@ struct Outcomes {
 /// The counts are of cells that are not missing.
 struct ColumnSurvey {
   std::string name;
-  /// False if the name is empty, is not the only one, or is lacking in another file.
+  /// False if the name is empty, appears twice, or is missing from another file.
   bool can_be_named = true;
   int64_t cells = 0;
   /// What stands between the ids of its bags.
   std::string separator = "|";
   int64_t ids = 0;
   int64_t distinct_ids = 0;
-  /// In the first half of the rows.
+  /// The distinct ids in the first half of the rows.
   int64_t early_distinct_ids = 0;
   int64_t dates = 0;
   int64_t numbers = 0;
@@ -42,22 +42,22 @@ struct ColumnSurvey {
 };
 
 struct Survey {
-  /// With the format that was found.
+  /// The given settings, with the format that was found.
   DataConfig data;
   int64_t rows = 0;
   int64_t positives = 0;
-  /// By label.
+  /// True if the rows are sorted by label.
   bool is_sorted = false;
   /// How many of the first rows have the same label.
   int64_t alike_rows = 0;
-  /// An estimate, unless all rows were read.
+  /// The number of rows in all files. It is an estimate, unless all were read.
   double all_rows = 0;
   Skipped skipped;
-  /// All but the label's.
+  /// All columns but the label's.
   std::vector<ColumnSurvey> columns;
 };
 
-/// Throws InputError, such as if the label's column holds no labels.
+/// Throws InputError for bad data, such as a label column that holds no labels.
 Survey survey(const DataConfig& data);
 
 /// Reads the first rows of the same files as the job would, and returns those that are bad.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\n";
 
-// The text between quotes. JSON's escapes are Python's but for \' and \xe9.
+// Unescapes the text between quotes. Python's escapes are JSON's, except for \' and \xe9.
 std::optional<std::string> unescaped(std::string_view text) {
   if (text.find('\\') == text.npos) return std::string(text);
   std::string json = "\"";
@@ -27,7 +27,7 @@ std::optional<std::string> unescaped(std::string_view text) {
   return parsed.is_string() ? std::optional(parsed.get<std::string>()) : std::nullopt;
 }
 
-// Each of these takes an element off the front of `rest`. None if it is malformed.
+// The next two take an element off the front of `rest`, and return nothing if it is malformed.
 
 std::optional<std::string> take_quoted(std::string_view& rest) {
   size_t end = 1;
@@ -69,7 +69,7 @@ bool has_word_without_digits(std::string_view text) {
   return false;
 }
 
-// What stands between the brackets of a list. None if the cell is no list.
+// Returns what stands between the brackets of a list, or nothing if the cell is not a list.
 std::optional<std::string_view> inside_of_list(std::string_view cell) {
   if (const size_t open = cell.find('('); open != cell.npos && open > 0 && cell.ends_with(')')) {
     const auto is_called = [name = cell.substr(0, open)](std::initializer_list<const char*> names) {

@@ -10,11 +10,11 @@
 
 namespace tbe {
 
-/// The elements of a list as Python, NumPy, PyTorch, R, JSON, Spark or PostgreSQL print it. None if
-/// the cell is no list.
+/// Returns the elements of a list as Python, NumPy, PyTorch, R, JSON, Spark or PostgreSQL print it,
+/// or nothing if the cell is not a list.
 std::optional<std::vector<std::string>> list_elements(std::string_view cell);
 
-/// Such as [[1, 2], [3]] or [{"id": 1}].
+/// True for a cell such as [[1, 2], [3]] or [{"id": 1}].
 bool is_nested_list(std::string_view cell);
 
 class BagReader {
@@ -41,7 +41,7 @@ class BagReader {
     }
   }
 
-  /// True of a cell that is plainly its own one id, if bars separate ids.
+  /// True if the cell is a single id that needs no normalizing, given that "|" separates ids.
   static bool is_one_id(std::string_view cell) {
     return !cell.empty() && is_plain_id(cell) && cell.front() != '[';
   }

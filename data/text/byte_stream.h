@@ -13,7 +13,7 @@ struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's
 
 namespace tbe {
 
-/// A file as one reading found it: a hash of each block.
+/// The size of a file and a hash of each block, as one pass over it found them.
 struct FileHashes {
   int64_t bytes = 0;
   std::vector<uint64_t> blocks;
@@ -21,31 +21,32 @@ struct FileHashes {
   uint64_t whole() const;
 };
 
-/// How one reading of a file relates to another. With neither pointer, it stands alone.
+/// How one pass over a file relates to another. With both pointers null, nothing is hashed.
 struct Rereading {
-  /// Filled in as the file is read from its start.
+  /// These hashes are filled in as the file is read from its start.
   FileHashes* records = nullptr;
-  /// Only these bytes are read, and any that differ are an error.
+  /// Only the bytes that these hashes cover are read, and any that differ are an error.
   const FileHashes* expects = nullptr;
-  /// What follows so many bytes is left out.
+  /// Reading stops after this many bytes.
   int64_t most_bytes = INT64_MAX;
 };
 
-/// Throws InputError. zlib's own gzread would drop what follows the last member without a word.
+/// Errors throw InputError. It avoids zlib's gzread, which silently drops what follows the last
+/// member.
 class ByteStream {
  public:
   explicit ByteStream(const std::string& path, Rereading rereading = {});
 
-  /// Fills `to`, except at the end, and returns how far.
+  /// Fills `to`, except at the end of the file, and returns the number of bytes.
   size_t read(std::span<char> to);
-  /// Only a plain file can jump. False if nothing was done.
+  /// Only an uncompressed file can skip. Returns false if nothing was done.
   bool skip(int64_t bytes);
   /// Goes to the end without decompressing. It calls `on_block` for each block.
   template <class OnBlock>
   void pass_over(const OnBlock& on_block) {
     while (load_block()) on_block();
   }
-  /// Of the file itself.
+  /// The bytes consumed from the file, before decompression.
   int64_t bytes_used() const { return loaded_ - std::ssize(unused_); }
 
  private:
@@ -61,10 +62,10 @@ class ByteStream {
   Rereading rereading_;
   std::ifstream file_;
   std::unique_ptr<char[]> block_;  // NOLINT(*-c-arrays): a vector would zero it for each small file
-  /// The rest of the block, and where in the file that ends.
+  /// The unused rest of the block, and the file offset at which it ends.
   std::string_view unused_;
   int64_t loaded_ = 0;
-  /// Null for a plain file.
+  /// This is null for an uncompressed file.
   std::unique_ptr<z_stream_s, End> gzip_;
   bool between_members_ = false;
 };

@@ -48,8 +48,8 @@ struct Candidate {
   auto merit() const { return std::pair(matches, columns.names.size()); }
 };
 
-// The header is the row that has most of the names, under the separator that makes it so. Without
-// any, it is the widest.
+// The header is the row that matches most of the sought names, under any separator. If no row
+// matches one, it is the widest row.
 Candidate find_header(const std::string& path, const Names& sought, const DataConfig& data) {
   Candidate best;
   std::exception_ptr failure;

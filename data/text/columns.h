@@ -16,12 +16,12 @@ namespace tbe {
 
 struct Columns {
   Dialect dialect{};
-  /// The header or, in a file without one, the first sample. Titles may come before it.
+  /// The position of the header or, if there is none, of the first sample. Titles may precede it.
   Position start{};
   bool has_header = true;
-  /// Empty if the file is.
+  /// There are no names if the file is empty.
   std::vector<std::string> names{};
-  /// kAuto if the file does not tell. Each number must then tell by itself.
+  /// This is kAuto if the first rows do not show the mark. Each number must then be unambiguous.
   Decimal decimal = Decimal::kAuto;
   Decimal stated_decimal = Decimal::kAuto;
   ReadingRules rules{};
@@ -30,7 +30,7 @@ struct Columns {
   bool needs_label = true;
   NegativeLabel negative{};
   std::vector<size_t> dense{};
-  /// For the features of all tables, in order.
+  /// The column of each feature of each table, in order.
   std::vector<size_t> features{};
   std::vector<size_t> keys{};
 
@@ -43,7 +43,7 @@ struct Columns {
 /// that are ambiguous.
 Columns find_columns(const Job& job, const Wanted& wanted, const std::string& path);
 
-/// Its `next` gives the first sample.
+/// Opens the file so that `next` gives the first sample.
 Records open_samples(
     const std::string& path, const Columns& columns, std::function<void()> on_read = [] {},
     Rereading rereading = {});

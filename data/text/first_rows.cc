@@ -31,7 +31,7 @@ void for_first_rows(const std::string& path, const Columns& columns, int rows, c
   }
 }
 
-// Of one column and one length.
+// The ids of one length that were seen in one column.
 struct SeenIds {
   std::set<std::string> padded;
   std::string first_padded;

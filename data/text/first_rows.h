@@ -1,4 +1,4 @@
-// What the first rows of a text file tell of all its rows, and no single cell does.
+// Properties of a text file that its first rows show, though no single cell does.
 #pragma once
 
 #include <string>

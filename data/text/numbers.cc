@@ -31,7 +31,7 @@ bool is_among(std::string_view text, std::initializer_list<std::string_view> wor
   return value;
 }
 
-// Such as 12,345,678.9.
+// Reads a number such as 12,345,678.9.
 std::optional<double> read_grouped(std::string_view text, char decimal_mark) {
   const char group = decimal_mark == '.' ? ',' : '.';
   const std::string_view whole = text.substr(0, text.find(decimal_mark));
@@ -46,7 +46,7 @@ std::optional<double> read_grouped(std::string_view text, char decimal_mark) {
   return read_plain(bare += text.substr(whole.size()), decimal_mark);
 }
 
-// Takes the first of `words` that the text starts or ends with off it.
+// Removes the first of `words` that the text starts with or, if `at_end`, ends with.
 bool strip(std::string_view& text, std::initializer_list<std::string_view> words, bool at_end) {
   for (const std::string_view word : words) {
     if (!(at_end ? text.ends_with(word) : text.starts_with(word))) continue;
@@ -63,7 +63,7 @@ bool strip_currency(std::string_view& text, bool at_end) {
       at_end);
 }
 
-// Such as 1 931,97 or 1'931.97.
+// Reads a number such as 1 931,97 or 1'931.97.
 std::optional<double> read_spaced(std::string_view text, char decimal_mark) {
   const auto take_digits = [&] {
     const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
@@ -80,8 +80,7 @@ std::optional<double> read_spaced(std::string_view text, char decimal_mark) {
   return read_plain(bare += text, decimal_mark);
 }
 
-// With a currency, a percent sign, spaces between thousands, or an accountant's brackets for a
-// minus.
+// Allows a currency, a percent sign, spaces between thousands, and brackets for a minus.
 std::optional<double> read_formatted(std::string_view text, char decimal_mark) {
   const auto strip_minus = [&] { return strip(text, {"-", "−"}, false); };
   text = without_padding(text);
@@ -114,7 +113,7 @@ bool is_missing(std::string_view text, Numbers rule) {
 }
 
 std::optional<double> read_number(std::string_view text, char decimal_mark, Numbers rule) {
-  // Most are small counts.
+  // Most numbers are small counts.
   if (uint32_t count = 0;
       !text.empty() && text.size() < 10 && std::ranges::all_of(text, [&](char c) {
         count = 10 * count + static_cast<uint32_t>(c - '0');

@@ -13,10 +13,10 @@ namespace tbe {
 namespace {
 
 constexpr size_t kBufferBytes = size_t{256} << 10;
-// So a record can be read in whole words.
+// The buffer has this many spare bytes, so that a record can be read in whole words.
 constexpr size_t kSlack = sizeof(uint64_t);
 
-// A bare carriage return, if that is the first line end outside quotes.
+// Returns '\r' if the first line end outside quotes is a bare carriage return, and '\n' otherwise.
 char newline_of(std::string_view text) {
   const size_t first = text.find_first_of("\r\n");
   bool quoted = false;

@@ -22,7 +22,7 @@ class BadRow : public InputError {
   explicit BadRow(const std::string& message) : InputError(message) {}
 };
 
-/// The text is not in the file's encoding. No setting passes over that.
+/// The text is not in the stated encoding. No setting can skip this error.
 class BadEncoding : public InputError {
  public:
   explicit BadEncoding(const std::string& message) : InputError(message) {}
@@ -30,7 +30,7 @@ class BadEncoding : public InputError {
 
 struct Dialect {
   char separator = ',';
-  /// Otherwise a quote is a character like any other.
+  /// If false, a quote is a character like any other.
   bool quotes = true;
   std::string encoding = "UTF-8";
 };
@@ -51,19 +51,19 @@ class Records {
       const std::string& path, const Dialect& dialect, std::function<void()> on_read = [] {},
       Rereading rereading = {});
 
-  /// Moves to the next record, without looking at its cells. False at the end. One with nothing but
-  /// separators and spaces does not count.
+  /// Moves to the next record without splitting it, and returns false at the end. It skips records
+  /// that have only separators and spaces.
   bool next();
   /// Splits the record, which may be done once, or throws BadRow. The cells last until `next` or
   /// `seek`.
   const std::vector<std::string_view>& cells();
-  /// As it is in the file, until it is split.
+  /// The record as it is in the file. Splitting it may change the text.
   std::string_view text() const { return {record_.data(), record_.size()}; }
 
   /// Where the present record starts, and "file:line" for messages.
   Position position() const { return position_; }
   std::string where() const;
-  /// Those that it spans.
+  /// The number of lines that the record spans.
   int64_t lines() const { return upcoming_.line - position_.line; }
   const TextStream& source() const { return source_; }
 
@@ -86,7 +86,7 @@ class Records {
   char separator_;
   bool quotes_;
   char newline_ = '\n';
-  /// An earlier reading has checked the encoding of these very bytes.
+  /// True if an earlier pass has checked the encoding of the same bytes.
   bool is_rereading_;
 
   /// Bytes [begin_, end_) are read and not yet used, and none before `quote_` is a quote.
@@ -94,9 +94,9 @@ class Records {
   size_t begin_ = 0;
   size_t end_ = 0;
   size_t quote_ = 0;
-  /// Those before this are known to be UTF-8.
+  /// The bytes before this offset are known to be UTF-8.
   size_t valid_end_ = 0;
-  /// Of `buffer_[begin_]`.
+  /// The position of `buffer_[begin_]` in the text.
   Position upcoming_;
 
   std::span<char> record_;

@@ -28,7 +28,7 @@ TextRow::TextRow(Records& records, const Columns& columns)
 [[gnu::noinline]] float TextRow::label() const {
   if (!columns_.label) return NAN;
   const std::string_view cell = cells_[*columns_.label];
-  // Nearly all are a bare 0 or 1.
+  // Nearly all labels are a bare 0 or 1.
   if (cell.size() == 1 && (cell[0] | 1) == '1' && !columns_.negative.refuses(cell[0] - '0'))
     return static_cast<float>(cell[0] - '0');
   if (const std::optional<float> label = read_label(cell, columns_.rules.numbers)) {

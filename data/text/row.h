@@ -1,4 +1,4 @@
-// The cells of a record, read as what the job takes them for.
+// Reads the cells of a record as the job's label, numbers and ids.
 #pragma once
 
 #include <cmath>
@@ -19,7 +19,7 @@ class TextRow {
   TextRow(Records& records, const Columns& columns);
 
   std::string_view text(size_t column) const { return cells_[column]; }
-  /// These two are NaN where it is missing. A label may be so only if none is needed.
+  /// These two return NaN for a missing value. A label may be missing only if none is needed.
   float label() const;
   double number(size_t column) const;
 
@@ -37,10 +37,10 @@ class TextRow {
                   });
   }
 
-  /// For `ids = "index"`. None where it is missing.
+  /// Reads a row number for `ids = "index"`, or nothing if the value is missing.
   std::optional<int64_t> index(size_t column, std::string_view id, const Input& input) const;
 
-  /// As the next sample.
+  /// Adds the row as the batcher's next sample.
   void add_to(Batcher& batcher) const;
 
  private:

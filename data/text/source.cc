@@ -84,7 +84,7 @@ bool has_only_grown(const ListedFile& file, const OnRead& on_read) {
   return start.whole() == file.hash;
 }
 
-// It looks at cells only to find the rows to skip.
+// Cells are parsed only if bad rows are to be skipped.
 void count_rows(Counting& counting, int64_t most_bytes, TextFile& file) {
   const Job& job = counting.job;
   const OnRead& on_read = counting.on_read;

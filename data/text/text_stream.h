@@ -19,14 +19,14 @@ constexpr const char* kEncodingAdvice =
 /// Bytes that are not of the encoding come out as bytes that are not UTF-8.
 class TextStream {
  public:
-  /// A byte-order mark comes before `encoding`.
+  /// A byte-order mark overrides `encoding`.
   TextStream(const std::string& path, const std::string& encoding, Rereading rereading);
 
   const std::string& name() const { return name_; }
   const std::string& encoding() const { return encoding_; }
   /// Returns how many bytes it has filled, which is 0 only at the end.
   size_t read(std::span<char> to);
-  /// Only a plain file can jump. False if nothing was done.
+  /// Only an uncompressed UTF-8 file can skip. Returns false if nothing was done.
   bool skip(int64_t bytes);
   /// The bytes of the file that each byte of text has taken so far.
   double density() const;
@@ -35,9 +35,9 @@ class TextStream {
   std::string name_;
   ByteStream file_;
   std::string encoding_;
-  /// UTF-8 needs none.
+  /// A UTF-8 file needs no decoder.
   std::optional<Decoder> decoder_;
-  /// Text that comes before the rest of the file.
+  /// Text that has been read from the file and not yet handed out.
   std::string ready_;
   int64_t produced_ = 0;
 };

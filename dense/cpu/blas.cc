@@ -43,7 +43,7 @@ SerialBlas::~SerialBlas() {
 }
 
 void reserve_blas_buffers(int threads) {
-  // The largest that any build of OpenBLAS uses on x86 or Arm, with room for its alignment.
+  // The largest buffer that any build of OpenBLAS uses on x86 or Arm, with room for alignment.
   constexpr size_t kBufferBytes = size_t{129} << 20;
   const std::scoped_lock lock(holders().mutex);
   const auto has_room = [] {

@@ -1,4 +1,4 @@
-// BLAS runs on one thread, inside the device's own, so that two pools never fight over the cores.
+// BLAS runs single-threaded inside the device's threads, so that two pools never compete for cores.
 #pragma once
 
 #include <cblas.h>
@@ -7,7 +7,7 @@
 
 namespace tbe::cpu {
 
-/// While one of these lives. The program around the library then gets its own setting back.
+/// Keeps BLAS on one thread while any instance lives, and then restores the program's setting.
 class SerialBlas {
  public:
   SerialBlas();
@@ -22,7 +22,7 @@ void reserve_blas_buffers(int threads);
 
 inline blasint blas_int(int64_t value) { return static_cast<blasint>(value); }
 
-/// Row-major.
+/// A row-major matrix.
 struct Operand {
   const float* data;
   int64_t stride;
@@ -32,7 +32,7 @@ struct Operand {
 /// c[m, n] = a[m, k] b[k, n] + keep c
 void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float keep, float* c,
               int64_t stride);
-/// The same with a's transpose for b, and for the lower triangle of c[n, n] only.
+/// c[n, n] = a[n, k] a^T + keep c, for the lower triangle of c only.
 void multiply_by_itself(int64_t n, int64_t k, Operand a, float keep, float* c, int64_t stride);
 
 }  // namespace tbe::cpu

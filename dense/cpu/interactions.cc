@@ -59,7 +59,7 @@ HWY_INLINE void dots_backward(const DotGroup group, const int64_t* columns, cons
     for_vectors(group.dim, [&](int64_t k, auto access) HWY_ATTR {
       Vector sums[kCount];
       for (int64_t m = 0; m < kCount; ++m) sums[m] = access.load(gradient + columns[first + m] + k);
-      // `place(i, j)` is that of the product of two members.
+      // `place(i, j)` is the position of the product of members i and j.
       const auto add = [&](int64_t j, const auto& place) HWY_ATTR {
         const Vector other = access.load(joined + columns[j] + k);
         for (int64_t m = 0; m < kCount; ++m) {

@@ -34,7 +34,7 @@ class CpuDenseOps final : public DenseOps {
       multiply(end - begin, out, in, {args.input.values + begin * in, in},
                {args.parameters.values + layer.weights, in, CblasTrans}, 1, y, out);
       if (!layer.relu) return;
-      // This way round, a NaN stays and reaches the loss.
+      // The comparison is written so that a NaN survives and reaches the loss.
       for (int64_t i = 0; i < (end - begin) * out; ++i) y[i] = y[i] < 0 ? 0 : y[i];
     });
   }
@@ -89,7 +89,7 @@ class CpuDenseOps final : public DenseOps {
   }
 
  private:
-  // One range of [0, count) for each thread, unless the multiplications are too few to share.
+  // Gives each thread one range of [0, count), unless there are too few multiplications to share.
   template <class Body>
   void parallel_for(int64_t count, int64_t multiplications_each, const Body& body) {
     const int64_t worthwhile = 1 + count / (1 + (1 << 18) / multiplications_each);

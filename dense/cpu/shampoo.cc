@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kPanelRows = 256;
 static_assert(kPanelRows * kParts >= kMaxPreconditionerDim);
 
-// The averages of a unit that has died fade into subnormal numbers, which x86 is very slow at.
+// The averages of a dead ReLU unit decay into subnormal numbers, which are very slow on x86.
 struct FlushingSubnormals {
 #if defined(__SSE2__)
   FlushingSubnormals() { _mm_setcsr(before | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
@@ -52,7 +52,7 @@ double sum_of_squares(const float* values, int64_t count) {
   return sum;
 }
 
-// The arrays are arguments so that the compiler knows them apart, and takes whole vectors.
+// The arrays are restrict arguments, so that the compiler can vectorize the loop.
 void observe_row(const Rule rule, int64_t count, const float* __restrict gradient,
                  float* __restrict average, float* __restrict moment, float* __restrict weighted,
                  float* __restrict filtered, float* __restrict direction) {

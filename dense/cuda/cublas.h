@@ -13,7 +13,7 @@
 
 namespace tbe::cuda {
 
-/// Row-major.
+/// A row-major matrix.
 struct Operand {
   const float* data;
   int64_t stride;

@@ -10,7 +10,7 @@ activate_each(float* values, int64_t count, const float* biases, int64_t outputs
   const Group thread;
   for (int64_t i = thread.first; i < count; i += thread.stride) {
     const float value = values[i] + biases[i % outputs];
-    // This way round, a NaN stays and reaches the loss.
+    // The comparison is written so that a NaN survives and reaches the loss.
     values[i] = relu && value < 0 ? 0 : value;
   }
 }
@@ -53,8 +53,8 @@ struct Dots {
     }
   }
 
-  // Of 32 vectors from `first_i` on with 32 from `first_j` on. A thread has one j and every fourth
-  // i.
+  // Computes the products of the 32 vectors from `first_i` on with the 32 from `first_j` on. A
+  // thread takes one j and every fourth i.
   __device__ void multiply(int64_t first_i, int64_t first_j) const {
     __shared__ Tile left;
     __shared__ Tile right;
@@ -97,7 +97,7 @@ __device__ Dots dots_of(const InteractionArgs& args, int64_t group, int64_t samp
           args.joined.values + sample * args.joined_dim};
 }
 
-// In these two, all threads of a block work on one sample.
+// In the next two kernels, all threads of a block work on one sample.
 TBE_KERNEL join_vectors(InteractionArgs args) {
   for (int64_t b = blockIdx.x; b < args.samples; b += gridDim.x) {
     float* joined = args.joined.values + b * args.joined_dim;

@@ -1,4 +1,4 @@
-// The parts of the dense model that are no matrix products, as calls that launch them.
+// Launches the dense model's kernels other than matrix products.
 #pragma once
 
 #include "dense/ops.h"

@@ -1,4 +1,4 @@
-// The parts of Shampoo that are no matrix products, as calls that launch them.
+// Launches Shampoo's kernels other than matrix products.
 #pragma once
 
 #include "dense/shampoo/ops.h"
@@ -7,8 +7,8 @@
 namespace tbe::cuda {
 
 void begin_shampoo(const Queue& queue, const Optimizers& optimizer, shampoo::Rule* rule);
-/// Also fades the factors, to which the products of `weighted` are then to be added. While the rule
-/// is frozen, that is zero.
+/// Also decays the factors. The caller then adds the products of `weighted`, which is zero while
+/// the rule is frozen.
 void observe_gradients(const Queue& queue, const shampoo::BlockList& own);
 void measure_preconditioned(const Queue& queue, const shampoo::BlockList& own);
 void finish_directions(const Queue& queue, const shampoo::BlockList& own, bool preconditioned);

@@ -58,7 +58,7 @@ ShampooWorkspace::Impl::Impl(const OptimizerConfig& config, std::vector<MatrixSh
       warnings(idle_settings(config)) {
   warnings.insert(warnings.end(), context.hardware().warnings.begin(),
                   context.hardware().warnings.end());
-  // That is what a config keeps whose type was assigned later.
+  // A config keeps the general default momentum if its type is set to Shampoo afterwards.
   if (config.momentum == OptimizerConfig().momentum) {
     warnings.push_back(fmt::format(
         "momentum is {}, which makes steps up to ten times as long; Shampoo's default is 0",

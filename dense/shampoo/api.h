@@ -1,4 +1,4 @@
-// Behind the public API of Shampoo.
+// The internals of Shampoo's public API.
 #pragma once
 
 #include <memory>
@@ -23,7 +23,7 @@ struct ShampooWorkspace::Impl {
   std::unique_ptr<shampoo::Stepper> stepper;
 };
 
-// The calls at which ranks meet. A binding that finds its own arguments bad must join them there.
+// The names of the collective calls. A binding that rejects its own arguments must still join them.
 constexpr const char* kShampooStep = "Shampoo's step";
 constexpr const char* kShampooSettings = "Shampoo's settings";
 constexpr const char* kShampooState = "Shampoo's new state";

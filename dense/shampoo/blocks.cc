@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMaxBlocks = 1 << 16;
 
-// The dearest block first, each to the rank that has the least so far.
+// Assigns the costliest block first, each to the rank with the least cost so far.
 void assign_ranks(std::vector<Block>& blocks, const OptimizerConfig& config, int ranks) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);

@@ -1,4 +1,4 @@
-// How Shampoo cuts parameters into blocks, and which rank looks after each.
+// How Shampoo cuts parameters into blocks, and which rank owns each.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace tbe::shampoo {
 
-/// A piece of a vector is one row, and has only a right factor.
+/// A block of a vector is one row, and has only a right factor.
 struct BlockShape {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -26,18 +26,19 @@ struct BlockShape {
 struct Block {
   BlockShape shape;
   int64_t parameter = 0;
-  /// Floats from the parameter's first to the block's, and from one of its rows to the next.
+  /// The block's start within its parameter, and the distance between its rows, in floats.
   int64_t offset = 0;
   int64_t stride = 0;
   int rank = 0;
-  /// Into that rank's state.
+  /// The block's start within its rank's state, in floats.
   int64_t state_offset = 0;
 };
 
 /// The time of an average step, in float32 operations.
 double cost_of(const BlockShape& shape, const OptimizerConfig& config);
 
-/// By parameter, and within one row by row. Only `rank` and `state_offset` depend on the ranks.
+/// Lists the blocks by parameter, and row by row within each. Only `rank` and `state_offset` depend
+/// on the number of ranks.
 std::vector<Block> plan_blocks(const OptimizerConfig& config,
                                const std::vector<MatrixShape>& shapes, int ranks);
 

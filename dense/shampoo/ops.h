@@ -1,4 +1,4 @@
-// What Shampoo needs of a processor. Calls are queued on Stream::kCompute, and change neither
+// Shampoo's operations on a Device. Calls are queued on Stream::kCompute, and change neither
 // weights nor state while the rule is frozen.
 #pragma once
 
@@ -11,11 +11,12 @@
 namespace tbe::shampoo {
 
 struct BlockList {
-  /// In device memory. `views` is the host's copy of `placed`, and is not empty.
+  /// `rule` and `placed` are in device memory. `views` is the host's copy of `placed`, and is never
+  /// empty when an operation gets it.
   Rule* rule = nullptr;
   const BlockView* placed = nullptr;
   std::span<const BlockView> views;
-  /// Of any of the blocks.
+  /// The longest side and the most elements of any block.
   int64_t most_dim = 0;
   int64_t most_elements = 0;
 };
@@ -31,7 +32,7 @@ class Ops {
   /// Takes the gradient into the averages and the factors, and finds the grafted direction.
   virtual void observe(const BlockList& own) = 0;
   virtual void precondition(const BlockList& own) = 0;
-  /// Leaves the step, but for its rate, in `direction`.
+  /// Writes the update to `direction`, not yet scaled by the learning rate.
   virtual void finish(const BlockList& own, bool preconditioned) = 0;
   virtual void descend(const BlockList& all) = 0;
 };

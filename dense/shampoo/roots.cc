@@ -37,7 +37,7 @@ bool all_finite(const auto& values) {
   return std::ranges::all_of(values, [](auto value) { return std::isfinite(value); });
 }
 
-// Replaces a factor by its root. False if that fails.
+// Replaces a factor by its inverse root. Returns false if that fails.
 bool invert(const Task& task, double correction, double eps, std::vector<float>& matrix) {
   const int64_t dim = task.side.dim;
   const blasint n = cpu::blas_int(dim);

@@ -1,4 +1,4 @@
-// The inverse roots of Shampoo's factors, which the host computes in float64 for every backend.
+// The inverse roots of Shampoo's factors, which the host computes in float64 for every device.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace tbe::shampoo {
 
-/// For Peers::work_at_length. Each factor is first scaled by `correction`. Returns how many roots
-/// stayed as they were, because the decomposition failed or a number was not finite.
+/// Runs inside Peers::work_at_length. Each factor is first scaled by `correction`. Returns how many
+/// roots stayed as they were, because the decomposition failed or a number was not finite.
 int64_t recompute_roots(Context& context, std::span<const BlockView> blocks, double correction,
                         double eps, const Peers::Progress& progress);
 

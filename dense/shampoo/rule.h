@@ -1,4 +1,4 @@
-// Shampoo's arithmetic on one element, for every backend (docs/shampoo.md has the formulas).
+// Shampoo's arithmetic on one element, for every device (docs/shampoo.md has the formulas).
 #pragma once
 
 #include <cmath>
@@ -24,10 +24,10 @@ struct Side {
   float* root;
 };
 
-/// In device memory.
+/// A block's arrays, all in device memory.
 struct BlockView {
   BlockShape shape;
-  /// In the caller's arrays, with rows `stride` apart. All other rows have no gaps.
+  /// These two point into the caller's arrays, with rows `stride` apart. All others are contiguous.
   float* weights = nullptr;
   const float* gradient = nullptr;
   int64_t stride = 0;
@@ -112,8 +112,8 @@ TBE_INLINE Rule begin_update(const Optimizers& optimizer) {
   return rule;
 }
 
-/// What brings the preconditioned direction to the length of the grafted one. At 0 it is of no use,
-/// as when a block has no roots yet, and the grafted one is taken.
+/// The factor that gives the preconditioned direction the length of the grafted one. If it is 0, as
+/// when a block has no roots yet, the grafted direction is used instead.
 TBE_INLINE float graft_scale(const Squares* parts) {
   Squares sum;
   for (int part = 0; part < kParts; ++part) {

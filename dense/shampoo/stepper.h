@@ -1,4 +1,4 @@
-// Shampoo's step, written once for all backends. It owns scratch memory, and no state.
+// Shampoo's step, written once for all devices. It owns scratch memory, and no state.
 #pragma once
 
 #include <memory>
@@ -24,7 +24,7 @@ class Stepper {
   /// parameters that have no gradient.
   void bind(std::span<const DenseParameter> parameters, float* state);
 
-  /// `config` is the host's copy of the optimizer's. Returns the roots that failed on all ranks.
+  /// `config` is the host's copy of the optimizer's. Returns how many roots failed on all ranks.
   ///
   /// The host cannot tell whether an update was skipped without waiting for the device. So `steps`
   /// only bounds the clock's count from above, and is corrected whenever roots might be due.
@@ -40,14 +40,14 @@ class Stepper {
   std::vector<Block> blocks_;
   int64_t state_size_ = 0;
   std::unique_ptr<Ops> ops_;
-  /// Positions in `blocks_`, and their views: this rank's own first, and the largest first.
+  /// The blocks' indices in `blocks_`, and their views. This rank's come first, largest first.
   std::vector<size_t> order_;
   std::vector<BlockView> views_;
-  /// Those that are bound, in the same order.
+  /// The views whose parameters have a gradient, in the same order.
   std::vector<BlockView> bound_;
   Buffer<BlockView> placed_;
   Buffer<Rule> rule_;
-  /// Of all blocks, rank by rank.
+  /// The directions of all blocks, grouped by rank.
   Buffer<float> directions_;
   std::vector<Extent> own_directions_;
   std::vector<Extent> their_directions_;

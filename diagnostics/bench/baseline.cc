@@ -30,7 +30,7 @@ bool is_time(const std::string& key) {
          !key.starts_with("predicted_");
 }
 
-// Whatever is not a number is a setting, and so are these.
+// Every value that is not a number is a setting, and so are the numbers under these keys.
 bool is_setting(const std::string& key, const BenchResult& value) {
   constexpr std::array kKeys = {"world_size",     "threads",      "batch",
                                 "zipf",           "reuse",        "samples",

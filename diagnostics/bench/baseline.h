@@ -1,4 +1,4 @@
-// Holds a benchmark's times against those of an earlier run.
+// Compares a benchmark's times with those of an earlier run.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -11,11 +11,11 @@ namespace tbe {
 
 class Baseline {
  public:
-  /// The file has what --json printed. Throws InputError if it does not.
+  /// Reads a file of results that --json printed. Throws InputError for any other file.
   explicit Baseline(const std::string& path);
 
-  /// Tells standard error how each time has changed. Throws SystemError if one has grown by more
-  /// than the share `tolerance`, and InputError if the file has nothing to hold a result against.
+  /// Prints to standard error how each time has changed. Throws SystemError if one has grown by
+  /// more than the fraction `tolerance`, and InputError if the baseline lacks a result.
   void judge(const BenchResults& results, double tolerance) const;
 
  private:

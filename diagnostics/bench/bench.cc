@@ -23,7 +23,7 @@
 namespace tbe {
 namespace {
 
-// Of a bag's output and its gradient.
+// The bytes of one bag's output and its gradient.
 double vector_bytes(const TableConfig& table) {
   return 2.0 * sizeof(float) * static_cast<double>(table.dim) *
          (table.pooling == Pooling::kNone ? table.bag_size : 1);
@@ -230,7 +230,7 @@ class Benchmark {
   Buffer<float> output_;
   Buffer<float> gradient_;
   Buffer<float> weights_;
-  /// The timed ones. Those to warm up on, which a cache needs many of, are made as they come.
+  /// The timed batches. Warm-up batches are made on demand, because a cache needs many.
   std::vector<IdArrays> batches_;
 };
 

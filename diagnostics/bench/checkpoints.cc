@@ -82,7 +82,7 @@ class CheckpointBenchmark {
     clear();
   }
 
-  // With nothing of the files in the page cache, and no other write on its way.
+  // Before it times `work`, it drops the files from the page cache and flushes other writes.
   void time(const std::string& name, const std::function<void()>& work) {
     peers_.barrier("bench");
     std::error_code ignored;
@@ -112,7 +112,7 @@ class CheckpointBenchmark {
   Context context_;
   Peers& peers_;
   std::unique_ptr<Engine> engine_;
-  /// Rank 0's.
+  /// Only rank 0 has this folder.
   std::optional<TemporaryFolder> temporary_;
   fs::path folder_;
   KnownCheckpoints known_;

@@ -12,16 +12,16 @@ namespace tbe {
 
 Config config_of(const Shape& shape, const std::string& placement, const BenchOptions& options);
 
-/// Warnings of the flags that have no effect with any of the placements.
+/// Returns a warning for each flag that has no effect with any of the placements.
 std::vector<std::string> idle_flags(const BenchOptions& options);
 
-/// The start of a result.
+/// The settings with which a result starts.
 BenchResult settings_of(const char* stage, const Shape& shape, const BenchOptions& options,
                         const Context& context);
-/// What all ranks sent in a step, and what the plan expected of it.
+/// The bytes that all ranks sent in a step, with the plan's predicted bytes and time.
 BenchResult sent_and_predicted(const Plan& plan, double sent_bytes);
 
-/// By this rank so far.
+/// The bytes that this rank has sent so far.
 double bytes_sent(Context& context);
 /// A line of /proc/self/status, such as "RssAnon:", in bytes.
 double process_memory(const std::string& name);

@@ -13,7 +13,7 @@
 namespace tbe {
 namespace {
 
-// Returns the bytes of the answer.
+// Returns the size of the response in bytes.
 int64_t scrape(const HttpServer& server) {
   const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   const timeval timeout{HttpServer::kConnectionSeconds, 0};
@@ -34,8 +34,8 @@ int64_t scrape(const HttpServer& server) {
 
 }  // namespace
 
-// A cost far below the noise shows only in many pairs of short turns. On a GPU, which times few of
-// its steps, a turn must be long enough to have its share of those.
+// The cost is far below the noise, so it shows only over many pairs of short turns with metrics on
+// and off. A GPU times few of its steps, so there a turn must be long enough to include some.
 BenchResult cost_of_metrics(Engine& engine, const std::function<void()>& take_step,
                             int64_t rounds) {
   Context& context = engine.context();
@@ -70,7 +70,7 @@ BenchResult cost_of_metrics(Engine& engine, const std::function<void()>& take_st
     scrapes.push_back(watch.lap());
   }
 
-  // With 95% confidence, the true median lies within the root of their number from the middle.
+  // With 95% confidence, the true median of n values lies within sqrt(n) places of the middle.
   std::ranges::sort(added);
   const auto reach = static_cast<size_t>(std::sqrt(added.size()));
   const double high = added[std::min(added.size() - 1, added.size() / 2 + reach)];

@@ -13,7 +13,7 @@
 namespace tbe {
 namespace {
 
-// More than the widest layer, so that its gradient can be of full rank.
+// There are more samples than the widest layer has units, so its gradient can have full rank.
 constexpr int64_t kGradientSamples = 2048;
 constexpr int64_t kRootSteps = 3;
 
@@ -83,7 +83,7 @@ class OptimizerBenchmark {
   }
 
  private:
-  // Takes step `number` again and again.
+  // Repeats step `number`, and returns its median time.
   double time_ms(int64_t number, int64_t warmup, int64_t steps) {
     std::vector<double> seconds;
     for (int64_t i = -warmup; i < steps; ++i) {

@@ -10,7 +10,7 @@ namespace tbe {
 using BenchResult = nlohmann::ordered_json;
 using BenchResults = std::vector<BenchResult>;
 
-/// For all results that share the hardware and the settings of this one.
+/// The heading for all results that share this one's hardware and settings.
 std::string heading_of(const BenchResult& result, const std::string& hardware);
 std::string lines_of(const BenchResult& result);
 

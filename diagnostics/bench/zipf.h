@@ -17,8 +17,7 @@ class Zipf {
         whole_(area(static_cast<double>(count))),
         first_(area(1)) {}
 
-  /// A place in the order of frequency, from 0. It draws from the continuous law, and rejects in
-  /// the measure that this overstates the place.
+  /// Draws a frequency rank, counted from 0, by rejection sampling from the continuous law.
   int64_t draw(uint64_t key) const {
     const auto uniform = [&](uint64_t i) {
       return static_cast<double>(random_bits(key, i) >> 11) * 0x1p-53;
@@ -33,14 +32,14 @@ class Zipf {
     }
   }
 
-  /// Spreads the places over the ids, one to one, by a prime above any count.
+  /// Maps frequency ranks to ids one to one, by multiplying with a prime larger than any count.
   int64_t scatter(int64_t place) const {
     constexpr __uint128_t kPrime = 0x9e3779b97f4a7c55;
     return static_cast<int64_t>((place + 1) * kPrime % count_);
   }
 
  private:
-  /// Under x^-exponent, from 1 to 1 + width.
+  /// The area under x^-exponent, from 1 to 1 + width.
   double area(double width) const {
     return power_ == 0 ? std::log1p(width) : std::expm1(power_ * std::log1p(width)) / power_;
   }

@@ -40,7 +40,7 @@ Hyperparameters draw_overrides(Dice& dice) {
 void draw_storage(Dice& dice, uint64_t seed, Config& config) {
   const uint64_t first = (seed / 32 + seed % 32) % 12;
   for (TableConfig& table : config.tables) {
-    // Kernels have a path for when all tables are plain.
+    // The kernels have a shorter path for when all tables are float32 and uncached.
     const uint64_t kind = &table == config.tables.data()     ? first
                           : first % 4 == 0 || dice.one_in(2) ? 0
                                                              : dice.below(12);
@@ -124,8 +124,7 @@ DrawnInput draw_input(Dice& dice, const Config& config, int64_t output_dim, int6
   }
   const bool unpooled = config.tables[0].pooling == Pooling::kNone;
   if (!unpooled && dice.one_in(2)) {
-    // Weights that cancel leave a gradient of pure rounding, which a trust ratio makes a whole
-    // step.
+    // Weights that cancel leave only rounding error, which a trust ratio scales to a full step.
     const float least = has_trait(config.optimizer.type, kOwnDecay) ? 0.5F : -1.0F;
     input.weights.resize(input.indices.size());
     std::ranges::generate(input.weights,

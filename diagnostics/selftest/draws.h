@@ -11,7 +11,7 @@
 
 namespace tbe {
 
-/// What the schedules are drawn for.
+/// The steps in a scenario, which the learning-rate schedules are drawn to fit.
 constexpr int kScenarioSteps = 6;
 
 /// All ranks make the same draws, so each knows the batches of the others.
@@ -46,8 +46,8 @@ struct DrawnInput {
   Batch batch() const { return {indices, offsets, weights, requires_grad}; }
 };
 
-/// 32 seeds in a row hold each optimizer with each kind of decay that it takes, and 384 hold each
-/// of those with each precision and placement of the first table.
+/// Any 32 consecutive seeds cover each optimizer with each kind of decay that it takes, and 384
+/// cover each of those with each precision and placement of the first table.
 Config draw_config(Dice& dice, const ScenarioOptions& options);
 DrawnInput draw_input(Dice& dice, const Config& config, int64_t output_dim, int64_t samples,
                       bool large);

@@ -10,7 +10,7 @@
 namespace tbe {
 
 struct JobResult {
-  /// What went wrong, or "". Otherwise the loss is that of the evaluation.
+  /// What went wrong, or "" if the job finished and `loss` is its evaluation's.
   std::string problem{};
   double loss = 0;
 };

@@ -39,7 +39,7 @@ std::string check_lost_peer(const RuntimeConfig& runtime, int signal,
     engine.forward(ticket, open.floats).wait();
     arrays.close_output(open);
   };
-  // After this one, the connections are made and the kernels are loaded.
+  // The first forward makes the connections and loads the kernels.
   forward();
   context.exchange().drain();
   context.peers().barrier("selftest");

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kSamples = 21;
 
-// More vectors, and wider ones, than a tile of a GPU's dot products holds.
+// The shape has more vectors, and wider ones, than a tile of a GPU's dot products holds.
 Shape make_shape(int ranks) {
   return {"", std::vector<int64_t>(35, 50), std::vector<int64_t>(35, 2), {36}, kSamples * ranks, 1};
 }
@@ -45,7 +45,7 @@ Samples make_samples(const Shape& shape, int64_t step, int rank) {
   return samples;
 }
 
-// The logits of the first batch after the steps, and then the loss.
+// Returns the logits of the first batch after training, followed by the loss.
 std::vector<float> train(const RuntimeConfig& runtime,
                          const std::shared_ptr<Communicator>& communicator) {
   const Shape shape = make_shape(communicator->size());

@@ -144,7 +144,7 @@ std::vector<double> Reference::weight_gradient(const Batch& batch,
   return result;
 }
 
-// What is taken from the row. `o` holds the rate of this step.
+// Returns the vector to subtract from the row. `o` holds the rate of this step.
 Reference::Vector Reference::descent(const OptimizerConfig& o, Table& table, int64_t row,
                                      const Vector& g) const {
   Vector& m = table.means[row];

@@ -1,6 +1,5 @@
-// The tables as their definition has them: whole, in float64, and with no regard for speed. It
-// shares no code with the kernels or the rules, and global decay really scales every row at every
-// step.
+// The tables by their definition: unsharded, in float64, and with no regard for speed. It shares no
+// code with the kernels or the rules, and global decay really scales every row at every step.
 #pragma once
 
 #include <cstdint>
@@ -17,29 +16,29 @@ class Reference {
   /// Weights start at zero.
   explicit Reference(const Config& config);
 
-  /// [rows, dim], and the state as Embeddings::read_state lays it out.
+  /// The weights are [rows, dim], and the state is laid out as Embeddings::read_state does.
   std::vector<double>& weights(size_t table) { return tables_[table].weights; }
   std::vector<double> state(size_t table) const;
-  /// Its hyperparameters may be changed.
+  /// The caller may change the hyperparameters.
   Config& config() { return config_; }
 
   std::vector<double> forward(const Batch& batch) const;
   std::vector<double> weight_gradient(const Batch& batch, const std::vector<float>& gradient) const;
   /// Collects one rank's gradients, for `update` to apply.
   void backward(const Batch& batch, const std::vector<float>& gradient);
-  /// False if it was skipped.
+  /// Returns false if the update was skipped.
   bool update();
 
  private:
   using Vector = std::vector<double>;
   struct Table {
     Vector weights;
-    /// By row. The row-wise optimizers use one element of `squares`.
+    /// Each row's first and second moments. A row-wise optimizer has one second moment.
     std::vector<Vector> means;
     std::vector<Vector> squares;
     std::map<int64_t, Vector> gradients;
-    /// By row: the global decay since its last update, before any lower bound; and whether it
-    /// decays.
+    /// Each row's global decay since its last update, before any lower bound, and whether the row
+    /// decays at all.
     Vector pending;
     std::vector<bool> decays;
   };
@@ -48,7 +47,7 @@ class Reference {
     size_t table;
     int64_t row;
     int64_t output;
-    /// Its place in the batch, its per-sample weight, and 1 / length for a mean.
+    /// The id's position in the batch, its per-sample weight, and 1 / length for a mean.
     int64_t place;
     double weight;
     double share;

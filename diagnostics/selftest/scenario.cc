@@ -15,14 +15,14 @@ namespace {
 struct Scale {
   int steps;
   int64_t most_floats;
-  /// As a share of the largest value of an array, whose smaller ones are differences of large
-  /// terms.
+  /// The tolerance is relative to an array's largest value, because its small values are
+  /// differences of large terms.
   double tolerance;
 };
 constexpr Scale kSmall{kScenarioSteps, 8000, 1e-4};
 constexpr Scale kLarge{2, 100'000, 1e-3};
 
-// How far apart the values are that a table can store, at each of these weights.
+// Returns the gap between the values that the table can store, at each of these weights.
 std::vector<double> spacings(const TableConfig& table, const std::vector<double>& weights) {
   std::vector<double> spacing(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -78,7 +78,7 @@ class Scenario {
   }
 
  private:
-  // In 32 bits at every other step, if the ids fit.
+  // At every other step, the ids are passed in 32 bits if they fit.
   Ticket prepare(const DrawnInput& input) {
     const std::vector<int32_t> indices(input.indices.begin(), input.indices.end());
     const std::vector<int32_t> offsets(input.offsets.begin(), input.offsets.end());

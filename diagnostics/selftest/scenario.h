@@ -13,11 +13,11 @@ namespace tbe {
 
 struct ScenarioOptions {
   uint64_t seed = 0;
-  /// Its `bad_ids` is drawn too.
+  /// The scenario draws its own `bad_ids` and `deduplicate_ids`.
   RuntimeConfig runtime;
-  /// Thousands of samples in place of tens, and so rows with tens of thousands of uses.
+  /// Batches have thousands of samples instead of tens, so rows get tens of thousands of uses.
   bool large = false;
-  /// Of all tables. Otherwise each table's is drawn.
+  /// If set, all tables have this sharding. Otherwise each table's is drawn.
   std::optional<Sharding> sharding{};
 };
 
@@ -31,7 +31,7 @@ struct ScenarioResult {
 /// output, weight and state with the reference.
 ScenarioResult check_scenario(const ScenarioOptions& options,
                               const std::shared_ptr<Communicator>& communicator);
-/// The same for each seed from that of `options` up to `end`. The difference names its seed.
+/// Runs a scenario for each seed from that of `options` up to `end`. The difference names its seed.
 ScenarioResult check_scenarios(ScenarioOptions options, int64_t end,
                                const std::shared_ptr<Communicator>& communicator);
 

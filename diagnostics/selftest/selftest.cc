@@ -62,7 +62,7 @@ class Selftest {
     return difference;
   }
 
-  // Of the batches, some fit this capacity and some do not.
+  // Some batches fit the graphs' capacity, and some do not.
   std::string through_graphs() const {
     RuntimeConfig runtime = options_.runtime;
     runtime.plan_batch_size = 20;

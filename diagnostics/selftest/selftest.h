@@ -14,7 +14,7 @@ namespace tbe {
 struct SelftestOptions {
   RuntimeConfig runtime;
   int64_t seeds = 32;
-  /// On each rank, of the arrays and the table that bandwidth is measured on.
+  /// The size, on each rank, of the arrays and the table that bandwidth is measured on.
   int64_t mebibytes = 256;
   /// For `selftest_on_processes`: the numbers of ranks to try.
   std::vector<int> processes{};
@@ -23,7 +23,7 @@ struct SelftestOptions {
 /// Collective. Rank 0 prints a line for each check. Throws on all ranks if any failed.
 void selftest(const SelftestOptions& options, const std::shared_ptr<Communicator>& communicator);
 
-/// The checks between ranks, on processes that it starts itself. They run real NCCL even on a
+/// Runs the checks between ranks, on processes that it starts itself. They use real NCCL even on a
 /// single GPU. Throws if any failed.
 void selftest_on_processes(const SelftestOptions& options);
 

@@ -10,7 +10,7 @@
 namespace tbe {
 namespace {
 
-// Several calls to a wait, so that its cost is small beside theirs.
+// Several calls share one wait, so that the wait adds little to their time.
 template <class Call>
 double best_seconds(Context& context, const Call& call) {
   constexpr int kCalls = 4;
