@@ -85,6 +85,7 @@ test-long: test test-torch test-cluster test-sanitize test-threads
 	$(MAKE) fuzz FUZZ_SECONDS=30
 
 lint: configure-python
+	cmake --build build -j $(JOBS) --target _native_stub _shampoo_stub
 	scripts/lint
 
 format:

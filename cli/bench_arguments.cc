@@ -1,4 +1,4 @@
-#include "cli/bench_arguments.h"
+#include "cli/worker_command.h"
 
 #include <map>
 #include <optional>

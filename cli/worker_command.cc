@@ -2,7 +2,6 @@
 
 #include "base/temporary.h"
 #include "cli/arguments.h"
-#include "cli/bench_arguments.h"
 #include "diagnostics/selftest/selftest.h"
 #include "runtime/comm/nccl_communicator.h"
 #include "worker/binding.h"

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "cli/arguments.h"
 #include "tbe/communicator.h"
 #include "tbe/config.h"
 
@@ -22,5 +23,8 @@ struct Command {
 
 /// For training, this also loads the job file and locks the run. It waits for no other rank.
 Command parse_command(int argc, char** argv);
+
+/// Adds the flags of `bench`. The returned function makes the command, once `app` has been parsed.
+std::function<Command()> add_bench(CLI::App& app);
 
 }  // namespace tbe

@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cmath>
-#include <utility>
 
 #include "base/random.h"
 #include "base/text.h"

@@ -23,7 +23,6 @@ DenseOptimizer::DenseOptimizer(Context& context, const OptimizerConfig& config,
       parameters_(parameters),
       count_(count_of(shapes)),
       clocks_(context.device(), {config}),
-      state_(context.device()),
       failures_(context.metrics().series(families::kFailedRoots)) {
   if (config.type != OptimizerType::kShampoo) {
     state_.reset(state_width(config.type, count_));

@@ -40,7 +40,7 @@ class DenseOptimizer {
   Clocks clocks_;
   /// This is null for the element-wise optimizers.
   std::unique_ptr<shampoo::Stepper> shampoo_;
-  Buffer<float> state_;
+  Buffer<float> state_{context_.device()};
   int64_t steps_at_most_ = 0;
   int64_t failed_roots_ = 0;
   Counter& failures_;

@@ -5,7 +5,7 @@ target_compile_definitions(tbe_highway INTERFACE HWY_COMPILE_ALL_ATTAINABLE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 tbe_library(tbe_kernels
-  SOURCES cpu/backward.cc cpu/cache.cc cpu/device.cc cpu/forward.cc cpu/memory.cc
+  SOURCES cpu/backward.cc cpu/cache.cc cpu/device.cc cpu/memory.cc
           cpu/offload_file.cc cpu/route.cc cpu/simd.cc cpu/sort.cc cpu/table_kernels.cc
           cpu/thread_pool.cc
   USES tbe_optim Threads::Threads

@@ -1,4 +1,4 @@
-#include "launcher/cluster.h"
+#include "launcher/commands.h"
 
 #include <fmt/format.h>
 

@@ -1,11 +1,33 @@
-// The commands that act on a running job. Each prints its answer, and returns the exit status.
+// What the commands of `tbe` do, except for `launch`.
 #pragma once
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include "config/job.h"
+#include "sharding/plan.h"
+
 namespace tbe {
+
+/// Returns the preset's cluster, or what `ranks` ranks would find if all ran on this host. It
+/// starts no rank.
+Cluster cluster_to_plan_for(const Config& config, int ranks);
+
+/// Returns the text of a job file for the files, the label and the reading settings of `data`.
+/// Throws InputError if no job could train on them.
+std::string propose_job(DataConfig data);
+
+// These two read checkpoints. `path` is a run, a folder of checkpoints or one of them.
+
+/// Verifies each checkpoint, and describes the latest sound one. Returns 1 if any is not sound.
+int inspect(const std::filesystem::path& path, bool json);
+
+/// Exports the tables of the latest sound checkpoint.
+void export_latest(const std::filesystem::path& path, const std::filesystem::path& file,
+                   bool force);
+
+// These act on a running job. Each prints its answer, and returns the exit status.
 
 int show_status(const std::filesystem::path& run, bool json, double timeout_seconds);
 

@@ -1,4 +1,4 @@
-#include "launcher/init.h"
+#include "launcher/commands.h"
 
 #include <fmt/format.h>
 

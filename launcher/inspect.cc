@@ -1,4 +1,4 @@
-#include "launcher/inspect.h"
+#include "launcher/commands.h"
 
 #include <fmt/format.h>
 

@@ -5,7 +5,6 @@
 
 #include "config/hyperparameters.h"
 #include "config/schema.h"
-#include "config/validate.h"
 #include "kernels/buffer.h"
 #include "tbe/functional.h"
 

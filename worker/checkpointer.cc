@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/console.h"
+#include "base/poll.h"
 #include "base/text.h"
 #include "dense/logistic.h"
 #include "job/control/run_files.h"
@@ -32,7 +33,7 @@ void Checkpointer::try_latest_batch() {
   run_.health.add_trial(losses);
 }
 
-std::string Checkpointer::save() {
+std::string Checkpointer::write() {
   reporter_.update_status();
   run_.activity.enter("saving");
   Stopwatch watch;
@@ -75,6 +76,35 @@ std::string Checkpointer::save() {
   }
 }
 
+bool Checkpointer::is_due() const {
+  return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
+         std::chrono::steady_clock::now() > next_save_;
+}
+
+void Checkpointer::wind_clock() {
+  next_save_ = deadline_in(std::min(run_.job.checkpoint.every_seconds, 1e8));
+}
+
+std::string Checkpointer::save() {
+  try {
+    std::string text = write();
+    wind_clock();
+    return text;
+  } catch (const SystemError& error) {
+    wind_clock();
+    if (error.on_every_rank() && run_.peers.rank() == 0) warn({error.what()});
+    throw;
+  }
+}
+
+void Checkpointer::try_to_save() {
+  try {
+    save();
+  } catch (const SystemError& error) {
+    if (!error.on_every_rank()) throw;
+  }
+}
+
 // Returns what the user is to know of the next start.
 std::string Checkpointer::set_diverged_aside() {
   std::string advice = ". No checkpoint is from before that, so the job will start again at step 0";
@@ -102,7 +132,7 @@ void Checkpointer::end_with(const Error& error) {
   ErrorKind kind = error.kind();
   if (run_.may_save && run_.step() > 0 && failed_save_step_ != run_.step() && !run_.is_saved()) {
     try {
-      save();
+      write();
     } catch (const Error& failure) {
       if (!failure.on_every_rank()) throw;
       if (failure.kind() == ErrorKind::kNumeric && kind != ErrorKind::kNumeric) {

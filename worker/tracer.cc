@@ -35,15 +35,14 @@ std::string events_of(const std::vector<TracedSpan>& spans, int rank, bool on_gp
 
 }  // namespace
 
-Tracer::Tracer(Context& context, std::filesystem::path file, const RunFolder& run, int64_t step,
-               int64_t last_step)
-    : context_(context),
-      file_(std::move(file)),
-      first_step_(std::max(step, std::min(step + kSteps, last_step - kSteps))) {
+Tracer::Tracer(Run& run)
+    : context_(run.context),
+      file_(run.options.trace),
+      first_step_(std::max(run.step(), std::min(run.step() + kSteps, run.steps - kSteps))) {
   if (file_.empty()) return;
   context_.peers().on_first_rank("trace", [&] {
     rule_ = {"an earlier trace", [](std::string_view start) { return start.starts_with(kOpening); },
-             run.protected_paths()};
+             run.folder.protected_paths()};
     // Opening a pipe would end what its reader reads.
     if (!std::filesystem::is_fifo(file_)) const OutputFile trial(file_, rule_);
   });

@@ -1,11 +1,8 @@
 // `--trace`: the phases of a few steps of all ranks, as a Chrome trace.
 #pragma once
 
-#include <filesystem>
-
 #include "base/output.h"
-#include "job/run_folder.h"
-#include "runtime/device/context.h"
+#include "worker/run.h"
 
 namespace tbe {
 
@@ -15,9 +12,8 @@ class Tracer {
   /// It lets so many steps pass, while buffers still grow, and then takes so many.
   static constexpr int64_t kSteps = 10;
 
-  /// The run goes from `step` to `last_step`. Throws InputError if the file cannot be written.
-  Tracer(Context& context, std::filesystem::path file, const RunFolder& run, int64_t step,
-         int64_t last_step);
+  /// Throws InputError if the file cannot be written.
+  explicit Tracer(Run& run);
 
   /// It is called before each step, with the number of steps done.
   void reach(int64_t step);

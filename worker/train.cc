@@ -1,13 +1,8 @@
 #include "worker/train.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/console.h"
-#include "base/poll.h"
-#include "base/text.h"
-#include "worker/checkpointer.h"
 #include "worker/start_up.h"
 #include "worker/steering.h"
 #include "worker/tracer.h"
@@ -23,18 +18,12 @@ class Trainer {
       : run_(run),
         reporter_(reporter),
         checkpointer_(run, reporter),
-        steering_(run.peers, run.supervision,
-                  {[this] { return save(); }, [this] { return run_.is_saved(); },
-                   [this](const auto& changes) { return set(changes); },
-                   [this](const auto& kind, const auto& text) { reporter_.note(kind, text); },
-                   [this](bool paused) { reporter_.metrics().set_paused(paused); }}),
-        tracer_(run.context, run.options.trace, run.folder, run.step(), run.steps),
+        steering_(run, reporter, checkpointer_),
+        tracer_(run),
         input_{run, [this] { look(); }, [this] { interrupt(); }},
         reader_(
             run.job, run.data.train,
-            {run.steps, run.peers.rank(), run.peers.size(), run.step(), run.job.train.shuffle}) {
-    wind_clock();
-  }
+            {run.steps, run.peers.rank(), run.peers.size(), run.step(), run.job.train.shuffle}) {}
 
   // The last save comes before the last evaluation, which may fail or take long.
   void train(bool owes_a_line) {
@@ -42,7 +31,7 @@ class Trainer {
       take_steps(owes_a_line);
       tracer_.finish();
       reporter_.close_line();
-      if (!run_.is_saved()) checkpointer_.save();
+      if (!run_.is_saved()) checkpointer_.write();
       log(true);
       reporter_.finish();
     } catch (const Stopped&) {
@@ -72,7 +61,8 @@ class Trainer {
       if (step == run_.steps) return;
       const bool evaluates = is_multiple(step, config.eval_every_steps);
       if (evaluates || is_multiple(step, log_every)) log(evaluates);
-      if (is_multiple(step, run_.job.checkpoint.every_steps) && !run_.is_saved()) try_to_save();
+      if (is_multiple(step, run_.job.checkpoint.every_steps) && !run_.is_saved())
+        checkpointer_.try_to_save();
     }
   }
 
@@ -116,66 +106,20 @@ class Trainer {
     reporter_.metrics().set_step(run_.step());
   }
 
-  std::string set(const std::vector<std::string>& assignments) {
-    Journal next = run_.journal;
-    std::string text;
-    run_.peers.agree("set", [&] {
-      const Changes changes = parse_changes(run_.job_now(), assignments);
-      next.add(run_.step(), changes, run_.job);
-      for (const auto& [key, value] : changes)
-        text += fmt::format("{}{} = {}", text.empty() ? "set " : ", ", printable(key), value);
-    });
-    run_.peers.on_first_rank("set", [&] { run_.folder.write_journal(next.json()); });
-    run_.journal = next;
-    text += fmt::format(" after step {}", run_.step());
-    reporter_.note("set", text);
-    reporter_.report();
-    return text;
-  }
-
   void log(bool evaluates) { reporter_.log(evaluates ? &input_ : nullptr); }
 
   // The flag travels with the ranks' verdict on their reading, and so costs no message.
   void look() {
     steering_.look();
-    if (is_time_to_save()) run_.peers.raise(Peers::kInterrupt);
+    if (checkpointer_.is_due()) run_.peers.raise(Peers::kInterrupt);
   }
 
   void interrupt() {
     reporter_.update_status();
     reporter_.write_totals();
     if (!steering_.obey()) throw Stopped();  // NOLINT(*-exception-baseclass)
-    if (run_.peers.any(is_time_to_save())) try_to_save();
+    if (run_.peers.any(checkpointer_.is_due())) checkpointer_.try_to_save();
     reporter_.rest();
-  }
-
-  // Rank 0's clock decides.
-  bool is_time_to_save() const {
-    return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
-           std::chrono::steady_clock::now() > next_save_;
-  }
-
-  void wind_clock() { next_save_ = deadline_in(std::min(run_.job.checkpoint.every_seconds, 1e8)); }
-
-  std::string save() {
-    try {
-      std::string text = checkpointer_.save();
-      wind_clock();
-      return text;
-    } catch (const SystemError& error) {
-      wind_clock();
-      if (error.on_every_rank() && run_.peers.rank() == 0) warn({error.what()});
-      throw;
-    }
-  }
-
-  // The disk may have room again by the next time, and ending the job would lose more.
-  void try_to_save() {
-    try {
-      save();
-    } catch (const SystemError& error) {
-      if (!error.on_every_rank()) throw;
-    }
   }
 
   Run& run_;
@@ -192,7 +136,6 @@ class Trainer {
   };
   /// It holds the two steps that may be staged, by the parity of their numbers.
   std::array<Staged, 2> staged_{};
-  std::chrono::steady_clock::time_point next_save_;
 };
 
 }  // namespace

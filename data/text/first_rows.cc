@@ -24,8 +24,7 @@ void for_first_rows(const std::string& path, const Columns& columns, int rows, c
   Records records = open_samples(path, columns);
   for (int row = 0; row < rows && records.next(); ++row) {
     try {
-      const std::vector<std::string_view>& cells = records.cells();
-      if (cells.size() == columns.names.size() && !take(records, cells)) return;
+      if (records.cells().size() == columns.names.size() && !take(records)) return;
     } catch (const BadRow&) {  // NOLINT(bugprone-empty-catch): it is for whoever reads the samples
     }
   }
@@ -42,7 +41,7 @@ void refuse_rounded_column(const std::string& path, const Columns& columns, size
                            std::string_view separator) {
   BagReader bags(columns.rules.id_text, IdNormalizer(columns.stated_decimal));
   std::map<size_t, SeenIds> by_length;
-  for_first_rows(path, columns, kRowsOfIds, [&](Records& records, const auto& /*cells*/) {
+  for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
     const std::string_view cell = records.cells()[column];
     bags.for_ids(cell, separator, [&](const NormalId& id) {
       if (id.problem != IdProblem::kNone) return;
@@ -80,9 +79,9 @@ Decimal find_decimal(const std::string& path, const Columns& columns) {
   if (columns.dense.empty()) return Decimal::kAuto;
   std::vector<AmbiguousMarks> ambiguous(columns.dense.size());
   Decimal found = Decimal::kAuto;
-  for_first_rows(path, columns, kRowsOfNumbers, [&](Records& records, const auto& cells) {
+  for_first_rows(path, columns, kRowsOfNumbers, [&](Records& records) {
     for (size_t d = 0; d < ambiguous.size(); ++d) {
-      const std::string_view cell = cells[columns.dense[d]];
+      const std::string_view cell = records.cells()[columns.dense[d]];
       const std::optional<double> by_point = read_number(cell, '.', columns.rules.numbers);
       const std::optional<double> by_comma = read_number(cell, ',', columns.rules.numbers);
       if (by_point.has_value() != by_comma.has_value()) {
@@ -119,17 +118,16 @@ NegativeLabel find_negative_label(const std::string& path, const Columns& column
   NegativeLabel negative;
   if (!columns.label) return negative;
   const size_t column = *columns.label;
-  for_first_rows(
-      path, columns, NegativeLabel::kFirstLabels, [&](Records& records, const auto& /*cells*/) {
-        return negative.see(read_label(records.cells()[column], columns.rules.numbers).value_or(1));
-      });
+  for_first_rows(path, columns, NegativeLabel::kFirstLabels, [&](Records& records) {
+    return negative.see(read_label(records.cells()[column], columns.rules.numbers).value_or(1));
+  });
   return negative;
 }
 
 void refuse_rounded_ids(const std::string& path, const Job& job, const Columns& columns) {
   if (columns.rules.id_text == IdText::kLiteral) return;
   std::set<size_t> with_exponents;
-  for_first_rows(path, columns, kRowsOfIds, [&](Records& records, const auto& /*cells*/) {
+  for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
     if (records.text().find('+') == std::string_view::npos) return true;
     for (const size_t column : columns.features) {
       if (records.cells()[column].find('+') != std::string_view::npos)

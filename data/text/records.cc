@@ -104,6 +104,7 @@ bool Records::is_blank() const {
 }
 
 bool Records::next() {
+  cells_.clear();
   do {
     position_ = upcoming_;
     size_t end = end_of_record();
@@ -198,8 +199,8 @@ void Records::check_encoding() const {
 }
 
 const std::vector<std::string_view>& Records::cells() {
-  cells_.clear();
-  has_quote_ ? split_quoted() : split_plain();
+  // Splitting removes quotes in place, so a second time would find other cells.
+  if (cells_.empty()) has_quote_ ? split_quoted() : split_plain();
   if (cells_.size() > kMostColumns)
     throw BadRow(fmt::format("{}: the row has more than {} columns", where(), kMostColumns));
   return cells_;

@@ -54,8 +54,7 @@ class Records {
   /// Moves to the next record without splitting it, and returns false at the end. It skips records
   /// that have only separators and spaces.
   bool next();
-  /// Splits the record, which may be done once, or throws BadRow. The cells last until `next` or
-  /// `seek`.
+  /// Splits the record, or throws BadRow. The cells last until `next` or `seek`.
   const std::vector<std::string_view>& cells();
   /// The record as it is in the file. Splitting it may change the text.
   std::string_view text() const { return {record_.data(), record_.size()}; }

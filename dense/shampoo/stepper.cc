@@ -27,9 +27,7 @@ Stepper::Stepper(Context& context, const OptimizerConfig& config,
       order_(blocks_.size()),
       placed_(context.device(), blocks_.size()),
       rule_(context.device(), 1),
-      directions_(context.device()),
       their_directions_(context.ranks()),
-      scratch_(context.device()),
       squares_(context.device()) {
   cpu::reserve_blas_buffers(context.hardware().host_threads);
   const int rank = context.rank();

@@ -48,10 +48,10 @@ class Stepper {
   Buffer<BlockView> placed_;
   Buffer<Rule> rule_;
   /// The directions of all blocks, grouped by rank.
-  Buffer<float> directions_;
+  Buffer<float> directions_{context_.device()};
   std::vector<Extent> own_directions_;
   std::vector<Extent> their_directions_;
-  Buffer<float> scratch_;
+  Buffer<float> scratch_{context_.device()};
   Buffer<Squares> squares_;
   BlockList own_;
   BlockList all_;

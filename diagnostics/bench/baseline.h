@@ -3,9 +3,8 @@
 
 #include <nlohmann/json.hpp>
 #include <string>
-#include <vector>
 
-#include "diagnostics/bench/report.h"
+#include "diagnostics/bench/bench.h"
 
 namespace tbe {
 

@@ -7,11 +7,17 @@
 #include <vector>
 
 #include "config/job.h"
-#include "diagnostics/bench/report.h"
 #include "diagnostics/bench/workload.h"
 #include "tbe/communicator.h"
 
 namespace tbe {
+
+using BenchResult = nlohmann::ordered_json;
+using BenchResults = std::vector<BenchResult>;
+
+/// The heading for all results that share this one's hardware and settings.
+std::string heading_of(const BenchResult& result, const std::string& hardware);
+std::string lines_of(const BenchResult& result);
 
 struct BenchOptions {
   std::vector<Shape> shapes;

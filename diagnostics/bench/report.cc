@@ -1,4 +1,4 @@
-#include "diagnostics/bench/report.h"
+#include "diagnostics/bench/bench.h"
 
 #include <fmt/format.h>
 

@@ -16,7 +16,6 @@
 #include "base/console.h"
 #include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
-#include "runtime/comm/overlapping.h"
 #include "tbe/error.h"
 
 namespace tbe {

@@ -4,7 +4,6 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "config/names.h"
 #include "tbe/error.h"

@@ -6,7 +6,6 @@
 #include "kernels/cpu/backward.h"
 #include "kernels/cpu/cache.h"
 #include "kernels/cpu/device.h"
-#include "kernels/cpu/forward.h"
 #include "kernels/cpu/route.h"
 
 namespace tbe::cpu {
@@ -22,7 +21,7 @@ class CpuKernels final : public TableKernels {
       : pool_(device.thread_pool()),
         simd_(simd),
         files_(files),
-        forward_(device),
+        terms_(device),
         backward_(device) {}
 
   void route(const RouteArgs& args) override { router_.route(pool_, args); }
@@ -31,7 +30,13 @@ class CpuKernels final : public TableKernels {
   void flush(const Flush& args) override { flush_cache(pool_, args); }
 
   void pool(const LookupBatch& work, float* output, float* exchange) override {
-    forward_.run(pool_, simd_, work, output, exchange);
+    const bool listed = !work.plain || work.weighted;
+    PoolTerm* terms = terms_.reserve(listed ? work.ids : 0);
+    share_pieces(work, [&](const PieceRange& range) {
+      const Block& block = *range.block;
+      simd_.pool({range, (block.direct ? output : exchange) + block.vectors,
+                  listed ? terms + block.first_id : nullptr});
+    });
   }
 
   void combine(const Assembly& assembly, const float* exchange, float* output) override {
@@ -72,7 +77,11 @@ class CpuKernels final : public TableKernels {
 
   void weight_gradients(const LookupBatch& work, const float* gradient, const float* exchange,
                         float* results) override {
-    forward_.weight_gradients(pool_, simd_, work, gradient, exchange, results);
+    share_pieces(work, [&](const PieceRange& range) {
+      const Block& block = *range.block;
+      simd_.weight_gradients(range, (block.direct ? gradient : exchange) + block.vectors,
+                             results + block.first_result);
+    });
   }
 
   void check_gradient(const GradientCheckArgs& args) override {
@@ -133,11 +142,37 @@ class CpuKernels final : public TableKernels {
   }
 
  private:
+  template <class Body>
+  void share_pieces(const LookupBatch& work, const Body& body) {
+    // Floats that a task moves: enough to pay for filling the prefetch queue, and few enough that a
+    // second panel finds the rows in the L2 cache.
+    constexpr int64_t kTaskFloats = 1 << 17;
+    task_ends_.resize(work.block_count);
+    int64_t tasks = 0;
+    for (int32_t b = 0; b < work.block_count; ++b) {
+      const Block& block = work.blocks[b];
+      const int64_t floats =
+          (block.ids + block.pieces) * std::max(work.shards[block.shard].dim, 16);
+      tasks += std::min(block.pieces, (floats + kTaskFloats - 1) / kTaskFloats);
+      task_ends_[b] = tasks;
+    }
+    pool_.run(tasks, [&](int64_t task, int /*thread*/) {
+      const int64_t b = std::ranges::upper_bound(task_ends_, task) - task_ends_.begin();
+      const int64_t first = b == 0 ? 0 : task_ends_[b - 1];
+      const int64_t parts = task_ends_[b] - first;
+      const Block& block = work.blocks[b];
+      body(PieceRange{&work.shards[block.shard], &block, block.pieces * (task - first) / parts,
+                      block.pieces * (task - first + 1) / parts});
+    });
+  }
+
   ThreadPool& pool_;
   const SimdKernels& simd_;
   const std::list<OffloadFile>& files_;
   Router router_;
-  Forward forward_;
+  /// For each block, how many tasks it and all earlier blocks make.
+  std::vector<int64_t> task_ends_;
+  Buffer<PoolTerm> terms_;
   Backward backward_;
 };
 

@@ -111,7 +111,7 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
 
 void add_communicators(nb::module_& module) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_asking));
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<WithoutGil>;
   nb::class_<Communicator>(module, "Communicator", "The ranks of a job, for one Embeddings.")
       .def_prop_ro("rank", &Communicator::rank)
       .def_prop_ro("size", &Communicator::size)

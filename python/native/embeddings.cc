@@ -307,7 +307,7 @@ void add_embeddings(nb::module_& module) {
              const std::shared_ptr<Communicator>& communicator, std::optional<int64_t> seed,
              std::optional<int64_t> gpu) {
             const std::string text = string_of(settings);
-            const nb::gil_scoped_release release;
+            const WithoutGil release;
             new (place)
                 Tables{.embeddings = (is_path ? Embeddings::from_file : Embeddings::from_toml)(
                            text, communicator, {seed, gpu})};
@@ -345,7 +345,8 @@ void add_embeddings(nb::module_& module) {
            [](Tables& tables, const nb::bytes& path) {
              return tables.run(&Embeddings::load, string_of(path));
            })
-      .def("refuse", method(&Embeddings::refuse))
+      .def("refuse", method(&Embeddings::refuse),
+           nb::sig("def refuse(self, reason: str, /) -> typing.NoReturn"))
       .def("flush", method(&Embeddings::flush))
       .def("reset_cache", method(&Embeddings::reset_cache))
       .def("set_steps", method(&Embeddings::set_steps))

@@ -51,7 +51,7 @@ void add_functional(nb::module_& module) {
   nb::class_<SharedWorkspace>(module, "Workspace")
       .def("__init__",
            [](SharedWorkspace* place, const std::string& runtime) {
-             const nb::gil_scoped_release release;
+             const WithoutGil release;
              new (place) SharedWorkspace{Workspace(parse_runtime(runtime))};
            })
       .def_prop_ro("gpu", [](const SharedWorkspace& shared) { return shared.object.gpu(); })

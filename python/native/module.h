@@ -1,5 +1,5 @@
 // The native half of the Python package. It takes arrays as they are, and the Python half converts
-// them first. `_native.pyi` lists what it offers.
+// them first.
 #pragma once
 
 #include <nanobind/nanobind.h>

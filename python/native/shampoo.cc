@@ -1,5 +1,5 @@
 // A module of its own, so that only those who use Shampoo load BLAS. It shares the types and the
-// errors of `_native`. `_shampoo.pyi` lists what it offers.
+// errors of `_native`.
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>

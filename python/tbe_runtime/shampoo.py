@@ -178,13 +178,13 @@ def _start(
     return _toml(optimizer), matrices, to_toml(runtime), communicator
 
 
-def _warn(native: "_shampoo._Common") -> None:
+def _warn(native: "_shampoo.Shampoo | _shampoo.Workspace") -> None:
     for warning in native.warnings:
         warnings.warn(warning, stacklevel=3)
 
 
 def _pairs(
-    native: "_shampoo._Common",
+    native: "_shampoo.Shampoo | _shampoo.Workspace",
     shapes: list[Shape],
     parameters: Sequence[Array],
     gradients: Sequence[Array],

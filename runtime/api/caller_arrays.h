@@ -2,7 +2,6 @@
 // with the caller's stream. The others are copied, and the host waits for that.
 #pragma once
 
-#include <memory>
 #include <span>
 
 #include "runtime/device/context.h"
@@ -12,16 +11,7 @@ namespace tbe {
 
 class CallerArrays {
  public:
-  explicit CallerArrays(Context& context)
-      : context_(context),
-        device_(context.device()),
-        indices_(device_),
-        offsets_(device_),
-        weights_(device_),
-        input_(device_),
-        output_(device_),
-        widened_(device_),
-        flags_(device_) {}
+  explicit CallerArrays(Context& context) : context_(context) {}
 
   /// Throws InputError for an array that is of no use here.
   bool in_place(const void* array, size_t size) const { return size == 0 || device_.holds(array); }
@@ -111,7 +101,6 @@ class CallerArrays {
   }
 
   struct IdCopy {
-    explicit IdCopy(Device& device) : narrow(device), wide(device) {}
     Buffer<int32_t> narrow;
     Buffer<int64_t> wide;
   };
@@ -138,14 +127,14 @@ class CallerArrays {
   }
 
   Context& context_;
-  Device& device_;
-  IdCopy indices_;
-  IdCopy offsets_;
-  Buffer<float> weights_;
-  Buffer<char> input_;
-  Buffer<char> output_;
-  Buffer<float> widened_;
-  Buffer<uint8_t> flags_;
+  Device& device_ = context_.device();
+  IdCopy indices_{Buffer<int32_t>(device_), Buffer<int64_t>(device_)};
+  IdCopy offsets_{Buffer<int32_t>(device_), Buffer<int64_t>(device_)};
+  Buffer<float> weights_{device_};
+  Buffer<char> input_{device_};
+  Buffer<char> output_{device_};
+  Buffer<float> widened_{device_};
+  Buffer<uint8_t> flags_{device_};
   bool viewed_ = false;
   bool viewed_on_host_ = false;
 };

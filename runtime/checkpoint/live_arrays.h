@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "kernels/buffer.h"
 #include "runtime/checkpoint/manifest.h"

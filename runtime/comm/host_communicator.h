@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tbe/communicator.h"
+#include "tbe/error.h"
 
 namespace tbe {
 
@@ -63,6 +64,9 @@ class HostCommunicator : public Communicator {
   int size() const final { return size_; }
   void set_timeout(double seconds) final { timeout_seconds_ = seconds; }
   void all_reduce(std::span<float> values, Stream /*stream*/) final { reducer_.sum(*this, values); }
+  void check() override {
+    if (const std::string message = failure(); !message.empty()) throw CommunicationError(message);
+  }
 
  protected:
   double timeout_seconds() const { return timeout_seconds_; }
@@ -76,5 +80,10 @@ class HostCommunicator : public Communicator {
   double timeout_seconds_ = 300;
   Reducer<float> reducer_;
 };
+
+/// Lets calls go on beside the caller's own work. Started calls run on a thread of their own, since
+/// MPI moves large messages only inside its calls. `inner` is used from one thread at a time, and
+/// in the order of the calls.
+std::shared_ptr<Communicator> overlapping(std::shared_ptr<Communicator> inner);
 
 }  // namespace tbe

@@ -8,8 +8,6 @@
 
 #include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
-#include "runtime/comm/overlapping.h"
-#include "tbe/error.h"
 
 namespace tbe {
 namespace {
@@ -68,11 +66,6 @@ class InProcessCommunicator final : public HostCommunicator {
     meeting.changed.notify_all();
     meeting.changed.wait(lock, [&] { return meeting.all_reached(&Offer::copied, round); });
     if (mismatch >= 0) throw CommunicationError(meeting.failure);
-  }
-
-  void check() override {
-    const std::scoped_lock lock(meeting_->mutex);
-    if (!meeting_->failure.empty()) throw CommunicationError(meeting_->failure);
   }
 
   std::string failure() override {

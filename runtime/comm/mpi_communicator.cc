@@ -13,9 +13,7 @@
 #include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/mpi_lifetime.h"
-#include "runtime/comm/overlapping.h"
 #include "runtime/comm/rank_environment.h"
-#include "tbe/error.h"
 
 namespace tbe {
 namespace {

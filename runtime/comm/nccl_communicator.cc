@@ -9,15 +9,13 @@ namespace {
 class NcclCollectives final : public NcclCommunicator {
  public:
   NcclCollectives(Peers& peers, cuda::CudaDevice& device, const NcclOptions& options)
-      : host_(*peers.communicator()),
+      : NcclCommunicator(peers.communicator()),
         device_(device),
         to_self_(options.to_self),
         session_(peers, device, options.timeout_seconds),
         nccl_(session_.library()),
         why_serialized_(is_only_user_of_nccl ? "" : nccl_.why_no_launch_order()) {}
 
-  int rank() const override { return host_.rank(); }
-  int size() const override { return host_.size(); }
   void set_timeout(double seconds) override { session_.set_timeout(seconds); }
   std::string version() const override { return nccl_.version(); }
   std::string why_serialized() const override { return why_serialized_; }
@@ -93,7 +91,6 @@ class NcclCollectives final : public NcclCommunicator {
     if (!why_serialized_.empty()) session_.wait_for_calls();
   }
 
-  Communicator& host_;
   cuda::CudaDevice& device_;
   bool to_self_;
   bool started_ = false;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kernels/device.h"
+#include "runtime/comm/forwarding.h"
 #include "runtime/comm/peers.h"
 
 namespace tbe {
@@ -25,8 +26,9 @@ struct NcclOptions {
 
 /// A watchdog thread aborts it if queued calls fail or stall while nobody polls. That lets the
 /// streams go on, with receive buffers that were never filled.
-class NcclCommunicator : public Communicator {
+class NcclCommunicator : public ForwardingCommunicator {
  public:
+  using ForwardingCommunicator::ForwardingCommunicator;
   virtual std::string version() const = 0;
   /// Why each call has the GPU to itself and makes the host wait, or "".
   virtual std::string why_serialized() const = 0;

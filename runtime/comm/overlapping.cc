@@ -1,4 +1,4 @@
-#include "runtime/comm/overlapping.h"
+#include "runtime/comm/host_communicator.h"
 
 #include <array>
 #include <condition_variable>

@@ -5,7 +5,6 @@
 
 #include "runtime/comm/host_communicator.h"
 #include "runtime/comm/rank_environment.h"
-#include "tbe/error.h"
 
 namespace tbe {
 namespace {

@@ -5,7 +5,7 @@
 #include "config/schema.h"
 #include "config/validate.h"
 #include "config/write.h"
-#include "runtime/metering/metered_communicator.h"
+#include "runtime/metering/telemetry.h"
 
 namespace tbe {
 

@@ -3,7 +3,7 @@
 #include "base/poll.h"
 #include "kernels/buffer.h"
 #include "runtime/comm/forwarding.h"
-#include "runtime/metering/metered_communicator.h"
+#include "runtime/metering/telemetry.h"
 
 namespace tbe {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/metering/metered_communicator.h"
+#include "runtime/metering/telemetry.h"
 
 #include <array>
 #include <atomic>

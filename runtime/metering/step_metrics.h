@@ -2,7 +2,6 @@
 // queued, so no one waits for it.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 

@@ -1,11 +1,10 @@
-// A rank's metrics, and the server that exports them.
+// A rank's metrics, what feeds them, and the server that exports them.
 #pragma once
 
 #include <memory>
 
-#include "kernels/device.h"
 #include "monitoring/http_server.h"
-#include "monitoring/registry.h"
+#include "runtime/metering/phase_timer.h"
 #include "tbe/config.h"
 
 namespace tbe {
@@ -21,5 +20,11 @@ struct Telemetry {
   Registry metrics;
   std::unique_ptr<HttpServer> exporter;
 };
+
+/// Counts the bytes and the time of another communicator. Calls that are only queued need the
+/// `timer`. The others go by the host's clock. The registry and the timer must outlive the last
+/// call.
+std::shared_ptr<Communicator> metered(std::shared_ptr<Communicator> inner, Registry& registry,
+                                      PhaseTimer* timer = nullptr);
 
 }  // namespace tbe

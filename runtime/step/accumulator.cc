@@ -7,9 +7,7 @@ namespace tbe {
 Accumulator::Accumulator(Device& device, int rank)
     : device_(device),
       rank_(rank),
-      vectors_(device),
       staged_blocks_(device, 0, Memory::kStaging),
-      device_blocks_(device),
       uploaded_(device.make_event()) {}
 
 void Accumulator::check_room_for(int64_t items) const {

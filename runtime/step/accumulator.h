@@ -36,14 +36,14 @@ class Accumulator {
   Device& device_;
   int rank_;
   std::vector<Ticket> tickets_;
-  Buffer<float> vectors_;
+  Buffer<float> vectors_{device_};
   size_t used_ = 0;
   bool grew_ = false;
   std::vector<Block> blocks_;
   /// By block: the caller's array that its vectors lie in, or null.
   std::vector<const float*> borrowed_;
   Buffer<Block> staged_blocks_;
-  Buffer<Block> device_blocks_;
+  Buffer<Block> device_blocks_{device_};
   std::unique_ptr<Event> uploaded_;
 };
 

@@ -19,8 +19,6 @@ Engine::Engine(Context& context, Config config, Plan plan)
       equal_bag_counts_(layout_.features().size()),
       vectors_(context,
                context.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32),
-      weight_gradients_(device_),
-      squares_(device_),
       routings_(std::make_shared<RoutingPool>(context.hardware().device)),
       gradient_check_(context, config_),
       kept_(device_, context.rank()),
@@ -35,7 +33,7 @@ Handle Engine::prepare(const Batch& batch, ExchangeMode mode, std::span<const in
   await_ids();
   Ticket ticket = routings_->take(layout_, context_.ranks());
   Routing& routing = *ticket.routing();
-  routing.set_bags(device_, layout_, bag_counts);
+  routing.set_bags(layout_, bag_counts);
   routing.serial = ++prepared_;
   routing.seen_changes = changes();
   routing.idle->wait_on(Stream::kPrepare);
@@ -54,7 +52,7 @@ Handle Engine::prepare(const Batch& batch, ExchangeMode mode, std::span<const in
   judge(batch, bag_counts);
 
   timed(Phase::kIdExchange, [&] {
-    routing.arrange(device_, context_.rank(), layout_, counts_.host(), tables_.no_work(),
+    routing.arrange(context_.rank(), layout_, counts_.host(), tables_.no_work(),
                     batch.feature_requires_grad);
     exchange.all_to_all(mode, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
                         routing.ids_from, Stream::kPrepare);

@@ -128,8 +128,8 @@ class Engine {
   Mirror<Count> counts_;
   std::vector<int64_t> equal_bag_counts_;
   VectorExchange vectors_;
-  Buffer<float> weight_gradients_;
-  Buffer<ExactSum> squares_;
+  Buffer<float> weight_gradients_{device_};
+  Buffer<ExactSum> squares_{device_};
   std::shared_ptr<RoutingPool> routings_;
   GradientCheck gradient_check_;
   /// The latest backward: its ticket, its gradient after the check, and whether that lasts.

@@ -25,8 +25,6 @@ float stretch_for(Precision precision) {
 GradientCheck::GradientCheck(Context& context, const Config& config)
     : context_(context),
       config_(config),
-      conditioned_(context.device()),
-      device_factors_(context.device()),
       flags_(context.device(), context.ranks()),
       skip_flag_(context.device(), 1),
       decided_(context.device().make_event()) {

@@ -70,9 +70,9 @@ class GradientCheck {
 
   Context& context_;
   const Config& config_;
-  Buffer<float> conditioned_;
+  Buffer<float> conditioned_{context_.device()};
   std::vector<double> factors_;
-  Buffer<double> device_factors_;
+  Buffer<double> device_factors_{context_.device()};
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;

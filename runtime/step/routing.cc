@@ -22,29 +22,20 @@ Extent words(size_t begin, size_t end) { return {begin * 4, (end - begin) * 4}; 
 
 }  // namespace
 
-Routing::Routing(Device& device, const Layout& layout, int ranks)
-    : features(device, layout.lanes().feature_count),
-      outbox(device),
-      inbox(device),
+Routing::Routing(Device& its_device, const Layout& layout, int ranks)
+    : device(its_device),
+      features(device, layout.lanes().feature_count),
       ids_to(ranks),
       ids_from(ranks),
       own_vectors(ranks),
       served_vectors(ranks),
-      piece_map(device),
-      links(device),
-      scales(device),
-      places(device),
       feature_starts(device, layout.any_unpooled() ? layout.lanes().feature_count + 1 : 0),
-      weights_flag(device, 1),
-      counting(device),
       blocks(device, layout.block_count()),
       lane_vectors(device, layout.lanes().lane_count),
-      lane_orders(device, layout.lanes().lane_count),
-      ready(device.make_event()),
-      idle(device.make_event()) {}
+      lane_orders(device, layout.lanes().lane_count) {}
 
 // Most batches have the shape of the one before, and so need no upload.
-void Routing::set_bags(Device& device, const Layout& layout, std::span<const int64_t> bag_counts) {
+void Routing::set_bags(const Layout& layout, std::span<const int64_t> bag_counts) {
   const std::span parts(features.host(), features.size());
   if (serial > 0 && std::ranges::equal(parts, bag_counts, {}, &FeatureBatch::bags)) return;
   if (!ready->passed()) device.wait(Stream::kPrepare);
@@ -78,7 +69,7 @@ void Routing::place_outputs(const Layout& layout) {
   }
 }
 
-void Routing::arrange(Device& device, int rank, const Layout& layout, const Count* counts,
+void Routing::arrange(int rank, const Layout& layout, const Count* counts,
                       const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad) {
   if (layout.any_unpooled()) {
     place_outputs(layout);

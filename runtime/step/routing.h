@@ -20,18 +20,19 @@ LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
                           const Block* on_device, int rank);
 
 struct Routing {
-  Routing(Device& device, const Layout& layout, int ranks);
+  Routing(Device& its_device, const Layout& layout, int ranks);
 
   /// Before routing: takes each feature's number of bags.
-  void set_bags(Device& device, const Layout& layout, std::span<const int64_t> bag_counts);
+  void set_bags(const Layout& layout, std::span<const int64_t> bag_counts);
   /// From the counts of all ranks, in host memory: finds every extent, makes room for the ids that
   /// will arrive, and writes the host side of the mirrors.
-  void arrange(Device& device, int rank, const Layout& layout, const Count* counts,
-               const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad);
+  void arrange(int rank, const Layout& layout, const Count* counts, const LookupBatch& no_work,
+               std::span<const int32_t> feature_requires_grad);
 
   /// For an output that is one matrix. A row of it is a sample or, without pooling, an id.
   int64_t output_rows() const { return feature_starts.size() > 0 ? own_ids : bags.most; }
 
+  Device& device;
   /// Which `prepare` made it, which is the same on all ranks.
   int64_t serial = 0;
   /// `Engine::changes` at its latest prepare or forward.
@@ -46,8 +47,8 @@ struct Routing {
   LookupBatch work;
 
   /// The lanes that this rank sends, and those it receives.
-  Buffer<uint32_t> outbox;
-  Buffer<uint32_t> inbox;
+  Buffer<uint32_t> outbox{device};
+  Buffer<uint32_t> inbox{device};
   size_t outbox_words = 0;
   size_t inbox_words = 0;
   std::vector<Extent> ids_to;
@@ -59,14 +60,14 @@ struct Routing {
   std::vector<Extent> served_vectors;
   size_t exchange_floats = 0;
 
-  Buffer<int32_t> piece_map;
-  Buffer<Link> links;
-  Buffer<float> scales;
-  Buffer<uint32_t> places;
+  Buffer<int32_t> piece_map{device};
+  Buffer<Link> links{device};
+  Buffer<float> scales{device};
+  Buffer<uint32_t> places{device};
   Mirror<int64_t> feature_starts;
-  Buffer<int32_t> weights_flag;
+  Buffer<int32_t> weights_flag{device, 1};
   /// 0, 1, 2 and so on: the offsets of a block in which every id is a piece.
-  Buffer<uint32_t> counting;
+  Buffer<uint32_t> counting{device};
   Mirror<Block> blocks;
   Mirror<int64_t> lane_vectors;
   /// For the vectors of a batch without pooling, or for the gradients of a batch's weights.
@@ -74,8 +75,8 @@ struct Routing {
   int64_t most_ordered = 0;
 
   /// When `prepare` has finished with it, and when the latest forward or backward has.
-  std::unique_ptr<Event> ready;
-  std::unique_ptr<Event> idle;
+  std::unique_ptr<Event> ready = device.make_event();
+  std::unique_ptr<Event> idle = device.make_event();
 
   /// The tickets that hold it, and while there are any, the pool that it returns to.
   std::atomic<int> tickets = 0;

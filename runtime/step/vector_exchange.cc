@@ -7,8 +7,6 @@ namespace tbe {
 VectorExchange::VectorExchange(Context& context, Precision precision)
     : context_(context),
       precision_(precision),
-      floats_(context.device()),
-      halves_(context.device()),
       halves_to_(context.ranks()),
       halves_from_(context.ranks()) {}
 

@@ -26,9 +26,9 @@ class VectorExchange {
 
   Context& context_;
   Precision precision_;
-  Buffer<float> floats_;
+  Buffer<float> floats_{context_.device()};
   /// Laid out like the floats.
-  Buffer<uint16_t> halves_;
+  Buffer<uint16_t> halves_{context_.device()};
   std::vector<Extent> halves_to_;
   std::vector<Extent> halves_from_;
 };

@@ -46,11 +46,8 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
       plans_(plan.tables),
       clocks_(context.device(), optimizers_of(config)),
       tallies_(context.device(), config.tables.size()),
-      arena_(context.device()),
       offloaded_(context.device(), 0, Memory::kOffload),
-      device_shards_(context.device()),
       algorithm_(config.cache.algorithm),
-      moves_(context.device()),
       prefetched_(context.device().make_event()),
       rows_used_(context.device().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t) {

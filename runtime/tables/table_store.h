@@ -14,7 +14,7 @@ namespace tbe {
 
 class TableStore {
  public:
-  /// Allocates and initializes. Every page is touched, so a lack of memory shows now.
+  /// The plan must outlive it. Every page is touched, so a lack of memory shows now.
   TableStore(Context& context, const Config& config, const Plan& plan);
 
   const TablePlan& plan(size_t table) const { return plans_[table]; }
@@ -46,19 +46,19 @@ class TableStore {
 
  private:
   Context& context_;
-  std::vector<TablePlan> plans_;
+  const std::vector<TablePlan>& plans_;
   Clocks clocks_;
   Buffer<TableTally> tallies_;
   /// One allocation in each tier, so that small tables are on huge pages too.
-  Buffer<char> arena_;
+  Buffer<char> arena_{context_.device()};
   Buffer<char> offloaded_;
   std::vector<Shard> shards_;
-  Buffer<Shard> device_shards_;
+  Buffer<Shard> device_shards_{context_.device()};
   LookupBatch no_work_;
 
   bool caches_ = false;
   CacheAlgorithm algorithm_;
-  Buffer<CacheMove> moves_;
+  Buffer<CacheMove> moves_{context_.device()};
   std::unique_ptr<Event> prefetched_;
   std::unique_ptr<Event> rows_used_;
 };

@@ -2,7 +2,8 @@
 // what `tbe init` writes must load.
 
 #include "data/safetensors/convert.h"
-#include "launcher/init.h"
+#include "data/safetensors/tensors.h"
+#include "launcher/commands.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/samples.h"
 

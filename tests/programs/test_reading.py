@@ -159,14 +159,22 @@ def test_a_column_of_rounded_ids_is_refused(job, tmp_path, out, model, form):
     train(job, out)
 
 
+def test_rounded_ids_are_found_behind_a_quoted_cell(job, tmp_path, out):
+    rows = (["Up, up", i % 2, f"{1234567 + 1009 * i:g}"] for i in range(60))
+    write(tmp_path / "data", [["title", "label", "id"], *rows])
+    assert "has lost digits" in train(job, out, status=2).stderr
+
+
 def test_round_ids_in_exponent_form_are_exact_beside_others(model, tmp_path):
     pairs = [(f"{n / 10}e+07", str(n * 10**6)) for n in range(11, 99)]
     assert same(model, tmp_path, pairs) == pairs
 
 
+@pytest.mark.parametrize("title", ["Up", "Up, up, and away"])
 @pytest.mark.parametrize("labels", [[0, 1, -1], [-1, 1, 0]])
-def test_minus_one_beside_zero_is_no_label(job, tmp_path, out, model, labels):
-    file = write(tmp_path / "data", [["label", "id"], *([y, "a"] for y in labels * 20)])
+def test_minus_one_beside_zero_is_no_label(job, tmp_path, out, model, labels, title):
+    rows = [["title", "label", "id"], *([title, y, "a"] for y in labels * 20)]
+    file = write(tmp_path / "data", rows)
     for stderr in (
         train(job, out, status=2).stderr,
         run(TBE, "init", file, status=2).stderr,

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-DEMO_JOB = Path(__file__).resolve().parents[1] / "examples/demo/job.toml"
+DEMO_JOB = Path(__file__).resolve().parents[2] / "examples/demo/job.toml"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n"]
 WORKERS = {"cpu": "bin/tbe-worker", "cuda": "tests/tbe-worker-emulated"}
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam"]
