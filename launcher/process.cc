@@ -17,9 +17,14 @@
 #include "base/text.h"
 #include "tbe/error.h"
 
-#if __has_include(<boost/process/v1.hpp>)
-#include <boost/process/v1.hpp>
+#if __has_include(<boost/process/v1/child.hpp>)
+#include <boost/process/v1/args.hpp>
+#include <boost/process/v1/async_pipe.hpp>
+#include <boost/process/v1/child.hpp>
+#include <boost/process/v1/env.hpp>
+#include <boost/process/v1/exe.hpp>
 #include <boost/process/v1/extend.hpp>
+#include <boost/process/v1/io.hpp>
 namespace bp = boost::process::v1;
 #else
 #include <boost/process.hpp>
@@ -86,7 +91,9 @@ Process::Process(const std::vector<std::string>& command, const std::vector<std:
     child_->process = bp::child(
         bp::exe = command.front(), bp::args = std::vector(command.begin() + 1, command.end()),
         environment, (bp::std_in < bp::null), bp::std_out > child_->pipes[0],
-        bp::std_err > child_->pipes[1], bp::extend::on_exec_setup = in_child);
+        bp::std_err > child_->pipes[1], bp::extend::on_exec_setup = in_child,
+        bp::extend::on_exec_error = [](auto&, const auto&) { _exit(127); });
+    if (!child_->process.valid()) throw std::system_error(errno, std::generic_category());
   } catch (const std::system_error& error) {
     throw SystemError(fmt::format("cannot start {}: {}", quote(program), error.code().message()));
   }

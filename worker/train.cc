@@ -148,7 +148,8 @@ void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& su
     Reporter reporter(run);
     const Start start = start_up(run, loaded, reporter);
     if (start.was_finished) return;
-    run.context.telling_peers([&] { Trainer(run, reporter).train(start.owes_a_line); });
+    std::optional<Trainer> trainer;  // it ends only after the peers have heard of a failure
+    run.context.telling_peers([&] { trainer.emplace(run, reporter).train(start.owes_a_line); });
   } catch (const Stopped&) {
     if (communicator->rank() == 0) say("stopped before the first step\n");
   }

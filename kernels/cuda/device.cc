@@ -62,7 +62,8 @@ CudaDevice::CudaDevice(int gpu, GraphCapacity capacity)
     check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority), "make a stream");
     streams_[static_cast<size_t>(stream)].reset(made);
   }
-  mark_ = make_event(Timed::kNo);
+  ordered_ = make_event(Timed::kNo);
+  waited_ = make_event(Timed::kNo);
 }
 
 void* CudaDevice::allocate(size_t bytes, Memory memory) {
@@ -127,13 +128,13 @@ std::unique_ptr<Event> CudaDevice::make_event(Timed timed) {
 }
 
 void CudaDevice::order(Stream first, Stream then) {
-  mark_->record(first);
-  mark_->wait_on(then);
+  ordered_->record(first);
+  ordered_->wait_on(then);
 }
 
 void CudaDevice::wait(Stream stream) {
-  mark_->record(stream);
-  guard_->await(*mark_);
+  waited_->record(stream);
+  guard_->await(*waited_);
 }
 
 // A copy of pageable memory would block the host with no deadline, so it goes through pinned

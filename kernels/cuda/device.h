@@ -47,8 +47,8 @@ class CudaDevice final : public Device {
   /// CUDA takes null for its legacy default stream.
   cudaStream_t caller_ = nullptr;
   WaitGuard* guard_ = nullptr;
-  /// `order` and `wait` record it, and have finished with it when they return.
-  std::unique_ptr<Event> mark_;
+  std::unique_ptr<Event> ordered_;
+  std::unique_ptr<Event> waited_;
   Buffer<char> staging_{*this, 0, Memory::kStaging};
   std::unique_ptr<TableKernels> kernels_;
 };

@@ -19,6 +19,7 @@ struct Snapshot {
   /// Writing adds the arrays and the files, and makes it `suspect` if a value is not finite.
   Manifest manifest;
   std::vector<LiveArray> arrays;
+  std::chrono::steady_clock::time_point begun = std::chrono::steady_clock::now();
   int64_t chunk_bytes = 1 << 20;
 };
 

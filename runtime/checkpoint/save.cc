@@ -178,7 +178,7 @@ void check_room_for_checkpoint(Peers& peers, Snapshot snapshot, const fs::path& 
 Saved save_checkpoint(Context& context, Snapshot snapshot, const fs::path& folder,
                       KnownCheckpoints& known, int64_t keep) {
   Registry& metrics = context.metrics();
-  const auto begin = std::chrono::steady_clock::now();
+  const auto begin = snapshot.begun;
   try {
     Uncommitted written;
     write_snapshot(context, std::move(snapshot), folder, known, written);

@@ -177,12 +177,11 @@ void NcclSession::watch(const std::stop_token& stop) {
 
 void NcclSession::inspect_queued_work(double stalled_seconds) {
   const ncclResult_t state = async_state();
-  if (is_error(state))
-    poll_until(kReasonPatienceSeconds, [this] { return !host_.failure().empty(); });
   if (const std::string heard = host_.failure(); !heard.empty()) {
     give_up(heard);
   } else if (is_error(state)) {
-    problem_ = nccl_.explain(state);
+    error_seconds_ += kWatchPeriod.count();
+    if (error_seconds_ >= kReasonPatienceSeconds) problem_ = nccl_.explain(state);
   } else if (stalled_seconds >= timeout_seconds_) {
     problem_ = gpu_timeout_reason(timeout_seconds_, true);
   }

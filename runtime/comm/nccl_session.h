@@ -83,6 +83,7 @@ class NcclSession {
   std::string failure_;
   /// What the watchdog has found wrong on this rank. Only the calling thread can tell the peers.
   std::string problem_;
+  double error_seconds_ = 0;
   std::jthread watchdog_;
 };
 

@@ -42,7 +42,7 @@ void Routing::set_bags(const Layout& layout, std::span<const int64_t> bag_counts
   int64_t first_bag = 0;
   for (size_t f = 0; f < parts.size(); ++f)
     parts[f] = {std::exchange(first_bag, first_bag + bag_counts[f]), bag_counts[f]};
-  place_outputs(layout);
+  if (!layout.any_unpooled()) place_outputs(layout);
   idle->wait_on(Stream::kPrepare);
   features.upload(Stream::kPrepare);
 }

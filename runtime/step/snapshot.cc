@@ -20,7 +20,8 @@ std::vector<LiveArray> arrays_of(Engine& engine) {
     const auto add = [&](const char* part, Dtype type, int64_t columns, int64_t offset,
                          int64_t stride) {
       if (columns == 0) return;
-      const TablePlan plan{table.rows, columns, engine.plan().tables[t].ranks};
+      const TablePlan plan{table.rows, columns, engine.plan().tables[t].ranks,
+                           engine.plan().tables[t].replicas};
       arrays.push_back({{StoredTable{table.name}.array(part), type, plan},
                         shard.rows > 0 ? shard.memory + offset : nullptr,
                         stride});
@@ -78,6 +79,7 @@ void restore_counters(Engine& engine, const Manifest& manifest, bool as_new_job)
 }  // namespace
 
 Snapshot snapshot_of(Engine& engine) {
+  const auto begun = std::chrono::steady_clock::now();
   engine.tables().flush(false);
   const Config& config = engine.config();
   const std::vector<Clock> clocks = engine.tables().clocks().read();
@@ -92,7 +94,7 @@ Snapshot snapshot_of(Engine& engine) {
     const TableConfig& table = config.tables[t];
     manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t]});
   }
-  return {std::move(manifest), arrays_of(engine)};
+  return {std::move(manifest), arrays_of(engine), begun};
 }
 
 Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoints& known,
