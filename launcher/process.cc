@@ -21,7 +21,6 @@
 #include <boost/process/v1/args.hpp>
 #include <boost/process/v1/async_pipe.hpp>
 #include <boost/process/v1/child.hpp>
-#include <boost/process/v1/env.hpp>
 #include <boost/process/v1/exe.hpp>
 #include <boost/process/v1/extend.hpp>
 #include <boost/process/v1/io.hpp>
@@ -73,14 +72,16 @@ struct Process::Child {
 Process::Process(const std::vector<std::string>& command, const std::vector<std::string>& variables,
                  Listener listener) {
   const std::string program = find_program(command.front());
-  bp::environment environment = boost::this_process::environment();
-  for (const std::string& variable : variables) {
-    const std::string name = variable.substr(0, variable.find('='));
-    if (environment.count(name) == 0) environment[name] = variable.substr(name.size() + 1);
-  }
+  // The first of a name counts. Boost 1.74's own environment reads past the ends of its strings.
+  std::vector<char*> environment;
+  for (char** own = environ; *own != nullptr; ++own) environment.push_back(*own);
+  for (const std::string& variable : variables)
+    environment.push_back(const_cast<char*>(variable.c_str()));
+  environment.push_back(nullptr);
   // The program keeps the name that it was given, since mpirun acts differently under a full path.
   const auto in_child = [&](auto& executor) {
     executor.exe = program.c_str();
+    executor.env = environment.data();
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     std::signal(SIGPIPE, SIG_DFL);
@@ -90,8 +91,8 @@ Process::Process(const std::vector<std::string>& command, const std::vector<std:
     child_.reset(new Child{std::move(listener)});
     child_->process = bp::child(
         bp::exe = command.front(), bp::args = std::vector(command.begin() + 1, command.end()),
-        environment, (bp::std_in < bp::null), bp::std_out > child_->pipes[0],
-        bp::std_err > child_->pipes[1], bp::extend::on_exec_setup = in_child,
+        (bp::std_in < bp::null), bp::std_out > child_->pipes[0], bp::std_err > child_->pipes[1],
+        bp::extend::on_exec_setup = in_child,
         bp::extend::on_exec_error = [](auto&, const auto&) { _exit(127); });
     if (!child_->process.valid()) throw std::system_error(errno, std::generic_category());
   } catch (const std::system_error& error) {

@@ -112,7 +112,7 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
       const nlohmann::json& saved = json.at("tables").at(tables.size());
       if (saved.at("name") != table.name || saved.at("rows") != table.rows) return {};
       const int first_rank = saved.at("ranks").at(0);
-      if (first_rank < 0 || first_rank >= ranks) return {};
+      if (first_rank < 0 || first_rank >= ranks || std::ssize(saved.at("ranks")) > ranks) return {};
       tables.push_back(TablePlan::by_rows(
           table.rows, table.dim, static_cast<int>(saved.at("ranks").size()), first_rank, ranks));
     }

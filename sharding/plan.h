@@ -36,7 +36,8 @@ struct TablePlan {
   /// Shard s goes to rank (first_rank + s) mod world.
   static TablePlan by_rows(int64_t rows, int64_t columns, int shards, int first_rank, int world) {
     TablePlan plan{rows, columns, std::vector<int>(shards)};
-    for (int s = 0; s < shards; ++s) plan.ranks[s] = (first_rank + s) % world;
+    for (int s = 0; s < shards; ++s)
+      plan.ranks[s] = first_rank + s - (first_rank + s < world ? 0 : world);
     return plan;
   }
   static TablePlan replicated(int64_t rows, int64_t columns, int world) {

@@ -178,28 +178,30 @@ class Planner {
   }
 
   // Starts a plan with all loads except those on the owners of whole tables.
-  Plan begin(const std::vector<TablePlan>& tables) const {
+  Plan begin(std::vector<TablePlan> tables) const {
     Load common = base_;
     for (size_t t = 0; t < tables.size(); ++t)
       common += (tables[t].is_split() ? split_ : whole_)[t].source;
-    Plan plan{cluster_, tables, std::vector<Load>(cluster_.ranks, common)};
+    std::vector<Load> loads(cluster_.ranks, common);
     for (size_t t = 0; t < tables.size(); ++t) {
-      for (int shard = 0; tables[t].is_split() && shard < tables[t].shard_count(); ++shard)
-        plan.loads[tables[t].owner_of(shard)] += split_[t].shard(shard);
+      for (int shard = 0, count = tables[t].shard_count(); count > 1 && shard < count; ++shard)
+        loads[tables[t].owner_of(shard)] += split_[t].shard(shard);
     }
-    return plan;
+    return {cluster_, std::move(tables), std::move(loads)};
   }
 
   Plan place(const std::vector<bool>& split, bool memory_only) const {
-    std::vector<TablePlan> tables(split.size());
+    std::vector<TablePlan> tables;
+    tables.reserve(split.size());
     // Row 0 is often a table's most used, so each table starts on another rank.
     int first_rank = 0;
     for (size_t t = 0; t < split.size(); ++t) {
-      tables[t] = TablePlan::by_rows(config_.tables[t].rows, config_.tables[t].dim,
-                                     split[t] ? cluster_.ranks : 1, first_rank, cluster_.ranks);
-      if (split[t]) ++first_rank;
+      tables.push_back(TablePlan::by_rows(config_.tables[t].rows, config_.tables[t].dim,
+                                          split[t] ? cluster_.ranks : 1, first_rank,
+                                          cluster_.ranks));
+      if (split[t]) first_rank = (first_rank + 1) % cluster_.ranks;
     }
-    Plan plan = begin(tables);
+    Plan plan = begin(std::move(tables));
     // Each table looks at every rank, so what it compares is worked out once.
     struct LoadSummary {
       double memory;
@@ -212,7 +214,7 @@ class Planner {
     std::vector<LoadSummary> ranks(plan.loads.size());
     std::ranges::transform(plan.loads, ranks.begin(), summary_of);
     for (const size_t t : heaviest_first_[memory_only ? 1 : 0]) {
-      if (tables[t].is_split()) continue;
+      if (plan.tables[t].is_split()) continue;
       const LoadSummary own = summary_of(alone(t));
       std::pair least(true, HUGE_VAL);
       int& lightest = plan.tables[t].ranks.front();
