@@ -13,17 +13,19 @@ namespace {
 // Calls `visit(key, value)` for each hyperparameter that has an effect. The value is a double or,
 // for a table's override, an optional double.
 template <class Optimizer>
-void each_of(const std::string& section, Optimizer& optimizer, const auto& visit) {
+void each_of(const std::string& section, Optimizer& optimizer, std::span<const TableConfig> tables,
+             const auto& visit) {
   for (const Hyperparameter& each : kHyperparameters) {
-    if (each.unused(optimizer) == nullptr) visit(section + "." + each.key, optimizer.*each.value);
+    if (each.unused(optimizer, tables) == nullptr)
+      visit(section + "." + each.key, optimizer.*each.value);
   }
 }
 
 void each_of(Config& config, const auto& visit) {
-  each_of("optimizer", config.optimizer, visit);
+  each_of("optimizer", config.optimizer, config.tables, visit);
   for (TableConfig& table : config.tables) {
     for (const Hyperparameter& each : kHyperparameters) {
-      if (each.unused(config.optimizer) == nullptr)
+      if (each.unused(config.optimizer, {&table, 1}) == nullptr)
         visit("tables." + table.name + "." + each.key, table.optimizer.*each.change);
     }
   }
@@ -31,7 +33,7 @@ void each_of(Config& config, const auto& visit) {
 
 void each_of(Job& job, const auto& visit) {
   each_of(job.embeddings, visit);
-  each_of("dense_optimizer", job.dense_optimizer, visit);
+  each_of("dense_optimizer", job.dense_optimizer, {}, visit);
 }
 
 template <class Settings>
@@ -64,17 +66,23 @@ std::vector<std::string> keys_for(const Job& job, const std::string& key) {
                     quote(key)));
   }
   const Hyperparameter& named = hyperparameter_named(key.substr(dot + 1));
-  if (const char* reason = named.unused(section == "dense_optimizer" ? job.dense_optimizer
-                                                                     : job.embeddings.optimizer))
-    throw ConfigError(fmt::format("{} has no effect: {}", printable(key), reason));
+  const Config& config = job.embeddings;
+  const auto refuse_if = [&](const char* reason) {
+    if (reason != nullptr)
+      throw ConfigError(fmt::format("{} has no effect: {}", printable(key), reason));
+  };
+  refuse_if(section == "dense_optimizer" ? named.unused(job.dense_optimizer)
+                                         : named.unused(config.optimizer, config.tables));
   if (!of_tables) return {key};
 
   const std::string selector = section.substr(std::string_view("tables.").size());
   std::vector<std::string> names;
   std::vector<std::string> keys;
-  for (const TableConfig& table : job.embeddings.tables) {
+  for (const TableConfig& table : config.tables) {
     names.push_back(table.name);
-    if (selector == "*" || selector == table.name)
+    const char* const unused = named.unused(config.optimizer, {&table, 1});
+    if (selector == table.name) refuse_if(unused);
+    if (selector == table.name || (selector == "*" && unused == nullptr))
       keys.push_back("tables." + table.name + "." + named.key);
   }
   if (!keys.empty()) return keys;

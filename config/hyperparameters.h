@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 #include <optional>
+#include <span>
 
 #include "tbe/config.h"
 
@@ -21,8 +22,8 @@ inline const char* unless_global(const OptimizerConfig& config) {
 
 struct Hyperparameter {
   const char* key;
-  double OptimizerConfig::* value;
-  std::optional<double> Hyperparameters::* change;
+  double OptimizerConfig::*value;
+  std::optional<double> Hyperparameters::*change;
   /// Only optimizers with this trait use the hyperparameter.
   unsigned trait = 0;
   double max = std::numeric_limits<float>::max();
@@ -35,6 +36,16 @@ struct Hyperparameter {
         config.grafting == Grafting::kSgd)
       return R"(the grafting is "sgd")";
     return has_trait(config.type, trait) ? nullptr : "this optimizer does not use it";
+  }
+
+  /// The same for an optimizer that these tables share, some of which may have a type of their own.
+  const char* unused(OptimizerConfig shared, std::span<const TableConfig> tables) const {
+    const OptimizerType usual = shared.type;
+    for (const TableConfig& table : tables) {
+      shared.type = table.optimizer_type.value_or(usual);
+      if (unused(shared) == nullptr) break;
+    }
+    return unused(shared);
   }
 };
 
@@ -59,6 +70,13 @@ inline OptimizerConfig changed(OptimizerConfig config, const Hyperparameters& ch
   for (const Hyperparameter& each : kHyperparameters)
     config.*each.value = (change.*each.change).value_or(config.*each.value);
   return config;
+}
+
+/// The table's optimizer: the shared one, with the table's own type and overrides.
+inline OptimizerConfig optimizer_of(const OptimizerConfig& shared, const TableConfig& table) {
+  OptimizerConfig own = changed(shared, table.optimizer);
+  own.type = table.optimizer_type.value_or(shared.type);
+  return own;
 }
 
 /// Whether any table scales or clips its gradient.

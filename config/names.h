@@ -14,7 +14,9 @@ namespace tbe {
 // Each list is in the order of the enumerators.
 constexpr auto spellings(Pooling) { return std::array{"sum", "mean", "none"}; }
 constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
-constexpr auto spellings(Sharding) { return std::array{"auto", "table", "row"}; }
+constexpr auto spellings(Sharding) {
+  return std::array{"auto", "table", "row", "replicated", "column", "host"};
+}
 constexpr auto spellings(Precision) { return std::array{"fp32", "fp16", "bf16", "int8"}; }
 constexpr auto spellings(Placement) { return std::array{"resident", "offloaded", "cached"}; }
 constexpr auto spellings(CacheAlgorithm) { return std::array{"lru", "lfu"}; }

@@ -36,6 +36,7 @@ class SettingsReader {
     }
     finish(scopes_.back());
     scopes_.pop_back();
+    if (scopes_.empty()) UnusedKeys{*this, ""}.section(path, config, others...);
   }
 
   template <class T>
@@ -48,7 +49,6 @@ class SettingsReader {
     }
     given_[path] = node;
     convert(*node, path, traits, value);
-    if (traits.unused != nullptr) warn_unused(path, traits.unused);
   }
 
   template <class T>
@@ -107,6 +107,25 @@ class SettingsReader {
     std::string prefix;
     std::vector<std::string> known;
     std::vector<std::string> missing;
+  };
+
+  // It comes last, since a later key may decide whether an earlier one has an effect.
+  struct UnusedKeys {
+    SettingsReader& reader;
+    std::string prefix;
+
+    void field(const char* key, const auto& /*value*/, const Traits& traits) const {
+      if (traits.unused != nullptr && reader.given(prefix + key) != nullptr)
+        reader.warn_unused(prefix + key, traits.unused);
+    }
+    void section(const std::string& key, auto& config, const auto&... others) const {
+      UnusedKeys inner{reader, key.empty() ? "" : prefix + key + "."};
+      describe(inner, config, others...);
+    }
+    void tables(const std::string& key, auto& configs, const auto&... others) const {
+      for (size_t i = 0; i < configs.size(); ++i)
+        section(key + "." + table_key(configs[i], i), configs[i], others...);
+    }
   };
 
   const toml::node* find(const std::string& key) {
@@ -170,13 +189,14 @@ class SettingsReader {
     value = node.as_boolean()->get();
   }
 
+  template <class T>
   static void convert(const toml::node& node, const std::string& path, const Traits& traits,
-                      std::optional<double>& value) {
+                      std::optional<T>& value) {
     convert(node, path, traits, value.emplace());
   }
 
   template <class Enum>
-    requires std::is_enum_v<Enum>
+  requires std::is_enum_v<Enum>
   static void convert(const toml::node& node, const std::string& path, const Traits& traits,
                       Enum& value) {
     std::string name;

@@ -1,7 +1,7 @@
 // Every key, listed once. Reading, validating, writing and comparing settings all walk this list.
 //
 // A visitor has `field(key, value, traits)`, `section(key, config, others...)` and
-// `tables(key, configs, others...)`. The others come earlier, and decide which keys have an effect.
+// `tables(key, configs, others...)`. The others decide which keys have an effect.
 #pragma once
 
 #include <algorithm>
@@ -51,6 +51,7 @@ void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("dim", c.dim, {.min = 1, .max = kMaxDim, .required = true});
   v.field("features", c.features, {});
   v.field("pooling", c.pooling, {});
+  v.field("padding_id", c.padding_id, {.min = -0x1p63});
   v.field("ids", c.ids, {});
   v.field("separator", c.separator, {});
   v.field("sharding", c.sharding, {});
@@ -62,11 +63,12 @@ void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("id_skew", c.id_skew, {.max = 10});
   v.field("init_range", c.init_range, {});
   v.field("frozen", c.frozen, {});
+  v.field("optimizer", c.optimizer_type, {});
   for (const Hyperparameter& each : kHyperparameters) {
     v.field(each.key, c.optimizer.*each.change,
             {.min = each.min,
              .max = each.max,
-             .unused = c.frozen ? "the table is frozen" : each.unused(optimizer)});
+             .unused = c.frozen ? "the table is frozen" : each.unused(optimizer, {&c, 1})});
   }
 }
 
@@ -86,11 +88,12 @@ void describe_shampoo(Visitor& v, OptimizerConfig& c) {
 }
 
 template <class Visitor>
-void describe(Visitor& v, OptimizerConfig& c) {
+void describe(Visitor& v, OptimizerConfig& c, const std::vector<TableConfig>& tables = {}) {
   v.field("type", c.type, {});
   v.field("weight_decay_mode", c.weight_decay_mode, {});
   for (const Hyperparameter& each : kHyperparameters) {
-    v.field(each.key, c.*each.value, {.min = each.min, .max = each.max, .unused = each.unused(c)});
+    v.field(each.key, c.*each.value,
+            {.min = each.min, .max = each.max, .unused = each.unused(c, tables)});
   }
   v.field("decay_start_step", c.decay_start_step, {.unused = unless_global(c)});
   v.field("decay_untouched", c.decay_untouched, {.unused = unless_global(c)});
@@ -157,7 +160,7 @@ void describe(Visitor& v, HardwareConfig& c) {
 template <class Visitor>
 void describe(Visitor& v, Config& c) {
   v.field("seed", c.seed, {});
-  v.section("optimizer", c.optimizer);
+  v.section("optimizer", c.optimizer, c.tables);
   v.tables("tables", c.tables, c.optimizer);
   v.section("runtime", c.runtime, c.tables);
   v.section("cache", c.cache, c.tables);

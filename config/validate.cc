@@ -77,13 +77,10 @@ void check_tables(const std::vector<TableConfig>& tables) {
                      fmt::format("must be at most {} in {}", largest_weight(table.precision),
                                  name_of(table.precision)));
     }
-    const bool unpooled = table.pooling == Pooling::kNone;
-    if (unpooled != (tables[0].pooling == Pooling::kNone))
-      throw KeyError(key + ".pooling", R"(must be "none" in all tables or in none of them)");
-    if (unpooled && table.dim != tables[0].dim)
-      throw KeyError(
-          key + ".dim",
-          "must be that of the other tables, since without pooling the output is [ids, dim]");
+    if (table.sharding == Sharding::kColumn && table.precision == Precision::kInt8) {
+      throw KeyError(key + ".sharding",
+                     R"(cannot be "column" for an int8 table, whose rows each have one scale)");
+    }
     output_dim += table.dim * std::ssize(features_of(table));
   }
   constexpr int64_t kMaxOutputDim = 1 << 24;
@@ -91,6 +88,11 @@ void check_tables(const std::vector<TableConfig>& tables) {
     throw KeyError("tables", fmt::format("give {} values a sample, and the limit is {}", output_dim,
                                          kMaxOutputDim));
   }
+}
+
+bool takes_decay_mode(const OptimizerConfig& c) {
+  return !has_trait(c.type, kOwnDecay) || c.weight_decay_mode == DecayMode::kNone ||
+         c.weight_decay_mode == DecayMode::kDecouple;
 }
 
 void check_optimizer(const std::string& key, const OptimizerConfig& c) {
@@ -101,7 +103,7 @@ void check_optimizer(const std::string& key, const OptimizerConfig& c) {
         R"(is set although weight_decay_mode is "none": choose a mode, or remove the decay)");
   }
   if (has_trait(c.type, kOwnDecay)) {
-    if (mode == DecayMode::kNone || mode == DecayMode::kDecouple) return;
+    if (takes_decay_mode(c)) return;
     throw KeyError(
         key + ".weight_decay_mode",
         fmt::format(R"(must be "decouple": {} has its own form of decay)", name_of(c.type)));
@@ -117,8 +119,18 @@ void check_optimizer(const std::string& key, const OptimizerConfig& c) {
 void check_optimizers(const Config& config) {
   check_has_rule(config.optimizer.type);
   check_optimizer("optimizer", config.optimizer);
-  for (const TableConfig& table : config.tables)
-    check_optimizer("tables." + table.name, changed(config.optimizer, table.optimizer));
+  for (const TableConfig& table : config.tables) {
+    const std::string key = "tables." + table.name;
+    const OptimizerConfig own = optimizer_of(config.optimizer, table);
+    check_has_rule(own.type, (key + ".optimizer").c_str());
+    if (!takes_decay_mode(own)) {
+      throw KeyError(key + ".optimizer",
+                     fmt::format(R"(= "{}" has its own form of decay, and needs )"
+                                 R"(optimizer.weight_decay_mode = "decouple")",
+                                 name_of(own.type)));
+    }
+    check_optimizer(key, own);
+  }
 }
 
 void check_schedule(const OptimizerConfig& optimizer) {
@@ -149,10 +161,7 @@ void check_library(const Config& config) {
   check_optimizers(config);
   if (config.runtime.exchange_precision == Precision::kInt8)
     throw KeyError("runtime.exchange_precision", R"(must be "fp32", "fp16" or "bf16")");
-  if (!config.runtime.deduplicate_ids) return;
-  if (config.tables.front().pooling == Pooling::kNone)
-    throw KeyError("runtime.deduplicate_ids", "needs tables with pooling");
-  if (config.runtime.exchange_precision == Precision::kFp16) {
+  if (config.runtime.deduplicate_ids && config.runtime.exchange_precision == Precision::kFp16) {
     throw KeyError("runtime.deduplicate_ids",
                    R"(sends sums of gradients, which fp16 may not hold: exchange in "bf16")");
   }
@@ -196,7 +205,8 @@ void validate(const Config& config) {
   check_ranges(config);
   check_library(config);
   check_schedule(config.optimizer);
-  if (config.runtime.graph_ids > 0 && config.tables[0].pooling == Pooling::kNone)
+  if (config.runtime.graph_ids > 0 &&
+      std::ranges::count(config.tables, Pooling::kNone, &TableConfig::pooling) > 0)
     throw KeyError("runtime.graph_ids", "needs pooled tables");
 }
 
@@ -215,20 +225,26 @@ void validate_shampoo(const OptimizerConfig& optimizer) {
   check_schedule(optimizer);
 }
 
-void check_has_rule(OptimizerType type) {
+void check_has_rule(OptimizerType type, const char* key) {
   if (type != OptimizerType::kShampoo) return;
-  throw KeyError("optimizer.type",
-                 R"(cannot be "shampoo", which works on whole matrices: it is for )"
-                 "dense_optimizer and the Shampoo class");
+  throw KeyError(key, R"(cannot be "shampoo", which works on whole matrices: it is for )"
+                      "dense_optimizer and the Shampoo class");
 }
 
 void validate(const Job& job) {
   check_ranges(job);
   check_library(job.embeddings);
   check_dense_optimizer("dense_optimizer", job.dense_optimizer);
-  if (const TableConfig& table = job.embeddings.tables[0]; table.pooling == Pooling::kNone) {
-    throw KeyError("tables." + table.name + ".pooling",
-                   R"(= "none" is for the library only: the DLRM needs one vector for a feature)");
+  for (const TableConfig& table : job.embeddings.tables) {
+    if (table.pooling == Pooling::kNone) {
+      throw KeyError(
+          "tables." + table.name + ".pooling",
+          R"(= "none" is for the library only: the DLRM needs one vector for a feature)");
+    }
+    if (table.padding_id && table.ids == Ids::kHash) {
+      throw KeyError("tables." + table.name + ".padding_id",
+                     R"(needs ids = "index": a hashed table would lose every id of that row)");
+    }
   }
   check_data(job);
 }
@@ -257,7 +273,7 @@ const Hyperparameter& hyperparameter_named(std::string_view key) {
 std::vector<OptimizerConfig> optimizers_of(const Config& config) {
   std::vector<OptimizerConfig> each(config.tables.size());
   std::ranges::transform(config.tables, each.begin(), [&](const TableConfig& table) {
-    OptimizerConfig own = changed(config.optimizer, table.optimizer);
+    OptimizerConfig own = optimizer_of(config.optimizer, table);
     if (table.frozen) own.learning_rate = 0;
     return own;
   });

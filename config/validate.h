@@ -28,7 +28,7 @@ void validate(const OptimizerConfig& optimizer);
 void validate(const Job& job);
 void validate_shampoo(const OptimizerConfig& optimizer);
 /// Refuses an optimizer that cannot update rows.
-void check_has_rule(OptimizerType type);
+void check_has_rule(OptimizerType type, const char* key = "optimizer.type");
 
 /// The largest magnitude of a weight that a table can store.
 float largest_weight(Precision precision);

@@ -28,10 +28,7 @@ std::string literal(const std::string& value) {
 }
 
 template <class Enum>
-  requires std::is_enum_v<Enum>
-std::string literal(Enum value) {
-  return literal(name_of(value));
-}
+requires std::is_enum_v<Enum> std::string literal(Enum value) { return literal(name_of(value)); }
 
 template <class T>
 std::string literal(const std::vector<T>& values) {
@@ -43,7 +40,8 @@ std::string literal(const std::vector<T>& values) {
 struct TomlWriter {
   std::string text;
 
-  void field(const char* key, const std::optional<double>& value, const Traits& traits) {
+  template <class T>
+  void field(const char* key, const std::optional<T>& value, const Traits& traits) {
     if (value) field(key, *value, traits);
   }
 
@@ -74,7 +72,8 @@ struct Lister {
   std::vector<Line>& lines;
   std::string prefix;
 
-  void field(const char* key, const std::optional<double>& value, const Traits& traits) {
+  template <class T>
+  void field(const char* key, const std::optional<T>& value, const Traits& traits) {
     lines.push_back({prefix + key, value ? literal(*value) : "", traits});
   }
 

@@ -47,7 +47,8 @@ void DenseOptimizer::step(const SkipFlag* skip_flag) {
     failures_.Increment(static_cast<double>(failed));
     return;
   }
-  context_.device().kernels().update_dense({.optimizer = clocks_.optimizers(skip_flag),
+  context_.device().kernels().update_dense({.type = config_.type,
+                                            .optimizer = clocks_.optimizers(skip_flag),
                                             .weights = parameters_.values,
                                             .gradient = parameters_.gradient,
                                             .state = state_.data(),

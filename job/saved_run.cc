@@ -55,6 +55,7 @@ Json run_settings(const Job& job) {
     settings[prefix + "features"] = table.features;
     settings[prefix + "ids"] = name_of(table.ids);
     settings[prefix + "pooling"] = name_of(table.pooling);
+    settings[prefix + "padding_id"] = table.padding_id ? Json(*table.padding_id) : Json();
     settings[prefix + "init_range"] = table.init_range;
   }
   return settings;
@@ -201,6 +202,8 @@ SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run
                  .data = {}};
   saved.settings.model = settings_of(json.at("model"));
   saved.settings.run = settings_of(json.at("run"));
+  for (const StoredTable& table : manifest.tables)
+    saved.settings.run.emplace("tables." + table.name + ".padding_id", "null");
   if (version == 1) {
     read_format_1(json, run, saved);
     return saved;
@@ -241,7 +244,7 @@ void SavedRun::check_same_model(const Job& job) const {
 void SavedRun::check_same_rows(const Job& job) const {
   const RunSettings here(job);
   check_same_model(job);
-  refuse_any(differences(settings.run, here.run, {".ids", ".pooling"}));
+  refuse_any(differences(settings.run, here.run, {".ids", ".pooling", ".padding_id"}));
   refuse_any(differences(settings.reading, here.reading, {"data.id_text"}));
 }
 
@@ -283,8 +286,8 @@ std::string SavedRun::other_reading(const Job& job) const {
 
 std::vector<std::string> SavedRun::other_inputs(const Job& job) const {
   const RunSettings here(job);
-  std::vector all =
-      differences(settings.run, here.run, {"data.dense", ".features", ".ids", ".pooling"});
+  std::vector all = differences(settings.run, here.run,
+                                {"data.dense", ".features", ".ids", ".pooling", ".padding_id"});
   std::ranges::move(differences(settings.reading, here.reading, {"data.id_text"}),
                     std::back_inserter(all));
   for (std::string& each : all) each.insert(0, "--init-from: ");

@@ -20,8 +20,9 @@ set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda
     cuda/assemble.cu cuda/by_id.cu cuda/cache.cu cuda/elementwise.cu cuda/link.cu cuda/pool.cu
-    cuda/primitives.cu cuda/route.cu cuda/gradient_check.cu cuda/sort.cu cuda/update.cu)
-  set_property(SOURCE cuda/update.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
+    cuda/primitives.cu cuda/route.cu cuda/gradient_check.cu cuda/sort.cu cuda/split.cu
+    cuda/summed_rows.cu cuda/update.cu)
+  set_property(SOURCE cuda/summed_rows.cu cuda/update.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
   target_sources(tbe_kernels PRIVATE
     cuda/api.cc cuda/device.cc cuda/gpu.cc cuda/graphs.cc cuda/library.cc)
   target_link_libraries(tbe_kernels PRIVATE tbe_kernels_cuda CUDA::cudart_static)

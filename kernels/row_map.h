@@ -1,4 +1,4 @@
-// The one map between the rows of a table and the rows of its shards.
+// The one map between the rows and columns of a table and those of its shards.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +44,19 @@ struct RowMap {
   TBE_INLINE Slice rows_of(int32_t shard, int64_t rows) const {
     return {shard, (rows - shard + shards - 1) / shards, shards};
   }
+};
+
+/// The slices lie side by side, and are as even as they can be in whole units. A unit is four
+/// columns if each slice can have such units, since GPUs move those at once, and otherwise one.
+struct ColumnMap {
+  int32_t columns = 0;
+  int32_t slices = 1;
+
+  TBE_INLINE int32_t first_of(int32_t slice) const {
+    const int64_t unit = columns % 4 == 0 && columns / 4 >= slices ? 4 : 1;
+    return static_cast<int32_t>(columns / unit * slice / slices * unit);
+  }
+  TBE_INLINE int32_t width_of(int32_t slice) const { return first_of(slice + 1) - first_of(slice); }
 };
 
 /// How rows pass from one map's shards to another's. With g as the greatest common divisor of their

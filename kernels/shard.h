@@ -86,15 +86,21 @@ struct Shard {
   Cache cache{};
   const Clock* clock = nullptr;
   int64_t rows = 0;
-  /// The rows of this rank's earlier shards.
+  /// The rows of this rank's earlier shards. Replicas are counted apart from all others.
   int64_t rows_before = 0;
   /// Row i is row `first_row + i * row_step` of its table.
   int64_t first_row = 0;
   int32_t row_step = 1;
+  /// It has `dim` of its table's columns, from `first_column` on.
   int32_t dim = 0;
+  int32_t first_column = 0;
+  int32_t table_dim = dim;
+  OptimizerType optimizer = OptimizerType::kSgd;
   int32_t state_width = 0;
   Precision precision = Precision::kFp32;
   bool stochastic = false;
+  /// Of the replicas or slices that hold the same rows, only the first counts them in metrics.
+  bool counts_rows = false;
   /// The random key of the table's initial weights and of its rounding noise.
   uint64_t key = 0;
   /// Null unless it is a table's.
@@ -144,7 +150,7 @@ struct Shard {
       return;
     }
     // Noise of its own, beyond the initial weights and apart from the step's.
-    const Noise noise = this->noise(index, -1 - clock->step - dim);
+    const Noise noise = this->noise(index, -1 - clock->step - table_dim);
     for (int32_t c = 0; c < dim; ++c) {
       const float weight = factor * load_weight(precision, row.weights, c);
       if (precision == Precision::kFp32) reinterpret_cast<float*>(row.weights)[c] = weight;
@@ -163,7 +169,8 @@ struct Shard {
   TBE_INLINE Noise noise(int64_t row, int64_t step) const {
     if (!stochastic) return {};
     const uint64_t bits = random_bits(row_key(row), -1 - step);
-    return {true, static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)};
+    const Noise of_row{true, static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)};
+    return {true, of_row.at(first_column), of_row.step};
   }
 
  private:
@@ -178,12 +185,15 @@ struct Shard {
 struct Initializer {
   Shard shard;
   float range = 0;
+  /// This row of the table starts as zeros.
+  int64_t padding_row = -1;
 
   TBE_INLINE void fill(int64_t row, Strided own) const {
     const uint64_t key = shard.row_key(row);
-    const float most = range;
+    const float most = shard.first_row + row * shard.row_step == padding_row ? 0 : range;
+    const int32_t first = shard.first_column;
     store_weights(shard.precision, shard.home(row).weights, shard.dim, own,
-                  [=](int32_t column) { return random_weight(key, column, most); });
+                  [=](int32_t column) { return random_weight(key, first + column, most); });
   }
 };
 

@@ -56,9 +56,8 @@ enum class Participation : int32_t {
   kNone,
 };
 
-/// Optimizers of one type, each with its hyperparameters and its clock.
+/// Optimizers, each with its hyperparameters and its clock.
 struct Optimizers {
-  OptimizerType type = OptimizerType::kSgd;
   const OptimizerConfig* configs = nullptr;
   Clock* clocks = nullptr;
   int32_t count = 0;

@@ -4,7 +4,8 @@
 #include "kernels/cache.h"
 #include "kernels/device.h"
 #include "kernels/exact_sum.h"
-#include "kernels/views.h"
+#include "kernels/route_args.h"
+#include "kernels/summed_rows.h"
 
 namespace tbe {
 
@@ -27,10 +28,12 @@ class TableKernels {
 
   /// Sums each piece's rows, with their weights and their pending decay.
   virtual void pool(const LookupBatch& work, float* output, float* exchange) = 0;
-  /// For features that are not direct: adds up each bag's pieces, in the order of the shards.
+  /// For features that are not direct: adds up each bag's pieces, in the order of their first ids.
   virtual void combine(const Assembly& assembly, const float* exchange, float* output) = 0;
   /// The transpose of `combine`: gives each piece its bag's gradient.
   virtual void spread(const Assembly& assembly, const float* gradient, float* exchange) = 0;
+
+  virtual void relay(const Segments& args) = 0;
 
   /// It runs on Stream::kPrepare.
   virtual void widen(const int32_t* from, int64_t* to, int64_t count) = 0;
@@ -46,12 +49,17 @@ class TableKernels {
   virtual void decide(const SkipArgs& args) = 0;
 
   /// Advances the clocks. Then sums each distinct row's gradients, in an order that only the blocks
-  /// decide, and updates it.
+  /// decide, and updates it or, if the work says so, leaves the sum in its slot.
   virtual void update(const Optimizers& optimizers, const LookupBatch& work, const float* gradient,
                       const float* exchange) = 0;
   /// Sums the rows' gradients likewise, and adds their squares to the sums, which are by shard.
   virtual void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                            ExactSum* sums) = 0;
+  /// The first stage alone, for work whose shards all have slots.
+  virtual void sum_rows(const LookupBatch& work, const float* gradient, const float* exchange) = 0;
+  /// A pass of the second stage, once `update` has advanced the clocks.
+  virtual void pass_over(const SummedBatch& batch, RowPass pass) = 0;
+  virtual void add_squares(const SummedBatch& batch, ExactSum* sums) = 0;
   /// It advances the optimizer's clock first, as `update` does.
   virtual void update_dense(const DenseUpdate& args) = 0;
 

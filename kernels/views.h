@@ -1,11 +1,10 @@
 // What the kernels work on: plain data whose pointers all lead into device memory.
 //
 // A *lane* carries one feature's ids from this rank to one shard of its table. The part of a bag
-// that falls into a lane is a *piece*. A table of one shard has one lane per feature, in which
-// every bag is a piece, empty or not; the lanes of a table of several shards hold only non-empty
-// pieces. A lane is sent as 32-bit words: `pieces + 1` offsets, then the shard's own row numbers,
-// then their per-sample weights if the batch has any. Its owner sees it as a *block*, and answers
-// with one pooled vector per piece. Without pooling, the owner takes every id for a piece.
+// that falls into a lane is a *piece*. Without pooling, each id counts as a bag. A lane is sent as
+// 32-bit words: `pieces + 1` offsets, then the shard's own row numbers, then their per-sample
+// weights if the batch has any. Without pooling it counts no pieces, since each id is one. Its
+// owner sees the lane as a *block*, and answers with one pooled vector per piece.
 #pragma once
 
 #include <cstdint>
@@ -18,19 +17,29 @@
 
 namespace tbe {
 
+/// A feature as this rank routes it. Its table is split by rows or by columns, never by both.
 struct Feature {
   /// The rows of the whole table.
   int64_t rows = 0;
-  int32_t table = 0;
-  RowMap map{};
-  /// The lane to shard s is number `first_lane + s`.
-  int32_t first_lane = 0;
-  int32_t dim = 0;
+  int64_t padding_id = 0;
+  bool pads = false;
   /// Without pooling, each id has a row of its own in the output.
   bool pooled = true;
   bool mean = false;
+  /// Its lanes hold only the pieces that have ids. Otherwise every bag is a piece of every lane.
+  bool sparse = false;
   /// Its whole table is on this rank, so it is pooled straight into the caller's output.
   bool direct = false;
+  int32_t table = 0;
+  int32_t dim = 0;
+  RowMap map{};
+  /// The lanes to all slices of columns hold the same ids.
+  int32_t slices = 1;
+  /// The lane to shard s is number `first_lane + s`.
+  int32_t first_lane = 0;
+
+  TBE_INLINE ColumnMap column_map() const { return {dim, slices}; }
+  TBE_INLINE int32_t lane_count() const { return map.shards * slices; }
 };
 
 /// One feature's part of one batch.
@@ -39,10 +48,12 @@ struct FeatureBatch {
   int64_t first_bag = 0;
   int64_t bags = 0;
   /// Its rows in the output, and in the output's gradient: one for each bag or, without pooling,
-  /// for each id. The other two numbers count floats.
+  /// for each id. The next two numbers count floats.
   int64_t rows = 0;
   int64_t first_value = 0;
   int64_t stride = 0;
+  /// The entry of its first row. See Bags.
+  int64_t first_entry = 0;
 
   TBE_INLINE int64_t row_start(int64_t row) const { return first_value + row * stride; }
 };
@@ -63,8 +74,6 @@ union Count {
 
 /// Stands in a list of lanes by slot where the slot is a verdict.
 constexpr int32_t kVerdictSlot = -1;
-/// Stands for a piece's number where a bag has none in that lane.
-constexpr int32_t kNoPiece = -1;
 
 TBE_INLINE int64_t lane_words(Count::Lane lane, bool weighted) {
   return lane.pieces + 1 + lane.ids * (weighted ? 2 : 1);
@@ -100,100 +109,100 @@ struct Block {
   TBE_INLINE float weight(int64_t id) const { return weights == nullptr ? 1 : weights[id]; }
 };
 
-struct MessageLane {
+struct Lane {
   int32_t feature = 0;
-  int32_t shard = 0;
   int32_t slot = 0;
+  /// The rank that it goes to. The lanes to this rank's replicas come last, as if to one more rank.
+  int32_t destination = 0;
+  /// The table's columns that its shard holds.
+  int32_t first_column = 0;
+  int32_t width = 0;
 };
 
-/// The features and lanes of a job.
+/// The features and lanes of a job. The slots follow the order of destinations and then of
+/// features.
 struct Lanes {
   const Feature* features = nullptr;
   int32_t feature_count = 0;
+  const Lane* lanes = nullptr;
   int32_t lane_count = 0;
-  /// The lanes in the order of their slots.
-  const MessageLane* message_lanes = nullptr;
   const int32_t* lane_of_slot = nullptr;
   int32_t slot_count = 0;
+  int32_t destination_count = 0;
   /// The sum and the largest of the features' dims.
   int32_t total_dim = 0;
   int32_t most_dim = 0;
+  /// Every lane is a copy of its feature's ids: no table is split by rows, and no id is left out.
+  bool copies = true;
 };
 
-/// Bags of a split table that hold one and the same id may share a piece. They form a chain, in the
-/// order of their samples, and the piece's gradient is their sum in that order.
+/// Rows of a feature's output that read one and the same single id may share a piece. They form a
+/// chain, in their order, and the piece's gradient is their sum in that order.
 struct Link {
-  /// The sample that starts the chain, which is the bag's own if it shares nothing.
+  /// The row that starts the chain, which is this one if it shares nothing.
   int32_t first;
-  /// The sample that follows, or 0.
+  /// The row that follows, or 0.
   int32_t next;
 };
 
-/// What a rank keeps of its own batch in order to put bags together again.
+struct Piece {
+  /// The shard of rows that it goes to, and its number in the lane to that shard.
+  int32_t shard;
+  int32_t number;
+};
+
+/// A run of `Bags::pieces`, in the order of the pieces' first ids.
+struct PieceList {
+  uint32_t first;
+  uint32_t count;
+};
+
+/// What a rank keeps of its own batch in order to put bags together again. Each row of the output
+/// has an *entry*. The batch's bags have the first entries, and its ids those that follow.
 struct Bags {
   const FeatureBatch* features = nullptr;
-  /// The most bags that a feature has. It is the length of a row in the next three matrices.
-  int64_t most = 0;
-  /// [lane, sample]: the piece's number in its lane. Kept for tables of several shards.
-  int32_t* pieces = nullptr;
-  /// If not null, [feature, sample]. Kept for tables of several shards.
+  /// By entry, for sparse features. There are links only if ids are deduplicated.
+  PieceList* lists = nullptr;
   Link* links = nullptr;
-  /// [feature, sample]: 1 / length, or 0 for an empty bag. Kept for means that are not direct.
+  /// It has room for each id of the batch.
+  Piece* pieces = nullptr;
+  /// By bag: 1 / length, or 0 for an empty bag. Kept for means that are not direct.
   float* scales = nullptr;
-  /// If not null, beside each row number of the message: its place in the batch's `indices`.
+  /// With weights, beside each row number of the message: its place in the batch's `indices`.
   uint32_t* places = nullptr;
   /// If not null, the place of each feature's first id, and then the number of ids.
   int64_t* feature_starts = nullptr;
   /// With weights: 0, or 1 + the last feature with one that is not finite.
   int32_t* weights_flag = nullptr;
-
-  /// Returns a link for each of the feature's bags, or null if they share no pieces.
-  TBE_INLINE Link* links_of(int64_t index, const Feature& feature) const {
-    return links != nullptr && feature.pooled && feature.map.shards > 1 ? links + index * most
-                                                                        : nullptr;
-  }
 };
 
-struct RouteArgs {
+/// Where the vectors of this rank's own bags lie in the exchange buffer.
+struct Assembly {
   Lanes lanes;
-  const int64_t* indices = nullptr;
-  int64_t id_count = 0;
-  const int64_t* offsets = nullptr;
-  int64_t bag_count = 0;
-  /// If there are weights, `bags.places` and `bags.weights_flag` are needed too.
-  const float* weights = nullptr;
-  BadIds bad_ids = BadIds::kError;
-  /// The results. The lanes lie in `message` back to back, in the order of their slots.
   Bags bags;
-  Count* counts = nullptr;
-  uint32_t* message = nullptr;
-  /// Each table's tally gets its bad ids added.
-  TableTally* tallies = nullptr;
-
-  /// It is called for each feature, and for one past the last.
-  TBE_INLINE void note_start(int32_t feature) const {
-    bags.feature_starts[feature] =
-        offsets[feature < lanes.feature_count ? bags.features[feature].first_bag : bag_count];
-  }
-
-  /// The id of a bag that has just one, and that one in range. Otherwise -1, whatever the offsets.
-  TBE_INLINE int64_t lone_id(int64_t bag, int64_t rows) const {
-    const int64_t begin = offsets[bag];
-    if (begin < 0 || begin >= id_count || offsets[bag + 1] != begin + 1) return -1;
-    return indices[begin] >= 0 && indices[begin] < rows ? indices[begin] : -1;
-  }
+  /// The most rows that a feature has in the output.
+  int64_t most_rows = 0;
+  /// For each lane, the offset of its first piece's vector. A feature that is not sparse has one
+  /// vector for each bag and slice, and those of all shards of rows are summed in the first lane's.
+  const int64_t* lane_vectors = nullptr;
 };
 
-/// All blocks that a rank owns in one batch.
+constexpr uint32_t bit_of(OptimizerType type) { return 1U << static_cast<int>(type); }
+
+struct SummedRows;
+
+/// Blocks that a rank owns in one batch.
 struct LookupBatch {
   const Shard* shards = nullptr;
   int32_t shard_count = 0;
   /// The rows of all shards together, and the dim of the widest shard.
   int64_t rows = 0;
   int32_t most_dim = 0;
+  /// A bit for the OptimizerType of each shard that has rows.
+  uint32_t optimizer_types = 0;
   /// True if every shard is float32 and uncached.
   bool plain = true;
-  /// The dim of every table, on any rank, is a multiple of four.
+  /// The dim of every table, and of every shard here, is a multiple of four.
   bool whole_quads = false;
   const Block* blocks = nullptr;
   int32_t block_count = 0;
@@ -206,49 +215,65 @@ struct LookupBatch {
   bool weighted = false;
   /// It joins several micro-batches, whose blocks follow each other within a shard.
   bool accumulated = false;
+  /// If not null, it says by shard where the rows' gradients are to wait for a later update.
+  const SummedRows* summed = nullptr;
 
   /// What counts against the limit of 2^31 for one update.
   int64_t items() const { return ids > pieces ? ids : pieces; }
 };
 
-/// Where the vectors of this rank's own bags lie in the exchange buffer.
-struct Assembly {
-  Lanes lanes;
-  Bags bags;
-  /// For each lane, the offset of its first piece's vector.
-  const int64_t* lane_vectors = nullptr;
-};
-
-/// A lane has `width` floats for each of its ids, in the order of the lane and in that of the
-/// batch.
+/// Puts the gradients of some lanes' per-sample weights into the order of the batch.
 struct LaneOrder {
-  /// Where each id stood in the batch.
-  const uint32_t* places = nullptr;
+  /// Where the lane's row numbers start in the message, and so its places and its gradients.
+  int64_t first_word = 0;
   int64_t ids = 0;
-  /// Where the floats of the lane's first id start, and where those of the batch's first id would.
-  int64_t in_lane = 0;
-  int64_t in_batch = 0;
-  int32_t width = 0;
+  int32_t slice = 0;
 };
 
-/// Moves the lanes' floats into the order of the batch, or back.
+/// It adds those of the lanes to one slice of columns, so no two go to the same place.
 struct Reorder {
   const LaneOrder* lanes = nullptr;
   int32_t lane_count = 0;
   int64_t most_ids = 0;
-  int32_t most_width = 0;
-  bool to_batch = true;
+  int32_t slice = 0;
+  const uint32_t* places = nullptr;
   const float* from = nullptr;
   float* to = nullptr;
 
-  struct Move {
-    const float* from;
-    float* to;
-  };
-  TBE_INLINE Move move(const LaneOrder& lane, int64_t id) const {
-    const int64_t in_lane = lane.in_lane + id * lane.width;
-    const int64_t in_batch = lane.in_batch + int64_t{lane.places[id]} * lane.width;
-    return to_batch ? Move{from + in_lane, to + in_batch} : Move{from + in_batch, to + in_lane};
+  TBE_INLINE int64_t ids_of(const LaneOrder& lane) const {
+    return lane.slice == slice ? lane.ids : 0;
+  }
+  TBE_INLINE void add(const LaneOrder& lane, int64_t id) const {
+    to[places[lane.first_word + id]] += from[lane.first_word + id];
+  }
+};
+
+/// `count` floats at two places of the exchange buffer.
+struct Segment {
+  int64_t partial = 0;
+  int64_t whole = 0;
+  int64_t count = 0;
+};
+
+/// Each segment's whole is the sum of `terms` partial arrays, which lie `stride` floats apart.
+struct Segments {
+  const Segment* segments = nullptr;
+  int32_t count = 0;
+  int64_t longest = 0;
+  int32_t terms = 0;
+  int64_t stride = 0;
+  float* buffer = nullptr;
+  /// If true, the whole is copied to the first partial array instead, as its gradient.
+  bool backward = false;
+
+  TBE_INLINE void move(const Segment& segment, int64_t begin, int64_t end) const {
+    float* partial = buffer + segment.partial;
+    float* whole = buffer + segment.whole;
+    for (int64_t i = begin; i < end; ++i)
+      (backward ? partial : whole)[i] = (backward ? whole : partial)[i];
+    for (int32_t term = 1; term < terms && !backward; ++term) {
+      for (int64_t i = begin; i < end; ++i) whole[i] += partial[term * stride + i];
+    }
   }
 };
 
@@ -283,12 +308,14 @@ struct GradientCheckArgs {
   }
   TBE_INLINE bool drops(int32_t table, int64_t feature, int64_t row) const {
     return (factors != nullptr && factors[table] == 0) ||
-           (empty_bags != nullptr && empty_bags[features[feature].first_bag + row] != 0);
+           (empty_bags != nullptr && lanes.features[feature].pooled &&
+            empty_bags[features[feature].first_bag + row] != 0);
   }
 };
 
 /// Parameters that all get a gradient at every step. Each per-element state is `count` floats.
 struct DenseUpdate {
+  OptimizerType type = OptimizerType::kSgd;
   Optimizers optimizer;
   float* weights = nullptr;
   const float* gradient = nullptr;

@@ -19,6 +19,8 @@ constexpr Family<Counter> kBytes{"tbe_exchanged_bytes_total", "Bytes to and from
 constexpr Family<Counter> kPeerWait{"tbe_peer_wait_seconds_total",
                                     "Time in collective calls, waiting or moving bytes."};
 
+constexpr Family<Gauge> kShard{"tbe_table_info",
+                               "1 where a rank has a shard, labelled with the sharding."};
 constexpr Family<Counter> kLookups{"tbe_table_lookups_total", "Ids looked up in this shard."};
 constexpr Family<Counter> kUpdatedRows{"tbe_table_updated_rows_total",
                                        "Distinct rows of each update, added up."};

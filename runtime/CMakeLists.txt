@@ -7,7 +7,8 @@ tbe_library(tbe_runtime
           comm/transport_communicator.cc device/context.cc device/exchange.cc device/hardware.cc
           device/resources.cc metering/metered_communicator.cc metering/phase_timer.cc
           metering/step_metrics.cc metering/telemetry.cc step/accumulator.cc step/diagnose.cc
-          step/engine.cc step/gradient_check.cc step/layout.cc step/routing.cc step/snapshot.cc
+          step/engine.cc step/gradient_check.cc step/layout.cc step/relay.cc step/replicas.cc
+          step/routing.cc step/routing_pool.cc step/slices.cc step/snapshot.cc
           step/vector_exchange.cc tables/row_access.cc tables/table_store.cc
   USES tbe_kernels tbe_monitoring tbe_sharding
   HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)

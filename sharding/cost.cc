@@ -6,7 +6,7 @@
 #include "config/hyperparameters.h"
 #include "config/schema.h"
 #include "kernels/buffer.h"
-#include "tbe/functional.h"
+#include "optim/rule_shape.h"
 
 namespace tbe {
 namespace {
@@ -33,7 +33,14 @@ constexpr Traffic kCpuTraffic = {380, 0.45, 1.75, 480, 850, 400};
 constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32, 32, 0};
 // A vector that goes to another rank is read and written once more, each way.
 constexpr double kSentTraffic = 4;
+// The replicas' gradients are cleared, added to, reduced, and read by the update.
+constexpr double kReducedTraffic = 8;
 constexpr double kWord = 4;
+// What a ticket keeps for each id, and for each row of the output, of a sparse feature.
+constexpr double kListBytes = 8;
+// A GPU's scratch for each id while it splits a batch, and for each row while it links them.
+constexpr double kSplitBytes = 40;
+constexpr double kLinkBytes = 36;
 // Backward's scratch for an id and for a piece.
 constexpr double kSortBytes = 16;
 constexpr double kPieceBytes = 16;
@@ -50,9 +57,18 @@ double feature_count(const TableConfig& table) {
 // The chance that a bag has a piece in a given shard. A bag size that is not whole is a mix of its
 // two neighbours.
 double piece_chance(double bag_size, int shards) {
-  if (shards == 1) return 1;
   const double whole = std::floor(bag_size);
   return 1 - std::pow(1 - 1.0 / shards, whole) * (1 - (bag_size - whole) / shards);
+}
+
+LinkBytes shares_of_peers(const std::vector<int>& hosts) {
+  if (hosts.size() < 2) return {1, 0};
+  std::vector<double> sizes(hosts.size());
+  for (const int host : hosts) ++sizes[host];
+  double pairs = 0;
+  for (const double size : sizes) pairs += size * (size - 1);
+  const double near = pairs / static_cast<double>(hosts.size() * (hosts.size() - 1));
+  return {near, 1 - near};
 }
 
 }  // namespace
@@ -77,7 +93,7 @@ double expected_distinct(double ids, int64_t rows, double skew) {
 
 Load row_load(const Config& config, const TableConfig& table) {
   return {.weights = static_cast<double>(weight_bytes(table.precision, table.dim)),
-          .state = kWord * static_cast<double>(state_width(config.optimizer.type, table.dim)),
+          .state = kWord * static_cast<double>(rule_shape(config, table).state_width(table.dim)),
           .stamps = has_stamps(config.optimizer) ? sizeof(double) : 0.0};
 }
 
@@ -85,6 +101,12 @@ Costs::Costs(const Config& config, const Cluster& cluster)
     : config_(config),
       cluster_(cluster),
       conditions_(conditions_gradients(config)),
+      may_drop_(config.runtime.bad_ids == BadIds::kSkip ||
+                std::ranges::any_of(
+                    config.tables,
+                    [](const TableConfig& table) { return table.padding_id.has_value(); })),
+      copies_(cluster.ranks > 1 && config.runtime.exchange_precision != Precision::kFp32 ? 1.5 : 1),
+      peers_(shares_of_peers(cluster.hosts)),
       window_bytes_(kWord *
                     static_cast<double>(
                         std::ranges::max_element(config.tables, {}, &TableConfig::dim)->dim + 3) /
@@ -97,86 +119,202 @@ Costs::Costs(const Config& config, const Cluster& cluster)
   id_bytes_ += cluster.on_gpus ? kWord : !plain ? kPieceBytes : 0;
 }
 
-TableCost Costs::of_table(const TableConfig& table, int shards) const {
-  const int ranks = cluster_.ranks;
-  const bool unpooled = table.pooling == Pooling::kNone;
-  TableCost cost;
-  const Load row = row_load(config_, table);
-  const double vector = kWord * static_cast<double>(table.dim);
+// What one shard gets from all ranks in a step.
+struct Costs::Flow {
+  Option option;
+  /// The shards that get ids. A table with fewer rows than shards uses only some.
+  double shards = 1;
+  /// The share of a row's columns that the shard has, and the bytes of its vectors.
+  double columns = 1;
+  double vector = 0;
+  /// The bags of all ranks, and the rows of their outputs.
+  double bags = 0;
+  double output_rows = 0;
+  /// These three are before deduplication. Buffers have room for all.
+  double ids = 0;
+  double pieces = 0;
+  double words = 0;
+  double distinct = 0;
+  bool sparse = false;
+  /// The share that is left after deduplication, of the lanes that it applies to.
+  double kept = 1;
+  /// What it gets from other ranks, and the bytes of vectors that it sends back to them.
+  LinkBytes words_in{};
+  LinkBytes served{};
+  /// The bytes of partial sums that it passes to gateways, and again of gradients that it gets.
+  double relayed = 0;
+};
 
-  // What one shard gets from all ranks in a step. A table with fewer rows than shards uses only
-  // some.
-  const int used = static_cast<int>(std::min<int64_t>(shards, table.rows));
-  const double bags = static_cast<double>(config_.runtime.plan_batch_size) * feature_count(table);
-  const double ids = bags * table.bag_size / used;
+Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
+  const RuntimeConfig& runtime = config_.runtime;
+  const double ranks = cluster_.ranks;
+  const bool pooled = table.pooling != Pooling::kNone;
+  const bool by_rows = option.sharding == Sharding::kRow || option.sharding == Sharding::kHost;
+  const bool local = option.sharding == Sharding::kReplicated || ranks == 1;
+  const int row_shards =
+      by_rows ? static_cast<int>(std::min<int64_t>(option.ranks, table.rows)) : 1;
+  Flow flow{option};
+  flow.shards = by_rows ? row_shards : option.ranks;
+  flow.columns = option.sharding == Sharding::kColumn ? 1.0 / option.ranks : 1;
+  flow.vector = kWord * static_cast<double>(table.dim) * flow.columns;
+  flow.bags = static_cast<double>(runtime.plan_batch_size) * feature_count(table);
+  flow.output_rows = flow.bags * (pooled ? 1 : table.bag_size);
+  const double all_ids = flow.bags * table.bag_size;
+  flow.distinct = expected_distinct(all_ids, table.rows, table.id_skew) / row_shards;
+  flow.ids = all_ids / (local ? ranks : row_shards);
+
+  const bool links = runtime.deduplicate_ids && !local;
+  const bool may_drop = table.padding_id || runtime.bad_ids == BadIds::kSkip;
+  flow.sparse = by_rows || links || (may_drop && !pooled);
   const double different = table.bag_size > 1 && table.id_skew > 0
                                ? expected_distinct(table.bag_size, table.rows, table.id_skew)
                                : table.bag_size;
-  const double pieces = unpooled ? ids : bags * piece_chance(different, used);
-  const double words = kWord * (ids + (unpooled ? bags * piece_chance(different, used) : pieces));
-  const double remote = 1 - 1.0 / ranks;
+  flow.pieces = !pooled       ? flow.ids
+                : flow.sparse ? flow.bags * piece_chance(different, row_shards)
+                              : flow.bags / (local ? ranks : 1);
+  flow.words = kWord * (flow.ids + (pooled ? flow.pieces : 0));
+  const double own_ids = all_ids / feature_count(table) / ranks;
+  if (links && (!pooled || table.bag_size <= 1) && own_ids > 1)
+    flow.kept = expected_distinct(own_ids, table.rows, table.id_skew) / own_ids;
+  if (local) return flow;
 
-  const bool halves = ranks > 1 && config_.runtime.exchange_precision != Precision::kFp32;
-  const double wire = halves ? 0.5 : 1;
-  // A 16-bit exchange needs a second buffer of half the size.
-  const double copies = halves ? 1.5 : 1;
-  const double served = remote * pieces * vector;
-  // The share of the ids and pieces that travels. Buffers have room for all.
-  const bool links = config_.runtime.deduplicate_ids && shards > 1;
-  const double own_ids =
-      static_cast<double>(config_.runtime.plan_batch_size) * table.bag_size / ranks;
-  const double kept = links && table.bag_size <= 1 && own_ids > 1
-                          ? expected_distinct(own_ids, table.rows, table.id_skew) / own_ids
-                          : 1;
+  const double wire = runtime.exchange_precision == Precision::kFp32 ? 1 : 0.5;
+  const double host = option.ranks;
+  const LinkBytes others = option.sharding == Sharding::kHost
+                               ? LinkBytes{(host - 1) / ranks, 1 - host / ranks}
+                               : peers_ * (1 - 1 / ranks);
+  flow.words_in = others * (flow.kept * flow.words);
+  flow.served = others * (flow.kept * wire * flow.pieces * flow.vector);
+  if (option.sharding != Sharding::kHost || !pooled) return flow;
 
-  cost.owner.lookups = kept * ids;
-  cost.owner.sent = cost.owner.served = kept * wire * served;
-  const double distinct = expected_distinct(ids * used, table.rows, table.id_skew) / used;
-  const double rows_moved = distinct * (row.weights + 2 * row.memory());
+  // Every bag of an outsider is a piece of every shard, and one sum of them crosses the network.
+  const double outside = flow.bags * others.far;
+  flow.shards = host;
+  flow.ids *= row_shards / host;
+  flow.words_in.near *= row_shards / host;
+  flow.served.near *= row_shards / host;
+  flow.pieces = flow.pieces * (1 - others.far) * row_shards / host + outside;
+  flow.words = kWord * (flow.ids + flow.pieces);
+  flow.words_in.far = kWord * (flow.ids * others.far + outside);
+  flow.served.far = wire * outside * flow.vector / host;
+  flow.relayed = outside * flow.vector * (host - 1) / host;
+  flow.kept += (1 - flow.kept) * others.far;
+  return flow;
+}
+
+Load Costs::owner_load(const TableConfig& table, const Flow& flow) const {
   const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
+  const Load row = row_load(config_, table);
+  const double weights = row.weights * flow.columns;
+  const double rows_moved = flow.distinct * flow.columns * (row.weights + 2 * row.memory());
+  const double vectors = flow.pieces * flow.vector;
+  Load load{.lookups = flow.kept * flow.ids,
+            .sent = flow.served + LinkBytes{2 * flow.relayed, 0},
+            .served = flow.served + LinkBytes{flow.relayed, 0}};
   // A vector is written, and its gradient is scanned and then read.
-  cost.owner.traffic = kept * ids * (each.id + each.use * (row.weights + vector)) +
-                       each.scattered * (rows_moved + 3 * kept * pieces * vector);
+  load.traffic = load.lookups * (each.id + each.use * (weights + flow.vector)) +
+                 each.scattered * (rows_moved + 3 * flow.kept * vectors) +
+                 kSentTraffic * flow.relayed;
   if (table.placement == Placement::kOffloaded) {
-    cost.owner.offload_traffic =
-        rows_moved + (ids - distinct) * row.weights * (cluster_.on_gpus ? 1 : 0);
+    load.offload_traffic =
+        rows_moved + std::max(0.0, flow.ids - flow.distinct) * weights * (cluster_.on_gpus ? 1 : 0);
   } else if (table.placement == Placement::kCached) {
     // A cache is taken to miss the share of the rows that it has no room for.
-    cost.owner.offload_traffic = distinct * 2 * row.memory() * (1 - config_.cache.fraction);
+    load.offload_traffic =
+        flow.distinct * 2 * row.memory() * flow.columns * (1 - config_.cache.fraction);
   }
-  const double gpu_sums = cluster_.on_gpus ? ids * window_bytes_ + pieces * kPieceBytes : 0;
-  cost.owner.buffers = kBufferHeadroom * (ids * (kSortBytes + id_bytes_) + gpu_sums +
-                                          kTickets * words + copies * served);
+  const bool local = flow.option.sharding == Sharding::kReplicated;
+  const double served = local ? 0 : (1 - 1.0 / cluster_.ranks) * vectors + 2 * flow.relayed;
+  const double gpu_sums =
+      cluster_.on_gpus ? flow.ids * window_bytes_ + flow.pieces * kPieceBytes : 0;
+  // Without pooling, a ticket also holds a count for each id.
+  const double words = flow.words * ((local ? 0 : 1) + (table.pooling == Pooling::kNone ? 1 : 0));
+  load.buffers = kBufferHeadroom * (flow.ids * (kSortBytes + id_bytes_) + gpu_sums +
+                                    kTickets * words + copies_ * served);
+  // While the copies grow, the old buffer and the new one both exist.
+  if (config_.runtime.plan_accumulation) load.buffers += (1 + kBufferHeadroom) * served;
+  add_second_stage(table, flow, load);
+  return load;
+}
 
-  const double share = static_cast<double>(used) / ranks;
-  const double piece_map = kWord * bags / ranks * (shards + 1);
-  const bool indirect = ranks > 1 || (unpooled && config_.runtime.bad_ids == BadIds::kSkip);
-  const double vectors = indirect ? share * pieces * vector : 0;
+std::pair<int, int> Costs::shared_sums(const TableConfig& table) const {
+  if (table.frozen) return {0, 0};
+  const int sums = rule_shape(config_, table).sums;
+  const int squares = optimizer_of(config_.optimizer, table).max_norm > 0 ? 1 : 0;
+  return {sums + squares, std::min(sums, 1) + squares};
+}
+
+void Costs::add_second_stage(const TableConfig& table, const Flow& flow, Load& owner) const {
+  const auto rows = static_cast<double>(table.rows);
+  if (flow.option.sharding == Sharding::kReplicated) {
+    const double bytes = rows * (flow.vector + kWord);
+    owner.reduced = 2 * bytes * (1 - 1.0 / cluster_.ranks);
+    owner.traffic += kReducedTraffic * bytes;
+    // A host's all-reduce needs as much again.
+    owner.buffers += bytes * (cluster_.on_gpus ? 1 : 2);
+  }
+  const auto [numbers, passes] = shared_sums(table);
+  if (flow.option.sharding != Sharding::kColumn || numbers == 0) return;
+  const double slots = std::min(rows, flow.kept * flow.ids);
+  const double share = slots * numbers * kWord;
+  const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
+  owner.sent = owner.sent + peers_ * (share * (flow.shards - 1));
+  owner.traffic += each.scattered * flow.distinct *
+                       (2 * flow.vector +
+                        passes * (flow.vector + row_load(config_, table).memory() * flow.columns)) +
+                   kSentTraffic * share * flow.shards;
+  owner.buffers += kBufferHeadroom * (slots * (flow.vector + 2 * kWord) + share * flow.shards);
+}
+
+Load Costs::source_load(const TableConfig& table, const Flow& flow) const {
+  const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
+  const double ranks = cluster_.ranks;
+  const double share = flow.shards / ranks;
+  const bool local = flow.option.sharding == Sharding::kReplicated || ranks == 1;
+  const double own_ids = flow.bags * table.bag_size / ranks;
+  const double own_rows = flow.output_rows / ranks;
+  const double gradient = own_rows * kWord * static_cast<double>(table.dim);
+  const double pieces = share * (flow.pieces - flow.relayed / flow.vector);
+  const double vectors = local && !flow.sparse ? 0 : pieces * flow.vector;
+  const bool links = config_.runtime.deduplicate_ids && !local;
+
+  Load load;
   // Each lane has its counts and a last offset, however few its ids.
-  const double lanes = feature_count(table) * shards * (sizeof(Count) + kWord);
-  cost.source.sent = remote * (kept * share * (words + wire * pieces * vector) + lanes);
-  cost.source.traffic = ranks > 1 ? kSentTraffic * (copies * vectors + piece_map) : 0;
-  if (ranks > 1) cost.source.traffic += each.piece * kept * share * pieces;
-  if (shards > 1) cost.source.traffic += each.split * share * ids;
-  if (links) cost.source.traffic += each.link * bags / ranks;
-  const double gpu_cells = cluster_.on_gpus ? 2 * piece_map : 0;
-  const double gradient = bags * (unpooled ? table.bag_size : 1) / ranks * vector;
-  const double conditioned = conditions_ ? gradient : 0;
-  // Without pooling, a ticket also holds the place of each id and a count for each.
-  const double places = unpooled ? 2 * kTickets * share * words : 0;
-  cost.source.buffers =
-      kBufferHeadroom * (conditioned + places + gpu_cells + kTickets * (share * words + piece_map) +
-                         copies * vectors);
-  if (config_.runtime.deduplicate_ids) {
-    cost.source.buffers += kBufferHeadroom * bags / ranks *
-                           (kTickets * 2 * kWord + (cluster_.on_gpus ? kSortBytes + kWord : 0));
+  const double lanes =
+      local ? 0 : feature_count(table) * flow.option.ranks * (sizeof(Count) + kWord);
+  load.sent = (flow.words_in + flow.served) * share + peers_ * (lanes * (1 - 1 / ranks));
+  load.traffic = kSentTraffic * copies_ * vectors + (local ? 0 : each.piece * flow.kept * pieces) +
+                 (flow.sparse ? each.split * own_ids : 0) + (links ? each.link * own_rows : 0);
+
+  // Once any feature needs one of these, all ids or rows get room in it.
+  const double lists = ranks > 1 || flow.sparse ? kListBytes * (own_ids + own_rows) : 0;
+  const double gpu_split = cluster_.on_gpus && (ranks > 1 || may_drop_) ? kSplitBytes * own_ids : 0;
+  const double linking =
+      config_.runtime.deduplicate_ids ? own_rows * (kTickets * 2 * kWord + kLinkBytes) : 0;
+  load.buffers = kBufferHeadroom *
+                 ((conditions_ ? gradient : 0) + gpu_split + linking +
+                  kTickets * (share * flow.words + kWord * own_rows + lists) + copies_ * vectors);
+  if (config_.runtime.plan_accumulation)
+    load.buffers += (1 + kBufferHeadroom) * (gradient + vectors);
+  return load;
+}
+
+TableCost Costs::of_table(const TableConfig& table, Option option) const {
+  const Flow flow = flow_of(table, option);
+  return {source_load(table, flow), owner_load(table, flow)};
+}
+
+int Costs::further_exchanges(const std::vector<TablePlan>& tables) const {
+  int reductions = 0;
+  int relays = 0;
+  int passes = 0;
+  for (size_t t = 0; t < tables.size(); ++t) {
+    const TablePlan& table = tables[t];
+    if (table.is_replicated()) reductions = cluster_.on_gpus ? 1 : 2;
+    if (table.sharding == Sharding::kHost && table.shard_count() < cluster_.ranks) relays = 2;
+    if (table.is_sliced()) passes = std::max(passes, shared_sums(config_.tables[t]).second);
   }
-  if (config_.runtime.plan_accumulation) {
-    // While the copies grow, the old buffer and the new one both exist.
-    cost.source.buffers += (1 + kBufferHeadroom) * (gradient + vectors);
-    cost.owner.buffers += (1 + kBufferHeadroom) * served;
-  }
-  return cost;
+  return reductions + relays + passes;
 }
 
 Load Costs::base() const {
@@ -200,8 +338,8 @@ Load Costs::base() const {
   return {.buffers = cluster_.reserved + kBufferHeadroom * (per_thread * cluster_.threads + graph) +
                      bookkeeping,
           // Each peer is sent a verdict and a flag.
-          .sent = (cluster_.ranks - 1.0) *
-                  (sizeof(Count) + (config_.runtime.check_gradients ? kWord : 0))};
+          .sent = peers_ * ((cluster_.ranks - 1.0) *
+                            (sizeof(Count) + (config_.runtime.check_gradients ? kWord : 0)))};
 }
 
 }  // namespace tbe

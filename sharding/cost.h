@@ -2,7 +2,10 @@
 // to spread evenly over the shards.
 #pragma once
 
-#include "sharding/plan.h"
+#include <utility>
+#include <vector>
+
+#include "sharding/options.h"
 #include "tbe/config.h"
 
 namespace tbe {
@@ -16,16 +19,32 @@ struct TableCost {
 
 class Costs {
  public:
+  /// The cluster must know its hosts.
   Costs(const Config& config, const Cluster& cluster);
 
-  TableCost of_table(const TableConfig& table, int shards) const;
+  TableCost of_table(const TableConfig& table, Option option) const;
   /// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
   Load base() const;
+  /// The exchanges of a step, beyond those of every plan.
+  int further_exchanges(const std::vector<TablePlan>& tables) const;
 
  private:
+  struct Flow;
+  Flow flow_of(const TableConfig& table, Option option) const;
+  Load owner_load(const TableConfig& table, const Flow& flow) const;
+  Load source_load(const TableConfig& table, const Flow& flow) const;
+  void add_second_stage(const TableConfig& table, const Flow& flow, Load& owner) const;
+  /// The numbers for each row that the slices of a table exchange, and in how many exchanges.
+  std::pair<int, int> shared_sums(const TableConfig& table) const;
+
   const Config& config_;
   const Cluster& cluster_;
   bool conditions_;
+  bool may_drop_;
+  /// A 16-bit exchange needs a second buffer of half the size.
+  double copies_;
+  /// The shares of a rank's peers that are on its host, and elsewhere.
+  LinkBytes peers_;
   /// A GPU's scratch for each id: each window of 32 uses has room for a sum of the widest rows.
   double window_bytes_;
   /// Scratch for each id, beyond that of the sort.

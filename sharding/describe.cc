@@ -1,6 +1,7 @@
 #include "sharding/describe.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -17,7 +18,13 @@ namespace {
 
 constexpr int kPlanFormatVersion = 1;
 
-const char* kind_of(const TablePlan& table) { return table.is_split() ? "row" : "table"; }
+// Such as "3", "0-7" or "1,3,5".
+std::string ranks_text(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  const bool is_range = ranks.size() > 1 && ranks.back() - ranks.front() + 1 == std::ssize(ranks);
+  return is_range ? fmt::format("{}-{}", ranks.front(), ranks.back())
+                  : fmt::format("{}", fmt::join(ranks, ","));
+}
 
 double stored_bytes(const Config& config, const TableConfig& table) {
   return row_load(config, table).memory() * static_cast<double>(table.rows);
@@ -71,17 +78,16 @@ std::string plan_text(const Config& config, const Plan& plan) {
   for (const TableConfig& table : config.tables) {
     width = std::max(width, printable(table.name).size());
   }
-  constexpr const char* kTableLine = "{:<{}}  {:>13}  {:>5}  {:<9}  {:<9}  {:<8}  {:<7}  {:>11}\n";
+  constexpr const char* kTableLine = "{:<{}}  {:>13}  {:>5}  {:<9}  {:<9}  {:<10}  {:<7}  {:>11}\n";
   std::string text = fmt::format(kTableLine, "table", width, "rows", "dim", "precision",
                                  "placement", "sharding", "ranks", "stored");
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
-    text += fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
-                        name_of(table.precision), name_of(table.placement), kind_of(placed),
-                        placed.is_split() ? fmt::format("0-{}", placed.shard_count() - 1)
-                                          : std::to_string(placed.owner_of(0)),
-                        format_bytes(stored_bytes(config, table)));
+    text +=
+        fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
+                    name_of(table.precision), name_of(table.placement), name_of(placed.sharding),
+                    ranks_text(placed.ranks), format_bytes(stored_bytes(config, table)));
   }
   constexpr const char* kRankLine =
       "{:>4} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>9} {:>10}\n";
@@ -93,7 +99,7 @@ std::string plan_text(const Config& config, const Plan& plan) {
         fmt::format(kRankLine, rank, format_bytes(load.weights), format_bytes(load.state),
                     format_bytes(load.stamps), format_bytes(load.cache), format_bytes(load.buffers),
                     format_bytes(load.memory()), format_bytes(load.offloaded),
-                    std::llround(load.lookups), format_bytes(load.sent));
+                    std::llround(load.lookups), format_bytes(load.all_sent()));
   }
   text += fmt::format(
       "\nbudget: {} a rank\nexchanged: {} a step of {} samples for the tables, and {} for the "
@@ -111,10 +117,9 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
     for (const TableConfig& table : config.tables) {
       const nlohmann::json& saved = json.at("tables").at(tables.size());
       if (saved.at("name") != table.name || saved.at("rows") != table.rows) return {};
-      const int first_rank = saved.at("ranks").at(0);
-      if (first_rank < 0 || first_rank >= ranks || std::ssize(saved.at("ranks")) > ranks) return {};
-      tables.push_back(TablePlan::by_rows(
-          table.rows, table.dim, static_cast<int>(saved.at("ranks").size()), first_rank, ranks));
+      const std::optional sharding = parse_name<Sharding>(saved.at("sharding").get<std::string>());
+      tables.push_back(
+          {table.rows, table.dim, saved.at("ranks"), sharding.value_or(Sharding::kAuto)});
     }
     return tables;
   } catch (const nlohmann::json::exception&) {
@@ -123,9 +128,22 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
 }
 
 std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
-  if (!config.runtime.deduplicate_ids || std::ranges::any_of(plan.tables, &TablePlan::is_split))
+  if (!config.runtime.deduplicate_ids) return {};
+  if (plan.cluster.ranks > 1 && !std::ranges::all_of(plan.tables, &TablePlan::is_replicated))
     return {};
-  return {"runtime.deduplicate_ids has no effect: no table is split by rows"};
+  return {"runtime.deduplicate_ids has no effect: every rank has all the rows that it looks up"};
+}
+
+std::string sharding_summary(const Plan& plan) {
+  constexpr std::array kWords = {
+      "", "whole", "split by rows", "replicated", "split by columns", "split within a host"};
+  std::vector<std::string> parts;
+  for (size_t kind = 1; kind < kWords.size(); ++kind) {
+    const auto count =
+        std::ranges::count(plan.tables, static_cast<Sharding>(kind), &TablePlan::sharding);
+    if (count > 0) parts.push_back(fmt::format("{} {}", count, kWords.at(kind)));
+  }
+  return fmt::format("{}: {}", counted(std::ssize(plan.tables), "table"), fmt::join(parts, ", "));
 }
 
 std::string plan_json(const Config& config, const Plan& plan) {
@@ -139,7 +157,7 @@ std::string plan_json(const Config& config, const Plan& plan) {
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
                       {"placement", name_of(table.placement)},
-                      {"sharding", kind_of(placed)},
+                      {"sharding", name_of(placed.sharding)},
                       {"ranks", placed.ranks},
                       {"bytes", std::llround(stored_bytes(config, table))}});
   }
@@ -153,7 +171,7 @@ std::string plan_json(const Config& config, const Plan& plan) {
                      {"total_bytes", std::llround(load.memory())},
                      {"offloaded_bytes", std::llround(load.offloaded)},
                      {"ids_per_step", std::llround(load.lookups)},
-                     {"sent_bytes_per_step", std::llround(load.sent)}});
+                     {"sent_bytes_per_step", std::llround(load.all_sent())}});
   }
   Json seconds = {{"total", plan.time.total()}};
   for (const Part& part : parts_of(plan.time)) seconds[part.name] = part.seconds;

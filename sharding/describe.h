@@ -10,6 +10,9 @@ namespace tbe {
 
 std::string plan_text(const Config& config, const Plan& plan);
 
+/// Such as "26 tables: 14 whole, 12 replicated".
+std::string sharding_summary(const Plan& plan);
+
 /// Returns a warning for each setting that has no effect under this plan.
 std::vector<std::string> plan_warnings(const Config& config, const Plan& plan);
 

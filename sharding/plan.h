@@ -1,14 +1,14 @@
-// Which rank holds which rows, and what that is expected to cost.
+// Which rank holds which rows and columns, and what that is expected to cost.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "kernels/row_map.h"
+#include "tbe/config.h"
 
 namespace tbe {
 
@@ -19,49 +19,78 @@ constexpr int64_t kMaxGpuRows = kMaxShardRows - 1;
 
 struct ShardPlan {
   int index = 0;
-  /// Each of these ranks holds a replica.
-  std::span<const int> ranks;
   Slice rows;
+  /// Its part of each band of columns.
   Slice columns;
+};
+
+/// Columns that lie side by side in two rows, and where they start in each.
+struct ColumnRun {
+  int64_t from = 0;
+  int64_t to = 0;
+  int64_t count = 0;
 };
 
 /// The shards of a table, or of any other matrix that a checkpoint holds.
 struct TablePlan {
   int64_t rows = 0;
   int64_t columns = 0;
-  /// The ranks of shard 0, then those of shard 1, and so on.
+  /// Shard s is on rank `ranks[s]`. A replicated table has one shard, which all of them hold.
   std::vector<int> ranks = {0};
-  int replicas = 1;
+  /// It is never `kAuto`.
+  Sharding sharding = Sharding::kTable;
+  /// The columns are so many equal *bands*, each of which is sliced alike, and then some *shared*
+  /// ones that every slice holds. The optimizer's state for each element is a band.
+  int bands = 1;
+  int shared = 0;
 
-  /// Shard s goes to rank (first_rank + s) mod world.
-  static TablePlan by_rows(int64_t rows, int64_t columns, int shards, int first_rank, int world) {
-    TablePlan plan{rows, columns, std::vector<int>(shards)};
-    for (int s = 0; s < shards; ++s)
-      plan.ranks[s] = first_rank + s - (first_rank + s < world ? 0 : world);
-    return plan;
-  }
+  /// Shard s goes to rank (first_rank + s) mod world. A single shard is the whole table.
+  static TablePlan in_turn(int64_t rows, int64_t columns, Sharding sharding, int shards,
+                           int first_rank, int world);
   static TablePlan replicated(int64_t rows, int64_t columns, int world) {
-    return {rows, columns, by_rows(rows, columns, world, 0, world).ranks, world};
+    return in_turn(rows, columns, Sharding::kReplicated, world, 0, world);
   }
+  /// The plan of an array that has these bands and shared columns for each row of this table.
+  TablePlan of_part(int its_bands, int its_shared) const;
+  /// The same matrix, all in one shard.
+  TablePlan whole() const { return {rows, columns, {0}, Sharding::kTable, bands, shared}; }
+  /// Whether the shards can lie on these ranks, of so many. It is for plans that were stored.
+  bool is_possible(int world) const;
 
-  int shard_count() const { return static_cast<int>(ranks.size()) / replicas; }
-  bool is_split() const { return shard_count() > 1; }
-  RowMap row_map() const { return {shard_count()}; }
-  ShardPlan shard(int index) const {
-    return {index,
-            std::span(ranks).subspan(int64_t{index} * replicas, replicas),
-            row_map().rows_of(index, rows),
-            {0, columns}};
+  bool is_replicated() const { return sharding == Sharding::kReplicated; }
+  bool is_sliced() const { return sharding == Sharding::kColumn; }
+  int shard_count() const { return is_replicated() ? 1 : static_cast<int>(ranks.size()); }
+  RowMap row_map() const { return {is_sliced() ? 1 : shard_count()}; }
+  ColumnMap column_map() const {
+    return {static_cast<int32_t>((columns - shared) / std::max(1, bands)),
+            is_sliced() ? shard_count() : 1};
   }
-  std::optional<ShardPlan> shard_on(int rank) const {
-    const auto found = std::ranges::find(ranks, rank);
-    if (found == ranks.end()) return std::nullopt;
-    return shard(static_cast<int>(found - ranks.begin()) / replicas);
+  ShardPlan shard(int index) const;
+  std::optional<ShardPlan> shard_on(int rank) const;
+  /// The rank that answers for a shard. Of replicas, that is the first.
+  int owner_of(int index) const { return ranks[index]; }
+  /// The shards that hold some of a row.
+  Slice shards_of(int64_t row) const { return {row_map().locate(row).shard, column_map().slices}; }
+  /// How many of a shard's rows come before this row of the table.
+  int64_t rows_before(int index, int64_t row) const {
+    return row_map().rows_of(is_sliced() ? 0 : index, row).count;
   }
-  /// The rank that answers for a shard, which is that of its first replica.
-  int owner_of(int index) const { return ranks[int64_t{index} * replicas]; }
+  /// The columns in a row of a shard.
+  int64_t width_of(int index) const { return bands * shard(index).columns.count + shared; }
+  /// Where the columns of a shard go in a shard of another plan for the same matrix.
+  std::vector<ColumnRun> columns_into(int index, const TablePlan& other, int other_index) const;
 
   bool operator==(const TablePlan&) const = default;
+};
+
+/// Bytes to the ranks of the same host, and to those of others.
+struct LinkBytes {
+  double near = 0;
+  double far = 0;
+
+  double total() const { return near + far; }
+  LinkBytes operator+(const LinkBytes& other) const { return {near + other.near, far + other.far}; }
+  LinkBytes operator*(double factor) const { return {near * factor, far * factor}; }
 };
 
 /// What a rank holds and does. The unit is bytes, except for `lookups`.
@@ -76,14 +105,17 @@ struct Load {
   double offloaded = 0;
   /// Ids looked up in a step.
   double lookups = 0;
-  /// `sent` is all that goes to other ranks in a step: counts, ids, pooled vectors and their
-  /// gradients. `served` is the pooled vectors alone.
-  double sent = 0;
-  double served = 0;
+  /// `sent` is what goes to single ranks in a step: counts, ids, pooled vectors, their gradients
+  /// and the sums of slices. `served` is the pooled vectors alone.
+  LinkBytes sent{};
+  LinkBytes served{};
+  /// What it sends in the all-reduce of the replicas' gradients.
+  double reduced = 0;
   /// A step's work in each tier, as the memory traffic that would take as long.
   double traffic = 0;
   double offload_traffic = 0;
 
+  double all_sent() const { return sent.total() + reduced; }
   double memory() const { return weights + state + stamps + cache + buffers; }
 
   Load& operator+=(const Load& other) {
@@ -94,8 +126,9 @@ struct Load {
     buffers += other.buffers;
     offloaded += other.offloaded;
     lookups += other.lookups;
-    sent += other.sent;
-    served += other.served;
+    sent = sent + other.sent;
+    served = served + other.served;
+    reduced += other.reduced;
     traffic += other.traffic;
     offload_traffic += other.offload_traffic;
     return *this;
@@ -148,7 +181,7 @@ struct Plan {
   /// The bytes that all ranks send in a step, without the dense model's.
   double exchanged_bytes() const {
     double sum = 0;
-    for (const Load& load : loads) sum += load.sent;
+    for (const Load& load : loads) sum += load.all_sent();
     return sum;
   }
 };

@@ -8,7 +8,6 @@
 #include <numeric>
 #include <optional>
 
-#include "base/text.h"
 #include "sharding/cost.h"
 #include "sharding/refusal.h"
 #include "sharding/speeds.h"
@@ -20,8 +19,11 @@ namespace {
 
 // Below this many bytes a rank, uneven memory is not worth balancing.
 constexpr double kSmallMemory = 256.0 * (1 << 20);
-// The estimates are rough, so splitting more tables must cut the score to this fraction.
+// The estimates are rough, so a less plain plan must cut the score to this fraction.
 constexpr double kRequiredGain = 0.97;
+// A split table may also take the option that is lightest if so much of a shard's weight counts on
+// top of its mean, since large shards are harder to balance.
+constexpr std::array kUnevenness = {1.0, 0.25};
 
 double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
   return measure(*std::ranges::max_element(loads, {}, measure));
@@ -29,39 +31,43 @@ double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
 double memory_of(const Load& load) { return load.memory(); }
 double offloaded_of(const Load& load) { return load.offloaded; }
 
-// The loads that a table causes with a given number of shards. Shards differ by at most one row.
+// The loads that a table causes under one option. Shards differ by at most one row, and slices are
+// all counted as the widest.
 struct TableLoads {
+  Option option;
   Load source;
   Load larger_shard;
   Load smaller_shard;
   int64_t larger_shards = 0;
-  int shards = 1;
-  int ranks = 1;
 
   const Load& shard(int index) const {
     return index < larger_shards ? larger_shard : smaller_shard;
   }
 
   // The mean of a measure over all ranks.
-  double mean(double (*measure)(const Load&)) const {
+  template <class Measure>
+  double mean(const Measure& measure, int ranks) const {
     const auto larger = static_cast<double>(larger_shards);
     return measure(source) +
-           (larger * measure(larger_shard) + (shards - larger) * measure(smaller_shard)) / ranks;
+           (larger * measure(larger_shard) + (option.ranks - larger) * measure(smaller_shard)) /
+               ranks;
   }
 };
+
+// For each table, the loads of the option that it takes.
+using Choices = std::vector<const TableLoads*>;
 
 class Planner {
  public:
   Planner(const Config& config, const Cluster& cluster)
       : config_(config),
-        cluster_(cluster),
-        costs_(config, cluster),
-        speeds_(config, cluster),
+        cluster_(with_hosts(config, cluster)),
+        hosts_(ranks_by_host(cluster_)),
+        costs_(config, cluster_),
+        speeds_(config, cluster_),
         base_(costs_.base()) {
     for (const TableConfig& table : config.tables) {
-      whole_.push_back(loads_of(table, 1));
-      split_.push_back(loads_of(table, cluster.ranks));
-      const Load& alone = whole_.back().shard(0);
+      const Load alone = loads_of(table, {}).shard(0);
       mean_seconds_ += speeds_.seconds(alone) / cluster.ranks;
       mean_memory_ += alone.memory() / cluster.ranks;
       mean_offloaded_ += alone.offloaded / cluster.ranks;
@@ -69,86 +75,159 @@ class Planner {
     mean_seconds_ = std::max(mean_seconds_, 1e-12);
     mean_memory_ = std::max(mean_memory_, kSmallMemory);
     mean_offloaded_ = std::max(mean_offloaded_, kSmallMemory);
-    heaviest_first_ = {heaviest_first(false), heaviest_first(true)};
   }
 
   // If no plan fits, this returns the one that comes nearest.
-  Plan best() const {
+  Plan best() {
     std::optional<Plan> best;
     std::optional<Plan> tightest;
-    for_candidates([&](Plan plan) {
+    const auto consider = [&](Plan plan) {
       if (fits(plan)) {
         if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
       } else if (!tightest || excess(plan) < excess(*tightest)) {
         tightest = std::move(plan);
       }
       return true;
-    });
-    return best ? *best : tightest.value_or(Plan());
+    };
+    list_options(true);
+    const Choices whole = first_options();
+    const Choices by_rows = finest_options();
+    for_candidates(whole, by_rows, consider);
+    if (!best) return tightest.value_or(Plan());
+
+    // The other kinds save time and not memory, so they are tried only for a job that fits.
+    std::vector<std::pair<Choices, Choices>> tried = {{whole, by_rows}};
+    for (const Choices& unsplit : {whole, with_replicas(whole)}) {
+      std::vector<Choices> splits = {by_rows};
+      for (const double unevenness : kUnevenness) splits.push_back(lightest_splits(unevenness));
+      for (const Choices& split : splits) {
+        if (std::ranges::count(tried, std::pair(unsplit, split)) > 0) continue;
+        tried.emplace_back(unsplit, split);
+        for_candidates(unsplit, split, consider);
+      }
+    }
+    return *best;
   }
 
   // Whether any plan fits. Most jobs that do not are too large even for all ranks together.
-  bool any_fits() const {
+  bool any_fits() {
+    list_options(false);
+    const Choices whole = first_options();
+    const Choices by_rows = finest_options();
+    const auto least = [&](size_t t, double (*measure)(const Load&)) {
+      return std::min(whole[t]->mean(measure, cluster_.ranks),
+                      by_rows[t]->mean(measure, cluster_.ranks));
+    };
     double memory = base_.memory();
     double offloaded = 0;
-    for (size_t t = 0; t < whole_.size(); ++t) {
-      memory += std::min(whole_[t].mean(memory_of), split_[t].mean(memory_of));
-      offloaded += std::min(whole_[t].mean(offloaded_of), split_[t].mean(offloaded_of));
+    for (size_t t = 0; t < whole.size(); ++t) {
+      memory += least(t, memory_of);
+      offloaded += least(t, offloaded_of);
     }
     bool found = false;
     if (memory <= cluster_.budget && offloaded <= cluster_.offload_budget)
-      for_candidates([&](const Plan& plan) { return !(found = fits(plan)); });
+      for_candidates(whole, by_rows, [&](const Plan& plan) { return !(found = fits(plan)); });
     return found;
   }
 
-  Plan with_loads(const std::vector<TablePlan>& tables) const {
-    Plan plan = begin(tables);
+  std::optional<Plan> with_loads(const std::vector<TablePlan>& tables) const {
+    Plan plan{cluster_, tables, std::vector(cluster_.ranks, base_)};
+    Load sources;
     for (size_t t = 0; t < tables.size(); ++t) {
-      if (!tables[t].is_split()) plan.loads[tables[t].owner_of(0)] += alone(t);
+      if (!is_allowed(tables[t], config_.tables[t], cluster_)) return std::nullopt;
+      const TableLoads loads = loads_of(
+          config_.tables[t], {tables[t].sharding, static_cast<int>(tables[t].ranks.size())});
+      sources += loads.source;
+      for (int s = 0; s < loads.option.ranks; ++s) plan.loads[tables[t].ranks[s]] += loads.shard(s);
     }
-    plan.time = speeds_.predict(plan.loads);
+    for (Load& load : plan.loads) load += sources;
+    plan.time = speeds_.predict(plan.loads, costs_.further_exchanges(tables));
     return plan;
   }
 
   bool fits(const Plan& plan) const { return excess(plan) == 0; }
 
  private:
-  // Splits ever more of the tables that are free to choose, heaviest first, while `visit` returns
-  // true. Each time the others go to the rank with the least load or, if that does not fit, with
-  // the least memory.
-  template <class Visit>
-  void for_candidates(const Visit& visit) const {
-    std::vector<bool> split(config_.tables.size());
-    std::vector<size_t> free;
-    for (const size_t t : heaviest_first_[0]) {
-      const TableConfig& table = config_.tables[t];
-      const bool is_free = table.sharding == Sharding::kAuto;
-      if (is_free) free.push_back(t);
-      split[t] = table.sharding == Sharding::kRow || (is_free && table.rows > kMaxShardRows);
+  TableLoads loads_of(const TableConfig& table, Option option) const {
+    const TableCost cost = costs_.of_table(table, option);
+    const TablePlan plan =
+        TablePlan::in_turn(table.rows, table.dim, option.sharding, option.ranks, 0, option.ranks);
+    const int shards = plan.row_map().shards;
+    const ColumnMap slices = plan.column_map();
+    const auto holding = [&](int64_t rows) {
+      Load load = Storage(config_, table, rows, slices.width_of(slices.slices - 1)).load;
+      return rows == 0 && option.sharding != Sharding::kHost ? load : load += cost.owner;
+    };
+    return {option, cost.source, holding(table.rows / shards + 1), holding(table.rows / shards),
+            table.rows % shards};
+  }
+
+  // Unless `all` are wanted, a table that is free to choose has only the two plainest.
+  void list_options(bool all) {
+    for (const TableConfig& table : config_.tables) {
+      std::vector<TableLoads>& loads = options_.emplace_back();
+      for (const Option option : options_for(table, cluster_)) {
+        if (all || table.sharding != Sharding::kAuto || loads.size() < 2)
+          loads.push_back(loads_of(table, option));
+      }
     }
+  }
+
+  // For each table, the option that has the lowest `cost`, or the first of those.
+  template <class Cost>
+  Choices choose(const Cost& cost) const {
+    Choices choices(options_.size());
+    std::ranges::transform(options_, choices.begin(), [&](const std::vector<TableLoads>& options) {
+      return &*std::ranges::min_element(options, {}, cost);
+    });
+    return choices;
+  }
+
+  Choices first_options() const {
+    return choose([](const TableLoads&) { return 0; });
+  }
+
+  Choices finest_options() const {
+    return choose([](const TableLoads& loads) { return -loads.option.ranks; });
+  }
+
+  double mean_weight(const TableLoads& loads) const {
+    return loads.mean([&](const Load& load) { return weight(load, false); }, cluster_.ranks);
+  }
+
+  Choices with_replicas(Choices choices) const {
+    for (size_t t = 0; t < choices.size(); ++t) {
+      for (const TableLoads& loads : options_[t]) {
+        if (loads.option.sharding == Sharding::kReplicated &&
+            mean_weight(loads) < mean_weight(*choices[t]))
+          choices[t] = &loads;
+      }
+    }
+    return choices;
+  }
+
+  Choices lightest_splits(double unevenness) const {
+    return choose([&](const TableLoads& loads) {
+      const double uneven = 1 - static_cast<double>(loads.option.ranks) / cluster_.ranks;
+      return std::pair(loads.option.ranks == 1,
+                       mean_weight(loads) + unevenness * uneven * weight(loads.shard(0), false));
+    });
+  }
+
+  // Gives ever more of the tables their `split` option, heaviest first, while `visit` returns true.
+  template <class Visit>
+  void for_candidates(Choices choices, const Choices& split, const Visit& visit) const {
+    std::vector<size_t> free = heaviest_first(choices, false);
+    std::erase_if(free, [&](size_t t) {
+      return choices[t] == split[t] || choices[t]->option.ranks == cluster_.ranks;
+    });
     for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
-      for (size_t i = 0; i < count; ++i) split[free[i]] = true;
-      Plan plan = place(split, false);
-      if (!fits(plan)) plan = place(split, true);
+      for (size_t i = 0; i < count; ++i) choices[free[i]] = split[free[i]];
+      Plan plan = place(choices, false);
+      if (!fits(plan)) plan = place(choices, true);
       if (!visit(std::move(plan)) || count == free.size()) return;
     }
   }
-
-  TableLoads loads_of(const TableConfig& table, int shards) const {
-    const TableCost cost = costs_.of_table(table, shards);
-    const auto holding = [&](int64_t rows) {
-      Load load = Storage(config_, table, rows).load;
-      return rows == 0 ? load : load += cost.owner;
-    };
-    return {cost.source,
-            holding(table.rows / shards + 1),
-            holding(table.rows / shards),
-            table.rows % shards,
-            shards,
-            cluster_.ranks};
-  }
-
-  const Load& alone(size_t t) const { return whole_[t].shard(0); }
 
   double weight(double memory, double offloaded, double seconds) const {
     return memory / mean_memory_ + offloaded / mean_offloaded_ + 2 * seconds / mean_seconds_;
@@ -160,8 +239,10 @@ class Planner {
 
   // The slowest rank sets the pace, and the fullest one the size of the machines.
   double score(const Plan& plan) const {
+    const double latency =
+        costs_.further_exchanges(plan.tables) * speeds_.hardware().latency_seconds;
     return weight(largest(plan.loads, memory_of), largest(plan.loads, offloaded_of),
-                  plan.time.of_tables());
+                  plan.time.of_tables() + latency);
   }
 
   double excess(const Plan& plan) const {
@@ -169,96 +250,98 @@ class Planner {
            std::max(0.0, largest(plan.loads, offloaded_of) - cluster_.offload_budget);
   }
 
-  std::vector<size_t> heaviest_first(bool memory_only) const {
-    std::vector<size_t> order(whole_.size());
+  // The tables that have a shard on every rank come first, in their order, since they have no
+  // choice.
+  std::vector<size_t> heaviest_first(const Choices& choices, bool memory_only) const {
+    std::vector<double> weights(choices.size());
+    std::ranges::transform(choices, weights.begin(), [&](const TableLoads* loads) {
+      return loads->option.ranks == cluster_.ranks ? HUGE_VAL
+                                                   : weight(loads->shard(0), memory_only);
+    });
+    std::vector<size_t> order(choices.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](size_t t) { return weight(alone(t), memory_only); });
+    std::ranges::stable_sort(order, std::greater(), [&](size_t t) { return weights[t]; });
     return order;
   }
 
-  // Starts a plan with all loads except those on the owners of whole tables.
-  Plan begin(std::vector<TablePlan> tables) const {
-    Load common = base_;
-    for (size_t t = 0; t < tables.size(); ++t)
-      common += (tables[t].is_split() ? split_ : whole_)[t].source;
-    std::vector<Load> loads(cluster_.ranks, common);
-    for (size_t t = 0; t < tables.size(); ++t) {
-      for (int shard = 0, count = tables[t].shard_count(); count > 1 && shard < count; ++shard)
-        loads[tables[t].owner_of(shard)] += split_[t].shard(shard);
+  // Each table looks at every rank, so what it compares is worked out once.
+  struct LoadSummary {
+    double memory;
+    double offloaded;
+    double weight;
+  };
+
+  // Returns the ranks on which the fullest is least full. They are a host, or else consecutive.
+  std::vector<int> lightest_team(Option option, const LoadSummary& shard,
+                                 const std::vector<LoadSummary>& ranks) const {
+    const bool by_host = option.sharding == Sharding::kHost;
+    const auto member = [&](int team, int i) {
+      return by_host ? hosts_[team][i] : team * option.ranks + i;
+    };
+    std::pair least(true, HUGE_VAL);
+    int lightest = 0;
+    for (int team = 0; team < (by_host ? std::ssize(hosts_) : cluster_.ranks / option.ranks);
+         ++team) {
+      if (by_host && std::ssize(hosts_[team]) != option.ranks) continue;
+      std::pair fullest(false, 0.0);
+      for (int i = 0; i < option.ranks; ++i) {
+        const LoadSummary& rank = ranks[member(team, i)];
+        fullest = std::max(fullest, {rank.memory + shard.memory > cluster_.budget ||
+                                         rank.offloaded + shard.offloaded > cluster_.offload_budget,
+                                     rank.weight});
+      }
+      if (fullest < least) std::tie(least, lightest) = std::pair(fullest, team);
     }
-    return {cluster_, std::move(tables), std::move(loads)};
+    std::vector<int> team(option.ranks);
+    for (int i = 0; i < option.ranks; ++i) team[i] = member(lightest, i);
+    return team;
   }
 
-  Plan place(const std::vector<bool>& split, bool memory_only) const {
-    std::vector<TablePlan> tables;
-    tables.reserve(split.size());
-    // Row 0 is often a table's most used, so each table starts on another rank.
-    int first_rank = 0;
-    for (size_t t = 0; t < split.size(); ++t) {
-      tables.push_back(TablePlan::by_rows(config_.tables[t].rows, config_.tables[t].dim,
-                                          split[t] ? cluster_.ranks : 1, first_rank,
-                                          cluster_.ranks));
-      if (split[t]) first_rank = (first_rank + 1) % cluster_.ranks;
-    }
-    Plan plan = begin(std::move(tables));
-    // Each table looks at every rank, so what it compares is worked out once.
-    struct LoadSummary {
-      double memory;
-      double offloaded;
-      double weight;
-    };
+  // Each table goes to the ranks with the least load or, if `memory_only`, with the least memory.
+  Plan place(const Choices& choices, bool memory_only) const {
     const auto summary_of = [&](const Load& load) {
       return LoadSummary{load.memory(), load.offloaded, weight(load, memory_only)};
     };
-    std::vector<LoadSummary> ranks(plan.loads.size());
-    std::ranges::transform(plan.loads, ranks.begin(), summary_of);
-    for (const size_t t : heaviest_first_[memory_only ? 1 : 0]) {
-      if (plan.tables[t].is_split()) continue;
-      const LoadSummary own = summary_of(alone(t));
-      std::pair least(true, HUGE_VAL);
-      int& lightest = plan.tables[t].ranks.front();
-      for (int r = 0; r < cluster_.ranks; ++r) {
-        const bool overflows = ranks[r].memory + own.memory > cluster_.budget ||
-                               ranks[r].offloaded + own.offloaded > cluster_.offload_budget;
-        if (const std::pair here(overflows, ranks[r].weight); here < least)
-          std::tie(least, lightest) = std::pair(here, r);
-      }
-      ranks[lightest] = summary_of(plan.loads[lightest] += alone(t));
+    Load common = base_;
+    for (const TableLoads* loads : choices) common += loads->source;
+    Plan plan{cluster_, std::vector<TablePlan>(choices.size()),
+              std::vector(cluster_.ranks, common)};
+    std::vector<LoadSummary> ranks(cluster_.ranks, summary_of(common));
+    int turn = 0;
+    for (const size_t t : heaviest_first(choices, memory_only)) {
+      const TableLoads& loads = *choices[t];
+      TablePlan& table = plan.tables[t];
+      table = {config_.tables[t].rows, config_.tables[t].dim,
+               lightest_team(loads.option, summary_of(loads.shard(0)), ranks),
+               loads.option.sharding};
+      // Row 0 is often a table's most used, so each table starts on another rank.
+      if (table.row_map().shards > 1)
+        std::ranges::rotate(table.ranks, table.ranks.begin() + turn++ % loads.option.ranks);
+      for (int s = 0; s < loads.option.ranks; ++s)
+        ranks[table.ranks[s]] = summary_of(plan.loads[table.ranks[s]] += loads.shard(s));
     }
-    plan.time = speeds_.predict(plan.loads);
+    plan.time = speeds_.predict(plan.loads, costs_.further_exchanges(plan.tables));
     return plan;
   }
 
   const Config& config_;
   Cluster cluster_;
+  std::vector<std::vector<int>> hosts_;
   Costs costs_;
   Speeds speeds_;
   Load base_;
-  // Each table's loads if it is whole, and if it is split.
-  std::vector<TableLoads> whole_;
-  std::vector<TableLoads> split_;
-  // The tables in descending order, first of all costs and then of memory alone.
-  std::array<std::vector<size_t>, 2> heaviest_first_;
+  // By table, in the order of `options_for`.
+  std::vector<std::vector<TableLoads>> options_;
   double mean_seconds_ = 0;
   double mean_memory_ = 0;
   double mean_offloaded_ = 0;
 };
 
-void check_row_limit(const TableConfig& table, int ranks) {
-  const int64_t shards = table.sharding == Sharding::kTable ? 1 : ranks;
-  if (table.rows <= kMaxShardRows * shards) return;
-  throw PlanError(fmt::format(
-      "table {} does not fit: it has {} rows, and a rank holds at most {} of one table. Split it "
-      "by rows over at least {} ranks",
-      quote(table.name), table.rows, kMaxShardRows, (table.rows - 1) / kMaxShardRows + 1));
-}
-
 void check_gpu_rows(const Plan& plan) {
   std::vector<int64_t> rows(plan.cluster.ranks);
   for (const TablePlan& table : plan.tables) {
-    for (int s = 0; s < table.shard_count(); ++s)
-      rows[table.owner_of(s)] += table.shard(s).rows.count;
+    for (int s = 0; s < std::ssize(table.ranks); ++s)
+      rows[table.ranks[s]] += table.shard(table.is_replicated() ? 0 : s).rows.count;
   }
   for (int rank = 0; rank < plan.cluster.ranks; ++rank) {
     if (rows[rank] <= kMaxGpuRows) continue;
@@ -274,22 +357,14 @@ void check_gpu_rows(const Plan& plan) {
 std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
                                const std::vector<TablePlan>& tables) {
   if (tables.size() != config.tables.size()) return std::nullopt;
-  for (size_t t = 0; t < tables.size(); ++t) {
-    const int shards = tables[t].shard_count();
-    const Sharding wanted = config.tables[t].sharding;
-    const bool follows = (shards == 1 && wanted != Sharding::kRow) ||
-                         (shards == cluster.ranks && wanted != Sharding::kTable);
-    if (!follows || config.tables[t].rows > kMaxShardRows * shards) return std::nullopt;
-  }
   const Planner planner(config, cluster);
-  Plan plan = planner.with_loads(tables);
-  if (cluster.on_gpus) check_gpu_rows(plan);
-  return planner.fits(plan) ? std::optional(plan) : std::nullopt;
+  std::optional<Plan> plan = planner.with_loads(tables);
+  if (plan && cluster.on_gpus) check_gpu_rows(*plan);
+  return plan && planner.fits(*plan) ? plan : std::nullopt;
 }
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
-  for (const TableConfig& table : config.tables) check_row_limit(table, cluster.ranks);
-  const Planner planner(config, cluster);
+  Planner planner(config, cluster);
   Plan plan = planner.best();
   if (cluster.on_gpus) check_gpu_rows(plan);
   if (!planner.fits(plan)) {

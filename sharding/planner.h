@@ -1,4 +1,4 @@
-// Places each table whole or by rows. The result depends on the arguments alone.
+// Chooses how each table is sharded, and on which ranks. The result depends on the arguments alone.
 #pragma once
 
 #include <optional>

@@ -52,12 +52,13 @@ class Adviser {
   // Proposes the value for as few tables as possible, starting with those that gain most. Returns
   // "" if the job never fits.
   template <class Enum>
-  std::string propose(const Config& config, const char* key, Enum TableConfig::* setting,
+  std::string propose(const Config& config, const char* key, Enum TableConfig::*setting,
                       Enum value) const {
     std::vector<std::pair<double, size_t>> gains;
     for (const TableConfig& table : config.tables) {
       TableConfig changed = table;
       changed.*setting = value;
+      if (changed.sharding == Sharding::kColumn && changed.precision == Precision::kInt8) continue;
       const double gain = bytes_of(config, table) - bytes_of(config, changed);
       if (gain > 0) gains.emplace_back(gain, &table - config.tables.data());
     }
@@ -86,7 +87,7 @@ class Adviser {
   }
 
   double bytes_of(const Config& config, const TableConfig& table) const {
-    const Load load = Storage(config, table, table.rows).load;
+    const Load load = Storage(config, table, table.rows, table.dim).load;
     return offload_tier_ ? load.offloaded : load.memory();
   }
 
@@ -130,7 +131,8 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
   for (size_t t = 0; t < config.tables.size(); ++t) {
     const std::optional<ShardPlan> shard = tightest.tables[t].shard_on(rank);
     if (!shard) continue;
-    const Load load = Storage(config, config.tables[t], shard->rows.count).load;
+    const Load load =
+        Storage(config, config.tables[t], shard->rows.count, shard->columns.count).load;
     if (size(load) > size(held)) std::tie(culprit, held) = std::pair(&config.tables[t], load);
   }
   const std::string takes =
@@ -139,7 +141,8 @@ std::string explain_refusal(const Config& config, const Plan& tightest, const Fi
                        : fmt::format("{} of weights, {} of optimizer state and {} of decay stamps",
                                      format_bytes(held.weights), format_bytes(held.state),
                                      format_bytes(held.stamps));
-  const bool forced = culprit->sharding == Sharding::kTable && cluster.ranks > 1;
+  const bool forced = culprit->sharding != Sharding::kAuto && culprit->sharding != Sharding::kRow &&
+                      cluster.ranks > 1;
   return fmt::format(
       "table {} does not fit: {}. The table takes {} there. {}{} {}, make the table smaller, or {}",
       quote(culprit->name), shortfall, takes, proposed, proposed.empty() ? "You could" : "Or",

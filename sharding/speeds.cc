@@ -48,21 +48,23 @@ HardwareConfig resolved(HardwareConfig given, const Cluster& cluster) {
 
 }  // namespace
 
+Cluster with_hosts(const Config& config, Cluster cluster) {
+  if (config.hardware.ranks_per_host == 0 && !cluster.hosts.empty()) return cluster;
+  const auto together = static_cast<int>(resolved(config.hardware, cluster).ranks_per_host);
+  cluster.hosts.resize(cluster.ranks);
+  for (int rank = 0; rank < cluster.ranks; ++rank) cluster.hosts[rank] = rank - rank % together;
+  return cluster;
+}
+
 Speeds::Speeds(const Config& config, const Cluster& cluster)
     : hardware_(resolved(config.hardware, cluster)),
       per_byte_(1 / static_cast<double>(hardware_.memory_bandwidth)),
       per_offloaded_byte_(cluster.on_gpus ? 1 / kGpuOffloadBandwidth : per_byte_) {
-  // The two kinds of link work at the same time.
-  const auto per_byte_if = [this](double near, double far) {
-    return std::max(near / static_cast<double>(hardware_.link_bandwidth),
-                    far / static_cast<double>(hardware_.network_bandwidth));
-  };
   const auto together = static_cast<double>(hardware_.ranks_per_host);
   const double near = cluster.ranks > 1 ? (together - 1) / (cluster.ranks - 1) : 1;
-  per_sent_byte_ = per_byte_if(near, 1 - near);
   // NCCL's rings leave a host through each of its ports once.
-  const double per_summed_byte =
-      cluster.on_gpus && near < 1 ? per_byte_if(1, 1 / together) : per_sent_byte_;
+  per_reduced_byte_ = on_links(cluster.on_gpus && near < 1 ? LinkBytes{1, 1 / together}
+                                                           : LinkBytes{near, 1 - near});
 
   const DenseCost& dense = cluster.dense;
   // A step exchanges counts, ids, outputs, gradients and, if they are checked, their flag.
@@ -70,16 +72,28 @@ Speeds::Speeds(const Config& config, const Cluster& cluster)
   fixed_ = {.latency = (cluster.ranks > 1 ? exchanges * hardware_.latency_seconds : 0) +
                        (cluster.on_gpus ? kGpuLaunchSeconds : 0),
             .dense_model = dense.flops / hardware_.flops + dense.traffic * per_byte_,
-            .dense_exchange = dense.sent * per_summed_byte};
+            .dense_exchange = dense.sent * per_reduced_byte_};
 }
 
-StepTime Speeds::predict(std::span<const Load> loads) const {
+// The two kinds of link work at the same time.
+double Speeds::on_links(LinkBytes bytes) const {
+  return std::max(bytes.near / static_cast<double>(hardware_.link_bandwidth),
+                  bytes.far / static_cast<double>(hardware_.network_bandwidth));
+}
+
+// An owner receives as many bytes of gradients as it has served.
+double Speeds::exchange_seconds(const Load& load) const {
+  return std::max(on_links(load.sent), on_links(load.served * 2)) +
+         load.reduced * per_reduced_byte_;
+}
+
+StepTime Speeds::predict(std::span<const Load> loads, int further_exchanges) const {
   StepTime time = fixed_;
+  time.latency += further_exchanges * hardware_.latency_seconds;
   for (const Load& load : loads) {
     time.memory = std::max(time.memory, load.traffic * per_byte_);
     time.slower_tier = std::max(time.slower_tier, load.offload_traffic * per_offloaded_byte_);
-    // An owner receives as many bytes of gradients as it has served.
-    time.exchange = std::max(time.exchange, std::max(load.sent, 2 * load.served) * per_sent_byte_);
+    time.exchange = std::max(time.exchange, exchange_seconds(load));
   }
   return time;
 }

@@ -5,15 +5,15 @@
 
 #include "config/hyperparameters.h"
 #include "kernels/cache.h"
-#include "tbe/functional.h"
+#include "optim/rule_shape.h"
 
 namespace tbe {
 
-Storage::Storage(const Config& config, const TableConfig& table, int64_t rows)
-    : state_width(static_cast<int32_t>(tbe::state_width(config.optimizer.type, table.dim))),
+Storage::Storage(const Config& config, const TableConfig& table, int64_t rows, int64_t columns)
+    : state_width(static_cast<int32_t>(rule_shape(config, table).state_width(columns))),
       resident(table.placement == Placement::kResident),
       layout((resident ? RowLayout::apart : RowLayout::records)(
-          weight_bytes(table.precision, table.dim), state_width, has_stamps(config.optimizer),
+          weight_bytes(table.precision, columns), state_width, has_stamps(config.optimizer),
           rows)) {
   const auto count = static_cast<double>(rows);
   if (resident) {

@@ -10,7 +10,7 @@
 namespace tbe {
 
 struct Storage {
-  Storage(const Config& config, const TableConfig& table, int64_t rows);
+  Storage(const Config& config, const TableConfig& table, int64_t rows, int64_t columns);
 
   int32_t state_width;
   bool resident;

@@ -17,7 +17,7 @@ add_library(tbe_target_tests OBJECT
   runtime/functional_test.cc runtime/kept_gradients_test.cc runtime/lookup_test.cc runtime/metrics_test.cc
   runtime/numbers_test.cc runtime/placement_test.cc runtime/precision_test.cc
   runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc
-  runtime/engine_test.cc runtime/exchange_test.cc worker/pipeline_test.cc)
+  runtime/sharding_test.cc runtime/exchange_test.cc worker/pipeline_test.cc)
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests

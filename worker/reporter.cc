@@ -27,12 +27,10 @@ bool Reporter::begin(const Plan& plan, const std::string& origin, bool resumes) 
     run_.folder.write_file_list(
         file_list_text(run_.job, run_.data,
                        resumes && run_.step() <= run_.bad_data_step ? run_.bad_data_step : -1));
-    const auto split = std::ranges::count_if(plan.tables, &TablePlan::is_split);
     log_event(run_.options.out, "start", run_.step(), ranks);
-    progress_->tell(fmt::format(
-        "{}\n{}, {} of them split by rows\n{} to train on in {}, {} to evaluate on", ranks,
-        counted(std::ssize(plan.tables), "table"), split, counted(run_.data.train.size(), "sample"),
-        counted(run_.steps, "step"), run_.data.eval.size()));
+    progress_->tell(fmt::format("{}\n{}\n{} to train on in {}, {} to evaluate on", ranks,
+                                sharding_summary(plan), counted(run_.data.train.size(), "sample"),
+                                counted(run_.steps, "step"), run_.data.eval.size()));
   });
   owes_a_line = run_.peers.any(owes_a_line);
   if (!origin.empty()) note("load", origin);

@@ -42,14 +42,14 @@ struct DrawnInput {
 
   std::vector<float> weights;
   std::vector<int32_t> requires_grad;
+  std::vector<int64_t> batch_sizes;
 
-  Batch batch() const { return {indices, offsets, weights, requires_grad}; }
+  Batch batch() const { return {indices, offsets, weights, requires_grad, batch_sizes}; }
 };
 
 /// Any 32 consecutive seeds cover each optimizer with each kind of decay that it takes, and 384
 /// cover each of those with each precision and placement of the first table.
 Config draw_config(Dice& dice, const ScenarioOptions& options);
-DrawnInput draw_input(Dice& dice, const Config& config, int64_t output_dim, int64_t samples,
-                      bool large);
+DrawnInput draw_input(Dice& dice, const Config& config, int64_t samples, bool large);
 
 }  // namespace tbe

@@ -34,6 +34,14 @@ double conditioned(const OptimizerConfig& o, double gradient) {
   return o.max_gradient > 0 ? std::clamp(scaled, -o.max_gradient, o.max_gradient) : scaled;
 }
 
+std::optional<int64_t> row_of(const TableConfig& table, int64_t id, BadIds bad_ids) {
+  if (id != table.padding_id && (id < 0 || id >= table.rows)) {
+    if (bad_ids != BadIds::kRow0) return std::nullopt;
+    id = 0;
+  }
+  return id == table.padding_id ? std::nullopt : std::optional(id);
+}
+
 double rate_at(const OptimizerConfig& o, int64_t number) {
   const auto step = static_cast<double>(number);
   const auto warmup = static_cast<double>(o.warmup_steps);
@@ -49,10 +57,10 @@ double rate_at(const OptimizerConfig& o, int64_t number) {
 
 }  // namespace
 
-Reference::Reference(const Config& config)
-    : config_(config), unpooled_(config.tables[0].pooling == Pooling::kNone) {
-  const OptimizerType type = config.optimizer.type;
+Reference::Reference(const Config& config) : config_(config) {
   for (const TableConfig& table : config.tables) {
+    const OptimizerType type = table.optimizer_type.value_or(config.optimizer.type);
+    all_pooled_ = all_pooled_ && table.pooling != Pooling::kNone;
     const size_t features = std::max<size_t>(1, table.features.size());
     table_of_feature_.insert(table_of_feature_.end(), features, tables_.size());
     output_dim_ += static_cast<int64_t>(features) * table.dim;
@@ -76,26 +84,29 @@ std::vector<double> Reference::state(size_t table) const {
   return all;
 }
 
-std::vector<Reference::Term> Reference::terms_of(const Batch& batch) const {
+Reference::Terms Reference::terms_of(const Batch& batch) const {
   const int64_t samples = (std::ssize(batch.offsets) - 1) / std::ssize(table_of_feature_);
-  std::vector<Term> terms;
+  const bool side_by_side = all_pooled_ && batch.batch_sizes.empty();
+  Terms terms;
   int64_t column = 0;
   size_t bag = 0;
-  for (const size_t t : table_of_feature_) {
-    const TableConfig& table = config_.tables[t];
-    for (int64_t sample = 0; sample < samples; ++sample, ++bag) {
-      const size_t first = terms.size();
-      const bool wanted =
-          batch.feature_requires_grad.empty() || batch.feature_requires_grad[bag / samples] != 0;
+  for (size_t f = 0; f < table_of_feature_.size(); ++f) {
+    const TableConfig& table = config_.tables[table_of_feature_[f]];
+    const bool wanted = batch.feature_requires_grad.empty() || batch.feature_requires_grad[f] != 0;
+    const int64_t bags = batch.batch_sizes.empty() ? samples : batch.batch_sizes[f];
+    for (int64_t sample = 0; sample < bags; ++sample, ++bag) {
+      const size_t first = terms.all.size();
       for (int64_t i = batch.offsets[bag]; i < batch.offsets[bag + 1]; ++i) {
-        const bool bad = batch.indices[i] < 0 || batch.indices[i] >= table.rows;
-        if (bad && config_.runtime.bad_ids != BadIds::kRow0) continue;
-        terms.push_back({t, bad ? 0 : batch.indices[i],
-                         unpooled_ ? i * table.dim : sample * output_dim_ + column, i,
-                         batch.weights.empty() ? 1 : batch.weights[i], 1, wanted});
+        const int64_t output = side_by_side ? sample * output_dim_ + column : terms.output_size;
+        if (table.pooling == Pooling::kNone) terms.output_size += table.dim;
+        if (const std::optional row = row_of(table, batch.indices[i], config_.runtime.bad_ids)) {
+          terms.all.push_back({table_of_feature_[f], *row, output, i,
+                               batch.weights.empty() ? 1 : batch.weights[i], 1, wanted});
+        }
       }
-      for (size_t i = first; i < terms.size() && table.pooling == Pooling::kMean; ++i)
-        terms[i].share /= static_cast<double>(terms.size() - first);
+      for (size_t i = first; i < terms.all.size() && table.pooling == Pooling::kMean; ++i)
+        terms.all[i].share /= static_cast<double>(terms.all.size() - first);
+      if (table.pooling != Pooling::kNone) terms.output_size += table.dim;
     }
     column += table.dim;
   }
@@ -103,9 +114,9 @@ std::vector<Reference::Term> Reference::terms_of(const Batch& batch) const {
 }
 
 std::vector<double> Reference::forward(const Batch& batch) const {
-  Vector output(unpooled_ ? batch.indices.size() * config_.tables[0].dim
-                          : (batch.offsets.size() - 1) / table_of_feature_.size() * output_dim_);
-  for (const Term& term : terms_of(batch)) {
+  const Terms terms = terms_of(batch);
+  Vector output(terms.output_size);
+  for (const Term& term : terms.all) {
     const int64_t dim = config_.tables[term.table].dim;
     for (int64_t c = 0; c < dim; ++c) {
       output[term.output + c] +=
@@ -120,7 +131,7 @@ void Reference::backward(const Batch& batch, const std::vector<float>& gradient)
                       return std::isfinite(value);
                     });
   const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
-  for (const Term& term : terms_of(batch)) {
+  for (const Term& term : terms_of(batch).all) {
     const OptimizerConfig& o = optimizers[term.table];
     Vector& sum = tables_[term.table].gradients[term.row];
     sum.resize(config_.tables[term.table].dim);
@@ -133,7 +144,7 @@ std::vector<double> Reference::weight_gradient(const Batch& batch,
                                                const std::vector<float>& gradient) const {
   const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
   Vector result(batch.indices.size());
-  for (const Term& term : terms_of(batch)) {
+  for (const Term& term : terms_of(batch).all) {
     const int64_t dim = config_.tables[term.table].dim;
     for (int64_t c = 0; c < dim && term.wants_gradient; ++c) {
       result[term.place] += term.share *

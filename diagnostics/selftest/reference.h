@@ -54,13 +54,18 @@ class Reference {
     bool wants_gradient;
   };
 
-  std::vector<Term> terms_of(const Batch& batch) const;
+  struct Terms {
+    std::vector<Term> all;
+    int64_t output_size = 0;
+  };
+
+  Terms terms_of(const Batch& batch) const;
   Vector descent(const OptimizerConfig& o, Table& table, int64_t row, const Vector& g) const;
   void update_table(const OptimizerConfig& o, Table& table) const;
 
   Config config_;
   std::vector<size_t> table_of_feature_;
-  bool unpooled_;
+  bool all_pooled_ = true;
   int64_t output_dim_ = 0;
   std::vector<Table> tables_;
   int64_t step_ = 0;

@@ -19,6 +19,7 @@ struct Scale {
   /// differences of large terms.
   double tolerance;
 };
+constexpr Scale kTiny{4, 400, 1e-4};
 constexpr Scale kSmall{kScenarioSteps, 8000, 1e-4};
 constexpr Scale kLarge{2, 100'000, 1e-3};
 
@@ -41,7 +42,9 @@ class Scenario {
  public:
   Scenario(const ScenarioOptions& options, const std::shared_ptr<Communicator>& communicator)
       : large_(options.large),
-        scale_(large_ ? kLarge : kSmall),
+        scale_(large_               ? kLarge
+               : options.every_kind ? kTiny
+                                    : kSmall),
         dice_(options.seed),
         config_(draw_config(dice_, options)),
         embeddings_(config_, communicator),
@@ -84,7 +87,8 @@ class Scenario {
     const std::vector<int32_t> offsets(input.offsets.begin(), input.offsets.end());
     if (step_ % 2 == 0 || !std::ranges::equal(indices, input.indices))
       return embeddings_.prepare(input.batch());
-    return embeddings_.prepare({indices, offsets, input.weights, input.requires_grad});
+    return embeddings_.prepare(
+        {indices, offsets, input.weights, input.requires_grad, input.batch_sizes});
   }
 
   void backward(Ticket ticket, const std::vector<DrawnInput>& inputs, bool updates) {
@@ -92,7 +96,7 @@ class Scenario {
     const auto weighted = [](const DrawnInput& input) {
       return input.weights.size() == input.indices.size();
     };
-    if (config_.tables[0].pooling == Pooling::kNone || !std::ranges::all_of(inputs, weighted)) {
+    if (!std::ranges::all_of(inputs, weighted)) {
       embeddings_.backward(std::move(ticket), own.gradient, updates);
       return;
     }
@@ -109,8 +113,7 @@ class Scenario {
     std::ranges::generate(inputs, [&] {
       const int64_t dim = embeddings_.output_dim();
       const int64_t wanted = large_ ? 3000 / std::ssize(inputs) : dice_.pick({0, 1, 2, 5, 17, 70});
-      return draw_input(dice_, config_, dim, std::min(wanted, 1 + scale_.most_floats / dim),
-                        large_);
+      return draw_input(dice_, config_, std::min(wanted, 1 + scale_.most_floats / dim), large_);
     });
     std::vector<float>& gradient = inputs[dice_.below(std::ssize(inputs))].gradient;
     if (!gradient.empty() && dice_.one_in(12))

@@ -19,6 +19,8 @@ struct ScenarioOptions {
   bool large = false;
   /// If set, all tables have this sharding. Otherwise each table's is drawn.
   std::optional<Sharding> sharding{};
+  /// There is a table of each kind of sharding, all with the same optimizer and precision.
+  bool every_kind = false;
 };
 
 struct ScenarioResult {

@@ -12,7 +12,7 @@ namespace tbe {
 
 enum class Pooling { kSum, kMean, kNone };
 enum class Ids { kHash, kIndex };
-enum class Sharding { kAuto, kTable, kRow };
+enum class Sharding { kAuto, kTable, kRow, kReplicated, kColumn, kHost };
 enum class Precision { kFp32, kFp16, kBf16, kInt8 };
 enum class Placement { kResident, kOffloaded, kCached };
 enum class CacheAlgorithm { kLru, kLfu };
@@ -67,6 +67,10 @@ struct TableConfig {
   bool frozen = false;
   /// Overrides. In a job file they are keys of the table itself.
   Hyperparameters optimizer{};
+  /// In place of the shared optimizer's type. In a job file it is the table's key `optimizer`.
+  std::optional<OptimizerType> optimizer_type{};
+  /// This id reads as zeros, gets no gradient, and does not count in a mean. It need not be a row.
+  std::optional<int64_t> padding_id{};
 };
 
 struct OptimizerConfig {
@@ -125,7 +129,7 @@ struct RuntimeConfig {
   BadIds bad_ids = BadIds::kError;
   /// Of the pooled vectors and gradients that go to another rank: fp32, fp16 or bf16.
   Precision exchange_precision = Precision::kFp32;
-  /// In a table that is split by rows, a rank's bags of one and the same id share a vector.
+  /// A rank's lookups of one and the same id share a vector in the exchange.
   bool deduplicate_ids = false;
   /// Skips an update in which any gradient is not finite, and fails after this many in a row.
   bool check_gradients = true;
@@ -155,6 +159,7 @@ struct CacheConfig {
 struct HardwareConfig {
   /// `kAuto` is `kH100` on GPUs, and otherwise `kCpu`.
   HardwarePreset preset = HardwarePreset::kAuto;
+  /// If set, so many consecutive ranks count as a host, also for `Sharding::kHost`.
   int64_t ranks_per_host = 0;
   /// Bytes a second for each rank: to its memory, to the ranks of its host, and to other hosts.
   int64_t memory_bandwidth = 0;

@@ -28,6 +28,9 @@ struct BatchOf {
   /// If not empty, it has a flag for each feature, in host memory. At 0, the gradients of that
   /// feature's weights are given as 0.
   std::span<const int32_t> feature_requires_grad{};
+  /// If not empty, it gives each feature a number of bags of its own, in host memory. `offsets`
+  /// then has an entry for each of those and one more, and the output is by feature.
+  std::span<const int64_t> batch_sizes{};
 };
 
 using Batch = BatchOf<int64_t>;
@@ -45,9 +48,16 @@ class Ticket {
 
   /// False once moved from or consumed by `backward`.
   explicit operator bool() const { return routing_ != nullptr; }
-  /// The rows of its output: this rank's samples or, without pooling, its ids. 0 once it is spent.
+  /// An output *by feature* is a matrix for each feature, one after another. It has a row of the
+  /// feature's dim for each of its bags or, without pooling, for each of its ids.
+  bool is_by_feature() const;
+  /// Each feature's bags, and the rows of its output. From here on, a spent ticket gives nothing.
+  std::vector<int64_t> feature_bags() const;
+  std::vector<int64_t> feature_rows() const;
+  /// The rows of an output that is one matrix: this rank's samples or, without pooling, its ids.
   int64_t output_rows() const;
-  /// The ids of this rank's batch, or 0 once the ticket is spent.
+  /// The values of its output, and the ids of this rank's batch.
+  int64_t output_size() const;
   int64_t id_count() const;
   Routing* routing() const { return routing_.get(); }
 
@@ -91,8 +101,18 @@ struct CacheCounts {
   int64_t evictions = 0;
 };
 
+/// What the planner has chosen for a table.
+struct TableShards {
+  Sharding sharding = Sharding::kTable;
+  /// The ranks that hold some of it, in the order of their shards.
+  std::vector<int> ranks{};
+  /// The columns of this rank's shard. They are all of the table's, unless it is a slice.
+  int64_t first_column = 0;
+  int64_t columns = 0;
+};
+
 /// This rank's rows of a table, where they lie. Row i is row `first_row + i * row_step` of the
-/// table.
+/// table, in the columns that `Embeddings::shards` gives.
 struct ShardView {
   int64_t rows = 0;
   int64_t first_row = 0;
@@ -139,11 +159,14 @@ class Embeddings {
   int64_t feature_count() const;
   /// The width of a sample's output: the features' dims, added up. Without pooling, the one dim.
   int64_t output_dim() const;
+  /// True if the tables mix pooling or unpooled dims, so that every output is by feature.
+  bool is_by_feature() const;
   /// Updates made so far, and those skipped. These two wait for a GPU.
   int64_t steps() const;
   Skips skips() const;
   /// By table: the updates that it has taken part in. It waits for a GPU.
   std::vector<int64_t> table_steps() const;
+  TableShards shards(const std::string& table) const;
   /// Of this rank's shard of a table, which are zero unless it is cached. It waits for a GPU.
   CacheCounts cache_counts(const std::string& table) const;
   /// Ids outside their table that this rank's batches held, under `skip` and `row0`.
@@ -176,8 +199,9 @@ class Embeddings {
   Ticket prepare(const Batch32& batch);
 
   /// Writes the pooled rows to `output`, which is [B, output_dim()], features in order. Without
-  /// pooling it is [ids, output_dim()], in the order of `indices`. Sums are float32, and are
-  /// rounded to the nearest for an output of halves.
+  /// pooling it is [ids, output_dim()], in the order of `indices`. It is by feature instead if the
+  /// batch has `batch_sizes`, or if the tables mix pooling or unpooled dims. Sums are float32, and
+  /// are rounded to the nearest for an output of halves.
   void forward(const Ticket& ticket, Values output);
 
   /// `prepare` and `forward` in one call.
@@ -215,8 +239,8 @@ class Embeddings {
   void start_prepare(const Batch32& batch);
   void start_forward(Ticket&& ticket, Values output);
   void start_backward(Ticket&& ticket, ConstValues gradient, bool update = true);
-  /// Not collective. Ends the call that was started, and returns its ticket, which after a backward
-  /// is spent. A backward's update is made here.
+  /// Ends the call that was started, and returns its ticket, which after a backward is spent. A
+  /// backward's update is made here, which is collective if a table is split by columns or by host.
   Ticket wait();
 
   /// `forward` with no `backward` to follow. It changes nothing but what the caches hold.
@@ -242,7 +266,8 @@ class Embeddings {
   void write_rows(const std::string& table, std::span<const int64_t> ids,
                   std::span<const float> rows);
 
-  /// Every rank passes the whole table and keeps its own rows of it.
+  /// Every rank passes the whole table and keeps its own part of it. Of a replicated table, here
+  /// and in `write_range` and `view`, all ranks go on with what rank 0 has written.
   void write_table(const std::string& table, std::span<const float> rows);
 
   /// These two write the optimizer state likewise, and leave the weights alone.

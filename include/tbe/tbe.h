@@ -94,7 +94,7 @@ typedef enum tbe_value_type { TBE_FLOAT32 = 0, TBE_FP16, TBE_BF16 } tbe_value_ty
 typedef struct tbe_batch {
   const void* indices;
   size_t index_count;
-  /* features * samples + 1 of them. */
+  /* One for each bag, and one more. */
   const void* offsets;
   size_t offset_count;
   tbe_id_type id_type;
@@ -102,7 +102,14 @@ typedef struct tbe_batch {
   const float* weights;
   /* NULL, or one for each feature. */
   const int32_t* feature_requires_grad;
+  /* NULL, or each feature's number of bags. */
+  const int64_t* batch_sizes;
 } tbe_batch;
+
+/* These two are not collective. The first gives the values of the ticket's output, or -1 for NULL.
+ * The second fills `rows`, which has room for `count` features, with those of each one's output. */
+int64_t tbe_output_size(const tbe_ticket* ticket);
+tbe_status tbe_feature_rows(const tbe_ticket* ticket, int64_t* rows, size_t count);
 
 tbe_status tbe_prepare(tbe_embeddings* embeddings, const tbe_batch* batch, tbe_ticket** ticket);
 tbe_status tbe_forward(tbe_embeddings* embeddings, const tbe_ticket* ticket, void* output,
@@ -133,7 +140,7 @@ tbe_status tbe_start_forward(tbe_embeddings* embeddings, tbe_ticket* ticket, voi
                              size_t count, tbe_value_type type);
 tbe_status tbe_start_backward(tbe_embeddings* embeddings, tbe_ticket* ticket,
                               const tbe_gradients* gradients);
-/* Not collective. Unless `ticket` is NULL it gets a new one, or after a backward NULL. */
+/* Unless `ticket` is NULL it gets a new one, or after a backward NULL. */
 tbe_status tbe_wait(tbe_embeddings* embeddings, tbe_ticket** ticket);
 
 /* For one table, or with NULL for all. `key` is such as "learning_rate". */

@@ -141,8 +141,10 @@ void Backward::plan_tasks(const LookupBatch& work, int threads, bool with_frozen
         std::find_if(first, end, [&](const Block& block) { return block.shard != first->shard; });
     const Block& last = next[-1];
     const int64_t ids = last.first_id + last.ids - first->first_id;
+    const SummedRows* summed = work.summed == nullptr ? nullptr : work.summed + first->shard;
     const ShardPart whole{.blocks = {first, next},
                           .shard = &work.shards[first->shard],
+                          .summed = summed != nullptr && summed->slots > 0 ? summed : nullptr,
                           .pieces = last.first_piece + last.pieces - first->first_piece,
                           .ids = ids,
                           .weighted = work.weighted};
@@ -151,9 +153,12 @@ void Backward::plan_tasks(const LookupBatch& work, int threads, bool with_frozen
     first = next;
   }
   // No task should be more than half of a thread's share.
-  for (size_t i = 0, shards = threads > 1 ? tasks_.size() : 0; i < shards; ++i) {
-    const int64_t wanted = (tasks_[i].cost() * 2 * threads + total - 1) / total;
-    const int64_t parts = std::min({wanted, kMaxParts, tasks_[i].ids / kMinPartIds});
+  for (size_t i = 0, shards = tasks_.size(); i < shards; ++i) {
+    const int64_t wanted = threads > 1 ? (tasks_[i].cost() * 2 * threads + total - 1) / total : 1;
+    const SummedRows* summed = tasks_[i].summed;
+    const bool fixed = summed != nullptr && summed->rows != nullptr;
+    const int64_t parts =
+        std::min({fixed ? summed->parts : wanted, kMaxParts, tasks_[i].ids / kMinPartIds});
     tasks_[i].parts = std::bit_ceil(static_cast<uint32_t>(parts));
     for (ShardPart other = tasks_[i]; ++other.part < other.parts;) tasks_.push_back(other);
   }
@@ -191,7 +196,8 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
     const ShardPart& task = tasks_[index];
     float* packed = all_packed + thread * most_packed;
     PieceGradient* gradients = all_gradients + thread * most_pieces;
-    const auto finish = [&](const SortedUses& sorted, int64_t use_count, bool cached) {
+    const auto finish = [&](const SortedUses& sorted, int64_t use_count, bool cached,
+                            int64_t first_slot) {
       use(UpdateTask{.shard = task.shard,
                      .uses = sorted.uses,
                      .use_count = use_count,
@@ -200,13 +206,15 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
                      .gradients = gradients,
                      .gradients_cached = cached,
                      .room = all_floats + 2 * kOpenRows * most_floats * thread,
-                     .row_room = most_floats});
+                     .row_room = most_floats,
+                     .summed = task.summed,
+                     .first_slot = first_slot});
     };
     if (is_tiny(task)) {
       std::array<Use, 2 * kTinyRows> uses;  // NOLINT(*-member-init)
       const int64_t count =
           list_sums(task, kernels, gradient, exchange, packed, uses.data(), gradients);
-      if (count > 0) finish({uses.data(), &uses[kTinyRows], count}, count, true);
+      if (count > 0) finish({uses.data(), &uses[kTinyRows], count}, count, true, 0);
       return;
     }
     const Slice slice = slice_of(task);
@@ -222,18 +230,28 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
     const bool packs = slice.count >= kLeastPackedReads * task.pieces &&
                        task.pieces * task.packed_stride() <= most_packed;
     list_gradients(task, gradient, exchange, packs ? packed : nullptr, gradients);
-    finish(sorted, slice.count, packs);
+    finish(sorted, slice.count, packs, slice.begin);
   });
 }
 
-void Backward::update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
-                      const LookupBatch& work, Arrays arrays) {
-  plan_tasks(work, pool.threads(), false);
-  run_tasks(pool, kernels, work, arrays, [&](UpdateTask task) {
-    if (TableTally* tally = task.shard->tally)
-      std::atomic_ref(tally->updated_rows) += task.run_count;
-    task.type = type;
-    kernels.update(task);
+void update_rows(const SimdKernels& kernels, const UpdateTask& task) {
+  if (task.shard->counts_rows) std::atomic_ref(task.shard->tally->updated_rows) += task.run_count;
+  kernels.update(task);
+}
+
+void add_squares(const SimdKernels& kernels, const UpdateTask& task, ExactSum& sum) {
+  ExactSum own{};
+  kernels.add_squares(task, own);
+  for (int bin = 0; bin < ExactSum::kBins; ++bin) {
+    if (own.bins[bin] != 0) std::atomic_ref(sum.bins[bin]) += own.bins[bin];
+  }
+}
+
+void Backward::update(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
+                      Arrays arrays, bool with_frozen) {
+  plan_tasks(work, pool.threads(), with_frozen);
+  run_tasks(pool, kernels, work, arrays, [&](const UpdateTask& task) {
+    task.summed == nullptr ? update_rows(kernels, task) : kernels.fill_slots(task);
   });
 }
 
@@ -241,12 +259,7 @@ void Backward::add_squares(ThreadPool& pool, const SimdKernels& kernels, const L
                            Arrays arrays, ExactSum* sums) {
   plan_tasks(work, pool.threads(), true);
   run_tasks(pool, kernels, work, arrays, [&](const UpdateTask& task) {
-    ExactSum own{};
-    kernels.add_squares(task, own);
-    for (int bin = 0; bin < ExactSum::kBins; ++bin) {
-      if (own.bins[bin] != 0)
-        std::atomic_ref(sums[task.shard - work.shards].bins[bin]) += own.bins[bin];
-    }
+    cpu::add_squares(kernels, task, sums[task.shard - work.shards]);
   });
 }
 

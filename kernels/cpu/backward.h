@@ -18,6 +18,8 @@ namespace tbe::cpu {
 struct ShardPart {
   std::span<const Block> blocks;
   const Shard* shard = nullptr;
+  /// It is null unless the shard is updated in two stages.
+  const SummedRows* summed = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
   bool weighted = false;
@@ -35,6 +37,11 @@ struct ShardPart {
   int64_t cost() const { return ids * (shard->dim + 32) / parts; }
 };
 
+/// Updates a task's rows, and counts them.
+void update_rows(const SimdKernels& kernels, const UpdateTask& task);
+/// Adds the squares of a task's gradients to a sum that other threads add to as well.
+void add_squares(const SimdKernels& kernels, const UpdateTask& task, ExactSum& sum);
+
 class Backward {
  public:
   explicit Backward(Device& device)
@@ -46,8 +53,9 @@ class Backward {
     const float* exchange;
   };
 
-  void update(ThreadPool& pool, const SimdKernels& kernels, OptimizerType type,
-              const LookupBatch& work, Arrays arrays);
+  /// Updates the rows, or fills their slots. Frozen shards are left out unless `with_frozen`.
+  void update(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work, Arrays arrays,
+              bool with_frozen);
   void add_squares(ThreadPool& pool, const SimdKernels& kernels, const LookupBatch& work,
                    Arrays arrays, ExactSum* sums);
 

@@ -1,10 +1,10 @@
 #include "kernels/cpu/route.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "base/random.h"
@@ -12,49 +12,28 @@
 namespace tbe::cpu {
 namespace {
 
-// One feature's part of the batch.
-struct FeatureIds {
-  const Feature& feature;
-  const int64_t* indices;
-  const int64_t* offsets;
-  const float* weights;
-  int64_t samples;
-  bool skip;
-  LaneCursor* lanes;
-  Link* links;
-
-  int64_t first_of(int64_t sample) const { return links == nullptr ? sample : links[sample].first; }
-
-  bool is_bad(int64_t id) const {
-    return static_cast<uint64_t>(id) >= static_cast<uint64_t>(feature.rows);
+// Calls `take(shard, row, place)` for each id of a bag that stays, and returns how many were bad.
+template <class Take>
+int64_t split_bag(const FeatureIds& in, int64_t bag, const Take& take) {
+  int64_t bad = 0;
+  for (int64_t place = in.begin(bag), end = in.begin(bag + 1); place < end; ++place) {
+    const FeatureIds::Reading id = in.read(place);
+    bad += id.bad ? 1 : 0;
+    if (id.dropped) continue;
+    const auto [shard, row] = in.feature.map.locate(id.row);
+    take(shard, static_cast<uint32_t>(row), place);
   }
-
-  // Calls `take(lane, row, place)` for each id of a bag that stays, and returns how many were bad.
-  template <class Take>
-  int64_t split_bag(int64_t sample, const Take& take) const {
-    int64_t bad = 0;
-    for (int64_t i = offsets[sample], end = offsets[sample + 1]; i < end; ++i) {
-      uint64_t id = indices[i];
-      if (is_bad(indices[i])) [[unlikely]] {
-        ++bad;
-        if (skip) continue;
-        id = 0;
-      }
-      const auto [shard, row] = feature.map.locate(id);
-      take(lanes[shard], static_cast<uint32_t>(row), i);
-    }
-    return bad;
-  }
-};
+  return bad;
+}
 
 // Both checks gather sign bits, which every instruction set can do on vectors.
-bool offsets_rise(const int64_t* offsets, int64_t samples, int64_t id_count) {
-  uint64_t signs = offsets[0];
-  for (int64_t b = 0; b < samples; ++b) {
-    const uint64_t end = offsets[b + 1];
-    signs |= end | (end - offsets[b]);
+bool offsets_rise(const FeatureIds& in) {
+  uint64_t signs = 0;
+  for (int64_t b = 0; b < in.bags; ++b) {
+    const uint64_t end = in.offsets[b + 1];
+    signs |= end | (end - in.offsets[b]);
   }
-  return signs >> 63 == 0 && offsets[samples] <= id_count;
+  return signs >> 63 == 0;
 }
 
 bool all_in_range(const int64_t* ids, int64_t count, int64_t rows) {
@@ -66,94 +45,156 @@ bool all_in_range(const int64_t* ids, int64_t count, int64_t rows) {
   return signs >> 63 == 0;
 }
 
-// An id that takes another's slot only ends that one's chain early.
-void link_bags(const RouteArgs& args, int64_t first_bag, const FeatureIds& in) {
-  std::array<int32_t, 1 << 14> latest;  // NOLINT(*-member-init)
-  const size_t slots = std::min(latest.size(), std::bit_ceil<size_t>(8 * in.samples));
-  std::fill_n(latest.begin(), slots, 0);
-  for (int32_t b = 0; b < in.samples; ++b) {
-    in.links[b] = {b, 0};
-    const int64_t id = args.lone_id(first_bag + b, in.feature.rows);
+size_t hash_slots(int64_t rows) { return std::bit_ceil<size_t>(4 * rows); }
+
+void link_rows(const FeatureIds in, int32_t* latest) {
+  const size_t mask = hash_slots(in.rows) - 1;
+  std::fill_n(latest, mask + 1, -1);
+  for (int32_t row = 0; row < in.rows; ++row) {
+    in.links[row] = {row, 0};
+    const int64_t id = in.lone_id(row);
     if (id < 0) continue;
-    const int32_t other = std::exchange(latest[random_bits(0, id) & (slots - 1)], b);
-    if (other == b || args.lone_id(first_bag + other, in.feature.rows) != id) continue;
-    in.links[b].first = in.links[other].first;
-    in.links[other].next = b;
+    size_t slot = random_bits(0, id) & mask;
+    while (latest[slot] >= 0 && in.indices[in.begin(latest[slot])] != id) slot = (slot + 1) & mask;
+    const int32_t other = std::exchange(latest[slot], row);
+    if (other < 0) continue;
+    in.links[row].first = in.links[other].first;
+    in.links[other].next = row;
   }
 }
 
-Count::Verdict count(const FeatureIds& in, int64_t id_count) {
-  std::fill_n(in.lanes, in.feature.map.shards, LaneCursor());
-  if (!offsets_rise(in.offsets, in.samples, id_count))
-    return {.bad_offsets = 1, .weighted = 0, .bad_ids = 0};
-  const int64_t ids = in.offsets[in.samples] - in.offsets[0];
+// The lane of such a feature is its input, narrowed, unless an id is bad.
+bool is_copied(const Feature& feature) {
+  return feature.map.shards == 1 && !feature.sparse && !feature.pads;
+}
+
+// Returns the number of bad ids.
+int64_t count(const FeatureIds in, LaneCursor* lanes) {
+  const Feature& feature = in.feature;
+  std::fill_n(lanes, feature.map.shards, LaneCursor());
   int64_t bad = 0;
-  if (in.feature.map.shards == 1 &&
-      all_in_range(in.indices + in.offsets[0], ids, in.feature.rows)) {
-    in.lanes[0].ids = ids;
+  if (is_copied(feature) && all_in_range(in.indices + in.first_id, in.ids, feature.rows)) {
+    lanes[0].ids = in.ids;
   } else {
-    for (int64_t b = 0; b < in.samples; ++b) {
-      if (in.first_of(b) != b) continue;
-      bad += in.split_bag(b, [b](LaneCursor& lane, uint32_t /*row*/, int64_t /*place*/) {
-        lane.pieces += lane.sample != b ? 1 : 0;
-        lane.sample = b;
+    for (int64_t bag = 0; bag < in.rows; ++bag) {
+      if (in.first_of(bag) != bag) continue;
+      bad += split_bag(in, bag, [=](int32_t shard, uint32_t /*row*/, int64_t /*place*/) {
+        LaneCursor& lane = lanes[shard];
+        lane.pieces += std::exchange(lane.bag, bag) != bag ? 1 : 0;
         ++lane.ids;
       });
     }
   }
-  if (in.feature.map.shards == 1) in.lanes[0].pieces = in.samples;
-  return {.bad_offsets = 0, .weighted = 0, .bad_ids = bad};
+  for (LaneCursor& lane : std::span(lanes, feature.map.shards))
+    lane.pieces = !feature.pooled ? 0 : feature.sparse ? lane.pieces : in.bags;
+  std::fill_n(lanes + 1, feature.slices - 1, lanes[0]);
+  return bad;
 }
 
-float reciprocal(int64_t length) { return length > 0 ? 1 / static_cast<float>(length) : 0; }
+// Writes one feature's lanes, and what `Bags` keeps of it.
+class Filler {
+ public:
+  Filler(const RouteArgs& args, int64_t feature, LaneCursor* lanes)
+      : in_(args, feature),
+        lanes_(lanes),
+        weights_(args.weights),
+        bags_(args.bags),
+        scales_(in_.feature.mean && !in_.feature.direct ? args.bags.scales + in_.first_entry
+                                                        : nullptr) {}
 
-// A table of one shard and no bad id: the lane is the input, narrowed.
-void fill_unchanged(const FeatureIds& in, float* scales) {
-  const int64_t first = in.offsets[0];
-  const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
-  std::transform(in.indices + first, in.indices + in.offsets[in.samples], in.lanes->rows, narrow);
-  std::transform(in.offsets, in.offsets + in.samples + 1, in.lanes->offsets,
-                 [&](int64_t offset) { return narrow(offset - first); });
-  const int64_t ids = in.offsets[in.samples] - first;
-  if (in.weights != nullptr) std::copy_n(in.weights + first, ids, in.lanes->weights);
-  if (in.lanes->places != nullptr)
-    std::iota(in.lanes->places, in.lanes->places + ids, narrow(first));
-  if (scales == nullptr) return;
-  for (int64_t b = 0; b < in.samples; ++b)
-    scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b]);
-}
-
-static_assert(kNoPiece == -1);
-
-void fill(const FeatureIds& in, int32_t* pieces, int64_t most, float* scales) {
-  const int32_t shards = in.feature.map.shards;
-  for (int32_t s = 0; s < shards; ++s) in.lanes[s].offsets[0] = 0;
-  for (int64_t b = 0; b < in.samples; ++b) {
-    if (const int64_t first = in.first_of(b); first != b) {
-      for (int32_t s = 0; s < shards; ++s) pieces[s * most + b] = pieces[s * most + first];
-      if (scales != nullptr) scales[b] = 1;
-      continue;
+  void fill(bool has_bad_ids) const {
+    if (in_.feature.sparse) {
+      in_.feature.pooled ? fill_sparse<true>() : fill_sparse<false>();
+    } else {
+      is_copied(in_.feature) && !has_bad_ids ? copy() : fill_dense();
     }
-    const int64_t bad = in.split_bag(b, [&](LaneCursor& lane, uint32_t row, int64_t place) {
-      if (lane.places != nullptr) {
-        lane.places[lane.ids] = static_cast<uint32_t>(place);
-        if (in.weights != nullptr) lane.weights[lane.ids] = in.weights[place];
-      }
-      lane.rows[lane.ids++] = row;
-    });
-    if (scales != nullptr) {
-      scales[b] = reciprocal(in.offsets[b + 1] - in.offsets[b] - (in.skip ? bad : 0));
-    }
-    for (int32_t s = 0; s < shards; ++s) {
-      LaneCursor& lane = in.lanes[s];
-      // This avoids a branch, which could not be predicted.
-      const int64_t is_piece = lane.ids > lane.offsets[lane.pieces] - int64_t{shards == 1} ? 1 : 0;
-      if (shards > 1) pieces[s * most + b] = static_cast<int32_t>(lane.pieces | (is_piece - 1));
-      lane.pieces += is_piece;
+    for (LaneCursor& lane : std::span(lanes_, in_.feature.map.shards))
       lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
+    const LaneCursor& first = lanes_[0];
+    for (const LaneCursor& lane : std::span(lanes_ + 1, in_.feature.slices - 1)) {
+      std::copy_n(first.offsets, lane_words({first.pieces, first.ids}, weights_ != nullptr),
+                  lane.offsets);
+      if (weights_ != nullptr) std::copy_n(first.places, first.ids, lane.places);
     }
   }
-}
+
+ private:
+  void append(LaneCursor& lane, uint32_t row, int64_t place) const {
+    if (weights_ != nullptr) {
+      lane.places[lane.ids] = static_cast<uint32_t>(place);
+      lane.weights[lane.ids] = weights_[place];
+    }
+    lane.rows[lane.ids++] = row;
+  }
+
+  void copy() const {
+    LaneCursor& lane = lanes_[0];
+    const int64_t first = in_.first_id;
+    const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
+    lane.pieces = in_.feature.pooled ? in_.bags : 0;
+    lane.ids = in_.ids;
+    std::transform(in_.indices + first, in_.indices + first + in_.ids, lane.rows, narrow);
+    std::transform(in_.offsets, in_.offsets + lane.pieces, lane.offsets,
+                   [&](int64_t offset) { return narrow(offset - first); });
+    if (weights_ != nullptr) {
+      std::copy_n(weights_ + first, in_.ids, lane.weights);
+      std::iota(lane.places, lane.places + in_.ids, narrow(first));
+    }
+    for (int64_t b = 0; scales_ != nullptr && b < in_.bags; ++b)
+      scales_[b] = mean_scale(in_.offsets[b + 1] - in_.offsets[b]);
+  }
+
+  void fill_dense() const {
+    const FeatureIds in = in_;
+    const std::span opened(lanes_, in.feature.pooled ? in.feature.map.shards : 0);
+    for (int64_t bag = 0; bag < in.rows; ++bag) {
+      for (LaneCursor& lane : opened) lane.offsets[lane.pieces++] = static_cast<uint32_t>(lane.ids);
+      int64_t length = 0;
+      split_bag(in, bag, [&](int32_t shard, uint32_t row, int64_t place) {
+        append(lanes_[shard], row, place);
+        ++length;
+      });
+      if (scales_ != nullptr) scales_[bag] = mean_scale(length);
+    }
+  }
+
+  template <bool kPooled>
+  void fill_sparse() const {
+    const FeatureIds in = in_;
+    PieceList* const lists = bags_.lists + in.first_entry;
+    for (int64_t bag = 0; bag < in.rows; ++bag) {
+      if (const int64_t first = in.first_of(bag); first != bag) {
+        lists[bag] = lists[first];
+        if (scales_ != nullptr) scales_[bag] = 1;
+        continue;
+      }
+      PieceList list{static_cast<uint32_t>(in.begin(bag)), 0};
+      int64_t length = 0;
+      // Whether an id opens a piece is a toss-up. So each writes one, and only those that do count.
+      split_bag(in, bag, [&](int32_t shard, uint32_t row, int64_t place) {
+        LaneCursor& lane = lanes_[shard];
+        const int opens = std::exchange(lane.bag, bag) != bag ? 1 : 0;
+        bags_.pieces[list.first + list.count] = {
+            shard, static_cast<int32_t>(kPooled ? lane.pieces : lane.ids)};
+        list.count += opens;
+        if constexpr (kPooled) {
+          lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
+          lane.pieces += opens;
+        }
+        append(lane, row, place);
+        ++length;
+      });
+      lists[bag] = list;
+      if (scales_ != nullptr) scales_[bag] = mean_scale(length);
+    }
+  }
+
+  FeatureIds in_;
+  LaneCursor* lanes_;
+  const float* weights_;
+  Bags bags_;
+  float* scales_;
+};
 
 // Publishes the counts, and points each cursor at the start of its lane in the message.
 void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors) {
@@ -192,28 +233,23 @@ int32_t flag_weights(const RouteArgs& args) {
 
 void Router::route(ThreadPool& pool, const RouteArgs& args) {
   const int64_t features = args.lanes.feature_count;
-  const int64_t most = args.bags.most;
   cursors_.resize(args.lanes.lane_count);
   verdicts_.resize(features);
-  const auto ids_of = [&](int64_t f) {
-    const Feature& feature = args.lanes.features[f];
-    return FeatureIds{feature,
-                      args.indices,
-                      args.offsets + args.bags.features[f].first_bag,
-                      args.weights,
-                      args.bags.features[f].bags,
-                      args.bad_ids == BadIds::kSkip,
-                      &cursors_[feature.first_lane],
-                      args.bags.links_of(f, feature)};
-  };
+  size_t slots = 0;
+  for (int64_t f = 0; args.bags.links != nullptr && f < features; ++f)
+    slots = std::max(slots, hash_slots(FeatureIds(args, f).rows));
+  int32_t* const latest = latest_.reserve(slots * pool.threads());
   // Enough features to a task that a small batch stays on the calling thread.
   const int64_t grain = 1 + 8192 * features / (1 + args.id_count + args.bag_count);
 
-  pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t f = begin; f < end; ++f) {
-      const FeatureIds in = ids_of(f);
-      if (in.links != nullptr) link_bags(args, in.offsets - args.offsets, in);
-      verdicts_[f] = count(in, args.id_count);
+  pool.run((features + grain - 1) / grain, [&](int64_t task, int thread) {
+    for (int64_t f = task * grain; f < std::min(features, (task + 1) * grain); ++f) {
+      const FeatureIds in(args, f);
+      verdicts_[f] = {
+          .bad_offsets = in.in_bounds && offsets_rise(in) ? 0 : 1, .weighted = 0, .bad_ids = 0};
+      if (verdicts_[f].bad_offsets != 0) continue;
+      if (in.links != nullptr) link_rows(in, latest + thread * slots);
+      verdicts_[f].bad_ids = count(in, &cursors_[in.feature.first_lane]);
     }
   });
   const bool spans_ids = args.offsets[0] == 0 && args.offsets[args.bag_count] == args.id_count;
@@ -231,16 +267,7 @@ void Router::route(ThreadPool& pool, const RouteArgs& args) {
 
   pool.run_ranges(features, grain, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
-      const FeatureIds in = ids_of(f);
-      const Feature& feature = in.feature;
-      float* scales = feature.mean && !feature.direct ? args.bags.scales + f * most : nullptr;
-      if (feature.map.shards > 1) {
-        fill(in, args.bags.pieces + feature.first_lane * most, most, scales);
-      } else if (verdicts_[f].bad_ids > 0) {
-        fill(in, nullptr, most, scales);
-      } else {
-        fill_unchanged(in, scales);
-      }
+      Filler(args, f, &cursors_[args.lanes.features[f].first_lane]).fill(verdicts_[f].bad_ids > 0);
     }
   });
 }

@@ -17,6 +17,7 @@
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/gradient_check-inl.h"
 #include "kernels/cpu/pool-inl.h"
+#include "kernels/cpu/summed_rows-inl.h"
 #include "kernels/cpu/update-inl.h"
 #include "kernels/cpu/weights-inl.h"
 
@@ -45,6 +46,8 @@ SimdKernels simd_kernels(Simd simd) {
           .pool = TBE_CHOOSE_TARGET(simd, pool),
           .weight_gradients = TBE_CHOOSE_TARGET(simd, weight_gradients),
           .update = TBE_CHOOSE_TARGET(simd, update),
+          .fill_slots = TBE_CHOOSE_TARGET(simd, fill_slots),
+          .measure = TBE_CHOOSE_TARGET(simd, measure),
           .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
           .all_finite = TBE_CHOOSE_TARGET(simd, all_finite),

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/exact_sum.h"
-#include "kernels/views.h"
+#include "kernels/summed_rows.h"
 
 namespace tbe::cpu {
 
@@ -45,7 +45,6 @@ constexpr int64_t kOpenRows = 4;
 
 /// Updates the rows that `uses` names.
 struct UpdateTask {
-  OptimizerType type = OptimizerType::kSgd;
   const Shard* shard = nullptr;
   /// Sorted by row.
   const Use* uses = nullptr;
@@ -58,6 +57,12 @@ struct UpdateTask {
   /// Each open row has room for two vectors here. The rows lie this many floats apart.
   float* room = nullptr;
   int64_t row_room = 0;
+  /// For an update in two stages. In the second, each row has one use, whose piece is its slot less
+  /// `first_slot`. In the first, the rows take the slots from there on, unless each has its own.
+  const SummedRows* summed = nullptr;
+  int64_t first_slot = 0;
+
+  int64_t slot_of(int64_t run) const { return first_slot + piece_of(uses[run]); }
 };
 
 /// Which of `parts`, a power of two, takes a row. Neighbouring rows stay together, since their
@@ -81,11 +86,14 @@ struct SimdKernels {
   /// Both arrays start at the block's own.
   void (*weight_gradients)(const PieceRange& task, const float* gradients, float* results);
   void (*update)(const UpdateTask& task);
+  /// The first stage, and the passes of the second that change no row.
+  void (*fill_slots)(const UpdateTask& task);
+  void (*measure)(const UpdateTask& task, RowPass pass);
   /// Adds the squares of each row's summed gradient.
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   bool (*all_finite)(const float* values, int64_t count, float stretch);
-  /// These three take a range of samples. The first returns its flag.
+  /// These three take a range of the rows of the output. The first returns its flag.
   int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,
                   float* output);

@@ -7,6 +7,7 @@
 #include "kernels/cpu/cache.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/route.h"
+#include "kernels/cpu/slot_tasks.h"
 
 namespace tbe::cpu {
 namespace {
@@ -21,8 +22,10 @@ class CpuKernels final : public TableKernels {
       : pool_(device.thread_pool()),
         simd_(simd),
         files_(files),
+        router_(device),
         terms_(device),
-        backward_(device) {}
+        backward_(device),
+        slot_tasks_(device) {}
 
   void route(const RouteArgs& args) override { router_.route(pool_, args); }
 
@@ -41,15 +44,21 @@ class CpuKernels final : public TableKernels {
 
   void combine(const Assembly& assembly, const float* exchange, float* output) override {
     pool_.run_ranges(
-        assembly.bags.most, grain_for(assembly.lanes.total_dim),
+        assembly.most_rows, grain_for(assembly.lanes.total_dim),
         [&](int64_t begin, int64_t end) { simd_.combine(assembly, begin, end, exchange, output); });
   }
 
   void spread(const Assembly& assembly, const float* gradient, float* exchange) override {
-    pool_.run_ranges(assembly.bags.most, grain_for(assembly.lanes.total_dim),
+    pool_.run_ranges(assembly.most_rows, grain_for(assembly.lanes.total_dim),
                      [&](int64_t begin, int64_t end) {
                        simd_.spread(assembly, begin, end, gradient, exchange);
                      });
+  }
+
+  void relay(const Segments& args) override {
+    share_lists(args.count, args.longest, [&](int64_t list, int64_t begin, int64_t end) {
+      args.move(args.segments[list], begin, std::min(end, args.segments[list].count));
+    });
   }
 
   void widen(const int32_t* from, int64_t* to, int64_t count) override {
@@ -64,14 +73,9 @@ class CpuKernels final : public TableKernels {
   }
 
   void reorder(const Reorder& args) override {
-    const int64_t grain = grain_for(args.most_width);
-    const int64_t parts = (args.most_ids + grain - 1) / grain;
-    pool_.run(args.lane_count * parts, [&](int64_t task, int /*thread*/) {
-      const LaneOrder& lane = args.lanes[task / parts];
-      for (int64_t i = task % parts * grain, end = std::min(lane.ids, i + grain); i < end; ++i) {
-        const Reorder::Move move = args.move(lane, i);
-        std::copy_n(move.from, lane.width, move.to);
-      }
+    share_lists(args.lane_count, args.most_ids, [&](int64_t list, int64_t begin, int64_t end) {
+      const LaneOrder& lane = args.lanes[list];
+      for (int64_t i = begin; i < std::min(end, args.ids_of(lane)); ++i) args.add(lane, i);
     });
   }
 
@@ -107,12 +111,35 @@ class CpuKernels final : public TableKernels {
   void update(const Optimizers& optimizers, const LookupBatch& work, const float* gradient,
               const float* exchange) override {
     advance_clocks(optimizers);
-    backward_.update(pool_, simd_, optimizers.type, work, {gradient, exchange});
+    backward_.update(pool_, simd_, work, {gradient, exchange}, false);
   }
 
   void add_squares(const LookupBatch& work, const float* gradient, const float* exchange,
                    ExactSum* sums) override {
     backward_.add_squares(pool_, simd_, work, {gradient, exchange}, sums);
+  }
+
+  void sum_rows(const LookupBatch& work, const float* gradient, const float* exchange) override {
+    backward_.update(pool_, simd_, work, {gradient, exchange}, true);
+  }
+
+  void pass_over(const SummedBatch& batch, RowPass pass) override {
+    slot_tasks_.run(
+        pool_, batch.work,
+        [&](const Shard& shard, const SummedRows& summed) {
+          return takes_part(summed, pass) && !shard.clock->scalars.frozen();
+        },
+        [&](const UpdateTask& task) {
+          pass == RowPass::kUpdate ? update_rows(simd_, task) : simd_.measure(task, pass);
+        });
+  }
+
+  void add_squares(const SummedBatch& batch, ExactSum* sums) override {
+    slot_tasks_.run(
+        pool_, batch.work, [](const Shard&, const SummedRows&) { return true; },
+        [&](const UpdateTask& task) {
+          cpu::add_squares(simd_, task, sums[task.shard - batch.work.shards]);
+        });
   }
 
   void update_dense(const DenseUpdate& args) override {
@@ -142,6 +169,16 @@ class CpuKernels final : public TableKernels {
   }
 
  private:
+  /// Calls `body(list, begin, end)` on ranges that cover each list, as if all were the longest.
+  template <class Body>
+  void share_lists(int64_t lists, int64_t longest, const Body& body) {
+    constexpr int64_t kGrain = 1 << 13;
+    const int64_t parts = (longest + kGrain - 1) / kGrain;
+    pool_.run(lists * parts, [&](int64_t task, int /*thread*/) {
+      body(task / parts, task % parts * kGrain, (task % parts + 1) * kGrain);
+    });
+  }
+
   template <class Body>
   void share_pieces(const LookupBatch& work, const Body& body) {
     // Floats that a task moves: enough to pay for filling the prefetch queue, and few enough that a
@@ -174,6 +211,7 @@ class CpuKernels final : public TableKernels {
   std::vector<int64_t> task_ends_;
   Buffer<PoolTerm> terms_;
   Backward backward_;
+  SlotTasks slot_tasks_;
 };
 
 }  // namespace

@@ -7,8 +7,8 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <span>
 #include <utility>
 
 #include "kernels/cpu/panel-inl.h"
@@ -116,11 +116,15 @@ HWY_INLINE void update_elements(const StepScalars& scalars, RowRates rates, Fact
   });
 }
 
-/// Steps 1 and 2 of a rule.
 template <class Rule>
-HWY_INLINE RowRates rates_of_row(const StepScalars& scalars, int64_t dim, float inverse_dim,
-                                 const float* gradient, const float* weights, float* state) {
-  float means[std::max(1, Rule::kSums)] = {};
+using RuleSums = std::array<float, std::max(1, Rule::kSums)>;
+
+/// Step 1 of a rule.
+template <class Rule>
+HWY_INLINE RuleSums<Rule> sums_of_row(const StepScalars& scalars, int64_t dim,
+                                      const float* gradient, const float* weights,
+                                      const float* state) {
+  RuleSums<Rule> totals{};
   if constexpr (Rule::kSums > 0) {
     Vector sums[Rule::kSums];
     for (Vector& sum : sums) sum = splat(0);
@@ -130,9 +134,25 @@ HWY_INLINE RowRates rates_of_row(const StepScalars& scalars, int64_t dim, float 
       for (int s = 0; s < Rule::kElementStates; ++s) states[s] = access.load(state + s * dim + c);
       Rule::add_terms(scalars, with_l2(scalars, access.load(gradient + c), w), w, states, sums);
     });
-    for (int s = 0; s < Rule::kSums; ++s) means[s] = sum_of_lanes(sums[s]) * inverse_dim;
+    for (int s = 0; s < Rule::kSums; ++s) totals[s] = sum_of_lanes(sums[s]);
   }
-  return Rule::row_rates(scalars, means, state + Rule::kElementStates * dim);
+  return totals;
+}
+
+/// The same over all slices of a row, once they have exchanged their shares.
+template <class Rule>
+HWY_INLINE RuleSums<Rule> sums_of_slices(const Shares& shares, int64_t slot) {
+  RuleSums<Rule> totals{};
+  for (int s = 0; s < Rule::kSums; ++s) totals[s] = shares.total(slot * Rule::kSums + s);
+  return totals;
+}
+
+/// Step 2 of a rule.
+template <class Rule>
+HWY_INLINE RowRates rates_of_row(const StepScalars& scalars, RuleSums<Rule> sums, float inverse_dim,
+                                 float* row_state) {
+  for (float& sum : sums) sum *= inverse_dim;
+  return Rule::row_rates(scalars, sums.data(), row_state);
 }
 
 HWY_INLINE float sum_of_squares(const float* values, int64_t dim) {
@@ -154,8 +174,8 @@ inline void add_squares(const UpdateTask& task, ExactSum& sum) {
   }
 }
 
-inline void limit_norm(const StepScalars& scalars, int64_t dim, float* weights) {
-  const float factor = shrink_to_norm(scalars, sum_of_squares(weights, dim));
+inline void limit_norm(const StepScalars& scalars, float square, int64_t dim, float* weights) {
+  const float factor = shrink_to_norm(scalars, square);
   if (factor == 1) return;
   for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
     access.store(splat(factor) * access.load(weights + c), weights + c);
@@ -232,7 +252,8 @@ void update_rows(const UpdateTask& shared) {
   const Clock clock = *shard.clock;
   const int64_t dim = shard.dim;
 
-  const float inverse_dim = 1 / static_cast<float>(dim);
+  const float inverse_dim = 1 / static_cast<float>(shard.table_dim);
+  const bool sliced = !kPlain && task.summed != nullptr && dim < shard.table_dim;
   const GradientSummer summer(dim);
 
   const bool narrow = !kPlain && shard.precision != Precision::kFp32;
@@ -267,13 +288,21 @@ void update_rows(const UpdateTask& shared) {
         o.keep = clock.decay.in_update(std::exchange(*o.row.stamp, clock.decay.now));
       o.weights = narrow ? room + task.row_room : reinterpret_cast<float*>(o.row.weights);
       if (narrow) widen_row(shard.precision, o.row.weights, dim, o.weights);
-      o.rates =
-          rates_of_row<Rule>(clock.scalars, dim, inverse_dim, o.gradient, o.weights, o.row.state);
+      o.rates = rates_of_row<Rule>(
+          clock.scalars,
+          sliced ? sums_of_slices<Rule>(task.summed->sums, task.slot_of(first + i))
+                 : sums_of_row<Rule>(clock.scalars, dim, o.gradient, o.weights, o.row.state),
+          inverse_dim, o.row.state + Rule::kElementStates * dim);
     }
-    for (const OpenRow& o : std::span(open, count)) {
+    for (int64_t i = 0; i < count; ++i) {
+      const OpenRow& o = open[i];
       update_elements<Rule>(clock.scalars, o.rates, o.keep, dim, o.gradient, o.weights, o.row.state,
                             dim, [&](int64_t c) { prefetcher.at_column(o.coming, c); });
-      if (clock.scalars.max_norm > 0) limit_norm(shard.clock->scalars, dim, o.weights);
+      if (clock.scalars.max_norm <= 0) continue;
+      limit_norm(shard.clock->scalars,
+                 sliced ? task.summed->squares.total(task.slot_of(first + i))
+                        : sum_of_squares(o.weights, dim),
+                 dim, o.weights);
     }
     for (int64_t i = 0; !kPlain && i < count; ++i) {
       const int64_t index = row_of(task.runs[first + i]);
@@ -295,14 +324,15 @@ void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
 }
 
 inline void update(const UpdateTask& task) {
-  with_rule(task.type, [&]<class Rule>(Rule) {
-    return task.shard->plain() ? &update_rows<Rule, true> : &update_rows<Rule, false>;
+  const bool plain =
+      task.shard->plain() && (task.summed == nullptr || task.shard->dim == task.shard->table_dim);
+  with_rule(task.shard->optimizer, [&]<class Rule>(Rule) {
+    return plain ? &update_rows<Rule, true> : &update_rows<Rule, false>;
   })(task);
 }
 
 inline void update_dense(const DenseUpdate& args, int64_t begin, int64_t end) {
-  with_rule(args.optimizer.type, []<class Rule>(Rule) { return &update_range<Rule>; })(args, begin,
-                                                                                       end);
+  with_rule(args.type, []<class Rule>(Rule) { return &update_range<Rule>; })(args, begin, end);
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -6,82 +6,106 @@
 namespace tbe::cuda {
 namespace {
 
-struct Bag {
-  Feature feature;
+// A row of a feature's output, in the columns of one slice.
+struct OutputRow {
+  const Assembly& assembly;
+  const Feature& feature;
   FeatureBatch part;
-  int64_t sample;
+  int32_t lane;
+  int32_t width;
+  int64_t row;
+  PieceList list;
   float scale;
-  const Link* links;
 
-  /// Its offset in the exchange buffer, which is negative for a missing piece.
-  __device__ int64_t piece(const Assembly& assembly, int shard) const {
-    const int64_t lane = feature.first_lane + shard;
-    const int64_t number =
-        feature.map.shards == 1 ? sample : assembly.bags.pieces[lane * assembly.bags.most + sample];
-    return number == kNoPiece ? -1 : assembly.lane_vectors[lane] + number * feature.dim;
+  /// The offset of a piece's vector in the exchange buffer.
+  __device__ int64_t vector_of(uint32_t index) const {
+    const Piece piece = feature.sparse ? assembly.bags.pieces[list.first + index]
+                                       : Piece{0, static_cast<int32_t>(row)};
+    return assembly.lane_vectors[lane + piece.shard] + int64_t{piece.number} * width;
   }
 };
 
-/// Calls `move(bag, columns)` for this thread's share of the bags that are not direct.
+/// Calls `move(row, columns)` for this thread's share of the rows that are not direct.
 template <class Move>
-__device__ void for_bags(const Assembly& assembly, const Move& move) {
+__device__ void for_rows(const Assembly& assembly, const Move& move) {
+  const Bags& bags = assembly.bags;
   for (int f = blockIdx.y; f < assembly.lanes.feature_count; f += gridDim.y) {
     const Feature feature = assembly.lanes.features[f];
-    if (feature.direct || !feature.pooled) continue;
-    const FeatureBatch part = assembly.bags.features[f];
-    const Group group(group_size_for_row(feature.dim));
-    for (int64_t sample = group.first; sample < part.bags; sample += group.stride) {
-      const Bag bag{feature, part, sample,
-                    feature.mean ? assembly.bags.scales[f * assembly.bags.most + sample] : 1,
-                    assembly.bags.links_of(f, feature)};
-      for (Columns columns(group, feature.dim); columns.in_row(); columns.advance())
-        move(bag, columns);
+    for (int32_t l = feature.first_lane; l < feature.first_lane + feature.slices && !feature.direct;
+         ++l) {
+      const Lane lane = assembly.lanes.lanes[l];
+      FeatureBatch part = bags.features[f];
+      part.first_value += lane.first_column;
+      const Group group(group_size_for_row(lane.width));
+      for (int64_t row = group.first; row < part.rows; row += group.stride) {
+        const int64_t entry = part.first_entry + row;
+        const OutputRow own{assembly,
+                            feature,
+                            part,
+                            l,
+                            lane.width,
+                            row,
+                            feature.sparse ? bags.lists[entry] : PieceList{0, 1},
+                            feature.mean ? bags.scales[entry] : 1};
+        for (Columns columns(group, lane.width); columns.in_row(); columns.advance())
+          move(own, columns);
+      }
     }
   }
 }
 
 TBE_KERNEL
-combine_pieces(Assembly assembly, const float* exchange, float* output) {
-  for_bags(assembly, [&](const Bag& bag, Columns columns) {
+combine_pieces(const __grid_constant__ Assembly assembly, const float* exchange, float* output) {
+  for_rows(assembly, [&](const OutputRow& own, Columns columns) {
     Quad sum;
-    for (int shard = 0; shard < bag.feature.map.shards; ++shard) {
-      const int64_t piece = bag.piece(assembly, shard);
-      if (piece >= 0) sum.add(columns.load(exchange + piece), bag.scale);
-    }
-    columns.store(sum, output + bag.part.row_start(bag.sample));
+    for (uint32_t i = 0; i < own.list.count; ++i)
+      sum.add(columns.load(exchange + own.vector_of(i)), own.scale);
+    columns.store(sum, output + own.part.row_start(own.row));
   });
 }
 
 TBE_KERNEL
-spread_gradients(Assembly assembly, const float* gradient, float* exchange) {
-  for_bags(assembly, [&](const Bag& bag, Columns columns) {
-    const Link link = bag.links == nullptr ? Link{} : bag.links[bag.sample];
-    if (bag.links != nullptr && link.first != bag.sample) return;
-    Quad share = columns.load(gradient + bag.part.row_start(bag.sample)).times(bag.scale);
-    for (int32_t next = link.next; next != 0; next = bag.links[next].next)
-      share.add(columns.load(gradient + bag.part.row_start(next)), 1);
-    for (int shard = 0; shard < bag.feature.map.shards; ++shard) {
-      const int64_t piece = bag.piece(assembly, shard);
-      if (piece >= 0) columns.store(share, exchange + piece);
-    }
+spread_gradients(const __grid_constant__ Assembly assembly, const float* gradient,
+                 float* exchange) {
+  for_rows(assembly, [&](const OutputRow& own, Columns columns) {
+    const bool linked = own.feature.sparse && assembly.bags.links != nullptr;
+    const Link* links = linked ? assembly.bags.links + own.part.first_entry : nullptr;
+    if (linked && links[own.row].first != own.row) return;
+    Quad share = columns.load(gradient + own.part.row_start(own.row)).times(own.scale);
+    for (int32_t next = linked ? links[own.row].next : 0; next != 0; next = links[next].next)
+      share.add(columns.load(gradient + own.part.row_start(next)), 1);
+    for (uint32_t i = 0; i < own.list.count; ++i) columns.store(share, exchange + own.vector_of(i));
   });
 }
 
+TBE_KERNEL relay_segments(Segments args) {
+  const Group thread;
+  for (int s = blockIdx.y; s < args.count; s += gridDim.y) {
+    const Segment segment = args.segments[s];
+    for (int64_t i = thread.first; i < segment.count; i += thread.stride)
+      args.move(segment, i, i + 1);
+  }
+}
+
 Grid grid_for(const Assembly& assembly) {
-  return {assembly.bags.most * group_size_for_row(assembly.lanes.most_dim),
+  return {assembly.most_rows * group_size_for_row(assembly.lanes.most_dim),
           assembly.lanes.feature_count};
 }
 
 }  // namespace
 
 void CudaKernels::combine(const Assembly& assembly, const float* exchange, float* output) {
-  if (assembly.bags.most > 0)
+  if (assembly.most_rows > 0)
     launch(device_.queue(), grid_for(assembly), combine_pieces, assembly, exchange, output);
 }
 
 void CudaKernels::spread(const Assembly& assembly, const float* gradient, float* exchange) {
-  if (assembly.bags.most > 0)
+  if (assembly.most_rows > 0)
     launch(device_.queue(), grid_for(assembly), spread_gradients, assembly, gradient, exchange);
+}
+
+void CudaKernels::relay(const Segments& args) {
+  if (args.longest > 0) launch(device_.queue(), {args.longest, args.count}, relay_segments, args);
 }
 
 }  // namespace tbe::cuda

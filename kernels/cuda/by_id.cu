@@ -39,12 +39,8 @@ TBE_KERNEL dot_each_row(LookupBatch work, const float* gradient, const float* ex
 TBE_KERNEL reorder_each(Reorder args) {
   for (int l = blockIdx.y; l < args.lane_count; l += gridDim.y) {
     const LaneOrder lane = args.lanes[l];
-    const Group group(group_size_for_row(lane.width));
-    for (int64_t i = group.first; i < lane.ids; i += group.stride) {
-      const Reorder::Move move = args.move(lane, i);
-      for (Columns columns(group, lane.width); columns.in_row(); columns.advance())
-        columns.store(columns.load(move.from), move.to);
-    }
+    const Group thread;
+    for (int64_t i = thread.first; i < args.ids_of(lane); i += thread.stride) args.add(lane, i);
   }
 }
 
@@ -63,8 +59,7 @@ void CudaKernels::weight_gradients(const LookupBatch& work, const float* gradien
 
 void CudaKernels::reorder(const Reorder& args) {
   if (args.most_ids > 0)
-    launch(device_.queue(), {args.most_ids * group_size_for_row(args.most_width), args.lane_count},
-           reorder_each, args);
+    launch(device_.queue(), {args.most_ids, args.lane_count}, reorder_each, args);
 }
 
 }  // namespace tbe::cuda

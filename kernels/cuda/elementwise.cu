@@ -81,9 +81,8 @@ void advance_clocks(const Queue& queue, const Optimizers& optimizers) {
 void CudaKernels::update_dense(const DenseUpdate& args) {
   const Queue queue = device_.queue();
   advance_clocks(queue, args.optimizer);
-  scalar::with_rule(args.optimizer.type, [&]<class Rule>(Rule) {
-    launch(queue, {args.count}, update_each<Rule>, args);
-  });
+  scalar::with_rule(
+      args.type, [&]<class Rule>(Rule) { launch(queue, {args.count}, update_each<Rule>, args); });
 }
 
 void CudaKernels::initialize(const Initializer& args) {

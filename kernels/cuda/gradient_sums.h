@@ -104,6 +104,28 @@ struct GradientSums {
     }
     return at;
   }
+
+  /// Calls `take(begin, end)` for this group's share of the runs that start at the block's places.
+  template <class Take>
+  __device__ void for_runs(const Block& block, const Group& group, const Take& take) const {
+    for (int64_t at = block.first_id + group.first; at < block.first_id + block.ids;
+         at += group.stride) {
+      const uint32_t key = uses.keys[at];
+      if (at == 0 || uses.keys[at - 1] != key) take(at, end_of_run(group, key, at + 1));
+    }
+  }
 };
+
+/// Adds the squared norm of a row, whose quads `load` gives, to `sum`.
+template <class Load>
+__device__ void add_square(const Group& group, int dim, ExactSum& sum, const Load& load) {
+  float square = 0;
+  for (Columns columns(group, dim); columns.any_in_row(); columns.advance()) {
+    const Quad quad = load(columns);
+    for (const float value : quad.at) square = fmaf(value, value, square);
+  }
+  const ExactSum::Term term = ExactSum::term_of(group.sum(square));
+  if (group.member == 0) atomicAdd(&sum.bins[term.bin], term.significand);
+}
 
 }  // namespace tbe::cuda

@@ -11,15 +11,49 @@ namespace tbe::cuda {
 
 struct GradientSums;
 
+/// What the kernels of one batch find for its verdict, in the type that atomicAdd takes. Both are
+/// zero between batches.
+struct Findings {
+  Total bad_offsets;
+  Total bad_ids;
+};
+
+/// An id on its way through the sort.
+struct RoutedId {
+  /// The shard's own row number.
+  uint32_t row;
+  /// The row of the feature's output that it goes into.
+  uint32_t bag;
+  int32_t shard;
+  /// That of its lane, or of the first slice's lane. A dropped id has one past the last.
+  int32_t slot;
+};
+
+struct LoneId {
+  int64_t id;
+  /// That of its feature's first row.
+  int64_t first_entry;
+};
+
 class Router {
  public:
-  explicit Router(Device& device) : cells_(device), sorting_(device), scratch_(device) {}
+  explicit Router(Device& device)
+      : findings_(device, 1),
+        routed_(device),
+        lone_ids_(device),
+        sums_(device),
+        sorting_(device),
+        scratch_(device) {}
   void route(const Queue& queue, const RouteArgs& args);
 
  private:
   void link(const Queue& queue, const RouteArgs& args);
+  void split(const Queue& queue, const RouteArgs& args);
 
-  Buffer<uint64_t> cells_;
+  Buffer<Findings> findings_;
+  Buffer<RoutedId> routed_;
+  Buffer<LoneId> lone_ids_;
+  Buffer<uint64_t> sums_;
   Buffer<uint32_t> sorting_;
   Buffer<char> scratch_;
 };
@@ -32,6 +66,8 @@ class Updater {
   void reserve(const Queue& queue, const LookupBatch& work);
   void update(const Queue& queue, const Optimizers& optimizers, const LookupBatch& work,
               const float* gradient, const float* exchange);
+  void sum_rows(const Queue& queue, const LookupBatch& work, const float* gradient,
+                const float* exchange);
   void add_squares(const Queue& queue, const LookupBatch& work, const float* gradient,
                    const float* exchange, ExactSum* squares);
 
@@ -45,6 +81,7 @@ class Updater {
 };
 
 void pool(const Queue& queue, const LookupBatch& work, float* output, float* exchange);
+void fill_slots(const Queue& queue, const LookupBatch& work, const GradientSums& sums);
 void advance_clocks(const Queue& queue, const Optimizers& optimizers);
 
 /// Copies the blocks, with `shift` added to where the vectors of each lie.

@@ -68,6 +68,16 @@ __host__ __device__ inline int group_size(uint64_t parts, uint64_t items = 1) {
   return size;
 }
 
+/// The first number from `begin` to `end` at which `is_before` turns false.
+template <class IsBefore>
+__device__ int64_t first_not(int64_t begin, int64_t end, const IsBefore& is_before) {
+  while (begin < end) {
+    const int64_t middle = (begin + end) / 2;
+    is_before(middle) ? begin = middle + 1 : end = middle;
+  }
+  return begin;
+}
+
 struct Group {
   int size;
   /// This thread's place in the group.

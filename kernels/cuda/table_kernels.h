@@ -21,7 +21,13 @@ class CudaKernels final : public TableKernels {
                    ExactSum* sums) override {
     updater_.add_squares(device_.queue(), work, gradient, exchange, sums);
   }
+  void sum_rows(const LookupBatch& work, const float* gradient, const float* exchange) override {
+    updater_.sum_rows(device_.queue(), work, gradient, exchange);
+  }
 
+  void pass_over(const SummedBatch& batch, RowPass pass) override;
+  void add_squares(const SummedBatch& batch, ExactSum* sums) override;
+  void relay(const Segments& args) override;
   void prefetch(const Prefetch& args) override;
   void flush(const Flush& args) override;
   void combine(const Assembly& assembly, const float* exchange, float* output) override;

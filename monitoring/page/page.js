@@ -4,7 +4,13 @@ const PHASES = {
   input_wait: "grey", id_exchange: "sky", lookup: "blue", output_exchange: "teal",
   dense_model: "violet", gradient_exchange: "amber", update: "pink",
 };
-const SHARDS = { "whole": "blue", "split by rows": "teal", "in the slower tier": "amber" };
+const KINDS = {
+  table: "whole", row: "split by rows", column: "split by columns", host: "split within a host", replicated: "replicated",
+};
+const SHARDS = {
+  "whole": "blue", "split by rows": "teal", "split by columns": "violet", "split within a host": "sky",
+  "replicated": "pink", "in the slower tier": "amber",
+};
 const TONES = {
   running: "teal", finished: "blue", finish: "blue", checkpoint: "teal", failed: "red", failure: "red",
   give_up: "red", damage: "red", checkpoint_failure: "red", stop_failure: "red", restart: "amber",
@@ -69,9 +75,9 @@ function time(ranks) {
 function shardsOn(rank, tables) {
   const shards = tables.filter((table) => table.ranks.includes(rank)).map((table) => ({
     name: table.name,
-    size: table.bytes / table.ranks.length,
-    tone: table.placement !== "resident" ? "amber" : table.ranks.length > 1 ? "teal" : "blue",
-    facts: `${whole(table.rows)} × ${table.dim}, ${table.precision}, ${table.placement}`,
+    size: table.bytes / (table.sharding === "replicated" ? 1 : table.ranks.length),
+    tone: table.placement !== "resident" ? "amber" : SHARDS[KINDS[table.sharding]],
+    facts: `${whole(table.rows)} × ${table.dim}, ${table.precision}, ${table.placement}, ${KINDS[table.sharding]}`,
   })).sort((a, b) => b.size - a.size);
   const rest = shards.splice(MOST_SHARDS);
   if (rest.length > 0) shards.push({ name: `${rest.length} more`, size: sum(rest.map((s) => s.size)), tone: "grey", facts: "" });

@@ -9,8 +9,8 @@
 #include "config/job.h"
 #include "config/names.h"
 #include "config/validate.h"
+#include "optim/rule_shape.h"
 #include "python/native/module.h"
-#include "tbe/functional.h"
 
 namespace tbe::python {
 namespace {
@@ -48,9 +48,10 @@ ValuesOf<Void> values_of(const Array& array) {
 // Given an output, it also pools. If it only `starts` the call, the ticket is empty.
 template <class Id>
 Ticket prepare(Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
-               const Input& flags, const Output& output, bool starts) {
+               const Input& flags, const std::vector<int64_t>& sizes, const Output& output,
+               bool starts) {
   const BatchOf<Id> batch{span_of<const Id>(indices), span_of<const Id>(offsets),
-                          span_of<const float>(weights), span_of<const int32_t>(flags)};
+                          span_of<const float>(weights), span_of<const int32_t>(flags), sizes};
   const std::optional<Values> values =
       output.is_valid() ? std::optional(values_of<void>(output)) : std::nullopt;
   return tables.run([&](Embeddings& e) {
@@ -153,10 +154,11 @@ auto view(Tables& tables, const std::string& name) {
         shard.on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
         shard.on_gpu ? tables.embeddings.gpu() : 0);
   };
+  const int64_t columns = tables.embeddings.shards(name).columns;
   const bool bytes = table.precision == Precision::kInt8;
-  return std::tuple(array(shard.weights, table.dim + (bytes ? 8 : 0), shard.weights_stride,
+  return std::tuple(array(shard.weights, columns + (bytes ? 8 : 0), shard.weights_stride,
                           bytes ? nb::dtype<uint8_t>() : dtype_of(table.precision)),
-                    array(shard.state, state_width(config.optimizer.type, table.dim),
+                    array(shard.state, rule_shape(config, table).state_width(columns),
                           shard.state_stride, nb::dtype<float>()),
                     shard.first_row, shard.row_step);
 }
@@ -166,16 +168,20 @@ nb::dict describe(const Tables& tables) {
   const Config& config = e.config();
   nb::list each;
   for (const TableConfig& table : config.tables) {
-    each.append(nb::make_tuple(table.name, table.rows, table.dim,
-                               nb::tuple(nb::cast(features_of(table))), name_of(table.pooling),
-                               name_of(table.precision), name_of(table.placement),
-                               state_width(config.optimizer.type, table.dim), table.frozen));
+    const TableShards shards = e.shards(table.name);
+    each.append(nb::make_tuple(
+        table.name, table.rows, table.dim, nb::tuple(nb::cast(features_of(table))),
+        name_of(table.pooling), name_of(table.precision), name_of(table.placement),
+        rule_shape(config, table).state_width(table.dim), table.frozen,
+        name_of(optimizer_of(config.optimizer, table).type), table.padding_id,
+        name_of(shards.sharding), nb::tuple(nb::cast(shards.ranks)), shards.first_column));
   }
   nb::dict facts;
   facts["tables"] = each;
   facts["rank"] = e.rank();
   facts["world_size"] = e.world_size();
   facts["output_dim"] = e.output_dim();
+  facts["by_feature"] = e.is_by_feature();
   facts["backend"] = e.backend();
   facts["gpu"] = e.gpu();
   facts["hardware"] = e.hardware();
@@ -199,12 +205,15 @@ std::set<std::string> given_keys(const nb::bytes& settings, bool is_path) {
 // Returns the optimizer's values or, given a table, that table's overrides.
 std::map<std::string, double> hyperparameters(Tables& tables, std::optional<size_t> table) {
   return tables.run([&](const Embeddings& e) {
+    const std::span all(e.config().tables);
     std::map<std::string, double> values;
     for (const Hyperparameter& each : kHyperparameters) {
       const std::optional<double> value = table
                                               ? e.config().tables.at(*table).optimizer.*each.change
                                               : e.config().optimizer.*each.value;
-      if (value && each.unused(e.config().optimizer) == nullptr) values[each.key] = *value;
+      if (value &&
+          each.unused(e.config().optimizer, table ? all.subspan(*table, 1) : all) == nullptr)
+        values[each.key] = *value;
     }
     return values;
   });
@@ -232,14 +241,15 @@ void add_step(nb::class_<Tables>& type) {
   type.def(
           "prepare",
           [](Tables& tables, const Input& indices, const Input& offsets, const Input& weights,
-             const Input& flags, const Output& output, bool starts) {
+             const Input& flags, const std::vector<int64_t>& sizes, const Output& output,
+             bool starts) {
             return (indices.dtype() == nb::dtype<int32_t>()
                         ? prepare<int32_t>
-                        : prepare<int64_t>)(tables, indices, offsets, weights, flags, output,
+                        : prepare<int64_t>)(tables, indices, offsets, weights, flags, sizes, output,
                                             starts);
           },
           exactly("indices"), exactly("offsets"), exactly("weights"), exactly("flags"),
-          exactly("output"), nb::arg("starts"))
+          nb::arg("sizes"), exactly("output"), nb::arg("starts"))
       .def(
           "pool",
           [](Tables& tables, const Ticket& ticket, const Output& output) {
@@ -294,6 +304,10 @@ void add_embeddings(nb::module_& module) {
       .value("DECAYING", RowPart::kDecaying);
   nb::class_<Ticket>(module, "Ticket")
       .def_prop_ro("rows", &Ticket::output_rows)
+      .def_prop_ro("size", &Ticket::output_size)
+      .def_prop_ro("by_feature", &Ticket::is_by_feature)
+      .def_prop_ro("feature_rows", &Ticket::feature_rows)
+      .def_prop_ro("feature_bags", &Ticket::feature_bags)
       .def_prop_ro("ids", &Ticket::id_count)
       .def("__bool__", [](const Ticket& ticket) { return static_cast<bool>(ticket); });
 

@@ -6,6 +6,8 @@ NumPy's, and one that NumPy cannot take must be right as it is.
 
 import math
 import sys
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -88,6 +90,39 @@ def take_list(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Tak
     if len(taken[1]) != 1:
         raise InputError(f"{what} must have one dimension, not the shape {taken[1]}")
     return taken
+
+
+def take_sizes(value: Any, count: int) -> list[int]:
+    """Returns each of `count` features' number of bags."""
+    taken = take_list(value, INT64, "batch_sizes", -1)
+    if taken[1] != (count,):
+        raise InputError(f"batch_sizes must have an entry for each of the {count} features")
+    return list(taken[0].tolist())
+
+
+def joined(parts: Sequence[Array], shapes: Sequence[Shape], what: str) -> Array:
+    """Returns the values of an array for each feature, in one flat array."""
+    if len(parts) != len(shapes):
+        raise InputError(f"{what} must have an array for each of the {len(shapes)} features")
+    tensors = all(map(is_tensor, parts))
+    if not tensors:
+        parts = [take(part, VALUES, what, -1)[0] for part in parts]
+    for number, (part, shape) in enumerate(zip(parts, shapes, strict=True)):
+        expect_shape(f"{what} of feature {number}", tuple(part.shape), shape)
+    try:
+        flat = [part.reshape(-1) for part in parts]
+        return sys.modules["torch"].cat(flat) if tensors else np.concatenate(flat)
+    except RuntimeError as error:
+        raise InputError(f"{what} cannot be joined: {error}") from error
+
+
+def split(values: Array, shapes: Sequence[Shape]) -> list[Array]:
+    """Returns views of a flat array, one after another."""
+    ends = list(accumulate(map(math.prod, shapes)))
+    return [
+        values[start:end].reshape(shape)
+        for start, end, shape in zip([0, *ends], ends, shapes, strict=False)
+    ]
 
 
 def result_device(example: Array, gpu: int) -> Any:

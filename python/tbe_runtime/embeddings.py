@@ -17,15 +17,19 @@ from ._arrays import (
     INT64,
     VALUES,
     Array,
+    Shape,
     empty,
     expect_shape,
+    joined,
     name_of,
     pytorch_cuda,
     result_device,
+    split,
     stream_of,
     take,
     take_list,
     take_shaped,
+    take_sizes,
 )
 from ._settings import to_toml
 from .communicators import Communicator, in_process_communicators
@@ -61,6 +65,11 @@ class Embeddings:
     `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`, and the output is [B, output_dim] or,
     without pooling, [len(indices), output_dim]. It is a fresh tensor if `indices` is one, and a
     fresh NumPy array otherwise, unless `out` is given.
+
+    `batch_sizes` gives each feature its own number of bags. The output is then *by feature*: a list
+    with a matrix for each, which has a row for each of its bags or, without pooling, ids. So it is
+    for tables that mix pooling or unpooled dims. Those matrices are views of one flat array, which
+    `out` may be, and the gradient is such a list or such an array.
     """
 
     def __init__(self, config: Settings, communicator: Communicator | None = None) -> None:
@@ -93,7 +102,10 @@ class Embeddings:
         self.tables = {each[0]: Table(*each) for each in facts["tables"]}
         #: The features' names, in the order of a batch.
         self.features = tuple(name for table in self.tables.values() for name in table.features)
-        self.pooled = next(iter(self.tables.values())).pooling != "none"
+        #: Whether all tables are pooled, and whether every output is by feature.
+        self.pooled = all(table.pooling != "none" for table in self.tables.values())
+        self.by_feature: bool = facts["by_feature"]
+        self._dims = [table.dim for table in self.tables.values() for _ in table.features]
         self._warned: set[str] = set()
         #: Turns the native ticket into the result of `wait`.
         self._result: Callable[[_native.Ticket], Any] = lambda _: None
@@ -126,9 +138,10 @@ class Embeddings:
         weights: Array = None,
         *,
         feature_requires_grad: Array = None,
+        batch_sizes: Array = None,
     ) -> Ticket:
         """Sends the ids to their owners and fills the caches. It may run ahead of a `backward`."""
-        native = self._prepare(indices, offsets, weights, feature_requires_grad, False)
+        native = self._prepare(indices, offsets, weights, feature_requires_grad, batch_sizes, False)
         return Ticket(native, result_device(indices, self.gpu))
 
     def forward(
@@ -138,31 +151,31 @@ class Embeddings:
         weights: Array = None,
         *,
         feature_requires_grad: Array = None,
+        batch_sizes: Array = None,
         dtype: Any = None,
         out: Array = None,
     ) -> tuple[Array, Ticket]:
         """Pools a batch, or a ticket from `prepare`. `dtype` is float32, float16 or bfloat16."""
-        prepared = isinstance(indices, Ticket)
+        if isinstance(indices, Ticket):
+            if not (offsets is weights is feature_requires_grad is batch_sizes is None):
+                self.refuse("a ticket already holds its offsets and weights")
+            return self._pool(indices, dtype, out), indices
+        if self.by_feature or batch_sizes is not None:
+            flags, sizes = feature_requires_grad, batch_sizes
+            ticket = self.prepare(
+                indices, offsets, weights, feature_requires_grad=flags, batch_sizes=sizes
+            )
+            return self._pool(ticket, dtype, out), ticket
         try:
-            if prepared:
-                if not (offsets is weights is feature_requires_grad is None):
-                    raise InputError("a ticket already holds its offsets and weights")
-                device, rows = indices._device, self._rows_of(indices)
-            else:
-                ids, bounds, factors, flags, rows = self._batch(
-                    indices, offsets, weights, feature_requires_grad
-                )
-                device = result_device(indices, self.gpu)
-            out, written = self._output(device, rows, dtype, out)
+            *batch, rows = self._batch(indices, offsets, weights, feature_requires_grad, None)
+            device = result_device(indices, self.gpu)
+            out, written = self._output(device, (rows, self.output_dim), dtype, out)
         except InputError as error:
             self.refuse(str(error))
         self._follow_stream(out)
-        if prepared:
-            self._native.pool(indices._native, written)
-            return out, indices
-        return out, Ticket(
-            self._native.prepare(ids, bounds, factors, flags, written, False), device
-        )
+        ids, bounds, factors, flags, sizes = batch
+        native = self._native.prepare(ids, bounds, factors, flags, sizes, written, False)
+        return out, Ticket(native, device)
 
     def lookup(
         self,
@@ -170,11 +183,12 @@ class Embeddings:
         offsets: Array,
         weights: Array = None,
         *,
+        batch_sizes: Array = None,
         dtype: Any = None,
         out: Array = None,
     ) -> Array:
         """`forward` with no `backward` to follow. It changes nothing."""
-        return self.forward(indices, offsets, weights, dtype=dtype, out=out)[0]
+        return self.forward(indices, offsets, weights, batch_sizes=batch_sizes, dtype=dtype, out=out)[0]
 
     def backward(
         self, ticket: Ticket, grad: Array, update: bool = True, *, weight_gradient: bool = False
@@ -186,7 +200,7 @@ class Embeddings:
         """
         result = written = None
         try:
-            values = self._gradient(ticket, grad)
+            grad, values = self._gradient(ticket, grad)
             if weight_gradient:
                 result = empty(result_device(grad, self.gpu), (ticket._native.ids,), "float32")
                 written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
@@ -203,27 +217,24 @@ class Embeddings:
         weights: Array = None,
         *,
         feature_requires_grad: Array = None,
+        batch_sizes: Array = None,
     ) -> None:
         """Starts `prepare`. Its exchange goes on until `wait`, which must be the next call."""
-        self._prepare(indices, offsets, weights, feature_requires_grad, True)
+        self._prepare(indices, offsets, weights, feature_requires_grad, batch_sizes, True)
         device = result_device(indices, self.gpu)
         self._result = lambda native: Ticket(native, device)
 
     def start_forward(self, ticket: Ticket, *, dtype: Any = None, out: Array = None) -> None:
         """Starts `forward`. It spends the ticket, and `wait` gives a new one."""
-        try:
-            rows = self._rows_of(ticket)
-            out, written = self._output(ticket._device, rows, dtype, out)
-        except InputError as error:
-            self.refuse(str(error))
-        self._follow_stream(out)
+        out, written = self._output_of(ticket, dtype, out)
+        results = self._results(out, ticket)
         self._native.start_forward(ticket._native, written)
-        self._result = lambda native: (out, Ticket(native, ticket._device))
+        self._result = lambda native: (results, Ticket(native, ticket._device))
 
     def start_backward(self, ticket: Ticket, grad: Array, update: bool = True) -> None:
         """Starts `backward`. Leave `grad` as it is until `wait`, which makes the update."""
         try:
-            values = self._gradient(ticket, grad)
+            grad, values = self._gradient(ticket, grad)
         except InputError as error:
             self.refuse(str(error))
         self._follow_stream(grad)
@@ -231,7 +242,7 @@ class Embeddings:
         self._result = lambda _: None
 
     def wait(self) -> Any:
-        """Not collective. Ends the started call, and returns what its blocking form would."""
+        """Ends the started call, and returns what its blocking form would."""
         result, self._result = self._result, lambda _: None
         return result(self._native.wait())
 
@@ -268,7 +279,7 @@ class Embeddings:
         return self._read(table, True, ids)
 
     def write_table(self, table: str, rows: Array) -> None:
-        """Every rank passes the whole table, and keeps its own rows of it."""
+        """Every rank passes the whole table, and keeps its own part. Of replicas, rank 0's count."""
         self._write(table, False, rows)
 
     def write_rows(self, table: str, ids: Array, rows: Array) -> None:
@@ -286,6 +297,7 @@ class Embeddings:
 
         The views are valid until the next batch, and later too if the table has neither a cache nor
         global decay. A row of int8 is bytes: a float scale, a float bias, and the quantized values.
+        Of a replicated table, all ranks go on with what rank 0 has written.
         """
         self._follow_stream()
         return ShardView(*self._native.view(self._name(table)))
@@ -377,8 +389,9 @@ class Embeddings:
         )
 
     def _batch(
-        self, indices: Array, offsets: Array, weights: Array, flags: Array
-    ) -> tuple[Any, Any, Any, Any, int]:
+        self, indices: Array, offsets: Array, weights: Array, flags: Array, sizes: Array
+    ) -> tuple[Any, Any, Any, Any, Any, Any]:
+        """Returns the arguments as the native module takes them, and the rows of one matrix."""
         gpu = self.gpu
         ids, (count,), width = take_list(indices, IDS, "indices", gpu)
         bounds, (ends,), their_width = take_list(offsets, IDS, "offsets", gpu)
@@ -387,7 +400,7 @@ class Embeddings:
             bounds = take(offsets, INT64, "offsets", gpu)[0]
         features = len(self.features)
         samples, left = divmod(ends - 1, features)
-        if left or samples < 0:
+        if sizes is None and (left or samples < 0):
             raise InputError(f"offsets must have {features} x samples + 1 entries, not {ends}")
         if weights is not None:
             weights = take_shaped(weights, FLOAT32, "weights", (count,), gpu)
@@ -396,21 +409,38 @@ class Embeddings:
             flags = take_shaped(
                 flags.astype(np.int32), INT32, "feature_requires_grad", (features,), -1
             )
+        sizes = [] if sizes is None else take_sizes(sizes, features)
         self._follow_stream(indices)
-        return ids, bounds, weights, flags, samples if self.pooled else count
+        return ids, bounds, weights, flags, sizes, samples if self.pooled else count
 
     def _prepare(
-        self, indices: Array, offsets: Array, weights: Array, flags: Array, starts: bool
+        self, indices: Array, offsets: Array, weights: Array, flags: Array, sizes: Array, starts: bool
     ) -> _native.Ticket:
         try:
-            ids, bounds, factors, flags, _ = self._batch(indices, offsets, weights, flags)
+            ids, bounds, factors, flags, sizes, _ = self._batch(indices, offsets, weights, flags, sizes)
         except InputError as error:
             self.refuse(str(error))
-        return self._native.prepare(ids, bounds, factors, flags, None, starts)
+        return self._native.prepare(ids, bounds, factors, flags, sizes, None, starts)
 
-    def _output(self, device: Any, rows: int, dtype: Any, out: Array) -> tuple[Array, Any]:
+    def _pool(self, ticket: Ticket, dtype: Any, out: Array) -> Array:
+        out, written = self._output_of(ticket, dtype, out)
+        self._native.pool(ticket._native, written)
+        return self._results(out, ticket)
+
+    def _results(self, out: Array, ticket: Ticket) -> Array:
+        return split(out, self._feature_shapes(ticket)) if ticket._native.by_feature else out
+
+    def _output_of(self, ticket: Ticket, dtype: Any, out: Array) -> tuple[Array, Any]:
+        try:
+            shape = self._shape_of(ticket)
+            out, written = self._output(ticket._device, shape, dtype, out)
+        except InputError as error:
+            self.refuse(str(error))
+        self._follow_stream(out)
+        return out, written
+
+    def _output(self, device: Any, shape: Shape, dtype: Any, out: Array) -> tuple[Array, Any]:
         """Returns the output twice: as the caller gets it, and as the native module takes it."""
-        shape = (rows, self.output_dim)
         if out is None:
             out = empty(device, shape, "float32" if dtype is None else name_of(dtype))
         written, given, name = take(out, VALUES, "out", self.gpu, written=True)
@@ -419,9 +449,12 @@ class Embeddings:
             raise InputError(f"out must be {wanted}, not {name} of {given}")
         return out, written
 
-    def _gradient(self, ticket: Ticket, grad: Array) -> Any:
-        shape = (self._rows_of(ticket), self.output_dim)
-        return take_shaped(grad, VALUES, "the gradient", shape, self.gpu)
+    def _gradient(self, ticket: Ticket, grad: Array) -> tuple[Array, Any]:
+        """Returns it as one array, and as the native module takes that."""
+        shape = self._shape_of(ticket)
+        if ticket._native.by_feature and isinstance(grad, list | tuple):
+            grad = joined(grad, self._feature_shapes(ticket), "the gradient")
+        return grad, take_shaped(grad, VALUES, "the gradient", shape, self.gpu)
 
     def _follow_stream(self, array: Array = None) -> None:
         """Orders the next call with PyTorch's stream, which may be writing to a view."""
@@ -433,14 +466,18 @@ class Embeddings:
         if stream is not None:
             self._native.set_stream(stream)
 
-    def _rows_of(self, ticket: Ticket) -> int:
+    def _shape_of(self, ticket: Ticket) -> Shape:
         if not isinstance(ticket, Ticket):
             raise InputError(
                 f"a ticket from forward or prepare is needed, not {type(ticket).__name__}"
             )
         if not ticket:
             raise InputError("the ticket is spent")
-        return ticket._native.rows
+        native = ticket._native
+        return (native.size,) if native.by_feature else (native.rows, self.output_dim)
+
+    def _feature_shapes(self, ticket: Ticket) -> list[Shape]:
+        return list(zip(ticket._native.feature_rows, self._dims, strict=True))
 
     def _name(self, table: str) -> str:
         if not isinstance(table, str):

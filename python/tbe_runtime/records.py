@@ -16,6 +16,13 @@ class Table(NamedTuple):
     #: The number of floats of optimizer state for a row.
     state_width: int
     frozen: bool
+    optimizer: str
+    padding_id: int | None
+    #: What the planner has chosen, and the ranks that hold some of the table.
+    sharding: str
+    ranks: tuple[int, ...]
+    #: Where this rank's columns start, which is 0 unless the table is split by columns.
+    first_column: int
 
 
 class Skips(NamedTuple):
@@ -40,7 +47,10 @@ class Metric(NamedTuple):
 
 
 class ShardView(NamedTuple):
-    """Writable DLPack arrays. Their row i is row `first_row + i * row_step` of the table."""
+    """Writable DLPack arrays. Their row i is row `first_row + i * row_step` of the table.
+
+    Of a table that is split by columns, they have this rank's, from the table's `first_column` on.
+    """
 
     weights: Array
     state: Array

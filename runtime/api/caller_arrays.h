@@ -20,7 +20,8 @@ class CallerArrays {
   template <class Id>
   Batch take(const BatchOf<Id>& batch) {
     return {take(batch.indices, indices_), take(batch.offsets, offsets_),
-            take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad};
+            take(batch.weights, weights_, Stream::kPrepare), batch.feature_requires_grad,
+            batch.batch_sizes};
   }
 
   /// Between `open` and `close`, work on Stream::kCompute may read the floats of an input, and fill

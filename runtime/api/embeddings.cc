@@ -15,6 +15,12 @@ void check_steps(int64_t steps) {
   if (steps < 0) throw InputError(fmt::format("there cannot have been {} steps", steps));
 }
 
+std::vector<int64_t> of_features(const Ticket& ticket, int64_t FeatureBatch::*number) {
+  std::vector<int64_t> all(ticket ? ticket.routing()->features.size() : 0);
+  for (size_t f = 0; f < all.size(); ++f) all[f] = ticket.routing()->features.host()[f].*number;
+  return all;
+}
+
 std::shared_ptr<Communicator> or_world(std::shared_ptr<Communicator> given, const Config& config) {
   if (given) return given;
   // A bad timeout is reported with the other settings, which takes a communicator.
@@ -98,7 +104,10 @@ void Embeddings::Impl::reconfigure(const Config& config, const Hyperparameters& 
   bool idle = false;
   for (const Hyperparameter& each : kHyperparameters) {
     digest = random_bits(digest, std::bit_cast<uint64_t>((change.*each.change).value_or(-1)));
-    idle = idle || (change.*each.change && each.unused(config.optimizer) != nullptr);
+    idle =
+        idle || (change.*each.change && std::ranges::any_of(config.tables, [&](const auto& table) {
+                   return each.unused(config.optimizer, {&table, 1}) != nullptr;
+                 }));
   }
   if (!context.peers().same(static_cast<int64_t>(digest)))
     context.peers().compare(shared_settings(config));
@@ -107,6 +116,15 @@ void Embeddings::Impl::reconfigure(const Config& config, const Hyperparameters& 
 }
 
 int64_t Ticket::output_rows() const { return routing_ ? routing_->output_rows() : 0; }
+int64_t Ticket::output_size() const { return routing_ ? routing_->output_floats : 0; }
+bool Ticket::is_by_feature() const { return routing_ && routing_->by_feature; }
+
+std::vector<int64_t> Ticket::feature_bags() const {
+  return of_features(*this, &FeatureBatch::bags);
+}
+std::vector<int64_t> Ticket::feature_rows() const {
+  return of_features(*this, &FeatureBatch::rows);
+}
 int64_t Ticket::id_count() const { return routing_ ? routing_->own_ids : 0; }
 
 Embeddings::Embeddings(const Config& config, std::shared_ptr<Communicator> communicator)
@@ -144,6 +162,15 @@ const std::string& Embeddings::hardware() const { return impl_->context.hardware
 int64_t Embeddings::graph_replays() const { return impl_->context.device().kernels().replays(); }
 const std::vector<std::string>& Embeddings::warnings() const { return impl_->warnings; }
 
+bool Embeddings::is_by_feature() const { return !impl_->engine->layout().has_one_matrix(); }
+
+TableShards Embeddings::shards(const std::string& table) const {
+  const size_t index = impl_->index_of(table);
+  const TablePlan& plan = impl_->engine->plan().tables[index];
+  const Shard& shard = impl_->engine->tables().shard(index);
+  return {plan.sharding, plan.ranks, shard.first_column, shard.dim};
+}
+
 CacheCounts Embeddings::cache_counts(const std::string& table) const {
   return impl_->engine->tables().cache_counts(impl_->index_of(table));
 }
@@ -161,11 +188,13 @@ std::string Embeddings::metrics_text() const {
 }
 
 void Embeddings::flush() {
-  impl_->call("flush", 0, [] {}, [&] { impl_->engine->tables().flush(false); });
+  impl_->call(
+      "flush", 0, [] {}, [&] { impl_->engine->tables().flush(false); });
 }
 
 void Embeddings::reset_cache() {
-  impl_->call("reset_cache", 0, [] {}, [&] { impl_->engine->tables().flush(true); });
+  impl_->call(
+      "reset_cache", 0, [] {}, [&] { impl_->engine->tables().flush(true); });
 }
 
 void Embeddings::set_hyperparameters(const Hyperparameters& change) {

@@ -132,12 +132,13 @@ class Call {
                          FeatureBatch{.rows = 1, .first_value = whole * kChunk}};
     space_.device->upload(placed_, &arguments_, sizeof(arguments_));
 
-    const Optimizers optimizer{arguments_.config.type, &placed_->config, &placed_->clock, 1};
+    const Optimizers optimizer{&placed_->config, &placed_->clock, 1};
     if (by_rows) {
       const LookupBatch work{.shards = &placed_->shard,
                              .shard_count = 1,
                              .rows = rows(),
                              .most_dim = block.stride,
+                             .optimizer_types = bit_of(arguments_.config.type),
                              .blocks = &placed_->block,
                              .block_count = 1,
                              .pieces = block.ids,
@@ -146,9 +147,9 @@ class Call {
                              .most_ids = block.ids};
       space_.device->kernels().update(optimizer, work, condition(gradient), nullptr);
     } else {
-      space_.device->kernels().update_dense({optimizer, parameters_.weights.data(),
-                                             condition(gradient), parameters_.state.data(),
-                                             std::ssize(gradient)});
+      space_.device->kernels().update_dense({arguments_.config.type, optimizer,
+                                             parameters_.weights.data(), condition(gradient),
+                                             parameters_.state.data(), std::ssize(gradient)});
     }
     space_.device->order(Stream::kCompute, Stream::kCaller);
     advance(arguments_.config, arguments_.clock);
@@ -180,6 +181,7 @@ class Call {
     };
     Shard made = Shard::of_floats(parameters_.weights.data(), rows(), dim_);
     made.clock = &placed_->clock;
+    made.optimizer = arguments_.config.type;
     made.state_width = static_cast<int32_t>(state_width(arguments_.config.type, dim_));
     made.layout.state_offset = offset(parameters_.state.data());
     made.layout.state_stride = made.state_width * 4;

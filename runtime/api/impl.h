@@ -33,6 +33,10 @@ struct Embeddings::Impl {
   };
   /// What a `start_` call has left to `wait`.
   std::optional<Started> started;
+  /// Whether this rank's caller may have changed a replica since the last call, and may at any
+  /// time.
+  bool wrote_replica = false;
+  bool views_replica = false;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator);
   Impl(const Impl&) = delete;
@@ -47,7 +51,10 @@ struct Embeddings::Impl {
     };
     context.check_process();
     context.exchange().check_not_aborted();
+    if (wrote_replica || views_replica) context.peers().raise(Peers::kWroteReplica);
     context.peers().agree(name, check_all, subject);
+    if (context.peers().any_raised(Peers::kWroteReplica)) engine->replicas().mistrust();
+    wrote_replica = false;
     return run(work);
   }
 
@@ -86,7 +93,10 @@ struct Embeddings::Impl {
     return call(name, index, check, [&] { return work(index); });
   }
 
-  // rows.cc. Without ids, they take the whole table.
+  // rows.cc
+  RowAccess aligned_rows(size_t table, RowPart part);
+  void write_own_rows(size_t table, RowPart part, int64_t first_row, std::span<const float> values);
+  /// Without ids, a call takes the whole table.
   using Selection = std::optional<std::span<const int64_t>>;
   std::vector<float> read(std::string_view name, const std::string& table, RowPart what,
                           Selection ids);

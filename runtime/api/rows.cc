@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "config/names.h"
+#include "optim/rule_shape.h"
 #include "runtime/api/impl.h"
-#include "tbe/functional.h"
 
 namespace tbe {
 namespace {
@@ -29,12 +29,25 @@ void check_rows(const TableConfig& table, int64_t first, int64_t count) {
 
 }  // namespace
 
+// Collective.
+RowAccess Embeddings::Impl::aligned_rows(size_t table, RowPart part) {
+  engine->replicas().align();
+  return engine->rows(table, part);
+}
+
+void Embeddings::Impl::write_own_rows(size_t table, RowPart part, int64_t first_row,
+                                      std::span<const float> values) {
+  wrote_replica = wrote_replica || engine->plan().tables[table].is_replicated();
+  engine->rows(table, part).write_range(first_row, values);
+}
+
 std::vector<float> Embeddings::Impl::read(std::string_view name, const std::string& table,
                                           RowPart what, Selection ids) {
   return call_on(
       name, table, ids.value_or(kNoIds), [](const TableConfig&) {},
       [&](size_t index) {
-        return ids ? engine->rows(index, what).read(*ids) : engine->rows(index, what).read_all();
+        RowAccess rows = aligned_rows(index, what);
+        return ids ? rows.read(*ids) : rows.read_all();
       });
 }
 
@@ -43,13 +56,12 @@ void Embeddings::Impl::write(std::string_view name, const std::string& table, Ro
   const auto check = [&](const TableConfig& c) {
     const bool weights = what == RowPart::kWeights;
     check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
-               weights ? c.dim : state_width(engine->config().optimizer.type, c.dim));
+               weights ? c.dim : rule_shape(engine->config(), c).state_width(c.dim));
     if (weights) check_range(c, values);
   };
   call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
     if (what == RowPart::kWeights) engine->count_write();
-    ids ? engine->rows(index, what).write(*ids, values)
-        : engine->rows(index, what).write_range(0, values);
+    ids ? engine->rows(index, what).write(*ids, values) : write_own_rows(index, what, 0, values);
   });
 }
 
@@ -93,14 +105,14 @@ std::vector<float> Embeddings::read_range(const std::string& table, RowPart part
   return impl_->call_on(
       kNames.at(static_cast<size_t>(part)), table, {},
       [&](const TableConfig& c) { check_rows(c, first_row, rows); },
-      [&](size_t index) { return impl_->engine->rows(index, part).read_range(first_row, rows); });
+      [&](size_t index) { return impl_->aligned_rows(index, part).read_range(first_row, rows); });
 }
 
 void Embeddings::write_range(const std::string& table, RowPart part, int64_t first_row,
                              std::span<const float> values) {
   impl_->check_none_started();
   const size_t index = impl_->index_of(table);
-  const int64_t width = width_of(impl_->engine->tables().shard(index), part);
+  const int64_t width = impl_->engine->rows(index, part).width();
   const int64_t rows = width == 0 ? 0 : std::ssize(values) / width;
   check_size("the values", values.size(), rows, width);
   check_rows(config().tables[index], first_row, rows);
@@ -108,7 +120,7 @@ void Embeddings::write_range(const std::string& table, RowPart part, int64_t fir
     check_range(config().tables[index], values);
     impl_->engine->count_write();
   }
-  impl_->run([&] { impl_->engine->rows(index, part).write_range(first_row, values); });
+  impl_->run([&] { impl_->write_own_rows(index, part, first_row, values); });
 }
 
 ShardView Embeddings::view(const std::string& table) {
@@ -116,8 +128,11 @@ ShardView Embeddings::view(const std::string& table) {
       "view", table, {}, [](const TableConfig&) {},
       [&](size_t index) {
         impl_->engine->count_write();
+        impl_->engine->replicas().align();
         impl_->engine->tables().settle(index);
         const Shard& shard = impl_->engine->tables().shard(index);
+        impl_->views_replica =
+            impl_->views_replica || impl_->engine->plan().tables[index].is_replicated();
         const bool resident = config().tables[index].placement == Placement::kResident;
         impl_->arrays.note_view(gpu() >= 0 && !resident && !shard.cached());
         const Row first = shard.rows > 0 ? shard.home(0) : Row{};

@@ -30,20 +30,36 @@ struct Embeddings::Impl::Training {
   CallerArrays& arrays = impl.arrays;
   Engine* engine = impl.engine.get();
 
-  // Returns the rows of its output.
   template <class Id>
-  int64_t check_batch(const BatchOf<Id>& batch) const {
+  void check_batch(const BatchOf<Id>& batch) const {
+    const int64_t features = engine->layout().lanes().feature_count;
     arrays.in_place(batch.indices.data(), batch.indices.size());
     arrays.in_place(batch.offsets.data(), batch.offsets.size());
-    const int64_t samples = samples_of(batch.offsets.size(), batch.indices.size(),
-                                       engine->layout().lanes().feature_count);
-    if (!batch.weights.empty()) {
-      if (engine->layout().any_unpooled()) throw InputError("weights need pooled tables");
-      check_array("weights", batch.weights, std::ssize(batch.indices), 1);
+    if (batch.batch_sizes.empty()) {
+      samples_of(batch.offsets.size(), batch.indices.size(), features);
+    } else {
+      check_batch_sizes(batch.batch_sizes, batch.offsets.size(), batch.indices.size(), features);
     }
+    if (!batch.weights.empty()) check_array("weights", batch.weights, std::ssize(batch.indices), 1);
     if (const std::span flags = batch.feature_requires_grad; !flags.empty())
-      check_size("feature_requires_grad", flags.size(), engine->layout().lanes().feature_count, 1);
-    return engine->layout().any_unpooled() ? std::ssize(batch.indices) : samples;
+      check_size("feature_requires_grad", flags.size(), features, 1);
+  }
+
+  // The size of the output must not depend on the offsets, which may lie on a GPU.
+  template <class Id>
+  void check_output(const BatchOf<Id>& batch, ConstValues output) const {
+    const Layout& layout = engine->layout();
+    if (layout.any_unpooled())
+      return check_array("the output", output, std::ssize(batch.indices), layout.output_dim());
+    if (batch.batch_sizes.empty()) {
+      return check_array("the output", output,
+                         (std::ssize(batch.offsets) - 1) / layout.lanes().feature_count,
+                         layout.output_dim());
+    }
+    int64_t size = 0;
+    for (size_t f = 0; f < batch.batch_sizes.size(); ++f)
+      size += batch.batch_sizes[f] * layout.features()[f].dim;
+    check_array("the output", output, size, 1);
   }
 
   void check_array(const char* what, ConstValues array, int64_t rows, int64_t columns) const {
@@ -55,11 +71,13 @@ struct Embeddings::Impl::Training {
   void check_ticket(const Ticket& ticket, const char* what, ConstValues array) const {
     if (!engine->issued(ticket))
       throw InputError("the ticket is spent, or is from other Embeddings");
-    check_array(what, array, ticket.routing()->output_rows(), engine->layout().output_dim());
+    ticket.is_by_feature()
+        ? check_array(what, array, ticket.output_size(), 1)
+        : check_array(what, array, ticket.output_rows(), engine->layout().output_dim());
   }
 
   void check_weight_gradient(const Routing& routing, std::span<const float> array) const {
-    if (engine->layout().any_unpooled() || (!routing.weighted && routing.own_ids > 0))
+    if (!routing.weighted && routing.own_ids > 0)
       throw InputError("the batch had no weights, so they have no gradient");
     if (routing.seen_changes != engine->changes()) {
       throw InputError(
@@ -80,9 +98,7 @@ struct Embeddings::Impl::Training {
       if (!each.factors.empty())
         check_size("factors", each.factors.size(), std::ssize(engine->config().tables), 1);
       if (const std::span flags = each.empty_bags; !flags.empty()) {
-        check_size("empty_bags", flags.size(),
-                   engine->layout().any_unpooled() ? 0 : engine->layout().lanes().feature_count,
-                   each.ticket->output_rows());
+        check_size("empty_bags", flags.size(), each.ticket->routing()->bag_count, 1);
         if (arrays.in_place(flags.data(), flags.size()) &&
             !arrays.in_place(each.values.data, each.values.size))
           throw InputError("empty_bags may lie on the GPU only if the gradient does");
@@ -131,8 +147,15 @@ struct Embeddings::Impl::Training {
 
   template <class Id>
   Ticket forward(const BatchOf<Id>& batch, Values output) {
+    const Layout& layout = engine->layout();
+    if (!layout.has_one_matrix()) {
+      Ticket ticket = prepare("forward", batch);
+      forward("forward(ticket)", ticket, output);
+      return ticket;
+    }
     const auto check = [&] {
-      check_array("the output", output, check_batch(batch), engine->layout().output_dim());
+      check_batch(batch);
+      check_output(batch, output);
     };
     return drive("forward", 0, check,
                  [&] { return pool(engine->prepare(arrays.take(batch)).wait(), output); });

@@ -27,27 +27,35 @@ class Part {
 
   void read(const std::vector<RankReader>& files, int64_t first, int64_t count) {
     if (row_bytes_ == 0) return;
-    const TablePlan& plan = manifest_.arrays[index_].plan;
-    shards_.resize(std::min<int64_t>(plan.shard_count(), count));
-    for (int64_t i = 0; i < std::ssize(shards_); ++i) {
-      const auto [shard, row] = plan.row_map().locate(first + i);
-      const int64_t rows = plan.row_map().rows_of(shard, first + count).count - row;
-      shards_[i].resize(rows * row_bytes_);
-      files[plan.owner_of(shard)].read_rows(index_, row, rows, shards_[i].data());
+    const StoredArray& array = manifest_.arrays[index_];
+    const TablePlan& plan = array.plan;
+    const int64_t size = size_of(array.type);
+    block_.resize(count * row_bytes_);
+    for (int s = 0; s < plan.shard_count(); ++s) {
+      const Slice rows = plan.shard(s).rows;
+      const int64_t begin = plan.rows_before(s, first);
+      const int64_t end = plan.rows_before(s, first + count);
+      const int64_t width = array.row_bytes(s);
+      shard_.resize((end - begin) * width);
+      files[plan.owner_of(s)].read_rows(index_, begin, end - begin, shard_.data());
+      for (const ColumnRun& run : plan.columns_into(s, plan.whole(), 0)) {
+        for (int64_t i = begin; i < end; ++i) {
+          std::copy_n(&shard_[(i - begin) * width + run.from * size], run.count * size,
+                      &block_[(rows[i] - first) * row_bytes_ + run.to * size]);
+        }
+      }
     }
   }
 
   /// Row i of the block that was read last.
-  const char* row(int64_t i) const {
-    const RowAddress address = RowMap{static_cast<int32_t>(shards_.size())}.locate(i);
-    return shards_[address.shard].data() + address.row * row_bytes_;
-  }
+  const char* row(int64_t i) const { return block_.data() + i * row_bytes_; }
 
  private:
   const Manifest& manifest_;
   int64_t index_;
   int64_t row_bytes_;
-  std::vector<std::vector<char>> shards_;
+  std::vector<char> shard_;
+  std::vector<char> block_;
 };
 
 void export_table(const Checkpoint& checkpoint, const std::vector<RankReader>& files,

@@ -8,34 +8,29 @@ RowMover::RowMover(Device& device)
       host_(device, 0, Memory::kStaging),
       packed_(device) {}
 
-bool RowMover::in_place(const LiveArray& array, Slice rows) const {
-  return !on_gpu_ && array.stride * rows.step == array.shape.row_bytes();
+bool RowMover::in_place(const RowPlace& place) const {
+  return !on_gpu_ && place.stride == place.width;
 }
 
-char* RowMover::room_for(const LiveArray& array, Slice rows) {
-  return in_place(array, rows) ? array.data + rows.first * array.stride
-                               : host_.reserve(rows.count * array.shape.row_bytes());
+char* RowMover::room_for(const RowPlace& place) {
+  return in_place(place) ? place.first : host_.reserve(place.bytes());
 }
 
-std::span<const char> RowMover::fetch(const LiveArray& array, Slice rows) {
-  const int64_t width = array.shape.row_bytes();
-  const std::span bytes(room_for(array, rows), rows.count * width);
-  if (in_place(array, rows)) return bytes;
+std::span<const char> RowMover::fetch(const RowPlace& place) {
+  const std::span bytes(room_for(place), place.bytes());
+  if (in_place(place)) return bytes;
   char* packed = on_gpu_ ? packed_.reserve(bytes.size()) : bytes.data();
-  device_.copy_strided({array.data + rows.first * array.stride, array.stride * rows.step, packed,
-                        width, width, rows.count});
+  device_.copy_strided({place.first, place.stride, packed, place.width, place.width, place.rows});
   if (on_gpu_) device_.copy(bytes.data(), packed, bytes.size(), Stream::kCompute);
   device_.wait(Stream::kCompute);
   return bytes;
 }
 
-void RowMover::store(const LiveArray& array, Slice rows) {
-  if (in_place(array, rows)) return;
-  const int64_t width = array.shape.row_bytes();
-  char* packed = on_gpu_ ? packed_.reserve(rows.count * width) : host_.data();
-  if (on_gpu_) device_.copy(packed, host_.data(), rows.count * width, Stream::kCompute);
-  device_.copy_strided({packed, width, array.data + rows.first * array.stride,
-                        array.stride * rows.step, width, rows.count});
+void RowMover::store(const RowPlace& place) {
+  if (in_place(place)) return;
+  char* packed = on_gpu_ ? packed_.reserve(place.bytes()) : host_.data();
+  if (on_gpu_) device_.copy(packed, host_.data(), place.bytes(), Stream::kCompute);
+  device_.copy_strided({packed, place.width, place.first, place.stride, place.width, place.rows});
   device_.wait(Stream::kCompute);
 }
 

@@ -8,12 +8,29 @@
 
 namespace tbe {
 
+/// Some bytes of each of some rows, in device memory.
+struct RowPlace {
+  char* first = nullptr;
+  int64_t stride = 0;
+  int64_t width = 0;
+  int64_t rows = 0;
+
+  int64_t bytes() const { return rows * width; }
+};
+
 struct LiveArray {
   /// The shape has this job's plan. Saving chooses the chunks.
   StoredArray shape;
   /// This rank's shard, in device memory, and the bytes from one of its rows to the next.
   char* data = nullptr;
   int64_t stride = 0;
+
+  /// Both count within this rank's shard.
+  RowPlace place_of(Slice rows, Slice columns) const {
+    const int64_t size = size_of(shape.type);
+    return {data + rows.first * stride + columns.first * size, stride * rows.step,
+            columns.count * size, rows.count};
+  }
 
   /// All of the `ranks` hold the same values. One of them saves the array, and each loads it.
   static LiveArray replicated(std::string name, float* values, int64_t rows, int64_t columns,
@@ -24,19 +41,19 @@ struct LiveArray {
   }
 };
 
-/// Its slices are rows of this rank's shard. It copies nothing where the host may touch the rows
+/// It copies nothing where the host may touch the rows
 /// and they have no gaps.
 class RowMover {
  public:
   explicit RowMover(Device& device);
 
   /// The bytes last until the next call.
-  std::span<const char> fetch(const LiveArray& array, Slice rows);
+  std::span<const char> fetch(const RowPlace& place);
   /// Where to put these rows for `store`, which must be the next call.
-  char* room_for(const LiveArray& array, Slice rows);
-  void store(const LiveArray& array, Slice rows);
+  char* room_for(const RowPlace& place);
+  void store(const RowPlace& place);
   /// If so, those two may be called on many threads at once.
-  bool in_place(const LiveArray& array, Slice rows) const;
+  bool in_place(const RowPlace& place) const;
 
  private:
   Device& device_;

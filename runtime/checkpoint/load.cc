@@ -22,6 +22,11 @@ void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays
     const int64_t index = manifest.find(array.shape.name);
     expect_same("the array " + quote(array.shape.name),
                 index < 0 ? "missing" : shape(manifest.arrays[index]), shape(array.shape));
+    const TablePlan& there = manifest.arrays[index].plan;
+    const TablePlan& here = array.shape.plan;
+    if (there.is_sliced() && (there.bands != here.bands || there.shared != here.shared))
+      throw ConfigError(
+          fmt::format("the array {} is sliced in another way", quote(array.shape.name)));
   }
 }
 

@@ -30,6 +30,7 @@ Json to_json(const StoredTable& table) {
           {"rows", table.rows},
           {"dim", table.dim},
           {"precision", name_of(table.precision)},
+          {"optimizer", name_of(table.optimizer)},
           {"updates", clock.step},
           {"inherited_updates", clock.inherited},
           {"decay_clock", clock.decay.now},
@@ -37,14 +38,21 @@ Json to_json(const StoredTable& table) {
           {"decay_untouched", !clock.decay.forgives}};
 }
 
-Json to_json(const StoredArray& array) {
-  return {{"name", array.name},
-          {"dtype", name_of(array.type)},
-          {"rows", array.plan.rows},
-          {"columns", array.plan.columns},
-          {"shards", array.plan.shard_count()},
-          {"first_rank", array.plan.owner_of(0)},
-          {"chunk_rows", array.chunk_rows}};
+// Most arrays lie on consecutive ranks, and lists of those would make up most of a large manifest.
+Json to_json(const StoredArray& array, int world) {
+  const TablePlan& plan = array.plan;
+  Json json = {{"name", array.name},
+               {"dtype", name_of(array.type)},
+               {"rows", plan.rows},
+               {"columns", plan.columns},
+               {"shards", plan.shard_count()},
+               {"first_rank", plan.owner_of(0)},
+               {"chunk_rows", array.chunk_rows}};
+  if (plan.ranks !=
+      TablePlan::in_turn(1, 1, plan.sharding, plan.shard_count(), plan.owner_of(0), world).ranks)
+    json["ranks"] = plan.ranks;
+  if (plan.is_sliced()) json["slices"] = {{"bands", plan.bands}, {"shared", plan.shared}};
+  return json;
 }
 
 Json to_json(const StoredFile& file) {
@@ -52,9 +60,9 @@ Json to_json(const StoredFile& file) {
 }
 
 template <class T>
-Json to_json(const std::vector<T>& items) {
+Json to_json(const std::vector<T>& items, const auto&... others) {
   Json list = Json::array();
-  for (const T& item : items) list.push_back(to_json(item));
+  for (const T& item : items) list.push_back(to_json(item, others...));
   return list;
 }
 
@@ -79,9 +87,10 @@ Enum named(const Json& object, const char* key) {
   throw ConfigError(fmt::format("this version of tbe knows no {} {}", key, object.at(key).dump()));
 }
 
-StoredTable table_of(const Json& json) {
+StoredTable table_of(const Json& json, OptimizerType usual) {
   StoredTable table{json.at("name"), number(json, "rows", 1, int64_t{1} << 44),
                     number(json, "dim", 1, 1 << 16), named<Precision>(json, "precision")};
+  table.optimizer = json.contains("optimizer") ? named<OptimizerType>(json, "optimizer") : usual;
   table.clock.step = number(json, "updates");
   table.clock.inherited = number(json, "inherited_updates", 0, table.clock.step);
   table.clock.decay = {.now = json.at("decay_clock"),
@@ -95,9 +104,18 @@ StoredArray array_of(const Json& json, int ranks) {
   StoredArray array{json.at("name"), named<Dtype>(json, "dtype")};
   array.plan.columns = number(json, "columns", 1, kMaxChunkBytes / size_of(array.type));
   array.plan.rows = number(json, "rows", 1, (int64_t{1} << 50) / array.row_bytes());
-  array.plan = TablePlan::by_rows(array.plan.rows, array.plan.columns,
+  const bool sliced = json.contains("slices");
+  array.plan = TablePlan::in_turn(array.plan.rows, array.plan.columns,
+                                  sliced ? Sharding::kColumn : Sharding::kRow,
                                   small_number(json, "shards", 1, ranks),
                                   small_number(json, "first_rank", 0, ranks - 1), ranks);
+  array.plan.ranks = json.value("ranks", array.plan.ranks);
+  if (sliced) {
+    array.plan.bands = small_number(json["slices"], "bands", 1);
+    array.plan.shared = small_number(json["slices"], "shared");
+  }
+  if (!array.plan.is_possible(ranks))
+    throw std::out_of_range(fmt::format("{} cannot have these shards", quote(array.name)));
   array.chunk_rows = number(json, "chunk_rows", 1, kMaxChunkBytes / array.row_bytes());
   return array;
 }
@@ -115,7 +133,8 @@ Manifest manifest_of(const Json& json) {
       .changes = json.at("changes").get<Changes>(),
       .notes = json.value("notes", ""),
       .trainer = json.at("trainer").dump()};
-  for (const Json& each : json.at("tables")) manifest.tables.push_back(table_of(each));
+  for (const Json& each : json.at("tables"))
+    manifest.tables.push_back(table_of(each, manifest.optimizer));
   for (const Json& each : json.at("files")) {
     manifest.files.push_back(
         {number(each, "bytes"), std::stoull(each.at("checksum").get<std::string>(), nullptr, 16)});
@@ -164,7 +183,7 @@ std::string to_text(const Manifest& manifest) {
                      {"notes", manifest.notes},
                      {"trainer", Json::parse(manifest.trainer)},
                      {"tables", to_json(manifest.tables)},
-                     {"arrays", to_json(manifest.arrays)},
+                     {"arrays", to_json(manifest.arrays, manifest.ranks())},
                      {"files", to_json(manifest.files)}};
   std::string text = json.dump(1) + "\n";
   return text.replace(text.find(kNoChecksum), kNoChecksum.size(), hex(checksum_of(text)));

@@ -20,7 +20,7 @@
 
 namespace tbe {
 
-constexpr int kCheckpointVersion = 1;
+constexpr int kCheckpointVersion = 2;
 constexpr const char* kCheckpointFormat = "tbe-checkpoint";
 constexpr const char* kManifestName = "manifest.json";
 
@@ -34,7 +34,9 @@ struct StoredArray {
   TablePlan plan{};
   int64_t chunk_rows = 0;
 
+  /// Those of a whole row, and those of a row of one shard.
   int64_t row_bytes() const { return plan.columns * size_of(type); }
+  int64_t row_bytes(int shard) const { return plan.width_of(shard) * size_of(type); }
   int64_t rows_of(int shard) const { return plan.shard(shard).rows.count; }
   int64_t chunks_of(int shard) const { return (rows_of(shard) + chunk_rows - 1) / chunk_rows; }
   /// It is 0 past a shard's last chunk.
@@ -50,6 +52,7 @@ struct StoredTable {
   Precision precision = Precision::kFp32;
   /// As far as reads and later updates go by it.
   Clock clock{};
+  OptimizerType optimizer = OptimizerType::kSgd;
 
   /// `part` is "weights", "levels", "state" or "stamps".
   std::string array(std::string_view part) const { return "tables." + name + "." += part; }
@@ -66,6 +69,7 @@ struct Manifest {
   int64_t step = 0;
   /// The time of the save, in UTC.
   std::string time{};
+  /// That of the tables which have none of their own.
   OptimizerType optimizer = OptimizerType::kSgd;
   bool global_decay = false;
   /// The model shows signs of diverging, so this must not be the only checkpoint that is kept.

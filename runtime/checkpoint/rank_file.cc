@@ -23,7 +23,7 @@ RankLayout::RankLayout(const Manifest& manifest, int rank) {
     const int shard = own ? own->index : -1;
     places.push_back({shard, bytes, chunks});
     if (shard < 0) continue;
-    bytes += array.rows_of(shard) * array.row_bytes();
+    bytes += array.rows_of(shard) * array.row_bytes(shard);
     chunks += array.chunks_of(shard);
   }
   for (Place& place : places) place.offset += chunks * kWord;
@@ -45,7 +45,8 @@ RankWriter::RankWriter(const std::filesystem::path& folder, const Manifest& mani
   for (size_t a = 0; a < manifest.arrays.size(); ++a) {
     const StoredArray& array = manifest.arrays[a];
     if (const int shard = layout_.places[a].shard; shard >= 0)
-      tensors.push_back({array.name, array.type, {array.rows_of(shard), array.plan.columns}});
+      tensors.push_back(
+          {array.name, array.type, {array.rows_of(shard), array.plan.width_of(shard)}});
   }
   start_ = safetensors_header(tensors);
   file_.reserve(std::ssize(start_) + layout_.bytes);
@@ -86,7 +87,7 @@ RankReader::RankReader(const std::filesystem::path& folder, const Manifest& mani
 }
 
 void RankReader::read_rows(size_t array, int64_t first, int64_t count, char* to) const {
-  const int64_t row_bytes = manifest_->arrays[array].row_bytes();
+  const int64_t row_bytes = manifest_->arrays[array].row_bytes(layout_.places[array].shard);
   file_.read(header_bytes_ + layout_.places[array].offset + first * row_bytes,
              std::span(to, count * row_bytes));
 }
@@ -97,8 +98,9 @@ void RankReader::read_ahead(RankLayout::Chunk first, int64_t chunks) const {
   // The kernel cuts a long request short.
   for (int64_t index = first.index;
        index < std::min(first.index + chunks, array.chunks_of(place.shard)); ++index) {
-    file_.read_ahead(header_bytes_ + place.offset + index * array.chunk_rows * array.row_bytes(),
-                     array.rows_in(place.shard, index) * array.row_bytes());
+    file_.read_ahead(
+        header_bytes_ + place.offset + index * array.chunk_rows * array.row_bytes(place.shard),
+        array.rows_in(place.shard, index) * array.row_bytes(place.shard));
   }
 }
 
@@ -108,7 +110,7 @@ void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
   const int64_t first = chunk.index * array.chunk_rows;
   const int64_t count = array.rows_in(place.shard, chunk.index);
   read_rows(chunk.array, first, count, to);
-  if (checksum_of(std::span(to, count * array.row_bytes())) ==
+  if (checksum_of(std::span(to, count * array.row_bytes(place.shard))) ==
       checksums_[place.first_chunk + chunk.index])
     return;
   report_damage(file_.path(), fmt::format("the checksum of its rows {} to {} of {} is wrong", first,

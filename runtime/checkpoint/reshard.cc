@@ -1,4 +1,5 @@
-// The members of a team (see Remap) take turns to read the chunks that are theirs.
+// A *team* is the ranks that need the rows of the same stored shards. Its members take turns to
+// read those shards' chunks, and deal them out. A replica is a team of its own.
 
 #include "runtime/checkpoint/reshard.h"
 
@@ -16,36 +17,59 @@ struct Transfer {
   const LiveArray* live;
   const StoredArray* stored;
   size_t index;
-  /// This rank's shard.
+  /// This rank's shard, or 0 if it has none.
   int own;
-  Remap remap{stored->plan.row_map(), live->shape.plan.row_map()};
+  bool has_shard;
 
-  Slice team() const { return remap.team_of(own); }
+  const TablePlan& from() const { return stored->plan; }
+  const TablePlan& to() const { return live->shape.plan; }
+  Remap remap() const { return {from().row_map(), to().row_map()}; }
+  bool keeps_columns() const { return from().column_map().slices == to().column_map().slices; }
+
+  /// The live shards of the team, and the stored ones that it reads.
+  Slice team() const { return !to().is_sliced() ? remap().team_of(own) : slices_of(to()); }
+  Slice sources() const { return !from().is_sliced() ? sources_of_rows() : slices_of(from()); }
   /// The team's chunks, with the empty ones that some shards end in.
-  int64_t chunks() const { return remap.sources_of(own).count * stored->chunks_of(0); }
+  int64_t chunks() const { return sources().count * stored->chunks_of(0); }
+  /// If so, each chunk goes into this rank's shard as it is.
+  bool is_straight() const { return team().count == 1 && keeps_columns(); }
+
+ private:
+  Slice slices_of(const TablePlan& plan) const {
+    return keeps_columns() ? Slice{own, 1} : Slice{0, plan.shard_count()};
+  }
+  Slice sources_of_rows() const { return remap().sources_of(to().is_sliced() ? 0 : own); }
 };
 
-struct Piece {
+struct Chunk {
   const Transfer* transfer;
   int shard;
-  int64_t chunk;
+  int64_t index;
 
   /// Chunk `number` of this rank's team.
-  static Piece of_team(const Transfer& transfer, int64_t number) {
+  static Chunk of_team(const Transfer& transfer, int64_t number) {
     const int64_t each = transfer.stored->chunks_of(0);
-    return {&transfer, static_cast<int>(transfer.remap.sources_of(transfer.own)[number / each]),
-            number % each};
+    return {&transfer, static_cast<int>(transfer.sources()[number / each]), number % each};
   }
 
-  RankLayout::Chunk place() const { return {transfer->index, chunk}; }
-  int64_t rows() const { return transfer->stored->rows_in(shard, chunk); }
-  int file() const { return transfer->stored->plan.owner_of(shard); }
+  RankLayout::Chunk place() const { return {transfer->index, index}; }
+  int64_t rows() const { return transfer->stored->rows_in(shard, index); }
+  int file() const { return transfer->from().owner_of(shard); }
   int64_t array_row(int64_t i) const {
-    return transfer->stored->plan.shard(shard).rows[chunk * transfer->stored->chunk_rows + i];
+    return transfer->from().shard(shard).rows[index * transfer->stored->chunk_rows + i];
   }
   Slice destination(int64_t i) const {
-    return transfer->remap.destination(array_row(i), rows() - i);
+    return transfer->remap().destination(array_row(i), rows() - i);
   }
+  RowPlace straight_place() const {
+    return transfer->live->place_of(destination(0), {0, transfer->from().width_of(shard)});
+  }
+};
+
+// What a member is dealt is a list of these, each followed by its values.
+struct Parcel {
+  Slice rows;
+  Slice columns;
 };
 
 class Resharder {
@@ -63,8 +87,8 @@ class Resharder {
         buffers_(threads_.threads()) {}
 
   // Takes the first chunk of each run, and goes file by file.
-  void read_alone(std::vector<Piece> runs) {
-    std::ranges::stable_sort(runs, {}, &Piece::file);
+  void read_alone(std::vector<Chunk> runs) {
+    std::ranges::stable_sort(runs, {}, &Chunk::file);
     peers_.work_through("load", runs.size(), [&](size_t i) {
       open(runs[i]);
       if (i + 1 < runs.size() && runs[i + 1].file() == file_->rank())
@@ -73,58 +97,57 @@ class Resharder {
     });
   }
 
+  // All teams are equally large and have as many chunks. A rank without a shard only keeps step.
   void read_as_team(const Transfer& transfer) {
-    std::vector<int> ranks(transfer.team().count);
-    for (int i = 0; i < std::ssize(ranks); ++i)
-      ranks[i] = transfer.live->shape.plan.owner_of(static_cast<int>(transfer.team()[i]));
+    const bool has_peers = transfer.has_shard && transfer.team().count > 1;
+    std::vector<int> ranks(has_peers ? transfer.team().count : 1, peers_.rank());
+    for (int i = 0; has_peers && i < std::ssize(ranks); ++i)
+      ranks[i] = transfer.to().owner_of(static_cast<int>(transfer.team()[i]));
     Peers team(std::make_shared<Subgroup>(*peers_.communicator(), ranks));
-    for (int64_t first = 0; first < transfer.chunks(); first += team.size()) {
+    for (int64_t first = 0; first < transfer.chunks(); first += transfer.team().count) {
       const int64_t number = first + team.rank();
       std::vector<std::string> parts(team.size());
       peers_.agree("load", [&] {
-        const Piece piece = Piece::of_team(transfer, number);
-        if (number >= transfer.chunks() || piece.rows() == 0) return;
-        open(piece);
-        file_->read_chunk(piece.place(), buffer_for(piece, 0));
-        if (stores_) deal(piece, parts);
+        const Chunk chunk = Chunk::of_team(transfer, number);
+        if (!transfer.has_shard || number >= transfer.chunks() || chunk.rows() == 0) return;
+        open(chunk);
+        file_->read_chunk(chunk.place(), buffer_for(chunk, 0));
+        if (stores_) deal(chunk, parts);
       });
       if (!stores_) continue;
-      for (const std::string& part : team.exchange(std::move(parts))) {
-        if (!part.empty()) store(*transfer.live, part);
-      }
+      for (const std::string& part : team.exchange(std::move(parts))) store(*transfer.live, part);
     }
   }
 
  private:
-  char* buffer_for(const Piece& piece, int thread) {
+  char* buffer_for(const Chunk& chunk, int thread) {
     std::vector<char>& buffer = buffers_[thread];
     buffer.resize(
-        std::max<size_t>(buffer.size(), piece.rows() * piece.transfer->stored->row_bytes()));
+        std::max<size_t>(buffer.size(), chunk.rows() * chunk.transfer->stored->row_bytes()));
     return buffer.data();
   }
 
-  void open(const Piece& piece) {
-    if (!file_ || file_->rank() != piece.file())
-      file_ = std::make_unique<RankReader>(checkpoint_.path, checkpoint_.manifest, piece.file());
+  void open(const Chunk& chunk) {
+    if (!file_ || file_->rank() != chunk.file())
+      file_ = std::make_unique<RankReader>(checkpoint_.path, checkpoint_.manifest, chunk.file());
   }
 
-  void read_run(const Piece& first) {
-    const LiveArray& array = *first.transfer->live;
+  void read_run(const Chunk& first) {
     const int64_t count =
-        std::min(kRunChunks, first.transfer->stored->chunks_of(first.shard) - first.chunk);
+        std::min(kRunChunks, first.transfer->stored->chunks_of(first.shard) - first.index);
     std::array<std::exception_ptr, kRunChunks> failures;
     const auto read = [&](int64_t i, int thread) {
-      const Piece piece{first.transfer, first.shard, first.chunk + i};
-      const Slice rows = piece.destination(0);
+      const Chunk chunk{first.transfer, first.shard, first.index + i};
+      const RowPlace rows = chunk.straight_place();
       try {
-        file_->read_chunk(piece.place(),
-                          stores_ ? mover_.room_for(array, rows) : buffer_for(piece, thread));
-        if (stores_) mover_.store(array, rows);
+        file_->read_chunk(chunk.place(),
+                          stores_ ? mover_.room_for(rows) : buffer_for(chunk, thread));
+        if (stores_) mover_.store(rows);
       } catch (const std::exception&) {
         failures[i] = std::current_exception();
       }
     };
-    if (!stores_ || mover_.in_place(array, first.destination(0))) {
+    if (!stores_ || mover_.in_place(first.straight_place())) {
       threads_.run(count, read);
     } else {
       for (int64_t i = 0; i < count; ++i) read(i, 0);
@@ -134,26 +157,37 @@ class Resharder {
     }
   }
 
-  // A part is a Slice, and then those rows.
-  void deal(const Piece& piece, std::vector<std::string>& parts) const {
-    const Remap& remap = piece.transfer->remap;
-    const int64_t width = piece.transfer->stored->row_bytes();
-    const int64_t members = std::ssize(parts);
-    for (int64_t first = 0; first < std::min(members, piece.rows()); ++first) {
-      const Slice rows = piece.destination(first);
-      std::string& part = parts[remap.place_in_team(remap.to.locate(piece.array_row(first)).shard)];
-      part.reserve(sizeof(rows) + rows.count * width);
-      part.append(reinterpret_cast<const char*>(&rows), sizeof(rows));
-      for (int64_t i = 0; i < rows.count; ++i)
-        part.append(buffers_[0].data() + (first + i * members) * width, width);
+  void deal(const Chunk& chunk, std::vector<std::string>& parts) const {
+    const Transfer& transfer = *chunk.transfer;
+    const Remap remap = transfer.remap();
+    const int64_t size = size_of(transfer.stored->type);
+    const int64_t width = transfer.stored->row_bytes(chunk.shard);
+    const int64_t turns = remap.team_of(0).count;
+    for (int64_t first = 0; first < std::min(turns, chunk.rows()); ++first) {
+      const Slice rows = chunk.destination(first);
+      const Slice shards = transfer.to().shards_of(chunk.array_row(first));
+      for (auto s = static_cast<int>(shards.first); s < shards.first + shards.count; ++s) {
+        std::string& part = parts[remap.place_in_team(s)];
+        for (const ColumnRun& run : transfer.from().columns_into(chunk.shard, transfer.to(), s)) {
+          const Parcel parcel{rows, {run.to, run.count}};
+          part.append(reinterpret_cast<const char*>(&parcel), sizeof(parcel));
+          for (int64_t i = 0; i < rows.count; ++i)
+            part.append(buffers_[0].data() + (first + i * turns) * width + run.from * size,
+                        run.count * size);
+        }
+      }
     }
   }
 
-  void store(const LiveArray& array, const std::string& part) {
-    Slice rows;
-    std::memcpy(&rows, part.data(), sizeof(rows));
-    part.copy(mover_.room_for(array, rows), std::string::npos, sizeof(rows));
-    mover_.store(array, rows);
+  void store(const LiveArray& array, std::string_view part) {
+    while (!part.empty()) {
+      Parcel parcel;
+      std::memcpy(&parcel, part.data(), sizeof(parcel));
+      const RowPlace place = array.place_of(parcel.rows, parcel.columns);
+      part.copy(mover_.room_for(place), place.bytes(), sizeof(parcel));
+      mover_.store(place);
+      part.remove_prefix(sizeof(parcel) + place.bytes());
+    }
   }
 
   Peers& peers_;
@@ -172,24 +206,24 @@ void read_arrays(Context& context, const Checkpoint& checkpoint,
   std::vector<Transfer> transfers;
   for (const LiveArray& live : arrays) {
     const auto index = static_cast<size_t>(checkpoint.manifest.find(live.shape.name));
-    if (const std::optional<ShardPlan> own = live.shape.plan.shard_on(context.rank()))
-      transfers.push_back({&live, &checkpoint.manifest.arrays.at(index), index, own->index});
+    const std::optional<ShardPlan> own = live.shape.plan.shard_on(context.rank());
+    transfers.push_back({&live, &checkpoint.manifest.arrays.at(index), index, own ? own->index : 0,
+                         own.has_value()});
   }
   std::ranges::sort(transfers, {}, &Transfer::index);
-  std::vector<Piece> runs;
+  std::vector<Chunk> runs;
   for (const Transfer& transfer : transfers) {
-    if (transfer.team().count > 1) continue;
+    if (!transfer.has_shard || !transfer.is_straight()) continue;
     for (int64_t number = 0; number < transfer.chunks(); ++number) {
-      if (const Piece piece = Piece::of_team(transfer, number);
-          piece.rows() > 0 && piece.chunk % Resharder::kRunChunks == 0)
-        runs.push_back(piece);
+      if (const Chunk chunk = Chunk::of_team(transfer, number);
+          chunk.rows() > 0 && chunk.index % Resharder::kRunChunks == 0)
+        runs.push_back(chunk);
     }
   }
   Resharder resharder(context, checkpoint, stores);
   resharder.read_alone(std::move(runs));
-  // Only an array that is split by rows has a larger team, and then every rank has a shard of it.
   for (const Transfer& transfer : transfers) {
-    if (transfer.team().count > 1) resharder.read_as_team(transfer);
+    if (!transfer.is_straight()) resharder.read_as_team(transfer);
   }
 }
 

@@ -30,12 +30,13 @@ uint64_t signature_of_folder(const fs::path& folder) {
 // What a load of one model's checkpoint into another would refuse, in words.
 std::vector<std::string> traits_of(const Manifest& manifest) {
   std::vector<std::string> traits;
-  traits.reserve(manifest.tables.size() + 3);
+  traits.reserve(2 * manifest.tables.size() + 2);
   for (const StoredTable& table : manifest.tables) {
     traits.push_back(fmt::format("the table {} of {} x {} in {}", quote(table.name), table.rows,
                                  table.dim, name_of(table.precision)));
+    traits.push_back(
+        fmt::format("the optimizer {} for {}", name_of(table.optimizer), quote(table.name)));
   }
-  traits.push_back("the optimizer " + name_of(manifest.optimizer));
   traits.emplace_back(manifest.global_decay ? "global decay" : "no global decay");
   traits.emplace_back(manifest.trainer == "null" ? "no dense model" : "a dense model");
   std::ranges::sort(traits);

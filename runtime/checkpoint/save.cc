@@ -24,7 +24,8 @@ void lay_out(Snapshot& snapshot, int ranks) {
                            [](const LiveArray& array) { return size_of(array.shape.type); });
   for (const LiveArray& array : snapshot.arrays) {
     StoredArray& stored = snapshot.manifest.arrays.emplace_back(array.shape);
-    if (stored.plan.replicas > 1) stored.plan = {stored.plan.rows, stored.plan.columns};
+    if (stored.plan.is_replicated())
+      stored.plan = {stored.plan.rows, stored.plan.columns, {stored.plan.owner_of(0)}};
     stored.chunk_rows = std::max<int64_t>(1, snapshot.chunk_bytes / stored.row_bytes());
   }
   snapshot.manifest.files.resize(ranks);
@@ -79,7 +80,8 @@ void write_files(Context& context, const fs::path& folder, Snapshot& snapshot) {
     const StoredArray& stored = manifest.arrays[array];
     const int shard = writer->layout().places[array].shard;
     const std::span<const char> rows = mover.fetch(
-        snapshot.arrays[array], {index * stored.chunk_rows, stored.rows_in(shard, index)});
+        snapshot.arrays[array].place_of({index * stored.chunk_rows, stored.rows_in(shard, index)},
+                                        {0, stored.plan.width_of(shard)}));
     writer->append(rows);
     manifest.suspect = manifest.suspect || !is_finite(rows, stored.type);
   });

@@ -63,7 +63,7 @@ class Peers {
 
   /// A flag travels with the next `agree`, after which `any_raised` tells whether a rank had raised
   /// it. These two are not collective.
-  enum Flag : uint8_t { kInterrupt = 1, kUnfinished = 2 };
+  enum Flag : uint8_t { kInterrupt = 1, kUnfinished = 2, kWroteReplica = 4 };
   void raise(Flag flag) { flags_ |= flag; }
   bool any_raised(Flag flag) const {
     return std::ranges::any_of(votes_, [=](const Vote& vote) { return (vote.flags & flag) != 0; });

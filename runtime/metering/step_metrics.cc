@@ -1,5 +1,6 @@
 #include "runtime/metering/step_metrics.h"
 
+#include "config/names.h"
 #include "monitoring/families.h"
 #include "optim/schedule.h"
 #include "sharding/storage.h"
@@ -34,7 +35,8 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
       tallies_(context.device(), config.tables.size(), Memory::kStaging),
       skip_flag_(context.device(), 1, Memory::kStaging),
       arrived_(context.device().make_event()) {
-  for (size_t t = 0; t < config.tables.size(); ++t) add_table(config.tables[t], tables.shard(t));
+  for (size_t t = 0; t < config.tables.size(); ++t)
+    add_table(config.tables[t], plan.tables[t], tables.shard(t));
   Registry& metrics = context.metrics();
   const Load& load = plan.loads.at(context.rank());
   metrics.series(kPlannedMemory, tier(true)).Set(load.memory());
@@ -44,15 +46,20 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
   publish();
 }
 
-void StepMetrics::add_table(const TableConfig& table, const Shard& shard) {
+void StepMetrics::add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard) {
   Registry& metrics = context_.metrics();
   const Labels named = {{"table", table.name}};
   Table& series = tables_.emplace_back();
   series.bad_ids = &metrics.series(kBadIds, named);
   if (shard.rows == 0) return;
+  metrics
+      .series(kShard, {{"table", table.name},
+                       {"sharding", name_of(plan.sharding)},
+                       {"optimizer", name_of(shard.optimizer)}})
+      .Set(1);
   series.lookups = &metrics.series(kLookups, named);
   series.updated_rows = &metrics.series(kUpdatedRows, named);
-  const Load load = Storage(config_, table, shard.rows).load;
+  const Load load = Storage(config_, table, shard.rows, shard.dim).load;
   for (const bool main : {true, false}) {
     Labels labels = tier(main);
     labels.insert(*named.begin());
@@ -68,12 +75,13 @@ void StepMetrics::add_table(const TableConfig& table, const Shard& shard) {
 void StepMetrics::count_lookups(const Routing& routing) {
   if (!on_) return;
   for (const Block& block : std::span(routing.blocks.host(), routing.work.block_count)) {
-    if (block.ids > 0) tables_[block.shard].lookups->Increment(static_cast<double>(block.ids));
+    if (block.ids > 0 && store_.shard(block.shard).first_column == 0)
+      tables_[block.shard].lookups->Increment(static_cast<double>(block.ids));
   }
 }
 
 void StepMetrics::count_samples(const Routing& routing) {
-  samples_.Increment(static_cast<double>(routing.bags.most));
+  samples_.Increment(static_cast<double>(routing.most_bags));
 }
 
 void StepMetrics::poll() {

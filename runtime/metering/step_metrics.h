@@ -40,7 +40,7 @@ class StepMetrics {
     Counter* evictions = nullptr;
   };
 
-  void add_table(const TableConfig& table, const Shard& shard);
+  void add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard);
   void request();
   void publish();
 

@@ -4,12 +4,6 @@
 
 namespace tbe {
 
-Accumulator::Accumulator(Device& device, int rank)
-    : device_(device),
-      rank_(rank),
-      staged_blocks_(device, 0, Memory::kStaging),
-      uploaded_(device.make_event()) {}
-
 void Accumulator::check_room_for(int64_t items) const {
   for (const Ticket& ticket : tickets_) items += ticket.routing()->work.items();
   if (items > INT32_MAX)
@@ -19,7 +13,7 @@ void Accumulator::check_room_for(int64_t items) const {
 void Accumulator::add(Ticket ticket, std::span<const float> gradient, bool lasts,
                       const float* exchange) {
   const Routing& routing = *ticket.routing();
-  const std::span blocks(routing.blocks.host(), routing.blocks.size());
+  const std::span blocks = routing.shared_blocks();
   // Kernels count on the alignment that `append` gives.
   const bool borrows = lasts && reinterpret_cast<uintptr_t>(gradient.data()) % 16 == 0;
   const int64_t direct =
@@ -57,15 +51,9 @@ LookupBatch Accumulator::join(const LookupBatch& no_work) {
   }
   std::ranges::sort(blocks_, {},
                     [](const Block& block) { return std::pair(block.shard, block.first_id); });
-  LookupBatch work = number_blocks(no_work, blocks_, device_blocks_.reserve(blocks_.size()), rank_);
+  LookupBatch work = number_blocks(no_work, blocks_, nullptr, rank_);
+  work.blocks = device_blocks_.send(blocks_);
   work.accumulated = true;
-  // The blocks of the update before must have left.
-  uploaded_->wait_on(Stream::kPrepare);
-  device_.wait(Stream::kPrepare);
-  std::ranges::copy(blocks_, staged_blocks_.reserve(blocks_.size()));
-  device_.copy(device_blocks_.data(), staged_blocks_.data(), blocks_.size() * sizeof(Block),
-               Stream::kCompute);
-  uploaded_->record(Stream::kCompute);
   return work;
 }
 

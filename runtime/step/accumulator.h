@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "runtime/step/routing.h"
+#include "runtime/step/upload.h"
 
 namespace tbe {
 
 class Accumulator {
  public:
-  Accumulator(Device& device, int rank);
+  Accumulator(Device& device, int rank) : device_(device), rank_(rank) {}
 
   /// It is true until the first `add`.
   bool empty() const { return tickets_.empty(); }
@@ -20,12 +21,13 @@ class Accumulator {
   /// Throws InputError if one update could not take so many more ids or bags.
   void check_room_for(int64_t items) const;
 
-  /// Copies the vectors that a ticket's blocks point to, but for a gradient that `lasts` until
-  /// `clear`.
+  /// Copies the vectors that a ticket's shared blocks point to, but for a gradient that `lasts`
+  /// until `clear`.
   void add(Ticket ticket, std::span<const float> gradient, bool lasts, const float* exchange);
 
   /// No block of it is direct, and `vectors` stands for the exchange buffer.
   LookupBatch join(const LookupBatch& no_work);
+  std::span<const Block> blocks() const { return blocks_; }
   const float* vectors() const { return vectors_.data(); }
   /// Once the update has been queued.
   void clear();
@@ -42,9 +44,7 @@ class Accumulator {
   std::vector<Block> blocks_;
   /// By block: the caller's array that its vectors lie in, or null.
   std::vector<const float*> borrowed_;
-  Buffer<Block> staged_blocks_;
-  Buffer<Block> device_blocks_{device_};
-  std::unique_ptr<Event> uploaded_;
+  Upload<Block> device_blocks_{device_};
 };
 
 }  // namespace tbe

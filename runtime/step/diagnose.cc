@@ -32,7 +32,7 @@ std::string ids_problem(const Config& config, const Batch& batch,
     for (const std::string& feature : features_of(table)) {
       for (int64_t sample = 0, samples = *bags++; sample < samples; ++sample, ++offset) {
         for (const int64_t id : batch.indices.subspan(offset[0], offset[1] - offset[0])) {
-          if ((id >= 0 && id < table.rows) || ++count > kNamed) continue;
+          if ((id >= 0 && id < table.rows) || id == table.padding_id || ++count > kNamed) continue;
           named += fmt::format("{}id {} in sample {} of feature {} (table {} has {} rows)",
                                count > 1 ? ", " : "", id, sample, quote(feature), quote(table.name),
                                table.rows);
@@ -45,6 +45,13 @@ std::string ids_problem(const Config& config, const Batch& batch,
                      count > kNamed ? " and more" : "");
 }
 
+void check_limit(int64_t bags, size_t ids) {
+  if (std::max<size_t>(bags, ids) > INT32_MAX) {
+    throw InputError(fmt::format("the batch has {} ids in {} bags, and may have {} of either", ids,
+                                 bags, INT32_MAX));
+  }
+}
+
 }  // namespace
 
 int64_t samples_of(size_t offsets, size_t ids, int64_t features) {
@@ -55,11 +62,30 @@ int64_t samples_of(size_t offsets, size_t ids, int64_t features) {
                     "sample, and one more",
                     offsets, features));
   }
-  if (std::max<size_t>(bags, ids) > INT32_MAX) {
-    throw InputError(fmt::format("the batch has {} ids in {} bags, and may have {} of either", ids,
-                                 bags, INT32_MAX));
-  }
+  check_limit(bags, ids);
   return bags / features;
+}
+
+void check_batch_sizes(std::span<const int64_t> sizes, size_t offsets, size_t ids,
+                       int64_t features) {
+  if (std::ssize(sizes) != features) {
+    throw InputError(
+        fmt::format("batch_sizes has {} entries, but needs one for each of the {} features",
+                    sizes.size(), features));
+  }
+  int64_t bags = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > INT32_MAX)
+      throw InputError(fmt::format("a feature cannot have {} bags", size));
+    bags += size;
+  }
+  if (std::cmp_not_equal(offsets, bags + 1)) {
+    throw InputError(
+        fmt::format("offsets has {} entries, but needs one for each of the {} bags of "
+                    "batch_sizes, and one more",
+                    offsets, bags));
+  }
+  check_limit(bags, ids);
 }
 
 std::string diagnose(const Config& config, const Batch& batch, std::span<const int64_t> bag_counts,

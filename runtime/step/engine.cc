@@ -22,25 +22,28 @@ Engine::Engine(Context& context, Config config, Plan plan)
       routings_(std::make_shared<RoutingPool>(context.hardware().device)),
       gradient_check_(context, config_),
       kept_(device_, context.rank()),
+      replicas_(context, tables_, plan_),
+      slices_(context, tables_, config_, plan_),
       metrics_(context, config_, plan_, tables_, gradient_check_) {}
 
-Handle Engine::prepare(const Batch& batch, ExchangeMode mode, std::span<const int64_t> bag_counts) {
+Handle Engine::prepare(const Batch& batch, ExchangeMode mode) {
+  std::span bag_counts = batch.batch_sizes;
   if (bag_counts.empty()) {
     std::ranges::fill(equal_bag_counts_, samples_of(batch.offsets.size(), batch.indices.size(),
                                                     layout_.lanes().feature_count));
     bag_counts = equal_bag_counts_;
   }
   await_ids();
-  Ticket ticket = routings_->take(layout_, context_.ranks());
+  Ticket ticket = routings_->take(layout_);
   Routing& routing = *ticket.routing();
-  routing.set_bags(layout_, bag_counts);
+  routing.set_bags(layout_, bag_counts, !batch.batch_sizes.empty());
   routing.serial = ++prepared_;
   routing.seen_changes = changes();
   routing.idle->wait_on(Stream::kPrepare);
   context_.timer().begin_batch();
   const Exchange& exchange = context_.exchange();
   timed(Phase::kIdExchange, [&] {
-    route(batch, bag_counts, routing);
+    route(batch, routing);
     exchange.all_to_all(ExchangeMode::kBlocking, counts_.device(), layout_.counts_to(),
                         counts_.device(), layout_.counts_from(), Stream::kPrepare);
     counts_.download(Stream::kPrepare);
@@ -52,8 +55,7 @@ Handle Engine::prepare(const Batch& batch, ExchangeMode mode, std::span<const in
   judge(batch, bag_counts);
 
   timed(Phase::kIdExchange, [&] {
-    routing.arrange(context_.rank(), layout_, counts_.host(), tables_.no_work(),
-                    batch.feature_requires_grad);
+    routing.arrange(layout_, counts_.host(), tables_, batch.feature_requires_grad);
     exchange.all_to_all(mode, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
                         routing.ids_from, Stream::kPrepare);
   });
@@ -78,8 +80,7 @@ Handle Engine::forward(const Ticket& ticket, float* output, ExchangeMode mode) {
   float* vectors = vectors_.reserve(routing);
   routing.ready->wait_on(Stream::kCompute);
   routing.seen_changes = changes();
-  if (config_.runtime.bad_ids == BadIds::kSkip && layout_.any_unpooled())
-    device_.zero(output, routing.output_floats * sizeof(float));
+  replicas_.align();
   tables_.use_rows(
       [&] { timed(Phase::kLookup, [&] { kernels_.pool(routing.work, output, vectors); }); });
   timed(Phase::kOutputExchange, [&] { vectors_.send(routing, Way::kOutputs, mode); });
@@ -90,10 +91,8 @@ void Engine::finish_forward(const Handle& handle) {
   const Routing& routing = *handle.ticket_.routing();
   timed(Phase::kOutputExchange, [&] {
     vectors_.receive(routing, Way::kOutputs);
-    if (layout_.any_indirect(true))
+    if (layout_.any_indirect())
       kernels_.combine(assembly(routing), vectors_.data(), handle.output_);
-    if (layout_.any_indirect(false))
-      kernels_.reorder(reordering(routing, true, vectors_.data(), handle.output_));
   });
   routing.idle->record(Stream::kCompute);
   metrics_.count_lookups(routing);
@@ -114,11 +113,14 @@ Handle Engine::backward(const Ticket& ticket, const BackwardArgs& args, Exchange
                                                 args.use);
     checked_ = {checked, static_cast<size_t>(routing.output_floats)};
     checked_lasts_ = checked == args.lasting;
-    if (layout_.any_indirect(true)) kernels_.spread(assembly(routing), checked, vectors);
-    if (layout_.any_indirect(false)) kernels_.reorder(reordering(routing, false, checked, vectors));
+    if (layout_.any_indirect()) kernels_.spread(assembly(routing), checked, vectors);
     vectors_.send(routing, Way::kGradients, mode);
     if (args.last) gradient_check_.send_flag(mode);
   });
+  if (args.use.purpose != Purpose::kDerivative && layout_.replica_blocks() > 0) {
+    timed(Phase::kUpdate, [&] { replicas_.add(routing, checked_.data(), vectors); });
+    if (args.last) timed(Phase::kGradientExchange, [&] { replicas_.reduce(mode); });
+  }
   return {this, &Engine::finish_backward, share(routing), nullptr, args};
 }
 
@@ -146,19 +148,26 @@ void Engine::update(std::span<const Participation> participation) {
   gradient_check_.decide();
   ++changes_;
   const Optimizers optimizers = tables_.clocks().optimizers(gradient_check_.skip_flag());
-  const auto apply = [&](const LookupBatch& work, const float* gradient, const float* vectors) {
+  const auto apply = [&](LookupBatch work, std::span<const Block> blocks, const float* gradient,
+                         const float* vectors) {
     tables_.use_rows([&] {
-      timed(Phase::kUpdate, [&] { kernels_.update(optimizers, work, gradient, vectors); });
+      timed(Phase::kUpdate, [&] {
+        work.summed = slices_.make_slots(blocks);
+        kernels_.update(optimizers, work, gradient, vectors);
+        replicas_.update();
+        slices_.update();
+      });
     });
   };
   if (kept_.empty()) {
     const Ticket only = std::move(last_);
-    apply(only.routing()->work, checked_.data(), vectors_.data());
-    only.routing()->idle->record(Stream::kCompute);
+    const Routing& routing = *only.routing();
+    apply(routing.shared_work, routing.shared_blocks(), checked_.data(), vectors_.data());
+    routing.idle->record(Stream::kCompute);
   } else {
     keep_last();
     const LookupBatch joined = kept_.join(tables_.no_work());
-    apply(joined, nullptr, kept_.vectors());
+    apply(joined, kept_.blocks(), nullptr, kept_.vectors());
     kept_.clear();
   }
   metrics_.poll();
@@ -171,6 +180,8 @@ std::vector<double> Engine::gradient_squares() {
   const LookupBatch joined = kept_.join(tables_.no_work());
   kernels_.add_squares(joined, nullptr, kept_.vectors(), squares_.data());
   kept_.clear();
+  replicas_.reduce(ExchangeMode::kBlocking);
+  replicas_.add_squares(squares_.data());
   std::vector<double> squares(tables);
   std::ranges::transform(device_.download(squares_.data(), tables), squares.begin(),
                          &ExactSum::value);
@@ -188,22 +199,12 @@ void Engine::return_weight_gradients(const Routing& routing, float* results) {
     context_.exchange().all_to_all(ExchangeMode::kBlocking, by_lane + routing.outbox_words,
                                    routing.ids_from, by_lane, routing.ids_to);
     device_.zero(results, routing.own_ids * sizeof(float));
-    kernels_.reorder(reordering(routing, true, by_lane, results));
+    for (int32_t slice = 0; slice < layout_.most_slices(); ++slice) {
+      kernels_.reorder({routing.lane_orders.device(), layout_.lanes().lane_count,
+                        routing.most_ordered, slice, routing.bags.places, by_lane, results});
+    }
   });
   routing.idle->record(Stream::kCompute);
-}
-
-Reorder Engine::reordering(const Routing& routing, bool to_batch, const float* from,
-                           float* to) const {
-  const Lanes& lanes = layout_.lanes();
-  const int32_t width = routing.weighted ? 1 : lanes.most_dim;
-  return {routing.lane_orders.device(),
-          lanes.lane_count,
-          routing.most_ordered,
-          width,
-          to_batch,
-          from,
-          to};
 }
 
 void Engine::reconfigure(const Config& config) {
@@ -216,40 +217,17 @@ void Engine::set_steps(std::span<const int64_t> steps) {
   gradient_check_.set_updates(std::ranges::max(steps));
 }
 
-void Engine::route(const Batch& batch, std::span<const int64_t> bag_counts, Routing& routing) {
-  const Lanes& lanes = layout_.lanes();
-  const int64_t ids = std::ssize(batch.indices);
-  const int64_t bags = std::ssize(batch.offsets) - 1;
-  const int64_t most = std::ranges::max(bag_counts);
-  const int64_t cells = most * lanes.feature_count;
-  // A bag has one piece, or at most one for each id and each shard.
-  const int64_t pieces = std::min(bags + ids, most * lanes.lane_count);
-  routing.own_ids = ids;
+void Engine::route(const Batch& batch, Routing& routing) {
   routing.weighted = !batch.weights.empty();
-  const int64_t words = lanes.lane_count + lane_words({pieces, ids}, routing.weighted);
-  const bool reorders = routing.weighted || layout_.any_indirect(false);
-  const bool shares = config_.runtime.deduplicate_ids && layout_.any_split() && !routing.weighted &&
-                      cells <= INT32_MAX;
-  routing.bags = {
-      .features = routing.features.device(),
-      .most = most,
-      .pieces = routing.piece_map.reserve(layout_.any_split() ? most * lanes.lane_count : 0),
-      .links = shares ? routing.links.reserve(cells) : nullptr,
-      .scales = routing.scales.reserve(layout_.any_indirect(true) ? cells : 0),
-      .places = reorders ? routing.places.reserve(words) : nullptr,
-      .feature_starts = routing.feature_starts.device(),
-      .weights_flag = routing.weighted ? routing.weights_flag.data() : nullptr};
-  kernels_.route({.lanes = lanes,
-                  .indices = batch.indices.data(),
-                  .id_count = ids,
-                  .offsets = batch.offsets.data(),
-                  .bag_count = bags,
-                  .weights = routing.weighted ? batch.weights.data() : nullptr,
-                  .bad_ids = config_.runtime.bad_ids,
-                  .bags = routing.bags,
-                  .counts = counts_.device(),
-                  .message = routing.outbox.reserve(words),
-                  .tallies = tables_.tallies()});
+  RouteArgs args =
+      routing.make_room(layout_, std::ssize(batch.indices), config_.runtime.deduplicate_ids);
+  args.indices = batch.indices.data();
+  args.offsets = batch.offsets.data();
+  args.weights = routing.weighted ? batch.weights.data() : nullptr;
+  args.bad_ids = config_.runtime.bad_ids;
+  args.counts = counts_.device();
+  args.tallies = tables_.tallies();
+  kernels_.route(args);
 }
 
 // Every rank holds every verdict, so either all go on or all fail.
@@ -279,7 +257,7 @@ void Engine::judge(const Batch& batch, std::span<const int64_t> bag_counts) {
 }
 
 Assembly Engine::assembly(const Routing& routing) const {
-  return {layout_.lanes(), routing.bags, routing.lane_vectors.device()};
+  return {layout_.lanes(), routing.bags, routing.most_rows, routing.lane_vectors.device()};
 }
 
 }  // namespace tbe

@@ -7,6 +7,9 @@
 
 #include "runtime/metering/step_metrics.h"
 #include "runtime/step/accumulator.h"
+#include "runtime/step/replicas.h"
+#include "runtime/step/routing_pool.h"
+#include "runtime/step/slices.h"
 #include "runtime/step/vector_exchange.h"
 #include "runtime/tables/row_access.h"
 
@@ -64,10 +67,8 @@ class Engine {
   ~Engine() { context_.exchange().quiesce(); }
 
   /// Sends the ids to their owners, and the handle's wait fills the caches. This is the only call
-  /// that makes the host wait for a GPU: once, for the counts and the verdicts. `bag_counts` is by
-  /// feature. Without it, all features have the same number of bags.
-  Handle prepare(const Batch& batch, ExchangeMode mode = ExchangeMode::kBlocking,
-                 std::span<const int64_t> bag_counts = {});
+  /// that makes the host wait for a GPU: once, for the counts and the verdicts.
+  Handle prepare(const Batch& batch, ExchangeMode mode = ExchangeMode::kBlocking);
   /// The routing's `features` say where each feature lies in the output.
   Handle forward(const Ticket& ticket, float* output, ExchangeMode mode = ExchangeMode::kBlocking);
   /// Sends the gradient to the rows' owners.
@@ -95,6 +96,7 @@ class Engine {
   void count_write() { ++changes_; }
   const Accumulator& kept() const { return kept_; }
   GradientCheck& gradient_check() { return gradient_check_; }
+  Replicas& replicas() { return replicas_; }
   int64_t bad_ids() const { return bad_ids_; }
   StepMetrics& metrics() { return metrics_; }
 
@@ -107,7 +109,7 @@ class Engine {
                           work);
   }
 
-  void route(const Batch& batch, std::span<const int64_t> bag_counts, Routing& routing);
+  void route(const Batch& batch, Routing& routing);
   void judge(const Batch& batch, std::span<const int64_t> bag_counts);
   void await_ids();
   void finish_prepare(const Handle& handle);
@@ -115,7 +117,6 @@ class Engine {
   void finish_backward(const Handle& handle);
   void return_weight_gradients(const Routing& routing, float* results);
   void keep_last();
-  Reorder reordering(const Routing& routing, bool to_batch, const float* from, float* to) const;
   Assembly assembly(const Routing& routing) const;
 
   Context& context_;
@@ -137,6 +138,8 @@ class Engine {
   std::span<const float> checked_;
   bool checked_lasts_ = false;
   Accumulator kept_;
+  Replicas replicas_;
+  Slices slices_;
   StepMetrics metrics_;
   int64_t prepared_ = 0;
   /// The serial of the ticket whose ids may still be on their way, or 0.

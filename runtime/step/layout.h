@@ -2,7 +2,6 @@
 // batches.
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -15,53 +14,73 @@ class Layout {
  public:
   Layout(Device& device, int rank, const Config& config, const Plan& plan);
 
-  struct Lane {
+  struct NumberedLane : Lane {
     int32_t index = 0;
-    Feature feature;
-    int32_t feature_index = 0;
+    /// Its table is pooled and split by host. Ranks outside that host have a gateway for it.
+    bool relayed = false;
   };
 
-  /// The lanes that lead to `rank`, in the order of the features. They are the same from all ranks.
-  std::span<const Lane> lanes_to(int rank) const { return lanes_to_[rank]; }
+  int rank() const { return rank_; }
+  int ranks() const { return static_cast<int>(counts_to_.size()); }
+  /// The lanes that lead to a destination, in the order of the features. They are the same from all
+  /// ranks. The destination `ranks()` stands for this rank's replicas.
+  std::span<const NumberedLane> lanes_to(int destination) const { return lanes_to_[destination]; }
+
+  /// The ranks that share relayed tables with this one, in order. Without any, it is empty.
+  std::span<const int> host() const { return hosts_[rank_]; }
+  /// The rank that adds up the pooled vectors of `owner`'s host for `source`, or -1 if there is
+  /// none.
+  int gateway(int source, int owner) const;
+  bool any_relayed() const { return any_relayed_; }
 
   /// Counts are kept in one array: first the slots that this rank fills, by destination, then those
-  /// that it receives, by source. These give where a rank's verdict is; its lanes follow it.
-  size_t sent_slot(int rank) const { return counts_to_[rank].offset / sizeof(Count); }
+  /// that it receives, by source. This gives where a rank's verdict is; its lanes follow it.
   size_t received_slot(int rank) const { return counts_from_[rank].offset / sizeof(Count); }
   size_t count_slots() const { return count_slots_; }
   std::span<const Extent> counts_to() const { return counts_to_; }
   std::span<const Extent> counts_from() const { return counts_from_; }
 
-  /// Which block the `lane`-th lane from `source` to this rank becomes.
-  size_t block_of(int source, size_t lane) const {
-    return block_of_[lane * lanes_to_.size() + source];
-  }
-  size_t block_count() const { return block_of_.size(); }
+  /// Which block the `lane`-th lane from `source` to this rank becomes. Those of replicas follow.
+  size_t block_of(int source, size_t lane) const { return block_of_[lane * ranks() + source]; }
+  size_t shared_blocks() const { return block_of_.size(); }
+  size_t replica_blocks() const { return lanes_to_.back().size(); }
 
   const Lanes& lanes() const { return lanes_; }
   std::span<const Feature> features() const { return host_features_; }
-  bool any_unpooled() const { return std::ranges::count(features(), false, &Feature::pooled) > 0; }
-  /// Whether a feature with, or without, pooling gets its vectors through the exchange buffer.
-  bool any_indirect(bool pooled) const {
-    return std::ranges::any_of(
-        features(), [=](const Feature& each) { return !each.direct && each.pooled == pooled; });
+  bool any_unpooled() const { return any_unpooled_; }
+  bool any_indirect() const { return any_indirect_; }
+  bool any_sparse() const { return any_sparse_; }
+  int32_t most_slices() const { return most_slices_; }
+  /// Whether the output is one matrix, unless a batch gives each feature its own number of bags.
+  bool has_one_matrix() const { return has_one_matrix_; }
+  /// The width of that matrix or, without one, the sum of the features' dims.
+  int64_t output_dim() const {
+    return any_unpooled_ && has_one_matrix_ ? lanes_.most_dim : lanes_.total_dim;
   }
-  /// The width of an output that is one matrix.
-  int64_t output_dim() const { return any_unpooled() ? lanes_.most_dim : lanes_.total_dim; }
-  bool any_split() const { return lanes_.lane_count > lanes_.feature_count; }
 
  private:
-  void number_blocks(int rank);
+  void add_feature(Feature feature, const TablePlan& placed);
+  std::vector<int32_t> number_slots();
+  void number_blocks();
 
-  std::vector<std::vector<Lane>> lanes_to_;
+  int rank_;
+  std::vector<std::vector<NumberedLane>> lanes_to_;
+  /// By rank.
+  std::vector<std::vector<int>> hosts_;
   std::vector<Extent> counts_to_;
   std::vector<Extent> counts_from_;
   size_t count_slots_ = 0;
   std::vector<size_t> block_of_;
   std::vector<Feature> host_features_;
+  bool any_unpooled_ = false;
+  bool any_indirect_ = false;
+  bool any_sparse_ = false;
+  bool any_relayed_ = false;
+  bool has_one_matrix_ = true;
+  int32_t most_slices_ = 1;
 
   Buffer<Feature> features_;
-  Buffer<MessageLane> message_lanes_;
+  Buffer<Lane> device_lanes_;
   Buffer<int32_t> lane_of_slot_;
   Lanes lanes_;
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/tables/table_store.h"
+
 namespace tbe {
 namespace {
 
@@ -12,48 +14,79 @@ int64_t vectors_in(Count::Lane lane, const Feature& feature) {
   return feature.pooled ? lane.pieces : lane.ids;
 }
 
-// It rounds up, so that every lane's vectors start on 16 bytes.
-size_t lane_floats(int64_t vectors, const Feature& feature) {
-  return (vectors * feature.dim + 3) / 4 * 4;
-}
-
-// The bytes from word `begin` to word `end`. Ids and floats are both one word.
-Extent words(size_t begin, size_t end) { return {begin * 4, (end - begin) * 4}; }
-
 }  // namespace
 
-Routing::Routing(Device& its_device, const Layout& layout, int ranks)
+Routing::Routing(Device& its_device, const Layout& layout)
     : device(its_device),
       features(device, layout.lanes().feature_count),
-      ids_to(ranks),
-      ids_from(ranks),
-      own_vectors(ranks),
-      served_vectors(ranks),
+      ids_to(layout.ranks()),
+      ids_from(layout.ranks()),
+      own_vectors(layout.ranks()),
+      served_vectors(layout.ranks()),
+      relay(device, layout),
       feature_starts(device, layout.any_unpooled() ? layout.lanes().feature_count + 1 : 0),
-      blocks(device, layout.block_count()),
+      blocks(device, layout.shared_blocks() + 2 * layout.replica_blocks()),
       lane_vectors(device, layout.lanes().lane_count),
       lane_orders(device, layout.lanes().lane_count) {}
 
 // Most batches have the shape of the one before, and so need no upload.
-void Routing::set_bags(const Layout& layout, std::span<const int64_t> bag_counts) {
+void Routing::set_bags(const Layout& layout, std::span<const int64_t> bag_counts, bool named) {
   const std::span parts(features.host(), features.size());
-  if (serial > 0 && std::ranges::equal(parts, bag_counts, {}, &FeatureBatch::bags)) return;
+  const bool was_by_feature = std::exchange(by_feature, named || !layout.has_one_matrix());
+  if (serial > 0 && by_feature == was_by_feature &&
+      std::ranges::equal(parts, bag_counts, {}, &FeatureBatch::bags))
+    return;
   if (!ready->passed()) device.wait(Stream::kPrepare);
-  int64_t first_bag = 0;
+  bag_count = 0;
+  most_bags = std::ranges::max(bag_counts);
   for (size_t f = 0; f < parts.size(); ++f)
-    parts[f] = {std::exchange(first_bag, first_bag + bag_counts[f]), bag_counts[f]};
+    parts[f] = {std::exchange(bag_count, bag_count + bag_counts[f]), bag_counts[f]};
   if (!layout.any_unpooled()) place_outputs(layout);
   idle->wait_on(Stream::kPrepare);
   features.upload(Stream::kPrepare);
 }
 
-// If all features are pooled and have as many bags, they share the rows of one matrix. Otherwise
-// each has a matrix of its own, and those follow each other.
+// The host does not know how the ids divide among the features, so it counts on the worst.
+RouteArgs Routing::make_room(const Layout& layout, int64_t ids, bool deduplicates) {
+  own_ids = ids;
+  int64_t dense_pieces = 0;
+  int64_t sparse_pieces = 0;
+  bool any_scales = false;
+  for (size_t f = 0; f < features.size(); ++f) {
+    const Feature& feature = layout.features()[f];
+    (feature.sparse ? sparse_pieces : dense_pieces) +=
+        feature.pooled ? features.host()[f].bags * feature.lane_count() : 0;
+    any_scales = any_scales || (feature.mean && !feature.direct);
+  }
+  const int64_t sent_ids = ids * layout.most_slices();
+  const int64_t words =
+      layout.lanes().lane_count +
+      lane_words({dense_pieces + std::min(sparse_pieces, sent_ids), sent_ids}, weighted);
+  const int64_t entries = layout.any_sparse() ? bag_count + (layout.any_unpooled() ? ids : 0) : 0;
+  const bool shares = deduplicates && !weighted && entries > 0 && entries <= INT32_MAX;
+  bags = {.features = features.device(),
+          .lists = lists.reserve(entries),
+          .links = shares ? links.reserve(entries) : nullptr,
+          .pieces = pieces.reserve(layout.any_sparse() ? ids : 0),
+          .scales = scales.reserve(any_scales ? bag_count : 0),
+          .places = weighted ? places.reserve(words) : nullptr,
+          .feature_starts = feature_starts.device(),
+          .weights_flag = weighted ? weights_flag.data() : nullptr};
+  return {.lanes = layout.lanes(),
+          .id_count = ids,
+          .bag_count = bag_count,
+          .most_bags = most_bags,
+          .entries = entries,
+          .bags = bags,
+          .message = outbox.reserve(words),
+          .message_room = words};
+}
+
+// Pooled features share the rows of one matrix, unless the output is by feature. The matrices of
+// features without pooling follow each other in any case.
 void Routing::place_outputs(const Layout& layout) {
   const std::span parts(features.host(), features.size());
-  const bool side_by_side =
-      !layout.any_unpooled() &&
-      std::ranges::count(parts, parts[0].bags, &FeatureBatch::bags) == std::ssize(parts);
+  const bool side_by_side = !by_feature && !layout.any_unpooled();
   int64_t column = 0;
   output_floats = most_rows = 0;
   for (size_t f = 0; f < parts.size(); ++f) {
@@ -61,6 +94,7 @@ void Routing::place_outputs(const Layout& layout) {
     FeatureBatch& part = parts[f];
     part.rows =
         feature.pooled ? part.bags : feature_starts.host()[f + 1] - feature_starts.host()[f];
+    part.first_entry = feature.pooled ? part.first_bag : bag_count + feature_starts.host()[f];
     part.first_value = side_by_side ? column : output_floats;
     part.stride = side_by_side ? layout.lanes().total_dim : feature.dim;
     column += feature.dim;
@@ -69,16 +103,17 @@ void Routing::place_outputs(const Layout& layout) {
   }
 }
 
-void Routing::arrange(int rank, const Layout& layout, const Count* counts,
-                      const LookupBatch& no_work, std::span<const int32_t> feature_requires_grad) {
+void Routing::arrange(const Layout& layout, const Count* counts, const TableStore& tables,
+                      std::span<const int32_t> feature_requires_grad) {
   if (layout.any_unpooled()) {
     place_outputs(layout);
     features.upload(Stream::kPrepare);
   }
   arrange_sent(layout, counts, feature_requires_grad);
-  arrange_received(layout, rank, counts);
-  const std::span all(blocks.host(), blocks.size());
-  work = number_blocks(no_work, all, blocks.device(), rank);
+  arrange_received(layout, counts);
+  const std::span all(blocks.host(), layout.shared_blocks() + layout.replica_blocks());
+  relay.arrange(layout, all, exchange_floats);
+  work = number_blocks(tables.no_work(), all, blocks.device(), layout.rank());
   if (layout.any_unpooled() && std::ssize(counting) <= work.most_ids) {
     counting.reserve(work.most_ids + 1);
     std::vector<uint32_t> numbers(counting.size());
@@ -89,6 +124,13 @@ void Routing::arrange(int rank, const Layout& layout, const Count* counts,
   for (Block& block : all) {
     if (block.offsets == nullptr) block.offsets = counting.data();
   }
+  // The replicas' work counts its ids from 0 too, and so has copies of its blocks.
+  const std::span copies(blocks.host() + all.size(), layout.replica_blocks());
+  std::ranges::copy(all.last(copies.size()), copies.begin());
+  shared_work = number_blocks(tables.no_work(), all.first(layout.shared_blocks()), blocks.device(),
+                              layout.rank());
+  replica_work =
+      number_blocks(tables.no_replica_work(), copies, blocks.device() + all.size(), layout.rank());
   if (most_ordered > 0) lane_orders.upload(Stream::kPrepare);
   blocks.upload(Stream::kPrepare);
   lane_vectors.upload(Stream::kPrepare);
@@ -115,41 +157,70 @@ LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
   return work;
 }
 
-void Routing::arrange_sent(const Layout& layout, const Count* counts,
-                           std::span<const int32_t> feature_requires_grad) {
-  size_t word = 0;
-  exchange_floats = 0;
-  most_ordered = 0;
-  for (int owner = 0; owner < std::ssize(ids_to); ++owner) {
-    const size_t first_word = word;
-    const size_t first_float = exchange_floats;
-    const Count* count = counts + layout.sent_slot(owner);
-    for (const Layout::Lane& lane : layout.lanes_to(owner)) {
-      const Count::Lane sent = (++count)->lane;
-      const int64_t rows = static_cast<int64_t>(word) + sent.pieces + 1;
-      const auto vectors = static_cast<int64_t>(exchange_floats);
-      const int32_t f = lane.feature_index;
-      LaneOrder& order = lane_orders.host()[lane.index] = {};
-      if (!lane.feature.pooled && !lane.feature.direct) {
-        order = {places.data() + rows, sent.ids, vectors,
-                 features.host()[f].row_start(-feature_starts.host()[f]), lane.feature.dim};
-      } else if (weighted && (feature_requires_grad.empty() || feature_requires_grad[f] != 0)) {
-        order = {places.data() + rows, sent.ids, rows, 0, 1};
-      }
-      most_ordered = std::max(most_ordered, order.ids);
-      lane_vectors.host()[lane.index] = vectors;
-      word += lane_words(sent, weighted);
-      if (!lane.feature.direct)
-        exchange_floats += lane_floats(vectors_in(sent, lane.feature), lane.feature);
-    }
-    ids_to[owner] = words(first_word, word);
-    own_vectors[owner] = words(first_float, exchange_floats);
-  }
-  outbox_words = word;
+// Makes the block of a lane that starts at `word` of the outbox and the inbox together.
+Block Routing::block_at(const Layout& layout, const Layout::NumberedLane& lane, Count::Lane count,
+                        bool has_weights, size_t word) const {
+  const Feature& feature = layout.features()[lane.feature];
+  const FeatureBatch& part = features.host()[lane.feature];
+  const bool own = word < outbox_words;
+  const bool direct = own && feature.direct;
+  const uint32_t* offsets = own ? outbox.data() + word : inbox.data() + (word - outbox_words);
+  const uint32_t* rows = offsets + count.pieces + 1;
+  return {.offsets = feature.pooled ? offsets : nullptr,
+          .rows = rows,
+          .weights = has_weights ? reinterpret_cast<const float*>(rows + count.ids) : nullptr,
+          .pieces = vectors_in(count, feature),
+          .ids = count.ids,
+          .vectors = direct ? part.first_value : lane_vectors.host()[lane.index],
+          .first_result = static_cast<int64_t>(word) + count.pieces + 1,
+          .stride = direct ? static_cast<int32_t>(part.stride) : lane.width,
+          .shard = feature.table,
+          .direct = direct,
+          .mean = direct && feature.mean};
 }
 
-void Routing::arrange_received(const Layout& layout, int rank, const Count* counts) {
-  const std::span<const Layout::Lane> lanes = layout.lanes_to(rank);
+// It also makes the blocks of the lanes that stay on this rank.
+void Routing::arrange_sent(const Layout& layout, const Count* counts,
+                           std::span<const int32_t> feature_requires_grad) {
+  outbox_words = exchange_floats = most_ordered = 0;
+  for (int destination = 0; destination <= layout.ranks(); ++destination) {
+    const bool is_rank = destination < layout.ranks();
+    const int gateway = is_rank ? layout.gateway(layout.rank(), destination) : -1;
+    const size_t first_word = outbox_words;
+    const size_t first_float = exchange_floats;
+    const std::span lanes = layout.lanes_to(destination);
+    for (size_t i = 0; i < lanes.size(); ++i) {
+      const Layout::NumberedLane& lane = lanes[i];
+      const Feature& feature = layout.features()[lane.feature];
+      const Count::Lane sent = counts[lane.slot].lane;
+      const size_t word = std::exchange(outbox_words, outbox_words + lane_words(sent, weighted));
+      const bool wants_gradient =
+          weighted && (feature_requires_grad.empty() || feature_requires_grad[lane.feature] != 0);
+      const LaneOrder order{static_cast<int64_t>(word) + sent.pieces + 1,
+                            wants_gradient ? sent.ids : 0,
+                            feature.slices > 1 ? lane.index - feature.first_lane : 0};
+      lane_orders.host()[lane.index] = order;
+      most_ordered = std::max(most_ordered, order.ids);
+
+      const bool through_gateway = lane.relayed && gateway >= 0;
+      if (!feature.direct && (!through_gateway || gateway == destination)) {
+        lane_vectors.host()[through_gateway ? feature.first_lane : lane.index] =
+            static_cast<int64_t>(exchange_floats);
+        exchange_floats += lane_floats(vectors_in(sent, feature), lane.width);
+      }
+      if (is_rank && destination != layout.rank()) continue;
+      blocks.host()[is_rank ? layout.block_of(destination, i) : layout.shared_blocks() + i] =
+          block_at(layout, lane, sent, weighted, word);
+    }
+    if (!is_rank) continue;
+    ids_to[destination] = words(first_word, outbox_words);
+    own_vectors[destination] = words(first_float, exchange_floats);
+  }
+}
+
+void Routing::arrange_received(const Layout& layout, const Count* counts) {
+  const int rank = layout.rank();
+  const std::span lanes = layout.lanes_to(rank);
   const auto received = [&](int source, size_t lane) {
     return counts[layout.received_slot(source) + 1 + lane].lane;
   };
@@ -157,7 +228,7 @@ void Routing::arrange_received(const Layout& layout, int rank, const Count* coun
     return counts[layout.received_slot(source)].verdict.weighted != 0;
   };
   inbox_words = 0;
-  for (int source = 0; source < std::ssize(ids_from); ++source) {
+  for (int source = 0; source < layout.ranks(); ++source) {
     const size_t first_word = inbox_words;
     for (size_t i = 0; i < lanes.size() && source != rank; ++i)
       inbox_words += lane_words(received(source, i), has_weights(source));
@@ -165,88 +236,20 @@ void Routing::arrange_received(const Layout& layout, int rank, const Count* coun
   }
   inbox.reserve(inbox_words);
 
-  for (int source = 0; source < std::ssize(ids_from); ++source) {
-    const bool own = source == rank;
-    const uint32_t* box = own ? outbox.data() : inbox.data();
-    size_t word = (own ? ids_to : ids_from)[source].offset / 4;
+  size_t word = outbox_words;
+  for (int source = 0; source < layout.ranks(); ++source) {
+    const int gateway = layout.gateway(source, rank);
     const size_t first_float = exchange_floats;
-    for (size_t i = 0; i < lanes.size(); ++i) {
-      const Feature& feature = lanes[i].feature;
-      const Count::Lane lane = received(source, i);
-      const FeatureBatch& part = features.host()[lanes[i].feature_index];
-      const bool direct = own && feature.direct;
-      const size_t rows = word + lane.pieces + 1;
+    for (size_t i = 0; i < lanes.size() && source != rank; ++i) {
       Block& block = blocks.host()[layout.block_of(source, i)];
-      block = {.offsets = feature.pooled ? box + word : nullptr,
-               .rows = box + rows,
-               .weights = has_weights(source)
-                              ? reinterpret_cast<const float*>(box + rows + lane.ids)
-                              : nullptr,
-               .pieces = vectors_in(lane, feature),
-               .ids = lane.ids,
-               .first_result = static_cast<int64_t>(own ? rows : outbox_words + rows),
-               .stride = direct ? static_cast<int32_t>(part.stride) : feature.dim,
-               .shard = feature.table,
-               .direct = direct,
-               .mean = direct && feature.mean};
-      word += lane_words(lane, has_weights(source));
-      if (direct) {
-        block.vectors = part.first_value;
-      } else if (own) {
-        block.vectors = lane_vectors.host()[lanes[i].index];
-      } else {
-        block.vectors = static_cast<int64_t>(exchange_floats);
-        exchange_floats += lane_floats(block.pieces, feature);
-      }
+      block = block_at(layout, lanes[i], received(source, i), has_weights(source), word);
+      word += lane_words(received(source, i), has_weights(source));
+      block.vectors = static_cast<int64_t>(exchange_floats);
+      if (!lanes[i].relayed || gateway < 0 || gateway == rank)
+        exchange_floats += lane_floats(block.pieces, block.stride);
     }
     served_vectors[source] = words(first_float, exchange_floats);
   }
-}
-
-Ticket RoutingPool::take(const Layout& layout, int ranks) {
-  const std::scoped_lock lock(mutex_);
-  std::unique_ptr<Routing> routing = spare_count_ > 0
-                                         ? std::move(spare_[--spare_count_])
-                                         : std::make_unique<Routing>(*device_, layout, ranks);
-  fewest_spare_ = std::min(fewest_spare_, spare_count_);
-  if (++taken_ >= kPatience * spare_.size()) {
-    for (; fewest_spare_ > 0; --fewest_spare_) spare_[--spare_count_].reset();
-    fewest_spare_ = spare_count_;
-    taken_ = 0;
-  }
-  routing->home = shared_from_this();
-  return share(*routing.release());
-}
-
-void RoutingPool::expect_waiting(size_t tickets) {
-  const std::scoped_lock lock(mutex_);
-  spare_.resize(std::max(spare_.size(), kKept + tickets));
-}
-
-Pins RoutingPool::pin(const Routing& routing) {
-  const std::scoped_lock lock(mutex_);
-  Pins pins{.batch = static_cast<uint32_t>(routing.serial)};
-  for (int h = 0; h < Pins::kHolders; ++h) {
-    if (holders_[h] == 0 && pins.own_bit == 0) {
-      holders_[h] = routing.serial;
-      pins.own_bit = 1U << h;
-    }
-    pins.taken |= holders_[h] != 0 ? 1U << h : 0;
-    pins.ages[h] = static_cast<uint32_t>(routing.serial - holders_[h]);
-  }
-  return pins;
-}
-
-void RoutingPool::put_back(std::unique_ptr<Routing> routing) noexcept {
-  const std::scoped_lock lock(mutex_);
-  std::ranges::replace(holders_, routing->serial, 0);
-  if (spare_count_ < spare_.size()) spare_[spare_count_++] = std::move(routing);
-}
-
-void Ticket::Recycle::operator()(Routing* routing) const noexcept {
-  if (--routing->tickets > 0) return;
-  const std::shared_ptr<RoutingPool> home = std::move(routing->home);
-  home->put_back(std::unique_ptr<Routing>(routing));
 }
 
 }  // namespace tbe

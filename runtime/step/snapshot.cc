@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/names.h"
+#include "optim/rule_shape.h"
 
 namespace tbe {
 namespace {
@@ -17,21 +18,23 @@ std::vector<LiveArray> arrays_of(Engine& engine) {
     const TableConfig& table = engine.config().tables[t];
     const Shard& shard = engine.tables().shard(t);
     const RowLayout& layout = shard.layout;
-    const auto add = [&](const char* part, Dtype type, int64_t columns, int64_t offset,
+    const auto add = [&](const char* part, Dtype type, int bands, int shared, int64_t offset,
                          int64_t stride) {
-      if (columns == 0) return;
-      const TablePlan plan{table.rows, columns, engine.plan().tables[t].ranks,
-                           engine.plan().tables[t].replicas};
-      arrays.push_back({{StoredTable{table.name}.array(part), type, plan},
+      if (bands + shared == 0) return;
+      arrays.push_back({{StoredTable{table.name}.array(part), type,
+                         engine.plan().tables[t].of_part(bands, shared)},
                         shard.rows > 0 ? shard.memory + offset : nullptr,
                         stride});
     };
     const bool int8 = table.precision == Precision::kInt8;
-    add("weights", kWeightTypes.at(static_cast<size_t>(table.precision)), table.dim,
+    const RuleShape rule = rule_shape(shard.optimizer);
+    add("weights", kWeightTypes.at(static_cast<size_t>(table.precision)), 1, 0,
         int8 ? sizeof(QuantParams) : 0, layout.weights_stride);
-    add("levels", Dtype::kF32, int8 ? 2 : 0, 0, layout.weights_stride);
-    add("state", Dtype::kF32, shard.state_width, layout.state_offset, layout.state_stride);
-    add("stamps", Dtype::kF64, shard.stamped() ? 1 : 0, layout.stamp_offset, layout.stamp_stride);
+    add("levels", Dtype::kF32, 0, int8 ? 2 : 0, 0, layout.weights_stride);
+    add("state", Dtype::kF32, rule.element_states, rule.row_states, layout.state_offset,
+        layout.state_stride);
+    add("stamps", Dtype::kF64, 0, shard.stamped() ? 1 : 0, layout.stamp_offset,
+        layout.stamp_stride);
   }
   return arrays;
 }
@@ -55,7 +58,13 @@ void check_tables(const Manifest& manifest, const Config& config) {
     if (std::ranges::count(config.tables, table.name, &TableConfig::name) == 0)
       throw ConfigError(fmt::format("its table {} would be lost", quote(table.name)));
   }
-  expect_same("optimizer.type", name_of(manifest.optimizer), name_of(config.optimizer.type));
+  for (const TableConfig& table : config.tables) {
+    const OptimizerType there = stored_table(manifest, table.name).optimizer;
+    expect_same(table.optimizer_type || there != manifest.optimizer
+                    ? "the optimizer of table " + quote(table.name)
+                    : "optimizer.type",
+                name_of(there), name_of(optimizer_of(config.optimizer, table).type));
+  }
   const auto mode = [](bool global) { return global ? "decouple_global" : "another"; };
   expect_same("optimizer.weight_decay_mode", mode(manifest.global_decay),
               mode(has_stamps(config.optimizer)));
@@ -92,7 +101,8 @@ Snapshot snapshot_of(Engine& engine) {
                     .skip_flag = skip_flag};
   for (size_t t = 0; t < clocks.size(); ++t) {
     const TableConfig& table = config.tables[t];
-    manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t]});
+    manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t],
+                               engine.tables().shard(t).optimizer});
   }
   return {std::move(manifest), arrays_of(engine), begun};
 }

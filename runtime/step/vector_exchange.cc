@@ -16,6 +16,7 @@ float* VectorExchange::reserve(const Routing& routing) {
 }
 
 void VectorExchange::send(const Routing& routing, Way way, ExchangeMode exchange_mode) {
+  if (way == Way::kOutputs) routing.relay.add_up(context_, data());
   const std::span to(way == Way::kOutputs ? routing.served_vectors : routing.own_vectors);
   const std::span from(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors);
   if (precision_ == Precision::kFp32)
@@ -32,6 +33,7 @@ void VectorExchange::receive(const Routing& routing, Way way) {
   context_.exchange().finish();
   if (precision_ != Precision::kFp32)
     convert(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors, false);
+  if (way == Way::kGradients) routing.relay.hand_out(context_, data());
 }
 
 // The ranks' extents lie back to back, so the others' make one range on either side of this one's.

@@ -10,10 +10,8 @@ namespace tbe {
 
 class Clocks {
  public:
-  /// All of one type.
   Clocks(Device& device, const std::vector<OptimizerConfig>& configs)
       : device_(device),
-        type_(configs.front().type),
         configs_(Buffer(device, configs)),
         clocks_(device, configs.size()),
         participation_(configs.size(), Participation::kByRate),
@@ -51,16 +49,14 @@ class Clocks {
   }
 
   Optimizers optimizers(const SkipFlag* skip_flag) const {
-    return {type_,          configs_.data(),
-            clocks_.data(), static_cast<int32_t>(clocks_.size()),
-            skip_flag,      device_participation_.data()};
+    return {configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size()), skip_flag,
+            device_participation_.data()};
   }
   const OptimizerConfig* configs() const { return configs_.data(); }
   const Clock* clock(size_t index) const { return clocks_.data() + index; }
 
  private:
   Device& device_;
-  OptimizerType type_;
   Buffer<OptimizerConfig> configs_;
   Buffer<Clock> clocks_;
   std::vector<Participation> participation_;

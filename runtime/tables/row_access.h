@@ -12,15 +12,10 @@ namespace tbe {
 /// arguments.
 class RowAccess {
  public:
-  RowAccess(Context& context, TableStore& tables, const Config& config, size_t table, RowPart part)
-      : context_(context),
-        tables_(tables),
-        shard_(tables.shard(table)),
-        plan_(tables.plan(table)),
-        part_(part),
-        all_rows_decay_(config.optimizer.decay_untouched),
-        width_(width_of(shard_, part)) {}
+  RowAccess(Context& context, TableStore& tables, const Config& config, size_t table, RowPart part);
 
+  /// The floats in a row of the whole table.
+  int64_t width() const { return plan_.columns; }
   std::vector<float> read(std::span<const int64_t> ids);
   std::vector<float> read_range(int64_t first, int64_t count);
   std::vector<float> read_all();
@@ -29,16 +24,24 @@ class RowAccess {
   void write_range(int64_t first, std::span<const float> values);
 
  private:
-  int owner_of(int64_t id) const { return plan_.owner_of(plan_.row_map().locate(id).shard); }
-  std::vector<std::string> send_ids(std::span<const int64_t> ids);
+  /// Calls `visit(i, shard, rank)` for each rank that `ids[i]` is to be read from, or written to.
+  template <class Visit>
+  void for_holders(std::span<const int64_t> ids, bool writes, const Visit& visit) const;
+  std::vector<std::string> send_ids(std::span<const int64_t> ids, bool writes);
+  /// Appends a shard's columns of a whole row.
+  void append_columns(std::string& bytes, const float* row, int shard) const;
   void copy_own_rows(bool writes, const std::vector<uint32_t>& rows, void* values);
 
   Context& context_;
   TableStore& tables_;
   const Shard& shard_;
-  const TablePlan& plan_;
+  TablePlan plan_;
+  /// By shard: where its columns lie in a whole row, and where those of a whole row lie in it.
+  std::vector<std::vector<ColumnRun>> gathered_;
+  std::vector<std::vector<ColumnRun>> dealt_;
   RowPart part_;
   bool all_rows_decay_;
+  /// The floats in a row of this rank's shard.
   int64_t width_;
 };
 

@@ -50,34 +50,8 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
       algorithm_(config.cache.algorithm),
       prefetched_(context.device().make_event()),
       rows_used_(context.device().make_event()) {
-  for (size_t t = 0; t < config.tables.size(); ++t) {
-    const TableConfig& table = config.tables[t];
-    const ShardPlan own =
-        plans_[t]
-            .shard_on(context.rank())
-            .value_or(ShardPlan{
-                .ranks = {}, .rows = {.step = plans_[t].shard_count()}, .columns = {0, table.dim}});
-    const int64_t rows = own.rows.count;
-    const Storage storage(config, table, rows);
-    shards_.push_back(
-        {.layout = storage.layout,
-         .cache = {.line_count = static_cast<uint32_t>(storage.cache_lines)},
-         .clock = clocks_.clock(t),
-         .rows = rows,
-         .rows_before = no_work_.rows,
-         .first_row = own.rows.first,
-         .row_step = static_cast<int32_t>(own.rows.step),
-         .dim = static_cast<int32_t>(own.columns.count),
-         .state_width = storage.state_width,
-         .precision = table.precision,
-         .stochastic = table.stochastic_rounding && table.precision != Precision::kFp32,
-         .key = random_key(config.seed, table.name),
-         .tally = tallies_.data() + t});
-    no_work_.rows += rows;
-    if (!own.ranks.empty()) no_work_.most_dim = std::max(no_work_.most_dim, shards_[t].dim);
-  }
-  no_work_.whole_quads =
-      std::ranges::all_of(shards_, [](const Shard& shard) { return shard.dim % 4 == 0; });
+  no_work_.whole_quads = true;
+  for (size_t t = 0; t < config.tables.size(); ++t) add_shard(config, t);
   Carver fast;
   Carver slow;
   carve(shards_, config, fast, slow);
@@ -88,13 +62,48 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
   Device& device = context.device();
   device.zero(arena_.data(), arena_.size());
   for (size_t t = 0; t < shards_.size(); ++t) {
-    device.kernels().initialize({shards_[t], static_cast<float>(config.tables[t].init_range)});
+    device.kernels().initialize({shards_[t], static_cast<float>(config.tables[t].init_range),
+                                 config.tables[t].padding_id.value_or(-1)});
     caches_ = caches_ || shards_[t].cached();
     no_work_.plain = no_work_.plain && (shards_[t].rows == 0 || shards_[t].plain());
   }
   device_shards_ = Buffer(context.device(), shards_);  // which waits for the above
   no_work_.shards = device_shards_.data();
   no_work_.shard_count = static_cast<int32_t>(shards_.size());
+  const int64_t replicated_rows = no_replica_work_.rows;
+  no_replica_work_ = no_work_;
+  no_replica_work_.rows = replicated_rows;
+}
+
+void TableStore::add_shard(const Config& config, size_t table) {
+  const TableConfig& given = config.tables[table];
+  const TablePlan& plan = plans_[table];
+  const std::optional<ShardPlan> held = plan.shard_on(context_.rank());
+  const ShardPlan own =
+      held.value_or(ShardPlan{.rows = {.step = plan.row_map().shards}, .columns = {0, given.dim}});
+  const Storage storage(config, given, own.rows.count, own.columns.count);
+  int64_t& rows = (plan.is_replicated() ? no_replica_work_ : no_work_).rows;
+  const Shard& shard = shards_.emplace_back(
+      Shard{.layout = storage.layout,
+            .cache = {.line_count = static_cast<uint32_t>(storage.cache_lines)},
+            .clock = clocks_.clock(table),
+            .rows = own.rows.count,
+            .rows_before = std::exchange(rows, rows + own.rows.count),
+            .first_row = own.rows.first,
+            .row_step = static_cast<int32_t>(own.rows.step),
+            .dim = static_cast<int32_t>(own.columns.count),
+            .first_column = static_cast<int32_t>(own.columns.first),
+            .table_dim = static_cast<int32_t>(given.dim),
+            .optimizer = optimizer_of(config.optimizer, given).type,
+            .state_width = storage.state_width,
+            .precision = given.precision,
+            .stochastic = given.stochastic_rounding && given.precision != Precision::kFp32,
+            .counts_rows = plan.row_map().shards > 1 || plan.owner_of(0) == context_.rank(),
+            .key = random_key(config.seed, given.name),
+            .tally = tallies_.data() + table});
+  no_work_.whole_quads = no_work_.whole_quads && given.dim % 4 == 0 && shard.dim % 4 == 0;
+  if (held) no_work_.most_dim = std::max(no_work_.most_dim, shard.dim);
+  if (shard.rows > 0) no_work_.optimizer_types |= bit_of(shard.optimizer);
 }
 
 void TableStore::prefetch(const LookupBatch& work, const Pins& pins) {

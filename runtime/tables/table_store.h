@@ -22,6 +22,8 @@ class TableStore {
   const Shard& shard(size_t table) const { return shards_[table]; }
   /// The shards, with no blocks yet.
   const LookupBatch& no_work() const { return no_work_; }
+  /// The same for work on replicas alone.
+  const LookupBatch& no_replica_work() const { return no_replica_work_; }
   Clocks& clocks() { return clocks_; }
   /// Each table has a tally, in device memory.
   TableTally* tallies() const { return tallies_.data(); }
@@ -45,6 +47,8 @@ class TableStore {
   CacheCounts cache_counts(size_t table) const;
 
  private:
+  void add_shard(const Config& config, size_t table);
+
   Context& context_;
   const std::vector<TablePlan>& plans_;
   Clocks clocks_;
@@ -55,6 +59,7 @@ class TableStore {
   std::vector<Shard> shards_;
   Buffer<Shard> device_shards_{context_.device()};
   LookupBatch no_work_;
+  LookupBatch no_replica_work_;
 
   bool caches_ = false;
   CacheAlgorithm algorithm_;

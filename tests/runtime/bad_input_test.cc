@@ -16,7 +16,7 @@ BagList bad_on_rank_one(const Comm& comm) {
 
 TEST_P(BadInput, BadIdsFailEveryRankByNameAndChangeNothing) {
   on_ranks(3, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Config config = one_table(10, 1, sharding);
       config.tables[0].features = {"clicked"};
       Embeddings embeddings(config, comm);
@@ -58,7 +58,7 @@ TEST_P(BadInput, MalformedOffsetsFailEveryRank) {
       {{0, 3}, "offsets has 2 entries"},
       {{}, "offsets has 0 entries"}};
   on_ranks(2, [&](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Config config = one_table(10, 1, sharding);
       config.tables[0].features = {"a", "b"};
       Embeddings embeddings(config, comm);

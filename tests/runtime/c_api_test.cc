@@ -65,11 +65,41 @@ TEST(CApi, SavesAndLoads) {
   });
 }
 
+TEST(CApi, GivesEachFeatureItsOwnBagsAndPooling) {
+  on_two_ranks([](tbe_communicator* communicator, int /*rank*/) {
+    tbe_embeddings* e = nullptr;
+    ASSERT_EQ(tbe_embeddings_from_toml(R"(
+      tables = [{name = "a", rows = 2, dim = 2, sharding = "column"},
+                {name = "b", rows = 2, dim = 1, sharding = "replicated", pooling = "none"}]
+      runtime = {backend = "cpu", threads = 1})",
+                                       communicator, &e),
+              TBE_OK);
+    EXPECT_EQ(tbe_write_table(e, "a", TBE_WEIGHTS, Floats{1, 2, 3, 4}.data(), 4), TBE_OK);
+    EXPECT_EQ(tbe_write_table(e, "b", TBE_WEIGHTS, Floats{5, 6}.data(), 2), TBE_OK);
+    const Ids ids = {0, 1, 1, 0, 1};
+    const Ids offsets = {0, 2, 3, 5};
+    const Ids sizes = {1, 2};
+    const tbe_batch batch{ids.data(), 5,       offsets.data(), 4,
+                          TBE_INT64,  nullptr, nullptr,        sizes.data()};
+    tbe_ticket* ticket = nullptr;
+    ASSERT_EQ(tbe_prepare(e, &batch, &ticket), TBE_OK);
+    Ids rows(2);
+    EXPECT_TRUE(failed(tbe_feature_rows(ticket, rows.data(), 1), TBE_INPUT_ERROR, "needs 2"));
+    EXPECT_EQ(tbe_feature_rows(ticket, rows.data(), 2), TBE_OK);
+    EXPECT_EQ(rows, (Ids{1, 3}));
+    Floats output(tbe_output_size(ticket));
+    EXPECT_EQ(tbe_forward(e, ticket, output.data(), output.size(), TBE_FLOAT32), TBE_OK);
+    EXPECT_EQ(output, (Floats{4, 6, 6, 5, 6}));
+    tbe_ticket_free(ticket);
+    tbe_embeddings_free(e);
+  });
+}
+
 TEST(CApi, TakesAStepInHalves) {
   with_tables([](tbe_embeddings* e, int rank) {
     const Ids ids = {1 - rank};
     const Ids offsets = {0, 1};
-    const tbe_batch batch{ids.data(), 1, offsets.data(), 2, TBE_INT64, nullptr, nullptr};
+    const tbe_batch batch{ids.data(), 1, offsets.data(), 2, TBE_INT64, nullptr, nullptr, nullptr};
     Floats rows = {5, 6, 7, 8};
     EXPECT_EQ(tbe_write_table(e, "t", TBE_WEIGHTS, rows.data(), 4), TBE_OK);
     std::array<tbe_ticket*, 3> tickets{};
@@ -96,7 +126,7 @@ TEST(CApi, ReadsMetrics) {
   with_tables([](tbe_embeddings* e, int rank) {
     const Ids ids = {0, 2, 1};
     const Ids offsets = {0, 3};
-    const tbe_batch batch{ids.data(), 3, offsets.data(), 2, TBE_INT64, nullptr, nullptr};
+    const tbe_batch batch{ids.data(), 3, offsets.data(), 2, TBE_INT64, nullptr, nullptr, nullptr};
     float output = 0;
     EXPECT_EQ(tbe_lookup(e, &batch, &output, 1, TBE_FLOAT32), TBE_OK);
     double sum = 0;
@@ -126,7 +156,8 @@ TEST(CApi, TrainsReadsAndWrites) {
 
     const std::array<int32_t, 4> ids = {0, 1, 0, 2};
     const Floats weights = {1, 0.5};
-    const tbe_batch batch{ids.data(), 2, ids.data() + 2, 2, TBE_INT32, weights.data(), nullptr};
+    const tbe_batch batch{ids.data(),     2,       ids.data() + 2, 2, TBE_INT32,
+                          weights.data(), nullptr, nullptr};
     tbe_ticket* ticket = nullptr;
     uint16_t half = 0;
     Floats of_weights(2);
@@ -164,7 +195,7 @@ TEST(CApi, OneRanksBadArgumentFailsBothAndTheyGoOn) {
     const Ids ids = {0, 1};
     Floats values(4);
     const tbe_batch batch{
-        rank == 1 ? nullptr : ids.data(), 1, ids.data(), 2, TBE_INT64, nullptr, nullptr};
+        rank == 1 ? nullptr : ids.data(), 1, ids.data(), 2, TBE_INT64, nullptr, nullptr, nullptr};
     EXPECT_TRUE(failed(tbe_lookup(e, &batch, values.data(), 1, TBE_FLOAT32), TBE_INPUT_ERROR,
                        "indices is NULL (on rank 1)"));
     EXPECT_EQ(tbe_last_error_on_every_rank(), 1);

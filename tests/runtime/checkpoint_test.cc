@@ -54,9 +54,11 @@ Floats all_of(Embeddings& embeddings) {
 
 Config placed(Config config, Sharding sharding, Placement placement = Placement::kResident) {
   for (TableConfig& table : config.tables) {
-    table.sharding = sharding;
+    const bool is_refused = sharding == Sharding::kColumn && table.precision == Precision::kInt8;
+    table.sharding = is_refused ? Sharding::kRow : sharding;
     table.placement = placement;
   }
+  config.hardware.ranks_per_host = 2;
   return config;
 }
 
@@ -112,30 +114,60 @@ TEST_P(Checkpoints, OtherRanksPlansAndPlacementsGoOnAsTheUnbrokenRun) {
     resume(3, Sharding::kTable, Placement::kOffloaded);
     resume(3, Sharding::kRow, Placement::kResident);
     resume(1, Sharding::kTable, Placement::kCached);
+    resume(2, Sharding::kReplicated, Placement::kCached);
+    resume(4, Sharding::kHost, Placement::kResident);
   }
 }
 
-TEST_P(Checkpoints, EveryRowFindsItsOwnerWhateverTheRanksAndChunks) {
-  Floats rows(101 * 3);
+// The state has a band of columns, which is sliced, and one column that all slices share.
+TEST_P(Checkpoints, EveryValueFindsItsOwnerWhateverTheShardsAndChunks) {
+  using enum Sharding;
+  constexpr int64_t kRows = 41;
+  constexpr int64_t kDim = 7;
+  Floats rows(kRows * kDim);
+  Floats state(kRows * (kDim + 1));
   std::iota(rows.begin(), rows.end(), 1);
-  Config config = one_table(101, 3);
+  std::iota(state.begin(), state.end(), 1000);
+  Config config = one_table(kRows, kDim, kAuto, OptimizerType::kPartialRowwiseAdam);
   config.runtime.threads = GetParam().backend == BackendType::kCpu ? 2 : 1;
-  for (const int from : {1, 2, 4, 6}) {
-    const Scratch scratch;
-    on_threads(from, [&](const Comm& comm) {
+  const std::vector<std::tuple<int, Sharding, std::vector<int>>> plans = {
+      {1, kTable, {0}},           {3, kTable, {2}},
+      {2, kRow, {0, 1}},          {3, kRow, {1, 2, 0}},
+      {4, kRow, {0, 1, 2, 3}},    {6, kRow, {3, 4, 5, 0, 1, 2}},
+      {4, kHost, {3, 1}},         {3, kReplicated, {0, 1, 2}},
+      {4, kColumn, {3, 1, 0, 2}}, {3, kColumn, {0, 1, 2}},
+      {4, kColumn, {2, 3}}};
+  const auto with_engine = [&](const auto& shards, const auto& use) {
+    const auto& [world, sharding, ranks] = shards;
+    on_threads(world, [&](const Comm& comm) {
       Context context(config, comm);
-      Engine step(context, config, make_plan(config, context.cluster()));
-      step.rows(0, RowPart::kWeights).write_range(0, rows);
+      Plan plan = make_plan(config, context.cluster());
+      plan.tables = {{kRows, kDim, ranks, sharding}};
+      Engine engine(context, config, plan);
       KnownCheckpoints known;
-      Snapshot snapshot = snapshot_of(step);
-      snapshot.chunk_bytes = 12 * int64_t{from};
-      save_checkpoint(context, snapshot, scratch.path("saved"), known);
+      use(engine, known);
     });
-    for (const int to : {1, 2, 3, 4, 6}) {
-      on_threads(to, [&](const Comm& comm) {
-        Embeddings embeddings(config, comm);
-        embeddings.load(scratch.path("saved"));
-        EXPECT_EQ(embeddings.read_table("t"), rows) << from << " to " << to;
+  };
+  for (size_t from = 0; from < plans.size(); ++from) {
+    const Scratch scratch;
+    with_engine(plans[from], [&](Engine& engine, KnownCheckpoints& known) {
+      engine.rows(0, RowPart::kWeights).write_range(0, rows);
+      engine.rows(0, RowPart::kState).write_range(0, state);
+      Snapshot snapshot = snapshot_of(engine);
+      snapshot.chunk_bytes = 32 * static_cast<int64_t>(2 + from);
+      save_checkpoint(engine.context(), snapshot, scratch.path("saved"), known);
+    });
+    for (size_t to = 0; to < plans.size(); ++to) {
+      with_engine(plans[to], [&](Engine& engine, KnownCheckpoints& known) {
+        restore(engine, scratch.path("saved"), known, {});
+        EXPECT_EQ(engine.rows(0, RowPart::kWeights).read_all(), rows) << from << " to " << to;
+        EXPECT_EQ(engine.rows(0, RowPart::kState).read_all(), state) << from << " to " << to;
+        const Shard& shard = engine.tables().shard(0);
+        if (shard.rows == 0) return;
+        const float* shared = shard.home(0).state + shard.dim;
+        EXPECT_EQ(engine.context().device().download(shared, 1)[0],
+                  state[shard.first_row * (kDim + 1) + kDim])
+            << from << " to " << to;
       });
     }
   }
@@ -251,7 +283,8 @@ TEST_F(Damage, AnyFlippedByteIsFoundAndChangesNothing) {
     ASSERT_GT(sound.size(), 200);
     for (size_t i = 0; i < sound.size(); ++i) {
       std::string flipped = sound;
-      flipped[i] ^= 1;
+      // A version that has grown is refused as a newer format.
+      flipped[i] ^= sound.compare(i - std::min<size_t>(i, 11), 11, R"("version": )") == 0 ? 2 : 1;
       File::create(latest / name).write(0, flipped);
       ASSERT_TRUE(fails(ErrorKind::kInput, {name, "is damaged"}, [&] { embeddings.load(latest); }))
           << i;
@@ -281,8 +314,8 @@ TEST_F(Damage, TheCheckpointBeforeIsTakenWithAWarning) {
 TEST_F(Damage, ANewerFormatIsRefusedAndNotPassedOver) {
   std::string text = read_manifest_text(latest);
   replace_text(latest / kManifestName,
-               text.replace(text.find(R"("version": 1)"), 12, R"("version": 2)"));
-  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 2", "newer"},
+               text.replace(text.find(R"("version": 2)"), 12, R"("version": 3)"));
+  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 3", "newer"},
                     [&] { Embeddings(config, alone()).load(folder); }));
 }
 

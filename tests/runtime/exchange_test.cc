@@ -110,11 +110,29 @@ TEST_P(Exchanges, DeduplicationIsRefusedOrWarnedOfWhereItCannotWork) {
   Config config = one_table(2, 1);
   config.runtime.deduplicate_ids = true;
   const auto start = [&] { return Embeddings(config, alone()).warnings().at(0); };
-  EXPECT_NE(start().find("no table is split"), std::string::npos);
+  EXPECT_NE(start().find("has no effect"), std::string::npos);
   config.runtime.exchange_precision = Precision::kFp16;
   EXPECT_TRUE(fails(ErrorKind::kConfig, {"deduplicate_ids", "bf16"}, start));
-  config.tables[0].pooling = Pooling::kNone;
-  EXPECT_TRUE(fails(ErrorKind::kConfig, {"deduplicate_ids", "pooling"}, start));
+}
+
+TEST_P(Exchanges, RepeatedIdsWithoutPoolingTravelOnce) {
+  on_ranks(3, [](const Comm& comm) {
+    for (const Sharding sharding : kEveryKind) {
+      Config config = one_table(6, 3, sharding);
+      config.tables[0].pooling = Pooling::kNone;
+      config.runtime.deduplicate_ids = true;
+      Embeddings embeddings(config, comm);
+      const auto bytes_of = [&](const IdList& ids) {
+        const double before = figure(embeddings, "tbe_exchanged_bytes_total", "sent");
+        std::vector<float> output(3 * ids.size());
+        embeddings.backward(embeddings.forward(OwnedBatch({ids}).view(), output),
+                            std::vector(output.size(), 1.0F));
+        return figure(embeddings, "tbe_exchanged_bytes_total", "sent") - before;
+      };
+      EXPECT_EQ(bytes_of({5, 2, 5, 5, 2, 5, 5, 5}), bytes_of({5, 2}));
+      EXPECT_TRUE(close(embeddings.read_rows("t", IdList{2, 5}), {-9, -9, -9, -21, -21, -21}, 0));
+    }
+  });
 }
 
 // All outputs, and then the table. Every third step only accumulates.
@@ -143,7 +161,7 @@ std::vector<float> steps_in_halves(const Config& config, const Comm& comm, bool 
 TEST_P(Exchanges, CallsInTwoHalvesGiveTheBitsOfWholeOnes) {
   for (const int ranks : {1, 3}) {
     on_ranks(ranks, [](const Comm& comm) {
-      for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+      for (const Sharding sharding : kEveryKind) {
         Config config = one_table(20, 5, sharding, OptimizerType::kAdagrad);
         config.tables[0].init_range = 1;
         if (sharding == Sharding::kRow) {

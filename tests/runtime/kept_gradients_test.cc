@@ -56,7 +56,9 @@ TEST_P(KeptGradients, NormsAndTheUpdateAreOfTheSumOverBatchesAndRanks) {
   };
   for (const Case& c :
        {Case{1, 300, 4, Sharding::kTable, {}}, Case{1, 5, 133, Sharding::kTable, {0.5, 2}},
-        Case{2, 300, 7, Sharding::kTable, {}}, Case{3, 9000, 16, Sharding::kRow, {0.25, 0}}}) {
+        Case{2, 300, 7, Sharding::kTable, {}}, Case{2, 40, 6, Sharding::kReplicated, {2, 1}},
+        Case{2, 300, 9, Sharding::kColumn, {}}, Case{3, 300, 4, Sharding::kHost, {}},
+        Case{3, 9000, 16, Sharding::kRow, {0.25, 0}}}) {
     on_ranks(c.ranks, [&](const Comm& comm) {
       Embeddings embeddings(with_table_u(one_table(c.rows, c.dim, c.sharding)), comm);
       const auto draw = [&](int rank, int number) {
@@ -185,7 +187,7 @@ TEST_P(KeptGradients, InstancesThatShareACommunicatorDoNotAnswerForEachOther) {
 
 TEST_P(KeptGradients, WhatStandsInAnEmptyBagsPlaceSkipsNoUpdate) {
   on_ranks(2, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Embeddings embeddings(with_table_u(one_table(1, 1, sharding)), comm);
       const Ticket ticket = embeddings.prepare(OwnedBatch({{0}, {}, {0}, {0}}).view());
       const std::vector<uint8_t> empty{0, 1, 0, 0};

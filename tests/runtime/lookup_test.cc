@@ -14,7 +14,7 @@ using Floats = std::vector<float>;
 
 TEST_P(Lookups, AWeightedMeanDividesByTheLengthAndItsWeightsGetTheTrueDerivative) {
   on_ranks(2, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Config config = one_table(2, 1, sharding);
       config.tables[0].pooling = Pooling::kMean;
       config.tables[0].features = {"a", "b"};
@@ -55,8 +55,9 @@ TEST_P(Lookups, TheWeightsGradientIsRefusedAfterAnotherUpdateOrWithoutWeights) {
 
     ticket = embeddings.prepare({batch.indices, batch.offsets, Floats(comm->rank(), 1)});
     EXPECT_TRUE(fails(ErrorKind::kInput, {"had no weights", "rank 0"}, backward));
-    EXPECT_TRUE(fails(ErrorKind::kInput, {"weights has 2 values"},
-                      [&] { embeddings.prepare({batch.indices, batch.offsets, Floats(2)}); }));
+    EXPECT_TRUE(fails(ErrorKind::kInput, {"weights has 2 values"}, [&] {
+      embeddings.prepare({batch.indices, batch.offsets, Floats(2)});
+    }));
   });
 }
 
@@ -74,7 +75,7 @@ TEST_P(Lookups, AWeightThatIsNotFiniteSkipsTheUpdateThoughTheGradientIsZero) {
 
 TEST_P(Lookups, WithoutPoolingEachIdHasARowOfTheOutputEvenIfSkipped) {
   on_ranks(2, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Config config = one_table(3, 1, sharding);
       config.tables[0].pooling = Pooling::kNone;
       config.runtime.bad_ids = BadIds::kSkip;
@@ -89,17 +90,19 @@ TEST_P(Lookups, WithoutPoolingEachIdHasARowOfTheOutputEvenIfSkipped) {
   });
 }
 
-TEST_P(Lookups, WhatCannotGoWithoutPoolingIsRefused) {
-  Config config = one_table(3, 1);
-  config.tables[0].pooling = Pooling::kNone;
-  EXPECT_TRUE(fails(ErrorKind::kInput, {"weights need pooled tables"}, [&] {
-    Embeddings(config, alone()).prepare({IdList{0}, IdList{0, 1}, Floats{1}});
-  }));
-  config.tables.push_back({.name = "u", .rows = 1, .dim = 2});
-  EXPECT_TRUE(
-      fails(ErrorKind::kConfig, {"tables.u.pooling"}, [&] { Embeddings(config, alone()); }));
-  config.tables[1].pooling = Pooling::kNone;
-  EXPECT_TRUE(fails(ErrorKind::kConfig, {"tables.u.dim"}, [&] { Embeddings(config, alone()); }));
+TEST_P(Lookups, PooledAndUnpooledTablesGiveAMatrixForEachFeature) {
+  Config config = one_table(2, 1);
+  config.tables.push_back({.name = "u", .rows = 2, .dim = 2, .pooling = Pooling::kNone});
+  Embeddings embeddings(config, alone());
+  embeddings.write_table("t", Floats{1, 2});
+  embeddings.write_table("u", Floats{3, 4, 5, 6});
+  const OwnedBatch bags({{0, 1}, {}, {1, 0}, {1}});
+  Floats output(7);
+  EXPECT_TRUE(fails(ErrorKind::kInput, {"has 7 values, and needs 8"},
+                    [&] { embeddings.lookup(bags.view(), output); }));
+  output.resize(8);
+  EXPECT_EQ(embeddings.forward(bags.view(), output).feature_rows(), (IdList{2, 3}));
+  EXPECT_EQ(output, (Floats{3, 0, 5, 6, 3, 4, 5, 6}));
 }
 
 TEST_P(Lookups, IdsOf32BitsKeepTheirSign) {
@@ -108,8 +111,9 @@ TEST_P(Lookups, IdsOf32BitsKeepTheirSign) {
   Floats output(1);
   embeddings.lookup({std::vector{2, 0}, std::vector{0, 2}}, output);
   EXPECT_TRUE(close(output, {5}));
-  EXPECT_TRUE(fails(ErrorKind::kInput, {"id -1 in sample 0"},
-                    [&] { embeddings.lookup({std::vector{-1}, std::vector{0, 1}}, output); }));
+  EXPECT_TRUE(fails(ErrorKind::kInput, {"id -1 in sample 0"}, [&] {
+    embeddings.lookup({std::vector{-1}, std::vector{0, 1}}, output);
+  }));
 }
 
 }  // namespace

@@ -93,8 +93,7 @@ TEST_P(Numbers, InitialWeightsDependOnTheSeedAndNotOnThePlan) {
   EXPECT_NEAR(std::reduce(expected.begin(), expected.end()) / 707, 0, 1e-3);
   for (const int ranks : {2, 3}) {
     on_ranks(ranks, [&](const Comm& comm) {
-      EXPECT_EQ(table_of(5, Sharding::kTable, comm), expected);
-      EXPECT_EQ(table_of(5, Sharding::kRow, comm), expected);
+      for (const Sharding sharding : kEveryKind) EXPECT_EQ(table_of(5, sharding, comm), expected);
     });
   }
 }

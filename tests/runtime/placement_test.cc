@@ -53,8 +53,7 @@ Floats train(const Config& config, const Comm& comm, uint64_t seed, size_t ahead
   Floats results;
   for (int step = 0; step < 7; ++step) {
     while (queue.size() <= ahead) {
-      DrawnInput input =
-          draw_input(dice, config, embeddings.output_dim(), dice.pick({0, 3, 9}), false);
+      DrawnInput input = draw_input(dice, config, dice.pick({0, 3, 9}), false);
       Ticket ticket = embeddings.prepare(input.batch());
       queue.emplace_back(std::move(input), std::move(ticket));
     }

@@ -33,5 +33,15 @@ TEST_P(Property, TwoRanksAgreeWithTheReference) { check_seeds(2, runtime()); }
 TEST_P(Property, ThreeRanksAgreeWithTheReference) { check_seeds(3, runtime()); }
 TEST_P(Property, FourRanksAgreeWithTheReference) { check_seeds(4, runtime()); }
 
+// These seeds pair each optimizer and kind of decay with each precision. A host has two ranks.
+TEST_P(Property, EveryKindOfShardingAgreesWithTheReference) {
+  for (int round = 0; round < 4; ++round) {
+    on_ranks(std::min(4, 2 + round), [&](const Comm& comm) {
+      const ScenarioOptions first{.seed = 32U * round, .runtime = runtime(), .every_kind = true};
+      EXPECT_EQ(check_scenarios(first, 32 * (round + 1), comm).difference, "");
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tbe::test

@@ -27,7 +27,7 @@ TEST_P(Steps, ARankWithoutSamplesStillServesAndUpdatesItsRows) {
 
 TEST_P(Steps, EmptyBagsAreExactlyZeroAndGiveNoGradient) {
   on_ranks(2, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       for (const Pooling pooling : {Pooling::kSum, Pooling::kMean}) {
         Config config = one_table(3, 1, sharding);
         config.tables[0].pooling = pooling;

@@ -24,7 +24,7 @@ Config with_second_table(Config config) {
 
 TEST_P(Updates, MicroBatchesAreSummedBeforeTheOptimizerSeesThem) {
   on_ranks(2, [](const Comm& comm) {
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    for (const Sharding sharding : kEveryKind) {
       Embeddings embeddings(one_table(2, 1, sharding, OptimizerType::kAdagrad), comm);
       accumulate(embeddings, {{0, 1}}, {1});
       EXPECT_TRUE(close(embeddings.read_table("t"), {0, 0}, 0));

@@ -165,7 +165,7 @@ TEST(Planner, CountsTheGradientsThatAnOwnerKeepsForAnAccumulatedUpdate) {
   EXPECT_GE(make_plan(config, cluster).loads[0].buffers - plain, 1600 * 100 * 4);
 }
 
-TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
+TEST(Planner, RandomPlansHoldEveryValueWithinTheBudgetAndAsForced) {
   std::mt19937 random(1);
   int accepted = 0;
   for (int trial = 0; trial < 300; ++trial) {
@@ -173,31 +173,82 @@ TEST(Planner, RandomPlansHoldEveryRowOnceWithinTheBudgetAndAsForced) {
     double bytes = 0;
     for (int t = 1 + random() % 12; t > 0; --t) {
       config.tables.push_back(table(std::to_string(t), 1 + random() % (1 << (random() % 25)),
-                                    1 + random() % 128, static_cast<Sharding>(random() % 3)));
+                                    1 + random() % 128, static_cast<Sharding>(random() % 6)));
       bytes += 4.0 * config.tables.back().rows * config.tables.back().dim;
     }
     const int ranks = 1 + random() % 8;
-    const Cluster cluster{.ranks = ranks, .budget = 64e6 + bytes / ranks * 1.2};
+    config.hardware.ranks_per_host = 1 + random() % ranks;
+    const Cluster cluster{.ranks = ranks, .budget = 64e6 + bytes / ranks * 3};
     Plan plan;
     try {
       plan = make_plan(config, cluster);
     } catch (const PlanError&) {
-      EXPECT_GT(std::ranges::count(config.tables, Sharding::kTable, &TableConfig::sharding), 0);
-      continue;
+      for (TableConfig& each : config.tables) each.sharding = Sharding::kAuto;
+      plan = make_plan(config, cluster);
+      --accepted;
     }
     ++accepted;
-    for (const Load& load : plan.loads) {
-      EXPECT_LE(load.memory(), cluster.budget);
-      bytes -= load.weights;
-    }
-    EXPECT_EQ(bytes, 0);
+    std::vector<double> held(ranks);
     for (size_t t = 0; t < plan.tables.size(); ++t) {
-      if (config.tables[t].sharding == Sharding::kAuto) continue;
-      EXPECT_EQ(plan.tables[t].shard_count(),
-                config.tables[t].sharding == Sharding::kRow ? ranks : 1);
+      const TablePlan& placed = plan.tables[t];
+      int64_t values = 0;
+      for (const int rank : placed.ranks) {
+        const ShardPlan shard = placed.shard_on(rank).value_or(ShardPlan());
+        values += shard.rows.count * shard.columns.count;
+        held[rank] += 4.0 * shard.rows.count * shard.columns.count;
+      }
+      EXPECT_EQ(values, placed.rows * placed.columns * (placed.is_replicated() ? ranks : 1));
+      if (config.tables[t].sharding != Sharding::kAuto && placed.ranks.size() > 1) {
+        EXPECT_EQ(placed.sharding, config.tables[t].sharding);
+      }
     }
+    for (int rank = 0; rank < ranks; ++rank) {
+      EXPECT_LE(plan.loads[rank].memory(), cluster.budget);
+      EXPECT_GE(plan.loads[rank].weights, held[rank]);
+    }
+    const std::optional kept =
+        reuse_plan(config, cluster, parse_plan(plan_json(config, plan), config, ranks));
+    EXPECT_EQ(kept.value_or(Plan()).tables, plan.tables);
   }
-  EXPECT_GT(accepted, 200);
+  EXPECT_GT(accepted, 150);
+}
+
+TEST(Planner, ReplicatesOnlyTheTablesThatAreSmallBesideTheBatch) {
+  const Config config{
+      .tables = {table("small", 100, 16), table("a", 1'000'000, 16), table("b", 1'000'000, 16)},
+      .runtime = {.plan_batch_size = 4096}};
+  const Plan plan = make_plan(config, {.ranks = 2, .budget = kGiB, .hosts = {0, 1}});
+  EXPECT_EQ(sharding_summary(plan), "3 tables: 2 whole, 1 replicated");
+  EXPECT_TRUE(plan.tables[0].is_replicated());
+}
+
+// By rows, each bag would need a vector from every rank.
+TEST(Planner, SplitsLongBagsOfWideRowsByColumnsOrElseWithinAHost) {
+  Config config{.tables = {table("t", 10'000'000, 512)}, .runtime = {.plan_batch_size = 65536}};
+  config.tables[0].bag_size = 30;
+  const Cluster cluster{.ranks = 16, .budget = 70 * kGiB, .on_gpus = true};
+  EXPECT_EQ(make_plan(config, cluster).tables[0].sharding, Sharding::kColumn);
+  config.tables[0].precision = Precision::kInt8;
+  config.tables.push_back(config.tables[0]);
+  const Plan plan = make_plan(config, cluster);
+  EXPECT_EQ(sharding_summary(plan), "2 tables: 2 split within a host");
+  EXPECT_NE(plan.tables[0].ranks[0] / 8, plan.tables[1].ranks[0] / 8);
+}
+
+TEST(Planner, KeepsAnEarlierPlanUnlessItsHostsOrSettingsHaveChanged) {
+  Config config{.tables = {table("t", 100, 8)}};
+  const auto keeps = [&](Sharding sharding, const std::vector<int>& ranks) {
+    const Cluster cluster{.ranks = 4, .budget = kGiB, .hosts = {0, 1, 0, 1}};
+    return reuse_plan(config, cluster, {{100, 8, ranks, sharding}}).has_value();
+  };
+  EXPECT_TRUE(keeps(Sharding::kTable, {3}));
+  EXPECT_TRUE(keeps(Sharding::kHost, {3, 1}));
+  EXPECT_FALSE(keeps(Sharding::kHost, {0, 1}));
+  EXPECT_FALSE(keeps(Sharding::kRow, {0, 1, 2, 2}));
+  EXPECT_FALSE(keeps(Sharding::kReplicated, {0, 1}));
+  config.tables[0].sharding = Sharding::kColumn;
+  EXPECT_TRUE(keeps(Sharding::kColumn, {2, 3}));
+  EXPECT_FALSE(keeps(Sharding::kTable, {3}));
 }
 
 // Half of 100 one-id bags leave their rank: an id and an offset, a vector, and its gradient. The

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct Target {
   friend void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }  // NOLINT
 };
 
+inline constexpr std::array<Sharding, 5> kEveryKind = {
+    Sharding::kTable, Sharding::kRow, Sharding::kReplicated, Sharding::kColumn, Sharding::kHost};
+
 /// Each test program links its own list.
 std::vector<Target> targets();
 
@@ -30,13 +34,14 @@ class OnTarget : public testing::TestWithParam<Target> {
             .timeout_seconds = 60};
   }
 
-  /// One table "t" that starts at zero, and an optimizer at rate 1.
+  /// One table "t" that starts at zero, and an optimizer at rate 1. A host has two ranks.
   static Config one_table(int64_t rows, int64_t dim, Sharding sharding = Sharding::kRow,
                           OptimizerType type = OptimizerType::kSgd) {
     return {
         .tables = {{.name = "t", .rows = rows, .dim = dim, .sharding = sharding, .init_range = 0}},
         .optimizer = {.type = type, .learning_rate = 1},
-        .runtime = runtime()};
+        .runtime = runtime(),
+        .hardware = {.ranks_per_host = 2}};
   }
 };
 

@@ -67,9 +67,12 @@ Job job_for(const Shape& shape) {
                                      .rows = shape.rows[t],
                                      .dim = shape.dim(t),
                                      .pooling = t == 0 ? Pooling::kMean : Pooling::kSum,
-                                     .sharding = t < 2 ? Sharding::kRow : Sharding::kTable,
+                                     .sharding = t < 2   ? Sharding::kRow
+                                                 : t < 4 ? Sharding::kTable
+                                                         : static_cast<Sharding>(t - 1),
                                      .bag_size = static_cast<double>(shape.bags[t])});
   }
+  job.embeddings.hardware.ranks_per_host = 2;
   return job;
 }
 
@@ -105,7 +108,8 @@ void expect_no_allocation(int ranks, const Start& start) {
   });
 }
 
-const Shape small{"small", {5000, 300, 5000, 10}, {20, 1, 3, 1}, {16}, 1200, 1.05};
+const Shape small{
+    "small", {5000, 300, 5000, 10, 200, 5000, 5000}, {20, 1, 3, 1, 2, 2, 4}, {16}, 1200, 1.05};
 
 TEST(Memory, TheLibrarysSteadyStepAllocatesNothing) {
   for (const int ranks : {1, 3}) {
@@ -114,7 +118,7 @@ TEST(Memory, TheLibrarysSteadyStepAllocatesNothing) {
       config.tables[0].placement = Placement::kCached;
       config.tables[2].precision = Precision::kInt8;
       return [embeddings = Embeddings(config, comm), batches = batches_for(small, comm, 30),
-              output = std::vector<float>(small.batch / comm->size() * 64)](int i) mutable {
+              output = std::vector<float>(small.batch / comm->size() * 7 * 16)](int i) mutable {
         embeddings.backward(embeddings.forward({batches[i].indices, batches[i].offsets}, output),
                             output, i % 3 == 2);
       };

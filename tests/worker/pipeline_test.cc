@@ -56,11 +56,14 @@ std::vector<float> logits_along(const Job& job, const Shape& shape, const Comm& 
 }
 
 TEST_P(Pipelines, ChangeNoBit) {
-  const Shape shape{"", {40, 30, 50}, {1, 2, 4}, {4}, 12, 1};
+  const Shape shape{"", {40, 30, 50, 9, 60, 20}, {1, 2, 4, 2, 3, 5}, {4}, 12, 1};
   on_ranks(3, [&](const Comm& comm) {
     for (const int64_t micro_batches : {1, 2}) {
       Job job = job_of(shape, runtime());
       job.train.micro_batches = micro_batches;
+      for (size_t t = 2; t < kEveryKind.size(); ++t)
+        job.embeddings.tables[t + 1].sharding = kEveryKind.at(t);
+      job.embeddings.hardware.ranks_per_host = 2;
       job.embeddings.tables[2].placement = Placement::kCached;
       const std::vector overlapped = logits_along(job, shape, comm);
       job.train.pipeline = false;
@@ -70,23 +73,44 @@ TEST_P(Pipelines, ChangeNoBit) {
   });
 }
 
-TEST_P(Pipelines, SendWhatThePlanPredictsAndInHalvesHalfOfTheVectors) {
+// The bytes that all ranks send in a step.
+double bytes_as_predicted(const Job& job, const Shape& shape, const Comm& comm) {
+  Context context(job.embeddings, comm);
+  const Plan plan = plan_job(job, context.cluster());
+  Model model(context, job, plan);
+  const Counter& counter = context.metrics().series(families::kBytes, {{"direction", "sent"}});
+  std::array sent = {-counter.Value()};
+  model.learn(samples_at(shape, 0, comm));
+  sent[0] += counter.Value();
+  context.peers().sum(sent);
+  EXPECT_NEAR(sent[0] / (plan.exchanged_bytes() + comm->size() * plan.cluster.dense.sent), 1, 0.05);
+  return sent[0];
+}
+
+TEST_P(Pipelines, SendWhatThePlanPredictsUnderEveryKind) {
+  const Shape shape{"", {5000, 30, 2000}, {1, 2, 4}, {16}, 400, 1.05};
+  on_ranks(4, [&](const Comm& comm) {
+    for (const Sharding sharding : kEveryKind) {
+      for (const bool deduplicates : {false, true}) {
+        SCOPED_TRACE(testing::Message() << static_cast<int>(sharding) << deduplicates);
+        Job job = job_of(shape, runtime());
+        for (TableConfig& table : job.embeddings.tables) table.sharding = sharding;
+        job.embeddings.runtime.deduplicate_ids = deduplicates;
+        job.embeddings.hardware.ranks_per_host = 2;
+        bytes_as_predicted(job, shape, comm);
+      }
+    }
+  });
+}
+
+TEST_P(Pipelines, SendInHalvesHalfOfTheVectors) {
   const Shape shape{"", {5000, 30, 2000}, {1, 2, 4}, {16}, 300, 1.05};
   on_ranks(3, [&](const Comm& comm) {
     std::vector<double> bytes;
     for (const Precision precision : {Precision::kFp32, Precision::kBf16}) {
       Job job = job_of(shape, runtime());
       job.embeddings.runtime.exchange_precision = precision;
-      Context context(job.embeddings, comm);
-      const Plan plan = plan_job(job, context.cluster());
-      Model model(context, job, plan);
-      const Counter& counter = context.metrics().series(families::kBytes, {{"direction", "sent"}});
-      std::array sent = {-counter.Value()};
-      model.learn(samples_at(shape, 0, comm));
-      sent[0] += counter.Value();
-      context.peers().sum(sent);
-      EXPECT_NEAR(sent[0] / (plan.exchanged_bytes() + 3 * plan.cluster.dense.sent), 1, 0.05);
-      bytes.push_back(sent[0]);
+      bytes.push_back(bytes_as_predicted(job, shape, comm));
     }
     // Each piece that leaves its rank saves 16 halves each way.
     int64_t pieces = 200;

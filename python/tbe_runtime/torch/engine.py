@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import FLOAT32, empty, pytorch_cuda, release_cached_gpu_memory, result_device, take
+from .._arrays import FLOAT32, empty, pytorch_cuda, release_cached_gpu_memory, result_device, split, take
 from .._native import RowPart
 from ..communicators import Communicator
 from ..embeddings import Embeddings, Settings, Ticket
 from ..errors import ConfigError, InputError
+from ..records import Table
 
-#: Indices, offsets, per-sample weights, and `feature_requires_grad`.
-Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
+#: Indices, offsets, per-sample weights, `feature_requires_grad` and `batch_sizes`.
+Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None, list[int] | None]
 #: A lookup's ticket, the gradient of its output, a factor for each table, and its empty bags.
 BatchGradient = tuple[Ticket, Tensor, list[float], Tensor | None]
 
@@ -38,6 +39,11 @@ def _is_plain(ids: Tensor) -> bool:
     return bool(ids.is_cpu and ids.dtype in _IDS and ids.layout is torch.strided)
 
 
+def collection_of(table: Table) -> str:
+    """Returns the name under which a module's state dict has the table, as in TorchRec."""
+    return "embeddings" if table.pooling == "none" else "embedding_bags"
+
+
 class Engine(Embeddings):
     """Without `seed`, and without one in the settings, it draws one from PyTorch's generator."""
 
@@ -51,8 +57,6 @@ class Engine(Embeddings):
         facts = self._native.describe()
         self.bad_ids_rule: str = facts["bad_ids"]
         self.spares_untouched_rows: bool = facts["spares_untouched_rows"]
-        #: The name under which a module's state dict has the tables, as in TorchRec.
-        self.collection = "embedding_bags" if self.pooled else "embeddings"
         #: The tables whose `gradient_scale` was set after start-up. None stands for all.
         self.rescaled: set[str | None] = set()
         #: These counters tell whether rows may have changed. Writes are counted by table and part.
@@ -78,19 +82,20 @@ class Engine(Embeddings):
         self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
 
     def look_up(self, batch: Batch, dtype: str) -> tuple[Tensor, Ticket]:
-        """Calls `forward`, and puts the output on the device of the ids."""
-        indices, offsets, weights, flags = batch
+        """Calls `forward`, and puts the output on the device of the ids. By feature, it is flat."""
+        indices, offsets, weights, flags, sizes = batch
         if weights is not None and weights.dtype == torch.float64:
             weights = weights.float()
         # On a CPU, NumPy's views are the quickest way in and out.
         direct = dtype == "float32" and _is_plain(indices) and _is_plain(offsets)
         bags = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
-        output, ticket = self.forward(*bags, weights, feature_requires_grad=flags, dtype=dtype)
+        output, ticket = self.forward(*bags, weights, feature_requires_grad=flags, batch_sizes=sizes, dtype=dtype)
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
-    def empty_bags(self, offsets: Tensor, ticket: Ticket) -> Tensor | None:
+    def empty_bags(self, batch: Batch) -> Tensor | None:
         """Returns a flag for each bag, or None if no bag is known to be empty."""
-        if not self.pooled:
+        offsets = batch[1]
+        if not (self.pooled or self.by_feature):
             return None
         if not _is_plain(offsets):
             return offsets[1:] == offsets[:-1]
@@ -114,7 +119,13 @@ class Engine(Embeddings):
         return result
 
     def zero_gradient(self, ticket: Ticket) -> Tensor:
-        return torch.zeros(ticket._native.rows, self.output_dim, dtype=torch.float32, device="cpu")
+        return torch.zeros(self._shape_of(ticket), dtype=torch.float32, device="cpu")
+
+    def by_features(self, values: Tensor, ticket: Ticket) -> list[Tensor]:
+        """Returns a matrix for each feature, of any array that is shaped like the output."""
+        if self.pooled and not ticket._native.by_feature:
+            return list(values.split(self._dims, dim=1))
+        return split(values.reshape(-1), self._feature_shapes(ticket))
 
     def read_range(self, table: str, part: RowPart, first: int, into: Tensor) -> None:
         """Collective. Each rank may ask for other rows, and for none."""
@@ -148,6 +159,10 @@ class Engine(Embeddings):
         values = {text: json.loads(text) for text in set(texts)}
         return [values[text] for text in texts]
 
+    def _results(self, out: Any, ticket: Ticket) -> Any:
+        """Autograd takes one tensor, which the modules split."""
+        return out
+
     def _write(self, table: str, state: bool, rows: Any, *ids: Any) -> None:
         super()._write(table, state, rows, *ids)
         self.writes[table, RowPart.STATE if state else RowPart.SAVED_WEIGHTS] += 1
@@ -155,7 +170,7 @@ class Engine(Embeddings):
     def _taken(self, gradients: Sequence[BatchGradient]) -> list[Any]:
         try:
             taken = [
-                (ticket._native, self._gradient(ticket, gradient), factors, self._flags(flags))
+                (ticket._native, self._gradient(ticket, gradient)[1], factors, self._flags(flags))
                 for ticket, gradient, factors, flags in gradients
             ]
         except InputError as error:

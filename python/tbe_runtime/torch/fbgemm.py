@@ -11,7 +11,7 @@ from .._native import RowPart
 from ..communicators import in_process_communicators
 from ..errors import ConfigError, InputError
 from .arrays import Array, Rows, Steps
-from .engine import Engine
+from .engine import Engine, collection_of
 from .fbgemm_lookups import FrozenLookups, UpdatingLookups
 from .fbgemm_settings import (
     UNSUPPORTED_METHODS,
@@ -204,17 +204,21 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         vbe_output: Tensor | None = None,
         vbe_output_offsets: Tensor | None = None,
     ) -> Tensor:
-        if batch_size_per_feature_per_rank is not None:
-            raise ValueError("batch_size_per_feature_per_rank is not supported")
         if total_unique_indices is not None:
             raise ValueError("total_unique_indices is not supported")
         if hash_zch_identities is not None or hash_zch_runtime_meta is not None:
             raise ValueError("hash_zch_identities and hash_zch_runtime_meta are not supported")
         if vbe_output is not None or vbe_output_offsets is not None:
             raise ValueError("vbe_output and vbe_output_offsets are not supported")
+        by_rank = batch_size_per_feature_per_rank
+        sizes = self._sizes(by_rank)
         if self._in_order:
-            return self._step(indices, offsets, per_sample_weights, feature_requires_grad)
-        return self._reordered_step(indices, offsets, per_sample_weights, feature_requires_grad)
+            output = self._step(indices, offsets, per_sample_weights, feature_requires_grad, sizes)
+        else:
+            output = self._reordered_step(
+                indices, offsets, per_sample_weights, feature_requires_grad, sizes
+            )
+        return output if by_rank is None else self._by_rank(output, by_rank)
 
     def prefetch(
         self,
@@ -224,15 +228,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         batch_size_per_feature_per_rank: Any = None,
     ) -> None:
         """Brings a batch's rows into the cache, and keeps them there until its forward."""
-        if batch_size_per_feature_per_rank is not None:
-            raise ValueError("batch_size_per_feature_per_rank is not supported")
+        sizes = self._sizes(batch_size_per_feature_per_rank)
         if not self._in_order:
             places, offsets = pick_features(
-                self._handle, (indices, offsets, None), len(self._order), self._order
+                self._handle, (indices, offsets, None), len(self._order), self._order, sizes
             )
-            indices = indices[places]
+            indices, sizes = indices[places], self._in_engine_order(sizes)
         self._lookups.apply_pending()
-        self._lookups.prefetched.append(self.tables.prepare(indices, offsets))
+        self._lookups.prefetched.append(self.tables.prepare(indices, offsets, batch_sizes=sizes))
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.tables.tables.values():
@@ -322,17 +325,48 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
     def extra_repr(self) -> str:
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
 
+    def _sizes(self, by_rank: list[list[int]] | None) -> list[int] | None:
+        if by_rank is None:
+            return None
+        if self._features == 0:
+            raise ValueError("batch_size_per_feature_per_rank needs tables with pooling")
+        counts = [len(each) for each in by_rank]
+        if len(counts) != len(self._order) or min(counts) != max(counts):
+            raise ValueError(
+                "batch_size_per_feature_per_rank needs a list for each feature, all equally long"
+            )
+        return [sum(each) for each in by_rank]
+
+    def _in_engine_order(self, sizes: list[int] | None) -> list[int] | None:
+        if sizes is None:
+            return None
+        return [sizes[feature] for feature in self._order]
+
+    def _by_rank(self, output: Tensor, by_rank: list[list[int]]) -> Tensor:
+        """FBGEMM's output is flat too, but goes rank by rank, and within a rank by feature."""
+        ranks = len(by_rank[0])
+        if ranks == 1 and self._in_order:
+            return output
+        sizes: list[int] = []
+        for place, feature in enumerate(self._order):
+            sizes.extend([bags * self._dims[place] for bags in by_rank[feature]])
+        parts = output.split(sizes)
+        ordered: list[Tensor] = []
+        for rank in range(ranks):
+            ordered.extend([parts[place * ranks + rank] for place in self._places])
+        return torch.cat(ordered)
+
     def _step(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
+        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None, sizes: list[int] | None
     ) -> Tensor:
         trains = self.training and self._trains
-        return self._look_up(indices, offsets, weights, flags, self._dtype, trains, [])
+        return self._look_up(indices, offsets, weights, flags, sizes, self._dtype, trains, [])
 
     def _reordered_step(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None
+        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None, sizes: list[int] | None
     ) -> Tensor:
         places, offsets = pick_features(
-            self._handle, (indices, offsets, weights), len(self._order), self._order
+            self._handle, (indices, offsets, weights), len(self._order), self._order, sizes
         )
         if weights is not None:
             weights = weights[places]
@@ -340,7 +374,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
             if flags.numel() != len(self._order):
                 raise ValueError("feature_requires_grad needs a flag for each feature")
             flags = flags[torch.tensor(self._order, device=flags.device)]
-        output = self._step(indices[places], offsets, weights, flags)
+        output = self._step(indices[places], offsets, weights, flags, self._in_engine_order(sizes))
+        if sizes is not None:
+            return output
         if self._features == 0:
             return output[places.argsort()]
         columns = output.split(self._dims, dim=1)
@@ -348,8 +384,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
 
     def _state_arrays(self, prefix: str) -> dict[str, Array]:
         """As in FBGEMM, the module's state holds the optimizer's."""
-        tables, names, collection = self.tables, self.tables.tables, self.tables.collection
-        arrays: dict[str, Array] = {f"{collection}.{n}.weight": Rows(tables, n) for n in names}
+        tables, names = self.tables, self.tables.tables
+        arrays: dict[str, Array] = {f"{collection_of(table)}.{n}.weight": Rows(tables, n) for n, table in names.items()}
         arrays |= {f"optimizer.{n}": Rows(tables, n, RowPart.STATE) for n in names}
         arrays["iter"] = Steps(tables)
         if tables.spares_untouched_rows:

@@ -95,15 +95,16 @@ def _is_finite(gradient: Gradient, tables: Engine) -> bool:
     """Ignores the values that reach no row."""
     if torch.stack(gradient.values.aminmax()).isfinite().all():
         return True
-    if not tables.pooled:
-        return False
-    features = [
-        (table.dim, factor != 0)
+    takes = [
+        (table.pooling != "none", factor != 0)
         for table, factor in zip(tables.tables.values(), gradient.factors, strict=True)
         for _ in table.features
     ]
-    columns = gradient.values.split([dim for dim, _ in features], dim=1)
-    finite = torch.stack([each.isfinite().all(dim=1) for each in columns])
-    if gradient.lookup.empty_bags is not None:
-        finite |= gradient.lookup.empty_bags.view(finite.shape)
-    return bool(finite[[takes for _, takes in features]].all())
+    lookup = gradient.lookup
+    finite = [each.isfinite().all(dim=1) for each in tables.by_features(gradient.values, lookup.ticket)]
+    if lookup.empty_bags is not None:
+        flags = lookup.empty_bags.split(lookup.ticket._native.feature_bags)
+        for rows, empty, (pooled, _) in zip(finite, flags, takes, strict=True):
+            if pooled:
+                rows |= empty
+    return all(rows.all() for rows, (_, taken) in zip(finite, takes, strict=True) if taken)

@@ -68,8 +68,13 @@ class Groups:
             if "learning_rate" in values:
                 self.by_table[name] = {"table": name} | _group_of(shared | values)
         self._applied = {name: _values_of(group) for name, group in self.by_table.items()}
-        for group in self.by_table.values():
-            group |= {"type": tables.optimizer, "params": []}
+        for owner, group in self.by_table.items():
+            types = [
+                table.optimizer
+                for name, table in tables.tables.items()
+                if owner == (name if name in self.by_table else None)
+            ]
+            group |= {"type": ", ".join(types if len(set(types)) > 1 else types[:1]), "params": []}
         for name, slot in zip(own, slots or [], strict=False):
             placeholders = self.by_table.get(name, self.shared)["params"]
             slot.place = placeholders, len(placeholders)

@@ -1,4 +1,7 @@
-"""Puts a batch's features in another order, as an op that TorchScript and torch.compile take."""
+"""Batches by feature: TorchRec's, and an op that puts a batch's features in another order."""
+
+from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -6,11 +9,29 @@ from torch import Tensor
 from .ops import custom_op, target_of
 
 
-def problem_of(offsets: Tensor, features: int, ids: int, weights: int) -> str:
+def sizes_of(batch: Any) -> list[int] | None:
+    """Returns the number of bags of each key of a KeyedJaggedTensor, if those may differ."""
+    return list(batch.stride_per_key()) if batch.variable_stride_per_key() else None
+
+
+def expand(outputs: list[Tensor], names: list[str], inverse: tuple[list[str], Tensor]) -> Tensor:
+    """Gives each sample the bags that TorchRec's inverse indices name for it, side by side."""
+    keys, bags = inverse
+    # Unlike that of index_select, the backward of this gives the same bits at each run on a GPU.
+    rows = [
+        torch.nn.functional.embedding(bags[keys.index(name)], output)
+        for name, output in zip(names, outputs, strict=True)
+    ]
+    return torch.cat(rows, dim=1)
+
+
+def _problem_of(offsets: Tensor, sizes: list[int] | None, features: int, ids: int, weights: int) -> str:
     if offsets.dim() != 1 or offsets.is_floating_point():
         return f"offsets must be a list of integers, not {tuple(offsets.shape)} of {offsets.dtype}"
-    if len(offsets) == 0 or (len(offsets) - 1) % features:
+    if sizes is None and (len(offsets) == 0 or (len(offsets) - 1) % features):
         return f"offsets must have {features} x samples + 1 entries, not {len(offsets)}"
+    if sizes is not None and (len(sizes), sum(sizes) + 1, min(0, *sizes)) != (features, len(offsets), 0):
+        return f"{len(offsets)} offsets cannot hold {features} features with {sizes} bags"
     if offsets[0] != 0 or offsets[-1] != ids or (offsets[1:] < offsets[:-1]).any():
         return f"offsets must rise from 0 to the number of ids, which is {ids}"
     return "" if weights == ids else f"weights must have {ids} values, not {weights}"
@@ -18,13 +39,16 @@ def problem_of(offsets: Tensor, features: int, ids: int, weights: int) -> str:
 
 @custom_op("pick_features")
 def _pick_features(
-    tables: Tensor, offsets: Tensor, features: int, order: list[int], ids: int, weights: int
+    tables: Tensor, offsets: Tensor, sizes: list[int] | None, features: int, order: list[int], ids: int, weights: int
 ) -> tuple[Tensor, Tensor]:
-    if problem := problem_of(offsets, features, ids, weights):
+    if problem := _problem_of(offsets, sizes, features, ids, weights):
         target_of(tables).tables.refuse(problem)
-    shape = features, (len(offsets) - 1) // features
-    starts = offsets[:-1].reshape(shape)[order].flatten().long()
-    lengths = offsets.diff().reshape(shape)[order].flatten().long()
+    bounds = [0, *accumulate(sizes or [(len(offsets) - 1) // features] * features)]
+    starts, stops = (
+        torch.cat([offsets[bounds[f] + shift : bounds[f + 1] + shift] for f in order]).long()
+        for shift in (0, 1)
+    )
+    lengths = stops - starts
     ends = lengths.cumsum(0)
     shifts = torch.repeat_interleave(starts - (ends - lengths), lengths)
     places = shifts + torch.arange(len(shifts), device=offsets.device)
@@ -33,11 +57,11 @@ def _pick_features(
 
 @_pick_features.register_fake
 def _(
-    tables: Tensor, offsets: Tensor, features: int, order: list[int], ids: int, weights: int
+    tables: Tensor, offsets: Tensor, sizes: list[int] | None, features: int, order: list[int], ids: int, weights: int
 ) -> tuple[Tensor, Tensor]:
     each_once = sorted(order) == list(range(features))
     count = ids if each_once else torch.library.get_ctx().new_dynamic_size()
-    bags = (offsets.shape[0] - 1) // features * len(order)
+    bags = (offsets.shape[0] - 1) // features * len(order) if sizes is None else sum(sizes[f] for f in order)
     return offsets.new_empty(count, dtype=torch.long), offsets.new_empty(bags + 1, dtype=torch.long)
 
 
@@ -46,11 +70,12 @@ def pick_features(
     batch: tuple[Tensor, Tensor, Tensor | None],
     features: int,
     order: list[int],
+    sizes: list[int] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns the id positions and offsets of features `order`. A bad batch fails all ranks."""
     indices, offsets, weights = batch
     count = indices.shape[0] if weights is None else weights.shape[0]
     places, picked = torch.ops.tbe.pick_features(
-        tables, offsets, features, order, indices.shape[0], count
+        tables, offsets, sizes, features, order, indices.shape[0], count
     )
     return places, picked

@@ -56,7 +56,7 @@ class LookupModule(torch.nn.Module):
         self._handle = handle_of(frozen)
         self._trained_handle = handle_of(training).requires_grad_()
         self._features = len(self.tables.features) if self.tables.pooled else 0
-        self._dim = self.tables.output_dim
+        self._dim = 0 if self.tables.by_feature else self.tables.output_dim
 
     def _look_up(
         self,
@@ -64,11 +64,12 @@ class LookupModule(torch.nn.Module):
         offsets: Tensor,
         weights: Tensor | None,
         flags: Tensor | None,
+        sizes: list[int] | None,
         dtype: str,
         trains: bool,
         placeholders: list[Tensor],
     ) -> Tensor:
-        """Unless it `trains` the tables, only `weights` can get a gradient."""
+        """Unless it `trains` the tables, only `weights` can get a gradient. By feature, it is flat."""
         learns = torch.is_grad_enabled() and (
             trains or (weights is not None and weights.requires_grad)
         )
@@ -77,11 +78,12 @@ class LookupModule(torch.nn.Module):
                 _refuse_export()
             if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
                 lookups = self._training_lookups if trains else self._frozen_lookups
-                batch = indices, offsets, weights, flags
+                batch = indices, offsets, weights, flags, sizes
                 if not learns:
                     return lookups.forward(batch, dtype, False)[0]
                 roots = placeholders or [self._trained_handle]
                 return Eager.apply(weights, lookups, batch, dtype, *roots)
+        dim = self._dim if sizes is None else 0
         if learns:
             return torch.ops.tbe.forward(
                 self._trained_handle if trains else self._handle,
@@ -89,8 +91,9 @@ class LookupModule(torch.nn.Module):
                 offsets,
                 weights,
                 flags,
+                sizes,
                 self._features,
-                self._dim,
+                dim,
                 dtype,
                 torch.empty(1),
                 placeholders,
@@ -98,5 +101,5 @@ class LookupModule(torch.nn.Module):
         if weights is not None:
             weights = weights.detach()
         return torch.ops.tbe.lookup(
-            self._handle, indices, offsets, weights, flags, self._features, self._dim, dtype
+            self._handle, indices, offsets, weights, flags, sizes, self._features, dim, dtype
         )

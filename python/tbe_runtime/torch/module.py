@@ -1,7 +1,8 @@
 """Any number of tables as one nn.Module."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -9,21 +10,37 @@ from torch import Tensor
 
 from .. import embeddings, records
 from .arrays import Rows
-from .engine import Engine
-from .jagged import pick_features
+from .engine import Engine, collection_of
+from .jagged import expand, pick_features, sizes_of
 from .lookup_module import dtype_name
 from .state_values import check_value
 from .table import Table, TableDict
 from .trained_module import TrainedModule, communicator_of, updates_in_backward
 
 
-def split_by_feature(output: Tensor, tables: Iterable[records.Table]) -> dict[str, Tensor]:
+def split_by_feature(
+    output: Tensor | list[Tensor], tables: Iterable[records.Table]
+) -> dict[str, Tensor]:
     features = [(name, table) for table in tables for name in table.features]
     uses = Counter(name for name, _ in features)
-    dims = {
-        f"{name}@{table.name}" if uses[name] > 1 else name: table.dim for name, table in features
-    }
-    return dict(zip(dims, output.split(list(dims.values()), dim=1), strict=True))
+    names = [f"{name}@{table.name}" if uses[name] > 1 else name for name, table in features]
+    if isinstance(output, Tensor):
+        if any(table.pooling == "none" for _, table in features):
+            raise ValueError(
+                "without pooling, the output has a row for each id and no columns to split"
+            )
+        output = list(output.split([table.dim for _, table in features], dim=1))
+    return dict(zip(names, output, strict=True))
+
+
+def add_collections(
+    module: torch.nn.Module, tables: Iterable[records.Table], holders: Mapping[str, Any]
+) -> None:
+    collections: dict[str, dict[str, Any]] = {}
+    for table in tables:
+        collections.setdefault(collection_of(table), {})[table.name] = holders[table.name]
+    for name, members in collections.items():
+        module.add_module(name, TableDict(members))
 
 
 class Embeddings(TrainedModule):
@@ -53,7 +70,11 @@ class Embeddings(TrainedModule):
         self._start(tables, list(holders.values()), communicator, in_backward)
         self._output_dtype = dtype
         self._names = list(tables.features)
-        self.add_module(tables.collection, TableDict(holders))
+        #: Each feature's dim, and whether it is pooled.
+        self._kinds = [
+            (table.dim, table.pooling != "none") for table in tables.tables.values() for _ in table.features
+        ]
+        add_collections(self, tables.tables.values(), holders)
 
     def forward(
         self,
@@ -61,43 +82,78 @@ class Embeddings(TrainedModule):
         offsets: Tensor | None = None,
         weights: Tensor | None = None,
         feature_requires_grad: Tensor | None = None,
-    ) -> Tensor:
+        *,
+        batch_sizes: Sequence[int] | Tensor | None = None,
+    ) -> Any:
         """Takes a batch as `tbe_runtime.Embeddings` does, or a KeyedJaggedTensor of TorchRec."""
+        sizes, inverse = self._listed(batch_sizes), None
         if offsets is None and weights is None and hasattr(indices, "weights_or_none"):
-            indices, offsets, weights = self._unpack(indices)
+            if sizes is not None:
+                self.tables.refuse("a KeyedJaggedTensor already holds its batch sizes")
+            inverse = self._inverse_of(indices)
+            indices, offsets, weights, sizes = self._unpack(indices)
         if not isinstance(indices, Tensor) or not isinstance(offsets, Tensor):
             self.tables.refuse(
                 "forward takes tensors of indices and offsets, or a KeyedJaggedTensor"
             )
-        return self._pool(indices, offsets, weights, feature_requires_grad)
+        output = self._pool(indices, offsets, weights, feature_requires_grad, sizes)
+        if sizes is None and self._dim:
+            return output
+        outputs = self._by_feature(output, offsets, sizes)
+        return outputs if inverse is None else expand(outputs, self._names, inverse)
 
     def extra_repr(self) -> str:
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
 
-    def split(self, output: Tensor) -> dict[str, Tensor]:
-        """Splits a pooled output by feature. One that reads several tables is `feature@table`."""
-        if not self._features:
-            raise ValueError(
-                "without pooling, the output has a row for each id and no columns to split"
-            )
+    def split(self, output: Tensor | list[Tensor]) -> dict[str, Tensor]:
+        """Names each feature's output. One that reads several tables is `feature@table`."""
         return split_by_feature(output, self.tables.tables.values())
 
-    def _unpack(self, batch: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-        keys = list(batch.keys())
-        if batch.variable_stride_per_key():
-            self.tables.refuse("all features of a batch must have the same number of samples")
+    def _listed(self, sizes: Any) -> list[int] | None:
+        if sizes is None or isinstance(sizes, list | tuple):
+            return None if sizes is None else list(sizes)
+        if not hasattr(sizes, "tolist") or sizes.ndim != 1:
+            self.tables.refuse("batch_sizes must be a list with a number for each feature")
+        return list(sizes.tolist())
+
+    def _by_feature(self, output: Tensor, offsets: Tensor, sizes: list[int] | None) -> list[Tensor]:
+        bags = sizes or [(offsets.shape[0] - 1) // len(self._names)] * len(self._names)
+        ids = bags if self._features else offsets[[0, *accumulate(bags)]].diff().tolist()
+        shapes = [
+            (bags[f] if pooled else ids[f], dim) for f, (dim, pooled) in enumerate(self._kinds)
+        ]
+        parts = output.split([rows * dim for rows, dim in shapes])
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def _inverse_of(self, batch: Any) -> tuple[list[str], Tensor] | None:
+        inverse = batch.inverse_indices_or_none() if batch.variable_stride_per_key() else None
+        if inverse is None:
+            return None
+        if not self._features:
+            self.tables.refuse("inverse indices name bags, and so need tables with pooling")
+        self._check_keys(inverse[0], "the batch's inverse indices have")
+        return list(inverse[0]), inverse[1]
+
+    def _check_keys(self, keys: list[str], subject: str) -> None:
+        if missing := [name for name in self._names if name not in keys]:
+            self.tables.refuse(f"{subject} no feature {missing[0]!r}, only {keys}")
+
+    def _unpack(self, batch: Any) -> tuple[Tensor, Tensor, Tensor | None, list[int] | None]:
+        keys, sizes = list(batch.keys()), sizes_of(batch)
         indices, offsets, weights = batch.values(), batch.offsets(), batch.weights_or_none()
         if keys == self._names:
-            return indices, offsets, weights
-        if missing := [name for name in self._names if name not in keys]:
-            self.tables.refuse(f"the batch has no feature {missing[0]!r}, only {keys}")
+            return indices, offsets, weights, sizes
+        self._check_keys(keys, "the batch has")
         order = [keys.index(name) for name in self._names]
-        places, offsets = pick_features(self._handle, (indices, offsets, weights), len(keys), order)
-        return indices[places], offsets, None if weights is None else weights[places]
+        places, offsets = pick_features(
+            self._handle, (indices, offsets, weights), len(keys), order, sizes
+        )
+        weights = None if weights is None else weights[places]
+        return indices[places], offsets, weights, None if sizes is None else [sizes[f] for f in order]
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Checks every table before the first is written."""
-        for name in self.tables.tables:
-            if (key := f"{prefix}{self.tables.collection}.{name}.weight") in state_dict:
+        for name, table in self.tables.tables.items():
+            if (key := f"{prefix}{collection_of(table)}.{name}.weight") in state_dict:
                 check_value(Rows(self.tables, name), state_dict[key], key)
         super()._load_from_state_dict(state_dict, prefix, *others)

@@ -63,10 +63,11 @@ def custom_op(name: str, schema: str | None = None) -> Any:
     return torch.library.custom_op(f"tbe::{name}", mutates_args=(), schema=schema, **tags)
 
 
-# Only the fake kernels need `features` and `dim`. Without pooling, `features` is 0.
+# Only the fake kernels need `features` and `dim`. Without pooling, `features` is 0. For an
+# output by feature, which is flat, `dim` is 0.
 _BATCH = (
     "Tensor tables, Tensor indices, Tensor offsets, Tensor? weights, Tensor? flags, "
-    "int features, int dim, str dtype"
+    "SymInt[]? sizes, int features, int dim, str dtype"
 )
 
 
@@ -97,7 +98,10 @@ def _backward(handle: Tensor, gradient: Tensor, weights: Tensor | None) -> tuple
 
 @_lookup.register_fake
 def _fake_lookup(tables: Tensor, *arguments: Any) -> Tensor:
-    indices, offsets, _weights, _flags, features, dim, dtype = arguments
+    indices, offsets, _weights, _flags, _sizes, features, dim, dtype = arguments
+    if dim == 0:
+        size = torch.library.get_ctx().new_dynamic_size()
+        return indices.new_empty(size, dtype=getattr(torch, dtype))
     rows = (offsets.shape[0] - 1) // features if features else indices.shape[0]
     return indices.new_empty((rows, dim), dtype=getattr(torch, dtype))
 
@@ -129,7 +133,7 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Any, ...]:
     handle, weights = ctx.saved_tensors
     of_tables, of_weights = torch.ops.tbe.backward(handle, gradient, weights)
-    of_batch = None, None, None if weights is None else of_weights, *[None] * 5
+    of_batch = None, None, None if weights is None else of_weights, *[None] * 6
     return of_tables, *of_batch, [None] * ctx.placeholders
 
 

@@ -82,9 +82,9 @@ def load_state(trainers: list[Trainer], saved: dict[str, Any]) -> None:
             "the saved optimizer is for other tables, or has rates of their own for others"
         )
     loads = []
-    for (trainer, _, names), group in zip(own, groups, strict=True):
-        if (kind := group.get("type", trainer.tables.optimizer)) != trainer.tables.optimizer:
-            trainer.tables.refuse(f"the saved optimizer is {kind}, not {trainer.tables.optimizer}")
+    for (trainer, live, names), group in zip(own, groups, strict=True):
+        if (kind := group.get("type", live["type"])) != live["type"]:
+            trainer.tables.refuse(f"the saved optimizer is {kind}, not {live['type']}")
         for name, key in zip(names, group["params"], strict=True):
             # torch.distributed.checkpoint leaves out the state of a frozen parameter.
             if state := saved.get("state", {}).get(key):

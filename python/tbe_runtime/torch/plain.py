@@ -1,6 +1,8 @@
 """A copy of a model whose tables are PyTorch's own."""
 
 import copy
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -9,11 +11,12 @@ from torch import Tensor, nn
 from ..records import Table
 from .arrays import Rows
 from .fbgemm import SplitTableBatchedEmbeddingBagsCodegen
+from .engine import collection_of
+from .jagged import expand, sizes_of
 from .lookup_module import LookupModule
-from .module import Embeddings, split_by_feature
+from .module import Embeddings, add_collections, split_by_feature
 from .optimizer import FusedOptimizer
 from .replacements import Embedding, EmbeddingBag
-from .table import TableDict
 
 
 def to_plain(model: nn.Module) -> Any:
@@ -74,16 +77,16 @@ class PlainEmbeddings(nn.Module):
         tables: list[Table] = list(module.tables.tables.values())
         self.records = tables
         self.pooled, self.bad_ids = module.tables.pooled, module.tables.bad_ids_rule
-        #: Each feature's name, table and pooling, in the order of a batch.
-        self.features = [(f, table.name, table.pooling) for table in tables for f in table.features]
+        self.by_feature = module.tables.by_feature
+        #: Each feature's name and table, in the order of a batch.
+        self.features = [(name, table) for table in tables for name in table.features]
         if isinstance(module, Embeddings):
             self.output_dtype = module._output_dtype
         else:
             self.output_dtype = getattr(torch, module._dtype)
             self.features.sort(key=lambda feature: int(feature[0]))
-        self.collection = module.tables.collection
-        plain = {table.name: self._table(*_weight(module, table.name)) for table in tables}
-        self.add_module(self.collection, TableDict(plain))
+        plain = {table.name: _plain_table(table, *_weight(module, table.name)) for table in tables}
+        add_collections(self, tables, plain)
 
     def forward(
         self,
@@ -91,51 +94,65 @@ class PlainEmbeddings(nn.Module):
         offsets: Tensor | None = None,
         weights: Tensor | None = None,
         feature_requires_grad: Tensor | None = None,
-    ) -> Tensor:
-        keys = None
+        *,
+        batch_sizes: Sequence[int] | None = None,
+    ) -> Any:
+        names = [name for name, _ in self.features]
+        keys = inverse = None
         if offsets is None:
-            batch, keys = indices, list(indices.keys())
+            batch, keys, batch_sizes = indices, list(indices.keys()), sizes_of(indices)
             indices, offsets, weights = batch.values(), batch.offsets(), batch.weights_or_none()
-        samples = (offsets.shape[0] - 1) // len(self.features if keys is None else keys)
+            inverse = None if batch_sizes is None else batch.inverse_indices_or_none()
+        count = len(keys or names)
+        sizes = [(offsets.shape[0] - 1) // count] * count if batch_sizes is None else batch_sizes
+        firsts = [0, *accumulate(sizes)]
         outputs = []
-        for number, (name, table, pooling) in enumerate(self.features):
-            first = (number if keys is None else keys.index(name)) * samples
-            bounds = offsets[first : first + samples + 1].long()
+        for number, (name, table) in enumerate(self.features):
+            key = number if keys is None else keys.index(name)
+            bounds = offsets[firsts[key] : firsts[key + 1] + 1].long()
             places = torch.arange(indices.shape[0], device=indices.device)
             places = places[(places >= bounds[0]) & (places < bounds[-1])]
             factors = None if weights is None else weights[places]
             if factors is not None and feature_requires_grad is not None:
                 factors = torch.where(feature_requires_grad[number] != 0, factors, factors.detach())
-            outputs.append(
-                self._pool(table, pooling, indices[places].long(), bounds - bounds[0], factors)
-            )
-        output = torch.cat(outputs, dim=1 if self.pooled else 0)
-        return output.to(self.output_dtype) if output.dtype == torch.float32 else output
+            output = self._pool(table, indices[places].long(), bounds - bounds[0], factors)
+            outputs.append(output.to(self.output_dtype) if output.dtype == torch.float32 else output)
+        if inverse is not None:
+            return expand(outputs, names, inverse)
+        if self.by_feature or batch_sizes is not None:
+            return outputs
+        return torch.cat(outputs, dim=1 if self.pooled else 0)
 
-    def split(self, output: Tensor) -> dict[str, Tensor]:
+    def split(self, output: Tensor | list[Tensor]) -> dict[str, Tensor]:
         return split_by_feature(output, self.records)
 
-    def _table(self, weight: Tensor, frozen: bool) -> nn.Module:
-        if self.pooled:
-            return nn.EmbeddingBag.from_pretrained(weight, frozen, mode="sum")
-        return nn.Embedding.from_pretrained(weight, frozen)
-
-    def _pool(
-        self, name: str, pooling: str, ids: Tensor, bounds: Tensor, factors: Tensor | None
-    ) -> Tensor:
-        table = getattr(self, self.collection)[name]
-        counted = None
-        if self.bad_ids != "error":
-            good = (ids >= 0) & (ids < table.num_embeddings)
-            ids = torch.where(good, ids, 0)
-            counted = good.to(table.weight.dtype) if self.bad_ids == "skip" else None
-        if not self.pooled:
-            return table(ids) if counted is None else table(ids) * counted[:, None]
+    def _pool(self, record: Table, ids: Tensor, bounds: Tensor, factors: Tensor | None) -> Tensor:
+        table = getattr(self, collection_of(record))[record.name]
+        ids, counted = self._read(record, ids)
         if counted is not None:
             factors = counted if factors is None else factors * counted
-        sums = table(ids, bounds[:-1], None if factors is None else factors.to(table.weight.dtype))
-        if pooling != "mean":
+        factors = None if factors is None else factors.to(table.weight.dtype)
+        if record.pooling == "none":
+            return table(ids) if factors is None else table(ids) * factors[:, None]
+        sums = table(ids, bounds[:-1], factors)
+        if record.pooling != "mean":
             return sums
         if counted is not None:
             bounds = nn.functional.pad(counted.long().cumsum(0), (1, 0))[bounds]
         return sums / (bounds[1:] - bounds[:-1]).clamp(min=1)[:, None]
+
+    def _read(self, table: Table, ids: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Returns the rows of the ids and, if some may be left out, whether each counts."""
+        counted = None if table.padding_id is None else ids != table.padding_id
+        if self.bad_ids != "error":
+            good = (ids >= 0) & (ids < table.rows)
+            ids = torch.where(good, ids, 0)
+            if self.bad_ids == "skip" or table.padding_id == 0:
+                counted = good if counted is None else counted & good
+        return (ids, None) if counted is None else (torch.where(counted, ids, 0), counted)
+
+
+def _plain_table(table: Table, weight: Tensor, frozen: bool) -> nn.Module:
+    if table.pooling == "none":
+        return nn.Embedding.from_pretrained(weight, frozen)
+    return nn.EmbeddingBag.from_pretrained(weight, frozen, mode="sum")

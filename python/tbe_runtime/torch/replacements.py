@@ -21,7 +21,7 @@ Section = Mapping[str, Any] | None
 #: communicator has sockets and threads.
 _of_groups: weakref.WeakKeyDictionary[Any, Communicator | None] = weakref.WeakKeyDictionary()
 _FIXED_OPTIONS = ("max_norm", "mode", "padding_idx", "scale_grad_by_freq")
-_DERIVED_KEYS = ("name", "rows", "dim", "features", "pooling", "init_range")
+_DERIVED_KEYS = ("name", "rows", "dim", "features", "pooling", "padding_id", "init_range")
 
 
 def _shared_communicator(given: Any) -> Communicator | None:
@@ -59,25 +59,26 @@ class _Replacement(TrainedModule, Table):
         rows, dim = shape
         in_backward = updates_in_backward(update)
         _check(shape, padding_idx, unsupported, weight, table or {})
+        padding = None if padding_idx is None else padding_idx % rows
         own = {
             "name": "weight",
             "rows": rows,
             "dim": dim,
             "pooling": mode or "sum",
             "init_range": 0,
+            "padding_id": padding,
         }
         config = {
             "tables": [{"sharding": "row"} | dict(table or {}) | own],
             "optimizer": optimizer,
             "runtime": _runtime_on(device) | dict(runtime or {}),
         }
-        padding = None if padding_idx is None else padding_idx % rows
         # The seed serves only stochastic rounding. Drawing one would shift every later draw.
         arguments = config, _shared_communicator(communicator), torch.initial_seed() % 2**53
         tables = (
             Engine(*arguments)
             if padding is None
-            else PaddedEngine(*arguments, padding=padding, shows_row=mode is None)
+            else PaddedEngine(*arguments, shows_row=mode is None)
         )
         if weight is not None:
             device, dtype = device or weight.device, dtype or weight.dtype

@@ -193,10 +193,10 @@ class Trainer:
     ) -> tuple[Tensor, Lookup]:
         if batch is None:
             zero = torch.zeros(1, dtype=torch.long, device="cpu")
-            batch = zero[:0], zero, None, None
+            batch = zero[:0], zero, None, None, None
         output, ticket = self.tables.look_up(batch, dtype)
         self._count += 1
-        empty_bags = self.tables.empty_bags(batch[1], ticket) if trains else None
+        empty_bags = self.tables.empty_bags(batch) if trains else None
         lookup = Lookup(self._count, ticket, empty_bags)
         if trains and self.tables.world_size > 1:
             self._lookups[lookup.number] = lookup

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/validate.h"
+#include "optim/rule_shape.h"
 #include "runtime/api/c/status.h"
-#include "tbe/functional.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct tbe_communicator {
@@ -60,7 +60,8 @@ BatchOf<Id> typed(const tbe_batch& batch, size_t features) {
   return {array(static_cast<const Id*>(batch.indices), batch.index_count, "indices"),
           array(static_cast<const Id*>(batch.offsets), batch.offset_count, "offsets"),
           {batch.weights, batch.weights == nullptr ? 0 : batch.index_count},
-          {batch.feature_requires_grad, batch.feature_requires_grad == nullptr ? 0 : features}};
+          {batch.feature_requires_grad, batch.feature_requires_grad == nullptr ? 0 : features},
+          {batch.batch_sizes, batch.batch_sizes == nullptr ? 0 : features}};
 }
 
 std::variant<Batch, Batch32> batch_of(const Embeddings& embeddings, const tbe_batch* batch) {
@@ -91,7 +92,7 @@ tbe_table_facts facts_of(const Embeddings& embeddings, const char* name) {
   const CacheCounts cache = embeddings.cache_counts(needed(name, "the table's name"));
   const Config& config = embeddings.config();
   const TableConfig& table = *std::ranges::find(config.tables, name, &TableConfig::name);
-  return {table.rows, table.dim,    state_width(config.optimizer.type, table.dim),
+  return {table.rows, table.dim,    rule_shape(config, table).state_width(table.dim),
           cache.hits, cache.misses, cache.evictions};
 }
 
@@ -201,6 +202,18 @@ tbe_status tbe_metric(const tbe_embeddings* embeddings, const char* name, const 
 
 tbe_status tbe_set_stream(tbe_embeddings* embeddings, void* cuda_stream) {
   return guarded([&] { non_null(embeddings)->set_stream(cuda_stream); });
+}
+
+int64_t tbe_output_size(const tbe_ticket* ticket) {
+  return ticket ? ticket->ticket.output_size() : -1;
+}
+
+tbe_status tbe_feature_rows(const tbe_ticket* ticket, int64_t* rows, size_t count) {
+  return guarded([&] {
+    const std::vector<int64_t> all = needed(ticket, "the ticket")->ticket.feature_rows();
+    check_size("the array for the rows", count, std::ssize(all), 1);
+    std::ranges::copy(all, array(rows, count, "the array for the rows").begin());
+  });
 }
 
 tbe_status tbe_prepare(tbe_embeddings* embeddings, const tbe_batch* batch, tbe_ticket** ticket) {
