@@ -77,6 +77,7 @@ test-cluster: configure-python
 
 # Huge tables, soaks, parity with the peers, packaging, and everything else under the sanitizers.
 test-long: test test-torch test-cluster test-sanitize test-threads
+	cmake --build build -j $(JOBS) --target tbe-work-tests
 	$(CTEST) --test-dir build -L long -j 1
 	cmake --build build-sanitize -j $(JOBS)
 	$(CTEST) --test-dir build-sanitize -LE 'long|cluster|unit'

@@ -5,7 +5,7 @@ import pickle
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from machine import copy_bandwidth, flops
 from one_rank import SHAPES, THREADS
 from recording import MPIRUN, WORKER, Result, Words, record_tbe, run, run_tbe
 from turns import Turns, take_turns
-from two_hosts import FIRST, SECOND, two_hosts
+from two_hosts import FIRST, SECOND, Hosts, two_hosts
 
 TWO_RANKS = [*MPIRUN, "-n", 2]
 MODELS = {
@@ -70,17 +70,57 @@ def model(rounds: int) -> Iterator[Figure]:
             yield ratio_of(turns, "torchrec", "tbe", name, threads, topic="DLRM", at_least=1.5)
 
 
-def clusters() -> Iterator[tuple[str, Words, Words]]:
-    """Yields each cluster's name, its worker's command, and the planner's flags for its network."""
-    yield "one host", [*TWO_RANKS, WORKER], []
+def across_a_cable() -> Iterator[tuple[str, Hosts, Words]]:
+    """Yields the hosts at each rate of their cable, with its name and the planner's flags."""
     with tempfile.TemporaryDirectory() as folder, two_hosts(Path(folder)) as hosts:
         if hosts is None:
             print("skipped two hosts: they need iproute2 and the right to make network namespaces")
             return
-        worker = [*hosts.inside, *MPIRUN, "--host", f"{FIRST}:1,{SECOND}:1", *hosts.flags, WORKER]
         for name, rate in CABLES.items():
             hosts.limit(rate)
-            yield name, worker, ["--network-bandwidth", rate]
+            yield name, hosts, ["--network-bandwidth", rate]
+
+
+def worker_on(hosts: Hosts, ranks_each: int) -> Words:
+    slots = f"{FIRST}:{ranks_each},{SECOND}:{ranks_each}"
+    return [*hosts.inside, *MPIRUN, "--host", slots, *hosts.flags, WORKER]
+
+
+def clusters() -> Iterator[tuple[str, Words, Words]]:
+    """Yields each cluster's name, its worker's command, and the planner's flags for its network."""
+    yield "one host", [*TWO_RANKS, WORKER], []
+    for name, hosts, link in across_a_cable():
+        yield name, worker_on(hosts, 1), link
+
+
+def compare_kinds(
+    measure: Callable[[str], Result], above: str, below: str, rounds: int, case: str, topic: str
+) -> Iterator[Figure]:
+    results = [{kind: measure(kind) for kind in (above, below)} for _ in range(rounds)]
+    for key in sorted(results[0][above].keys() & {"sent_bytes", "cable_bytes", "step_ms"}):
+        turns = Turns({kind: [each[kind][key] for each in results] for kind in (above, below)})
+        yield ratio_of(turns, above, below, case, topic=f"{topic}, {key}")
+
+
+def with_sharding(worker: Words, flags: Words, kind: str) -> Result:
+    return on(worker, *flags, "--sharding", kind)
+
+
+def with_cable_bytes(hosts: Hosts, flags: Words, kind: str) -> Result:
+    before = hosts.carried()
+    result = with_sharding(worker_on(hosts, 2), flags, kind)
+    steps = result["warmup"] + result["steps"]
+    return result | {"cable_bytes": (hosts.carried() - before) / steps}
+
+
+def sharding(rounds: int) -> Iterator[Figure]:
+    for cluster, worker, link in clusters():
+        measure = partial(with_sharding, worker, [*SHAPES["kaggle"], *link])
+        yield from compare_kinds(measure, "auto", "table", rounds, "kaggle", cluster)
+    for cable, hosts, link in across_a_cable():
+        measure = partial(with_cable_bytes, hosts, [*SHAPES["mlperf"], *link])
+        for other in ("row", "table"):
+            yield from compare_kinds(measure, "host", other, rounds, "mlperf", f"2 x 2, {cable}")
 
 
 def exchange(rounds: int) -> Iterator[Figure]:
@@ -109,22 +149,25 @@ def deduplication(rounds: int) -> Iterator[Figure]:
             )
 
 
+def errors(case: str, cluster: str, results: list[Result]) -> Iterator[Figure]:
+    for key, factor in (("step_ms", 1.5), ("sent_bytes", 1.05)):
+        predicted, measured = results[0][f"predicted_{key}"], [each[key] for each in results]
+        ratios = [predicted / each for each in measured]
+        pair = {"predicted": predicted, "measured": statistics.median(measured)}
+        yield Figure(f"{cluster}: predicted {key}", case, ratios, 1 / factor, factor, 1, pair)
+
+
 def prediction(rounds: int) -> Iterator[Figure]:
     speeds = ["--memory-bandwidth", copy_bandwidth(ranks=2), "--flops", flops(ranks=2)]
     cases: dict[str, Words] = {
-        f"{shape} by {sharding}": [*sizes, "--sharding", sharding]
+        f"{shape} by {kind}": [*sizes, "--sharding", kind]
         for shape, sizes in SHAPES.items()
-        for sharding in ("table", "row")
+        for kind in ("table", "row", "column", "auto")
     }
+    cases["small kaggle replicated"] = [*SHAPES["kaggle"], "--rows", 2000, "--sharding=replicated"]
     cases["kaggle deduplicated"] = [*cases["kaggle by row"], "--deduplicate-ids"]
     cases["kaggle DLRM"] = ["--stage", "model", *SHAPES["kaggle"]]
     for cluster, worker, link in clusters():
         for case, flags in cases.items():
             results = [on(worker, *flags, *speeds, *link) for _ in range(rounds)]
-            for key, factor in (("step_ms", 1.5), ("sent_bytes", 1.05)):
-                predicted, measured = results[0][f"predicted_{key}"], [r[key] for r in results]
-                ratios = [predicted / each for each in measured]
-                pair = {"predicted": predicted, "measured": statistics.median(measured)}
-                yield Figure(
-                    f"{cluster}: predicted {key}", case, ratios, 1 / factor, factor, 1, pair
-                )
+            yield from errors(case, cluster, results)

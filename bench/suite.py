@@ -27,6 +27,7 @@ SECTIONS = {
         deferred,
         many_ranks.ranks,
         many_ranks.model,
+        many_ranks.sharding,
         many_ranks.exchange,
         many_ranks.deduplication,
         many_ranks.prediction,

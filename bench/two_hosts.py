@@ -1,5 +1,6 @@
 """Two hosts on one machine: network namespaces with a cable between them. It needs root."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -43,6 +44,12 @@ class Hosts:
         for name in self.names:
             bucket = f"rate {bytes_per_second}bps burst 128kb latency 100ms"
             _call(f"tc -n {name} qdisc replace dev cable root tbf {bucket}")
+
+    def carried(self) -> int:
+        """Returns the bytes that have crossed the cable so far, in both directions."""
+        command = ["ip", "-n", self.names[0], "-json", "-statistics", "link", "show", "cable"]
+        counts = json.loads(subprocess.check_output(command, timeout=60))[0]["stats64"]
+        return int(counts["rx"]["bytes"] + counts["tx"]["bytes"])
 
     def cut(self) -> None:
         _call(f"ip -n {self.names[1]} address flush dev cable")

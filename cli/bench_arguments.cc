@@ -45,7 +45,7 @@ void add_exchange(CLI::App& app, BenchOptions& options) {
   add_choice(app, "--exchange-precision", options.runtime.exchange_precision,
              "Of the vectors that go to other ranks", {"fp32", "fp16", "bf16"});
   app.add_flag("--deduplicate-ids", options.runtime.deduplicate_ids,
-               "Send one vector for a split table's bags of the same single id");
+               "Send one vector for a rank's lookups of the same single id");
   add_bytes(app, "--memory-bandwidth", options.hardware.memory_bandwidth,
             "For the plan: a rank's bytes a second");
   add_bytes(app, "--link-bandwidth", options.hardware.link_bandwidth, "The same within a host");

@@ -22,8 +22,8 @@ inline const char* unless_global(const OptimizerConfig& config) {
 
 struct Hyperparameter {
   const char* key;
-  double OptimizerConfig::*value;
-  std::optional<double> Hyperparameters::*change;
+  double OptimizerConfig::* value;
+  std::optional<double> Hyperparameters::* change;
   /// Only optimizers with this trait use the hyperparameter.
   unsigned trait = 0;
   double max = std::numeric_limits<float>::max();

@@ -196,7 +196,7 @@ class SettingsReader {
   }
 
   template <class Enum>
-  requires std::is_enum_v<Enum>
+    requires std::is_enum_v<Enum>
   static void convert(const toml::node& node, const std::string& path, const Traits& traits,
                       Enum& value) {
     std::string name;

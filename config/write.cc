@@ -28,7 +28,10 @@ std::string literal(const std::string& value) {
 }
 
 template <class Enum>
-requires std::is_enum_v<Enum> std::string literal(Enum value) { return literal(name_of(value)); }
+  requires std::is_enum_v<Enum>
+std::string literal(Enum value) {
+  return literal(name_of(value));
+}
 
 template <class T>
 std::string literal(const std::vector<T>& values) {

@@ -49,7 +49,9 @@ struct Input {
 
   void add_hash(uint64_t hash) { ids.push_back(static_cast<int64_t>(hash % table->rows)); }
   void end_bag() { ends.push_back(std::ssize(ids)); }
-  bool refuses(int64_t id) const { return checks_range && (id < 0 || id >= table->rows); }
+  bool refuses(int64_t id) const {
+    return checks_range && (id < 0 || id >= table->rows) && id != table->padding_id;
+  }
   std::string refusal(int64_t id) const;
 };
 

@@ -25,6 +25,7 @@ Json describe(const Manifest& manifest) {
                       {"rows", table.rows},
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
+                      {"optimizer", name_of(table.optimizer)},
                       {"shards", weights < 0 ? 0 : manifest.arrays[weights].plan.shard_count()}});
   }
   const Json trainer = Json::parse(manifest.trainer);
@@ -39,18 +40,18 @@ Json describe(const Manifest& manifest) {
 }
 
 std::string contents(const Json& checkpoint) {
-  std::string text = fmt::format("\nstep {}, optimizer {}", checkpoint["step"].dump(),
-                                 checkpoint["optimizer"].get<std::string>());
+  std::string text = fmt::format("\nstep {}", checkpoint["step"].dump());
   if (!checkpoint["samples"].is_null())
     text += fmt::format(", a dense model, {} samples", checkpoint["samples"].dump());
   for (const auto& [key, value] : checkpoint["changes"].items())
     text += fmt::format("\nset: {} = {}", printable(key), value.dump());
-  constexpr const char* kLine = "\n{:>13}  {:>5}  {:<9}  {:>6}  {}";
-  text += fmt::format(kLine, "rows", "dim", "precision", "shards", "table");
+  constexpr const char* kLine = "\n{:>13}  {:>5}  {:<9}  {:<20}  {:>6}  {}";
+  text += fmt::format(kLine, "rows", "dim", "precision", "optimizer", "shards", "table");
   for (const Json& table : checkpoint["tables"]) {
-    text += fmt::format(kLine, table["rows"].dump(), table["dim"].dump(),
-                        table["precision"].get<std::string>(), table["shards"].dump(),
-                        printable(table["name"].get<std::string>()));
+    text +=
+        fmt::format(kLine, table["rows"].dump(), table["dim"].dump(),
+                    table["precision"].get<std::string>(), table["optimizer"].get<std::string>(),
+                    table["shards"].dump(), printable(table["name"].get<std::string>()));
   }
   return text + "\n";
 }

@@ -52,7 +52,7 @@ class Adviser {
   // Proposes the value for as few tables as possible, starting with those that gain most. Returns
   // "" if the job never fits.
   template <class Enum>
-  std::string propose(const Config& config, const char* key, Enum TableConfig::*setting,
+  std::string propose(const Config& config, const char* key, Enum TableConfig::* setting,
                       Enum value) const {
     std::vector<std::pair<double, size_t>> gains;
     for (const TableConfig& table : config.tables) {

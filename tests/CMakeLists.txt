@@ -137,3 +137,7 @@ endforeach()
 tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
 tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=384 TBE_EMULATOR_SEED=3
   COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
+
+add_executable(tbe-work-tests EXCLUDE_FROM_ALL long/work_test.cc)
+target_link_libraries(tbe-work-tests PRIVATE tbe_counted_kernels tbe_test_support)
+tbe_test(work-of-an-id LABEL long COMMAND tbe-work-tests)

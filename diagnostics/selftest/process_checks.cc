@@ -29,7 +29,8 @@ class ProcessChecks {
   void run(int ranks) {
     ranks_ = ranks;
     if (!report("exchanges arrive whole", check_start_and_exchange())) return;
-    for (const Sharding sharding : {Sharding::kTable, Sharding::kRow}) {
+    using enum Sharding;
+    for (const Sharding sharding : {kTable, kRow, kReplicated, kColumn, kHost}) {
       report(fmt::format(R"(steps with sharding = "{}" agree with the float64 reference)",
                          name_of(sharding)),
              on_ranks([&](const auto& communicator) {

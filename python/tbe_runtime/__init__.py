@@ -12,7 +12,7 @@ from .communicators import (
     transport_communicator,
     world_communicator,
 )
-from .embeddings import Embeddings, Ticket
+from .embeddings import Embeddings
 from .errors import (
     CommunicationError,
     ConfigError,
@@ -24,6 +24,7 @@ from .errors import (
 )
 from .ids import hash_ids
 from .records import CacheCounts, Metric, ShardView, Skips, Table
+from .steps import Ticket
 
 __version__: str = _native.version
 __all__ = [

@@ -92,12 +92,15 @@ def take_list(value: Array, dtypes: tuple[str, ...], what: str, gpu: int) -> Tak
     return taken
 
 
-def take_sizes(value: Any, count: int) -> list[int]:
-    """Returns each of `count` features' number of bags."""
-    taken = take_list(value, INT64, "batch_sizes", -1)
-    if taken[1] != (count,):
-        raise InputError(f"batch_sizes must have an entry for each of the {count} features")
-    return list(taken[0].tolist())
+def take_sizes(value: Any, features: int, bags: int) -> list[int]:
+    """Returns each feature's number of bags."""
+    sizes: list[int] = take_list(value, INT64, "batch_sizes", -1)[0].tolist()
+    if len(sizes) != features or min(sizes) < 0 or sum(sizes) != bags:
+        raise InputError(
+            f"batch_sizes must divide the {bags} bags of offsets among {features} features, and "
+            f"{sizes} does not"
+        )
+    return sizes
 
 
 def joined(parts: Sequence[Array], shapes: Sequence[Shape], what: str) -> Array:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, NoReturn, SupportsFloat
 
@@ -10,49 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import (
-    FLOAT32,
-    IDS,
-    INT32,
-    INT64,
-    VALUES,
-    Array,
-    Shape,
-    empty,
-    expect_shape,
-    joined,
-    name_of,
-    pytorch_cuda,
-    result_device,
-    split,
-    stream_of,
-    take,
-    take_list,
-    take_shaped,
-    take_sizes,
-)
+from ._arrays import FLOAT32, INT64, Array, expect_shape, take, take_list
 from ._settings import to_toml
 from .communicators import Communicator, in_process_communicators
 from .errors import ConfigError, Error, InputError
-from .records import CacheCounts, Metric, ShardView, Skips, Table
+from .records import CacheCounts, Metric, ShardView, Skips
+from .steps import StepCalls
 
 Settings = Mapping[str, Any] | str | os.PathLike[str]
 
 
-class Ticket:
-    """A prepared batch. Dropping it frees what it holds. It is false once spent by `backward`."""
-
-    __slots__ = ("_device", "_native")
-
-    def __init__(self, native: _native.Ticket, device: Any) -> None:
-        self._native = native
-        self._device = device
-
-    def __bool__(self) -> bool:
-        return bool(self._native)
-
-
-class Embeddings:
+class Embeddings(StepCalls):
     """Embedding tables, sharded over the ranks and trained in place.
 
     `config` is a dict with the keys of a job file, or the path of one. Without a communicator the
@@ -89,27 +57,16 @@ class Embeddings:
             expected_ranks = int(os.environ.get("WORLD_SIZE", 1))
         if expected_ranks > 1 and not _native.mpi_is_wanted():
             [communicator] = in_process_communicators(1)
-        self._native = _native.Tables(*settings, communicator, *self._defaults(settings))
-        facts = self._native.describe()
+        native = _native.Tables(*settings, communicator, *self._defaults(settings))
+        facts = native.describe()
+        super().__init__(native, facts)
         self.rank: int = facts["rank"]
         self.world_size: int = facts["world_size"]
-        self.output_dim: int = facts["output_dim"]
         self.optimizer: str = facts["optimizer"]
-        #: `backend` is "cpu" or "cuda", `gpu` a GPU's number or -1, and `hardware` describes both.
+        #: `backend` is "cpu" or "cuda", and `hardware` describes the device.
         self.backend: str = facts["backend"]
-        self.gpu: int = facts["gpu"]
         self.hardware: str = facts["hardware"]
-        self.tables = {each[0]: Table(*each) for each in facts["tables"]}
-        #: The features' names, in the order of a batch.
-        self.features = tuple(name for table in self.tables.values() for name in table.features)
-        #: Whether all tables are pooled, and whether every output is by feature.
-        self.pooled = all(table.pooling != "none" for table in self.tables.values())
-        self.by_feature: bool = facts["by_feature"]
-        self._dims = [table.dim for table in self.tables.values() for _ in table.features]
         self._warned: set[str] = set()
-        #: Turns the native ticket into the result of `wait`.
-        self._result: Callable[[_native.Ticket], Any] = lambda _: None
-        self._stream_is_set = False
         #: The `notes` of the checkpoint that was loaded last.
         self.notes = ""
         if self.world_size < expected_ranks:
@@ -130,121 +87,6 @@ class Embeddings:
             "tables cannot be pickled or copied: read their rows, or use a state_dict or "
             "tbe_runtime.torch.to_plain(model)"
         )
-
-    def prepare(
-        self,
-        indices: Array,
-        offsets: Array,
-        weights: Array = None,
-        *,
-        feature_requires_grad: Array = None,
-        batch_sizes: Array = None,
-    ) -> Ticket:
-        """Sends the ids to their owners and fills the caches. It may run ahead of a `backward`."""
-        native = self._prepare(indices, offsets, weights, feature_requires_grad, batch_sizes, False)
-        return Ticket(native, result_device(indices, self.gpu))
-
-    def forward(
-        self,
-        indices: Array | Ticket,
-        offsets: Array = None,
-        weights: Array = None,
-        *,
-        feature_requires_grad: Array = None,
-        batch_sizes: Array = None,
-        dtype: Any = None,
-        out: Array = None,
-    ) -> tuple[Array, Ticket]:
-        """Pools a batch, or a ticket from `prepare`. `dtype` is float32, float16 or bfloat16."""
-        if isinstance(indices, Ticket):
-            if not (offsets is weights is feature_requires_grad is batch_sizes is None):
-                self.refuse("a ticket already holds its offsets and weights")
-            return self._pool(indices, dtype, out), indices
-        if self.by_feature or batch_sizes is not None:
-            flags, sizes = feature_requires_grad, batch_sizes
-            ticket = self.prepare(
-                indices, offsets, weights, feature_requires_grad=flags, batch_sizes=sizes
-            )
-            return self._pool(ticket, dtype, out), ticket
-        try:
-            *batch, rows = self._batch(indices, offsets, weights, feature_requires_grad, None)
-            device = result_device(indices, self.gpu)
-            out, written = self._output(device, (rows, self.output_dim), dtype, out)
-        except InputError as error:
-            self.refuse(str(error))
-        self._follow_stream(out)
-        ids, bounds, factors, flags, sizes = batch
-        native = self._native.prepare(ids, bounds, factors, flags, sizes, written, False)
-        return out, Ticket(native, device)
-
-    def lookup(
-        self,
-        indices: Array,
-        offsets: Array,
-        weights: Array = None,
-        *,
-        batch_sizes: Array = None,
-        dtype: Any = None,
-        out: Array = None,
-    ) -> Array:
-        """`forward` with no `backward` to follow. It changes nothing."""
-        return self.forward(indices, offsets, weights, batch_sizes=batch_sizes, dtype=dtype, out=out)[0]
-
-    def backward(
-        self, ticket: Ticket, grad: Array, update: bool = True, *, weight_gradient: bool = False
-    ) -> Array:
-        """Sums `grad`, shaped like the output, over every use of a row, and updates each row once.
-
-        Without `update` the gradient waits for the next call that updates. With `weight_gradient`
-        it returns that of the batch's weights, and otherwise None.
-        """
-        result = written = None
-        try:
-            grad, values = self._gradient(ticket, grad)
-            if weight_gradient:
-                result = empty(result_device(grad, self.gpu), (ticket._native.ids,), "float32")
-                written = take(result, FLOAT32, "the result", self.gpu, written=True)[0]
-        except InputError as error:
-            self.refuse(str(error))
-        self._follow_stream(grad)
-        self._native.backward(ticket._native, values, written, bool(update))
-        return result
-
-    def start_prepare(
-        self,
-        indices: Array,
-        offsets: Array,
-        weights: Array = None,
-        *,
-        feature_requires_grad: Array = None,
-        batch_sizes: Array = None,
-    ) -> None:
-        """Starts `prepare`. Its exchange goes on until `wait`, which must be the next call."""
-        self._prepare(indices, offsets, weights, feature_requires_grad, batch_sizes, True)
-        device = result_device(indices, self.gpu)
-        self._result = lambda native: Ticket(native, device)
-
-    def start_forward(self, ticket: Ticket, *, dtype: Any = None, out: Array = None) -> None:
-        """Starts `forward`. It spends the ticket, and `wait` gives a new one."""
-        out, written = self._output_of(ticket, dtype, out)
-        results = self._results(out, ticket)
-        self._native.start_forward(ticket._native, written)
-        self._result = lambda native: (results, Ticket(native, ticket._device))
-
-    def start_backward(self, ticket: Ticket, grad: Array, update: bool = True) -> None:
-        """Starts `backward`. Leave `grad` as it is until `wait`, which makes the update."""
-        try:
-            grad, values = self._gradient(ticket, grad)
-        except InputError as error:
-            self.refuse(str(error))
-        self._follow_stream(grad)
-        self._native.start_backward(ticket._native, values, bool(update))
-        self._result = lambda _: None
-
-    def wait(self) -> Any:
-        """Ends the started call, and returns what its blocking form would."""
-        result, self._result = self._result, lambda _: None
-        return result(self._native.wait())
 
     def set_hyperparameters(self, table: str | None = None, **values: SupportsFloat) -> None:
         """Sets values for later updates: of one table, or of all that do not override them."""
@@ -279,7 +121,7 @@ class Embeddings:
         return self._read(table, True, ids)
 
     def write_table(self, table: str, rows: Array) -> None:
-        """Every rank passes the whole table, and keeps its own part. Of replicas, rank 0's count."""
+        """Every rank passes the whole table and keeps its own part. Replicas take rank 0's."""
         self._write(table, False, rows)
 
     def write_rows(self, table: str, ids: Array, rows: Array) -> None:
@@ -334,13 +176,6 @@ class Embeddings:
             self.refuse(f"steps must be a whole number, not {steps!r}")
         self._native.set_steps(int(steps))
 
-    def refuse(self, reason: str) -> NoReturn:
-        """Stands in for whichever call the other ranks make, so that all raise InputError."""
-        try:
-            self._native.refuse(reason)
-        except Error as error:
-            raise error from None
-
     # The rest are not collective.
 
     @property
@@ -368,11 +203,6 @@ class Embeddings:
         """Returns this rank's metrics in Prometheus's text format."""
         return self._native.metrics_text()
 
-    def set_stream(self, stream: int) -> None:
-        """Orders calls with this `cudaStream_t`. A tensor on the GPU selects PyTorch's stream."""
-        self._native.set_stream(stream)
-        self._stream_is_set = True
-
     def abort(self, reason: str) -> None:
         """Makes the peers' current and later calls fail at once instead of at their deadline."""
         self._native.abort(reason.encode(errors="replace").decode())
@@ -387,97 +217,6 @@ class Embeddings:
             "torchrun, call torch.distributed.init_process_group and use tbe_runtime.torch",
             stacklevel=3,
         )
-
-    def _batch(
-        self, indices: Array, offsets: Array, weights: Array, flags: Array, sizes: Array
-    ) -> tuple[Any, Any, Any, Any, Any, Any]:
-        """Returns the arguments as the native module takes them, and the rows of one matrix."""
-        gpu = self.gpu
-        ids, (count,), width = take_list(indices, IDS, "indices", gpu)
-        bounds, (ends,), their_width = take_list(offsets, IDS, "offsets", gpu)
-        if width != their_width:
-            ids = take(indices, INT64, "indices", gpu)[0]
-            bounds = take(offsets, INT64, "offsets", gpu)[0]
-        features = len(self.features)
-        samples, left = divmod(ends - 1, features)
-        if sizes is None and (left or samples < 0):
-            raise InputError(f"offsets must have {features} x samples + 1 entries, not {ends}")
-        if weights is not None:
-            weights = take_shaped(weights, FLOAT32, "weights", (count,), gpu)
-        if flags is not None:
-            flags = np.array(flags.tolist() if hasattr(flags, "tolist") else flags, object) != 0
-            flags = take_shaped(
-                flags.astype(np.int32), INT32, "feature_requires_grad", (features,), -1
-            )
-        sizes = [] if sizes is None else take_sizes(sizes, features)
-        self._follow_stream(indices)
-        return ids, bounds, weights, flags, sizes, samples if self.pooled else count
-
-    def _prepare(
-        self, indices: Array, offsets: Array, weights: Array, flags: Array, sizes: Array, starts: bool
-    ) -> _native.Ticket:
-        try:
-            ids, bounds, factors, flags, sizes, _ = self._batch(indices, offsets, weights, flags, sizes)
-        except InputError as error:
-            self.refuse(str(error))
-        return self._native.prepare(ids, bounds, factors, flags, sizes, None, starts)
-
-    def _pool(self, ticket: Ticket, dtype: Any, out: Array) -> Array:
-        out, written = self._output_of(ticket, dtype, out)
-        self._native.pool(ticket._native, written)
-        return self._results(out, ticket)
-
-    def _results(self, out: Array, ticket: Ticket) -> Array:
-        return split(out, self._feature_shapes(ticket)) if ticket._native.by_feature else out
-
-    def _output_of(self, ticket: Ticket, dtype: Any, out: Array) -> tuple[Array, Any]:
-        try:
-            shape = self._shape_of(ticket)
-            out, written = self._output(ticket._device, shape, dtype, out)
-        except InputError as error:
-            self.refuse(str(error))
-        self._follow_stream(out)
-        return out, written
-
-    def _output(self, device: Any, shape: Shape, dtype: Any, out: Array) -> tuple[Array, Any]:
-        """Returns the output twice: as the caller gets it, and as the native module takes it."""
-        if out is None:
-            out = empty(device, shape, "float32" if dtype is None else name_of(dtype))
-        written, given, name = take(out, VALUES, "out", self.gpu, written=True)
-        if given != shape or (dtype is not None and name != name_of(dtype)):
-            wanted = f"{name_of(dtype or name)} of the shape {shape}"
-            raise InputError(f"out must be {wanted}, not {name} of {given}")
-        return out, written
-
-    def _gradient(self, ticket: Ticket, grad: Array) -> tuple[Array, Any]:
-        """Returns it as one array, and as the native module takes that."""
-        shape = self._shape_of(ticket)
-        if ticket._native.by_feature and isinstance(grad, list | tuple):
-            grad = joined(grad, self._feature_shapes(ticket), "the gradient")
-        return grad, take_shaped(grad, VALUES, "the gradient", shape, self.gpu)
-
-    def _follow_stream(self, array: Array = None) -> None:
-        """Orders the next call with PyTorch's stream, which may be writing to a view."""
-        if self.gpu < 0:
-            return
-        stream = stream_of(array)
-        if stream is None and not self._stream_is_set and (cuda := pytorch_cuda()):
-            stream = cuda.current_stream(self.gpu).cuda_stream
-        if stream is not None:
-            self._native.set_stream(stream)
-
-    def _shape_of(self, ticket: Ticket) -> Shape:
-        if not isinstance(ticket, Ticket):
-            raise InputError(
-                f"a ticket from forward or prepare is needed, not {type(ticket).__name__}"
-            )
-        if not ticket:
-            raise InputError("the ticket is spent")
-        native = ticket._native
-        return (native.size,) if native.by_feature else (native.rows, self.output_dim)
-
-    def _feature_shapes(self, ticket: Ticket) -> list[Shape]:
-        return list(zip(ticket._native.feature_rows, self._dims, strict=True))
 
     def _name(self, table: str) -> str:
         if not isinstance(table, str):

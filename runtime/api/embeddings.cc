@@ -15,7 +15,7 @@ void check_steps(int64_t steps) {
   if (steps < 0) throw InputError(fmt::format("there cannot have been {} steps", steps));
 }
 
-std::vector<int64_t> of_features(const Ticket& ticket, int64_t FeatureBatch::*number) {
+std::vector<int64_t> of_features(const Ticket& ticket, int64_t FeatureBatch::* number) {
   std::vector<int64_t> all(ticket ? ticket.routing()->features.size() : 0);
   for (size_t f = 0; f < all.size(); ++f) all[f] = ticket.routing()->features.host()[f].*number;
   return all;
@@ -188,13 +188,11 @@ std::string Embeddings::metrics_text() const {
 }
 
 void Embeddings::flush() {
-  impl_->call(
-      "flush", 0, [] {}, [&] { impl_->engine->tables().flush(false); });
+  impl_->call("flush", 0, [] {}, [&] { impl_->engine->tables().flush(false); });
 }
 
 void Embeddings::reset_cache() {
-  impl_->call(
-      "reset_cache", 0, [] {}, [&] { impl_->engine->tables().flush(true); });
+  impl_->call("reset_cache", 0, [] {}, [&] { impl_->engine->tables().flush(true); });
 }
 
 void Embeddings::set_hyperparameters(const Hyperparameters& change) {

@@ -81,3 +81,25 @@ def test_random_steps_agree(optimizer, pooling, seed):
     close(ours.split_embedding_weights(), theirs.split_embedding_weights())
     close(ours.split_optimizer_states(), theirs.split_optimizer_states())
     close(ours.get_optimizer_state(), theirs.get_optimizer_state())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_variable_batches_agree(seed):
+    torch.manual_seed(seed)
+    specs = [(30, dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for dim in (4, 12)]
+    ours, theirs = (kind(specs, [0, 0, 1], learning_rate=0.1) for kind in (Ours, Theirs))
+    theirs.init_embedding_weights_uniform(-1, 1)
+    for to, given in zip(
+        ours.split_embedding_weights(), theirs.split_embedding_weights(), strict=True
+    ):
+        to.copy_(given)
+    by_rank = torch.randint(1, 5, (3, 1 + seed % 3))
+    offsets = torch.nn.functional.pad(torch.randint(4, (int(by_rank.sum()),)).cumsum(0), (1, 0))
+    ids = torch.randint(30, (int(offsets[-1]),))
+    outputs = [
+        module(ids, offsets, batch_size_per_feature_per_rank=by_rank.tolist())
+        for module in (ours, theirs)
+    ]
+    close(*outputs)
+    torch.autograd.backward(outputs, 2 * [torch.randn(outputs[0].shape)])
+    close(ours.split_embedding_weights(), theirs.split_embedding_weights())

@@ -1,5 +1,6 @@
 """Public click data that may not be passed on. TBE_REAL_JOBS names the folder of its job files."""
 
+import json
 import os
 from pathlib import Path
 
@@ -18,9 +19,14 @@ def test_every_sharding_reaches_the_auc_of_a_pytorch_model(tmp_path, name, least
     if not job.exists():
         pytest.skip("the data is not on this machine")
     aucs = []
-    for ranks, sharding in [(1, "auto"), (2, "table"), (3, "row")]:
-        out = tmp_path / sharding
-        train(job, out, f"tables.*.sharding={sharding}", ranks=ranks)
+    kinds = [(2, "table"), (3, "row"), (2, "replicated"), (3, "column"), (4, "host"), (4, "auto")]
+    for ranks, sharding in [(1, "table"), *kinds]:
+        out = tmp_path / f"{sharding}-{ranks}"
+        train(job, out, f"tables.*.sharding={sharding}", "hardware.ranks_per_host=2", ranks=ranks)
+        planned = {
+            table["sharding"] for table in json.loads((out / "plan.json").read_text())["tables"]
+        }
+        assert sharding == "auto" or planned == {sharding}
         assert summary(out)["samples"] == samples
         aucs.append(summary(out)["eval"]["auc"])
     assert least_auc <= min(aucs) <= max(aucs) <= min(aucs) + 0.003

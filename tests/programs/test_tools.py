@@ -34,7 +34,7 @@ def test_a_plan_for_h100s_needs_none_and_predicts_its_step(job):
 
 def test_a_plan_warns_of_a_setting_that_it_leaves_idle(job):
     command = [TBE, "plan", "--config", job, "-n", 2, "--set=runtime.deduplicate_ids=true"]
-    assert "deduplicate_ids" in run(*command, "--set=tables.*.sharding=table").stderr
+    assert "deduplicate_ids" in run(*command, "--set=tables.*.sharding=replicated").stderr
     assert "deduplicate_ids" not in run(*command, "--set=tables.*.sharding=row").stderr
 
 

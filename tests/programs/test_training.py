@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from programs import BUILD, MPIRUN, ROOT, history, on_ranks, run, summary, train, training
+from programs import BUILD, MPIRUN, ROOT, TBE, history, on_ranks, run, summary, train, training
 
 
 def test_the_demo_learns_most_of_the_planted_signal(tmp_path):
@@ -16,7 +16,9 @@ def test_the_demo_learns_most_of_the_planted_signal(tmp_path):
     assert 0.5 + 0.7 * (best - 0.5) < auc < best
 
 
-@pytest.mark.parametrize(("ranks", "sharding"), [(2, "table"), (3, "row")])
+@pytest.mark.parametrize(
+    ("ranks", "sharding"), [(2, "table"), (3, "row"), (2, "replicated"), (3, "column"), (2, "host")]
+)
 def test_any_ranks_and_sharding_train_the_same_model(job, tmp_path, ranks, sharding):
     one, many = tmp_path / "one", tmp_path / "many"
     train(job, one, "train.epochs=2")
@@ -29,6 +31,23 @@ def test_any_ranks_and_sharding_train_the_same_model(job, tmp_path, ranks, shard
     )
     plan = json.loads((many / "plan.json").read_text())
     assert {table["sharding"] for table in plan["tables"]} == {sharding}
+
+
+def test_padded_lists_train_the_model_of_the_bare_lists(tmp_path):
+    job = tmp_path / "job.toml"
+    table = 'name = "seen", rows = 5, dim = 4, ids = "index", pooling = "mean", padding_id = -1'
+    job.write_text(f'data = {{train = "data.csv"}}\ntables = [{{{table}}}]')
+
+    def losses(name, *settings):
+        train(job, tmp_path / name, "train.batch_size=8", *settings, ranks=2)
+        return [line["loss"] for line in history(tmp_path / name)]
+
+    rows = [f"{row % 2},{row % 5}|{row % 3}" for row in range(64)]
+    (tmp_path / "data.csv").write_text("label,seen\n" + "\n".join(rows))
+    bare = losses("bare")
+    (tmp_path / "data.csv").write_text("label,seen\n" + "|-1|-1\n".join(rows))
+    run(TBE, "convert", "--config", job, "--out", tmp_path / "shards")
+    assert losses("padded") == losses("converted", f"data.train={tmp_path}/shards") == bare
 
 
 @pytest.mark.parametrize(("ranks", "parts"), [(1, 3), (2, 300)])

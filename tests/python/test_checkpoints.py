@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,13 @@ def read_by_the_docs(folder):
     arrays = {}
     for array in manifest["arrays"]:
         name, count = array["name"], array["shards"]
-        parts = [shards[(array["first_rank"] + s) % len(shards)][name] for s in range(count)]
+        in_turn = [(array["first_rank"] + s) % len(shards) for s in range(count)]
+        parts = [shards[rank][name] for rank in array.get("ranks", in_turn)]
+        if slices := array.get("slices"):
+            banded = [part[:, : part.shape[1] - slices["shared"]] for part in parts]
+            bands = zip(*(np.hsplit(each, slices["bands"]) for each in banded), strict=True)
+            arrays[name] = np.hstack([*map(np.hstack, bands), parts[0][:, banded[0].shape[1] :]])
+            continue
         arrays[name] = np.empty((array["rows"], array["columns"]), parts[0].dtype)
         for s, part in enumerate(parts):
             arrays[name][s::count] = part
@@ -95,6 +102,53 @@ def test_the_worker_resumes_version_1(tmp_path):
         for each in (resumed, whole)
     )
     assert first == pytest.approx(second, abs=1e-4)
+
+
+def on_threads(ranks, work):
+    with ThreadPoolExecutor(ranks) as pool:
+        list(pool.map(work, tbe.in_process_communicators(ranks)))
+
+
+def test_the_library_and_the_tools_open_version_2(tmp_path):
+    folder = TESTS / "fixtures/checkpoint-v2"
+    emb = tbe.Embeddings(folder / "tables.toml")
+    emb.load(folder)
+    check_all_readers(emb, folder / "000001-step-3", tmp_path)
+    for name, rows in json.loads((folder / "rows.json").read_text()).items():
+        np.testing.assert_allclose(emb.read_table(name), rows, atol=1e-7)
+
+
+def test_a_checkpoint_goes_round_all_kinds_and_its_export_stays_the_same(tmp_path):
+    tables = [
+        {"name": "a", "rows": 50, "dim": 10, "optimizer": "partial_rowwise_adam"},
+        {"name": "b", "rows": 3, "dim": 24, "precision": "fp16", "placement": "cached"},
+    ]
+    optimizer = {"type": "adam", "weight_decay": 1, "weight_decay_mode": "decouple_global"}
+    stops = [(1, "table"), (4, "column"), (3, "replicated"), (4, "host"), (3, "column"), (3, "row")]
+    exports, states = set(), set()
+    for number, (ranks, sharding) in enumerate([*stops, (2, "table")]):
+        config = {
+            "tables": [table | {"sharding": sharding} for table in tables],
+            "optimizer": optimizer,
+            "runtime": {"backend": "cpu", "threads": 1},
+            "hardware": {"ranks_per_host": 2},
+        }
+
+        def pass_on(communicator, number=number, config=config):
+            emb = tbe.Embeddings(config, communicator)
+            for row in range(0 if number else 5):
+                out, ticket = emb.forward([7 * row, row % 3], [0, 1, 2])
+                emb.backward(ticket, np.sin(100 * out))
+            if number:
+                emb.load(tmp_path / str(number - 1))
+            emb.save(tmp_path / str(number))
+
+        on_threads(ranks, pass_on)
+        run("tbe", "export", tmp_path / str(number), tmp_path / "export")
+        exports.add((tmp_path / "export").read_bytes())
+        arrays = read_by_the_docs(tmp_path / f"{number}/000001-step-5")[1]
+        states.add(tuple(arrays[name].tobytes() for name in sorted(arrays)))
+    assert len(exports) == len(states) == 1
 
 
 def test_tables_of_many_chunks_are_saved_as_documented(tmp_path):

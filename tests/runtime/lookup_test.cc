@@ -55,9 +55,8 @@ TEST_P(Lookups, TheWeightsGradientIsRefusedAfterAnotherUpdateOrWithoutWeights) {
 
     ticket = embeddings.prepare({batch.indices, batch.offsets, Floats(comm->rank(), 1)});
     EXPECT_TRUE(fails(ErrorKind::kInput, {"had no weights", "rank 0"}, backward));
-    EXPECT_TRUE(fails(ErrorKind::kInput, {"weights has 2 values"}, [&] {
-      embeddings.prepare({batch.indices, batch.offsets, Floats(2)});
-    }));
+    EXPECT_TRUE(fails(ErrorKind::kInput, {"weights has 2 values"},
+                      [&] { embeddings.prepare({batch.indices, batch.offsets, Floats(2)}); }));
   });
 }
 
@@ -111,9 +110,8 @@ TEST_P(Lookups, IdsOf32BitsKeepTheirSign) {
   Floats output(1);
   embeddings.lookup({std::vector{2, 0}, std::vector{0, 2}}, output);
   EXPECT_TRUE(close(output, {5}));
-  EXPECT_TRUE(fails(ErrorKind::kInput, {"id -1 in sample 0"}, [&] {
-    embeddings.lookup({std::vector{-1}, std::vector{0, 1}}, output);
-  }));
+  EXPECT_TRUE(fails(ErrorKind::kInput, {"id -1 in sample 0"},
+                    [&] { embeddings.lookup({std::vector{-1}, std::vector{0, 1}}, output); }));
 }
 
 }  // namespace

@@ -204,7 +204,7 @@ def test_each_other_argument_is_refused_by_name(name):
         make(**{name: 1})
 
 
-@pytest.mark.parametrize("name", list(parameters_of(Theirs.forward))[5:])
+@pytest.mark.parametrize("name", list(parameters_of(Theirs.forward))[6:])
 def test_so_is_each_later_argument_of_forward_unless_it_is_none(name):
     assert make()(ONE[:1], ONE, **{name: None}).shape == (1, 2)
     with pytest.raises(ValueError, match=name):
@@ -290,3 +290,31 @@ def test_a_plain_copy_keeps_the_order_of_features():
     batch = torch.tensor([0, 1, 2, 9]), torch.tensor([0, 1, 3, 4])
     with pytest.warns(UserWarning, match="row 0"):
         torch.testing.assert_close(to_plain(module)(*batch), module(*batch))
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+@pytest.mark.parametrize("table_of", [[0, 0, 1], [1, 0, 1]])
+def test_a_variable_batch_gives_a_flat_output_by_rank_and_then_by_feature(table_of, scripted):
+    specs = [(9, dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for dim in (1, 2)]
+    module = Tables(specs, table_of, learning_rate=1)
+    for weights in module.split_embedding_weights():
+        weights.copy_(torch.arange(9.0)[:, None].expand_as(weights))
+    by_rank = [[1, 2], [0, 1], [2, 1]]
+    batch = torch.arange(1, 8), torch.arange(8)
+    module.prefetch(*batch, batch_size_per_feature_per_rank=by_rank)
+    run = torch.jit.script(module) if scripted else module
+    output = run(*batch, batch_size_per_feature_per_rank=by_rank)
+    rows_and_features = [(1, 0), (5, 2), (6, 2), (2, 0), (3, 0), (4, 1), (7, 2)]
+    assert output.tolist() == [r for r, f in rows_and_features for _ in range(1 + table_of[f])]
+    output.backward(output.detach())
+    assert not module(*batch, batch_size_per_feature_per_rank=by_rank).any()
+    with pytest.raises(ValueError, match="a list for each feature"):
+        module(*batch, batch_size_per_feature_per_rank=[[1, 2], [4]])
+
+
+def test_without_pooling_it_refuses_weights_and_mixed_dims():
+    with pytest.raises(ValueError, match="per_sample_weights"):
+        make(pooling_mode=PoolingMode.NONE)(ONE[:1], ONE, torch.ones(1))
+    specs = [(9, dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for dim in (1, 2)]
+    with pytest.raises(ConfigError, match="same dim"):
+        Tables(specs, pooling_mode=PoolingMode.NONE)

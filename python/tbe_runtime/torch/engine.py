@@ -11,12 +11,21 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import FLOAT32, empty, pytorch_cuda, release_cached_gpu_memory, result_device, split, take
+from .._arrays import (
+    FLOAT32,
+    empty,
+    pytorch_cuda,
+    release_cached_gpu_memory,
+    result_device,
+    split,
+    take,
+)
 from .._native import RowPart
 from ..communicators import Communicator
-from ..embeddings import Embeddings, Settings, Ticket
+from ..embeddings import Embeddings, Settings
 from ..errors import ConfigError, InputError
 from ..records import Table
+from ..steps import Ticket
 
 #: Indices, offsets, per-sample weights, `feature_requires_grad` and `batch_sizes`.
 Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None, list[int] | None]
@@ -89,7 +98,9 @@ class Engine(Embeddings):
         # On a CPU, NumPy's views are the quickest way in and out.
         direct = dtype == "float32" and _is_plain(indices) and _is_plain(offsets)
         bags = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
-        output, ticket = self.forward(*bags, weights, feature_requires_grad=flags, batch_sizes=sizes, dtype=dtype)
+        output, ticket = self.forward(
+            *bags, weights, feature_requires_grad=flags, batch_sizes=sizes, dtype=dtype
+        )
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
     def empty_bags(self, batch: Batch) -> Tensor | None:

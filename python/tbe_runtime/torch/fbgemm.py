@@ -117,13 +117,16 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         names = table_names or [str(t) for t in range(count)]
         if len(names) != count:
             raise ConfigError(f"table_names must have {count} names, not {len(names)}")
+        pooling = member(PoolingMode, pooling_mode, "pooling_mode")
+        if pooling == PoolingMode.NONE and len({spec[1] for spec in embedding_specs}) > 1:
+            raise ConfigError("without pooling, all tables must have the same dim, as in FBGEMM")
         tables = [
             {
                 "name": names[t],
                 "rows": rows,
                 "dim": dim,
                 "features": [str(f) for f, table in enumerate(table_of) if table == t],
-                "pooling": member(PoolingMode, pooling_mode, "pooling_mode").name.lower(),
+                "pooling": pooling.name.lower(),
                 "precision": precision.value,
                 "stochastic_rounding": stochastic_rounding or precision == SparseType.FP32,
                 "placement": placement_of(location),
@@ -210,6 +213,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
             raise ValueError("hash_zch_identities and hash_zch_runtime_meta are not supported")
         if vbe_output is not None or vbe_output_offsets is not None:
             raise ValueError("vbe_output and vbe_output_offsets are not supported")
+        if per_sample_weights is not None and self._features == 0:
+            raise ValueError("per_sample_weights need pooling: without it, FBGEMM ignores them")
         by_rank = batch_size_per_feature_per_rank
         sizes = self._sizes(by_rank)
         if self._in_order:
@@ -357,13 +362,23 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
         return torch.cat(ordered)
 
     def _step(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None, sizes: list[int] | None
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        flags: Tensor | None,
+        sizes: list[int] | None,
     ) -> Tensor:
         trains = self.training and self._trains
         return self._look_up(indices, offsets, weights, flags, sizes, self._dtype, trains, [])
 
     def _reordered_step(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None, sizes: list[int] | None
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        flags: Tensor | None,
+        sizes: list[int] | None,
     ) -> Tensor:
         places, offsets = pick_features(
             self._handle, (indices, offsets, weights), len(self._order), self._order, sizes
@@ -385,7 +400,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
     def _state_arrays(self, prefix: str) -> dict[str, Array]:
         """As in FBGEMM, the module's state holds the optimizer's."""
         tables, names = self.tables, self.tables.tables
-        arrays: dict[str, Array] = {f"{collection_of(table)}.{n}.weight": Rows(tables, n) for n, table in names.items()}
+        arrays: dict[str, Array] = {
+            f"{collection_of(table)}.{n}.weight": Rows(tables, n) for n, table in names.items()
+        }
         arrays |= {f"optimizer.{n}": Rows(tables, n, RowPart.STATE) for n in names}
         arrays["iter"] = Steps(tables)
         if tables.spares_untouched_rows:

@@ -5,7 +5,7 @@ from collections import deque
 
 from torch import Tensor
 
-from ..embeddings import Ticket
+from ..steps import Ticket
 from .engine import Batch, Engine
 from .fbgemm_state import PreviousIterations
 from .groups import Groups

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import empty, name_of
-from ..embeddings import Ticket
+from ..steps import Ticket
 from .autograd import has_sole_use_of_memory
 from .engine import Engine
 
@@ -101,7 +101,9 @@ def _is_finite(gradient: Gradient, tables: Engine) -> bool:
         for _ in table.features
     ]
     lookup = gradient.lookup
-    finite = [each.isfinite().all(dim=1) for each in tables.by_features(gradient.values, lookup.ticket)]
+    finite = [
+        each.isfinite().all(dim=1) for each in tables.by_features(gradient.values, lookup.ticket)
+    ]
     if lookup.empty_bags is not None:
         flags = lookup.empty_bags.split(lookup.ticket._native.feature_bags)
         for rows, empty, (pooled, _) in zip(finite, flags, takes, strict=True):

@@ -25,12 +25,18 @@ def expand(outputs: list[Tensor], names: list[str], inverse: tuple[list[str], Te
     return torch.cat(rows, dim=1)
 
 
-def _problem_of(offsets: Tensor, sizes: list[int] | None, features: int, ids: int, weights: int) -> str:
+def _problem_of(
+    offsets: Tensor, sizes: list[int] | None, features: int, ids: int, weights: int
+) -> str:
     if offsets.dim() != 1 or offsets.is_floating_point():
         return f"offsets must be a list of integers, not {tuple(offsets.shape)} of {offsets.dtype}"
     if sizes is None and (len(offsets) == 0 or (len(offsets) - 1) % features):
         return f"offsets must have {features} x samples + 1 entries, not {len(offsets)}"
-    if sizes is not None and (len(sizes), sum(sizes) + 1, min(0, *sizes)) != (features, len(offsets), 0):
+    if sizes is not None and (len(sizes), sum(sizes) + 1, min(0, *sizes)) != (
+        features,
+        len(offsets),
+        0,
+    ):
         return f"{len(offsets)} offsets cannot hold {features} features with {sizes} bags"
     if offsets[0] != 0 or offsets[-1] != ids or (offsets[1:] < offsets[:-1]).any():
         return f"offsets must rise from 0 to the number of ids, which is {ids}"
@@ -39,7 +45,13 @@ def _problem_of(offsets: Tensor, sizes: list[int] | None, features: int, ids: in
 
 @custom_op("pick_features")
 def _pick_features(
-    tables: Tensor, offsets: Tensor, sizes: list[int] | None, features: int, order: list[int], ids: int, weights: int
+    tables: Tensor,
+    offsets: Tensor,
+    sizes: list[int] | None,
+    features: int,
+    order: list[int],
+    ids: int,
+    weights: int,
 ) -> tuple[Tensor, Tensor]:
     if problem := _problem_of(offsets, sizes, features, ids, weights):
         target_of(tables).tables.refuse(problem)
@@ -57,11 +69,21 @@ def _pick_features(
 
 @_pick_features.register_fake
 def _(
-    tables: Tensor, offsets: Tensor, sizes: list[int] | None, features: int, order: list[int], ids: int, weights: int
+    tables: Tensor,
+    offsets: Tensor,
+    sizes: list[int] | None,
+    features: int,
+    order: list[int],
+    ids: int,
+    weights: int,
 ) -> tuple[Tensor, Tensor]:
     each_once = sorted(order) == list(range(features))
     count = ids if each_once else torch.library.get_ctx().new_dynamic_size()
-    bags = (offsets.shape[0] - 1) // features * len(order) if sizes is None else sum(sizes[f] for f in order)
+    bags = (
+        (offsets.shape[0] - 1) // features * len(order)
+        if sizes is None
+        else sum(sizes[f] for f in order)
+    )
     return offsets.new_empty(count, dtype=torch.long), offsets.new_empty(bags + 1, dtype=torch.long)
 
 

@@ -69,7 +69,7 @@ class LookupModule(torch.nn.Module):
         trains: bool,
         placeholders: list[Tensor],
     ) -> Tensor:
-        """Unless it `trains` the tables, only `weights` can get a gradient. By feature, it is flat."""
+        """Unless it `trains`, only `weights` can get a gradient. An output by feature is flat."""
         learns = torch.is_grad_enabled() and (
             trains or (weights is not None and weights.requires_grad)
         )

@@ -72,7 +72,9 @@ class Embeddings(TrainedModule):
         self._names = list(tables.features)
         #: Each feature's dim, and whether it is pooled.
         self._kinds = [
-            (table.dim, table.pooling != "none") for table in tables.tables.values() for _ in table.features
+            (table.dim, table.pooling != "none")
+            for table in tables.tables.values()
+            for _ in table.features
         ]
         add_collections(self, tables.tables.values(), holders)
 
@@ -149,7 +151,12 @@ class Embeddings(TrainedModule):
             self._handle, (indices, offsets, weights), len(keys), order, sizes
         )
         weights = None if weights is None else weights[places]
-        return indices[places], offsets, weights, None if sizes is None else [sizes[f] for f in order]
+        return (
+            indices[places],
+            offsets,
+            weights,
+            None if sizes is None else [sizes[f] for f in order],
+        )
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Checks every table before the first is written."""

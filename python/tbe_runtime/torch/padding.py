@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._native import RowPart
-from ..embeddings import Ticket
+from ..steps import Ticket
 from .engine import Batch, Engine
 
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..records import Table
 from .arrays import Rows
-from .fbgemm import SplitTableBatchedEmbeddingBagsCodegen
 from .engine import collection_of
+from .fbgemm import SplitTableBatchedEmbeddingBagsCodegen
 from .jagged import expand, sizes_of
 from .lookup_module import LookupModule
 from .module import Embeddings, add_collections, split_by_feature
@@ -116,7 +116,9 @@ class PlainEmbeddings(nn.Module):
             if factors is not None and feature_requires_grad is not None:
                 factors = torch.where(feature_requires_grad[number] != 0, factors, factors.detach())
             output = self._pool(table, indices[places].long(), bounds - bounds[0], factors)
-            outputs.append(output.to(self.output_dtype) if output.dtype == torch.float32 else output)
+            outputs.append(
+                output.to(self.output_dtype) if output.dtype == torch.float32 else output
+            )
         if inverse is not None:
             return expand(outputs, names, inverse)
         if self.by_feature or batch_sizes is not None:

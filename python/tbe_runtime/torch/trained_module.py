@@ -84,7 +84,12 @@ class TrainedModule(LookupModule, JoinableTables):
         self.tables.__reduce__()
 
     def _pool(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, flags: Tensor | None = None, sizes: list[int] | None = None
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        flags: Tensor | None = None,
+        sizes: list[int] | None = None,
     ) -> Tensor:
         placeholders = [parameters["weight"] for parameters in self._parameters_by_table]
         if any(each.numel() for each in placeholders):
@@ -94,5 +99,7 @@ class TrainedModule(LookupModule, JoinableTables):
             dtype = self._output_dtype
         trained = [each for each in placeholders if each.requires_grad]
         name = _NAMES.get(dtype, "float32")
-        output = self._look_up(indices, offsets, weights, flags, sizes, name, bool(trained), trained)
+        output = self._look_up(
+            indices, offsets, weights, flags, sizes, name, bool(trained), trained
+        )
         return output if dtype in _NAMES else output.to(dtype)
