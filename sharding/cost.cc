@@ -54,6 +54,14 @@ double feature_count(const TableConfig& table) {
   return static_cast<double>(std::max<size_t>(1, table.features.size()));
 }
 
+bool is_by_rows(Option option) {
+  return option.sharding == Sharding::kRow || option.sharding == Sharding::kHost;
+}
+
+bool may_drop_ids(const Config& config, const TableConfig& table) {
+  return table.padding_id || config.runtime.bad_ids == BadIds::kSkip;
+}
+
 // The chance that a bag has a piece in a given shard. A bag size that is not whole is a mix of its
 // two neighbours.
 double piece_chance(double bag_size, int shards) {
@@ -101,10 +109,6 @@ Costs::Costs(const Config& config, const Cluster& cluster)
     : config_(config),
       cluster_(cluster),
       conditions_(conditions_gradients(config)),
-      may_drop_(config.runtime.bad_ids == BadIds::kSkip ||
-                std::ranges::any_of(
-                    config.tables,
-                    [](const TableConfig& table) { return table.padding_id.has_value(); })),
       copies_(cluster.ranks > 1 && config.runtime.exchange_precision != Precision::kFp32 ? 1.5 : 1),
       peers_(shares_of_peers(cluster.hosts)),
       window_bytes_(kWord *
@@ -145,12 +149,21 @@ struct Costs::Flow {
   double relayed = 0;
 };
 
+bool Costs::is_local(Option option) const {
+  return option.sharding == Sharding::kReplicated || cluster_.ranks == 1;
+}
+
+bool Costs::is_sparse(const TableConfig& table, Option option) const {
+  return is_by_rows(option) || (config_.runtime.deduplicate_ids && !is_local(option)) ||
+         (may_drop_ids(config_, table) && table.pooling == Pooling::kNone);
+}
+
 Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
   const RuntimeConfig& runtime = config_.runtime;
   const double ranks = cluster_.ranks;
   const bool pooled = table.pooling != Pooling::kNone;
-  const bool by_rows = option.sharding == Sharding::kRow || option.sharding == Sharding::kHost;
-  const bool local = option.sharding == Sharding::kReplicated || ranks == 1;
+  const bool by_rows = is_by_rows(option);
+  const bool local = is_local(option);
   const int row_shards =
       by_rows ? static_cast<int>(std::min<int64_t>(option.ranks, table.rows)) : 1;
   Flow flow{option};
@@ -164,8 +177,7 @@ Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
   flow.ids = all_ids / (local ? ranks : row_shards);
 
   const bool links = runtime.deduplicate_ids && !local;
-  const bool may_drop = table.padding_id || runtime.bad_ids == BadIds::kSkip;
-  flow.sparse = by_rows || links || (may_drop && !pooled);
+  flow.sparse = is_sparse(table, option);
   const double different = table.bag_size > 1 && table.id_skew > 0
                                ? expected_distinct(table.bag_size, table.rows, table.id_skew)
                                : table.bag_size;
@@ -248,7 +260,7 @@ void Costs::add_second_stage(const TableConfig& table, const Flow& flow, Load& o
   const auto rows = static_cast<double>(table.rows);
   if (flow.option.sharding == Sharding::kReplicated) {
     const double bytes = rows * (flow.vector + kWord);
-    owner.reduced = 2 * bytes * (1 - 1.0 / cluster_.ranks);
+    owner.reduced = table.frozen ? 0 : 2 * bytes * (1 - 1.0 / cluster_.ranks);
     owner.traffic += kReducedTraffic * bytes;
     // A host's all-reduce needs as much again.
     owner.buffers += bytes * (cluster_.on_gpus ? 1 : 2);
@@ -270,7 +282,7 @@ Load Costs::source_load(const TableConfig& table, const Flow& flow) const {
   const Traffic& each = cluster_.on_gpus ? kGpuTraffic : kCpuTraffic;
   const double ranks = cluster_.ranks;
   const double share = flow.shards / ranks;
-  const bool local = flow.option.sharding == Sharding::kReplicated || ranks == 1;
+  const bool local = is_local(flow.option);
   const double own_ids = flow.bags * table.bag_size / ranks;
   const double own_rows = flow.output_rows / ranks;
   const double gradient = own_rows * kWord * static_cast<double>(table.dim);
@@ -286,14 +298,8 @@ Load Costs::source_load(const TableConfig& table, const Flow& flow) const {
   load.traffic = kSentTraffic * copies_ * vectors + (local ? 0 : each.piece * flow.kept * pieces) +
                  (flow.sparse ? each.split * own_ids : 0) + (links ? each.link * own_rows : 0);
 
-  // Once any feature needs one of these, all ids or rows get room in it.
-  const double lists = ranks > 1 || flow.sparse ? kListBytes * (own_ids + own_rows) : 0;
-  const double gpu_split = cluster_.on_gpus && (ranks > 1 || may_drop_) ? kSplitBytes * own_ids : 0;
-  const double linking =
-      config_.runtime.deduplicate_ids ? own_rows * (kTickets * 2 * kWord + kLinkBytes) : 0;
-  load.buffers = kBufferHeadroom *
-                 ((conditions_ ? gradient : 0) + gpu_split + linking +
-                  kTickets * (share * flow.words + kWord * own_rows + lists) + copies_ * vectors);
+  load.buffers = kBufferHeadroom * ((conditions_ ? gradient : 0) + copies_ * vectors +
+                                    kTickets * (share * flow.words + kWord * own_rows));
   if (config_.runtime.plan_accumulation)
     load.buffers += (1 + kBufferHeadroom) * (gradient + vectors);
   return load;
@@ -302,6 +308,37 @@ Load Costs::source_load(const TableConfig& table, const Flow& flow) const {
 TableCost Costs::of_table(const TableConfig& table, Option option) const {
   const Flow flow = flow_of(table, option);
   return {source_load(table, flow), owner_load(table, flow)};
+}
+
+// It follows `Routing::make_room`.
+double Costs::shared_buffers(const std::vector<Option>& options) const {
+  double bags = 0;
+  double ids = 0;
+  double sent_ids = 0;
+  int most_slices = 1;
+  bool unpooled = false;
+  bool sparse = false;
+  bool drops = false;
+  for (size_t t = 0; t < options.size(); ++t) {
+    const TableConfig& table = config_.tables[t];
+    const int slices = options[t].sharding == Sharding::kColumn ? options[t].ranks : 1;
+    const double own_bags = static_cast<double>(config_.runtime.plan_batch_size) *
+                            feature_count(table) / cluster_.ranks;
+    bags += own_bags;
+    ids += own_bags * table.bag_size;
+    sent_ids += own_bags * table.bag_size * slices;
+    most_slices = std::max(most_slices, slices);
+    unpooled = unpooled || table.pooling == Pooling::kNone;
+    sparse = sparse || is_sparse(table, options[t]);
+    drops = drops || may_drop_ids(config_, table);
+  }
+  const double entries = bags + (unpooled ? ids : 0);
+  double bytes = kTickets * kWord * (ids * most_slices - sent_ids);
+  if (sparse) bytes += kTickets * kListBytes * (ids + entries);
+  if (sparse && config_.runtime.deduplicate_ids)
+    bytes += entries * (kTickets * 2 * kWord + kLinkBytes);
+  if (cluster_.on_gpus && (sparse || drops)) bytes += kSplitBytes * ids;
+  return kBufferHeadroom * bytes;
 }
 
 int Costs::further_exchanges(const std::vector<TablePlan>& tables) const {

@@ -25,11 +25,16 @@ class Costs {
   TableCost of_table(const TableConfig& table, Option option) const;
   /// What each rank needs whichever tables it holds, the cluster's reserved bytes included.
   Load base() const;
+  /// Each rank's buffers that have room for all ids of its batch, once any table needs them. There
+  /// is an option for each table.
+  double shared_buffers(const std::vector<Option>& options) const;
   /// The exchanges of a step, beyond those of every plan.
   int further_exchanges(const std::vector<TablePlan>& tables) const;
 
  private:
   struct Flow;
+  bool is_local(Option option) const;
+  bool is_sparse(const TableConfig& table, Option option) const;
   Flow flow_of(const TableConfig& table, Option option) const;
   Load owner_load(const TableConfig& table, const Flow& flow) const;
   Load source_load(const TableConfig& table, const Flow& flow) const;
@@ -40,7 +45,6 @@ class Costs {
   const Config& config_;
   const Cluster& cluster_;
   bool conditions_;
-  bool may_drop_;
   /// A 16-bit exchange needs a second buffer of half the size.
   double copies_;
   /// The shares of a rank's peers that are on its host, and elsewhere.

@@ -47,11 +47,18 @@ std::vector<Option> options_of_kind(const TableConfig& table, const Cluster& clu
     return options.empty() ? std::vector{on_ranks(kColumn, std::min<int64_t>(table.dim, 2))}
                            : options;
   }
+  if (table.sharding == kReplicated && !cluster.rounds_alike) {
+    throw ConfigError(fmt::format(
+        "table {} cannot be replicated: the ranks use different instruction sets, so its copies "
+        "would drift apart. Set runtime.simd to one that all hosts have",
+        quote(table.name)));
+  }
   if (table.sharding != kAuto) return {on_ranks(table.sharding, cluster.ranks)};
 
   std::vector<Option> options = {{}, {kRow, cluster.ranks}};
   // A replica needs as much fast memory for its gradients as the table would take there.
-  if (table.placement == Placement::kResident) options.push_back({kReplicated, cluster.ranks});
+  if (table.placement == Placement::kResident && cluster.rounds_alike)
+    options.push_back({kReplicated, cluster.ranks});
   if (host > 1 && host < cluster.ranks) options.push_back({kHost, host});
   if (table.precision != Precision::kInt8)
     std::ranges::copy(slicings(cluster, table.dim / kLeastSliceColumns),
@@ -84,6 +91,7 @@ bool is_allowed(const TablePlan& plan, const TableConfig& table, const Cluster& 
   if (table.sharding != Sharding::kAuto &&
       options_of_kind(table, cluster).front().sharding != kept.sharding)
     return false;
+  if (plan.is_replicated() && !cluster.rounds_alike) return false;
   if (kept.sharding == Sharding::kColumn) return table.precision != Precision::kInt8;
   if (kept.sharding != Sharding::kHost) return kept.ranks == 1 || kept.ranks == cluster.ranks;
   const int host = cluster.hosts[plan.owner_of(0)];

@@ -169,6 +169,8 @@ struct Cluster {
   /// Each rank's host, named by the lowest rank there. It is empty until the ranks have started.
   std::vector<int> hosts{};
   DenseCost dense{};
+  /// False if the ranks differ in their instruction sets, and so in the rounding of an update.
+  bool rounds_alike = true;
 };
 
 struct Plan {

@@ -31,6 +31,19 @@ double largest(const std::vector<Load>& loads, double (*measure)(const Load&)) {
 double memory_of(const Load& load) { return load.memory(); }
 double offloaded_of(const Load& load) { return load.offloaded; }
 
+// Returns a rank that would hold more rows than a GPU can number, and those rows.
+std::optional<std::pair<int, int64_t>> too_many_rows(const Plan& plan) {
+  if (!plan.cluster.on_gpus) return std::nullopt;
+  std::vector<int64_t> rows(plan.cluster.ranks);
+  for (const TablePlan& table : plan.tables) {
+    for (int s = 0; s < std::ssize(table.ranks); ++s)
+      rows[table.ranks[s]] += table.shard(table.is_replicated() ? 0 : s).rows.count;
+  }
+  const auto most = std::ranges::max_element(rows);
+  if (*most <= kMaxGpuRows) return std::nullopt;
+  return std::pair(static_cast<int>(most - rows.begin()), *most);
+}
+
 // The loads that a table causes under one option. Shards differ by at most one row, and slices are
 // all counted as the widest.
 struct TableLoads {
@@ -82,7 +95,7 @@ class Planner {
     std::optional<Plan> best;
     std::optional<Plan> tightest;
     const auto consider = [&](Plan plan) {
-      if (fits(plan)) {
+      if (fits(plan) && !too_many_rows(plan)) {
         if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
       } else if (!tightest || excess(plan) < excess(*tightest)) {
         tightest = std::move(plan);
@@ -133,13 +146,16 @@ class Planner {
   std::optional<Plan> with_loads(const std::vector<TablePlan>& tables) const {
     Plan plan{cluster_, tables, std::vector(cluster_.ranks, base_)};
     Load sources;
+    std::vector<Option> options;
     for (size_t t = 0; t < tables.size(); ++t) {
       if (!is_allowed(tables[t], config_.tables[t], cluster_)) return std::nullopt;
       const TableLoads loads = loads_of(
           config_.tables[t], {tables[t].sharding, static_cast<int>(tables[t].ranks.size())});
       sources += loads.source;
+      options.push_back(loads.option);
       for (int s = 0; s < loads.option.ranks; ++s) plan.loads[tables[t].ranks[s]] += loads.shard(s);
     }
+    sources.buffers += costs_.shared_buffers(options);
     for (Load& load : plan.loads) load += sources;
     plan.time = speeds_.predict(plan.loads, costs_.further_exchanges(tables));
     return plan;
@@ -303,7 +319,12 @@ class Planner {
       return LoadSummary{load.memory(), load.offloaded, weight(load, memory_only)};
     };
     Load common = base_;
-    for (const TableLoads* loads : choices) common += loads->source;
+    std::vector<Option> options;
+    for (const TableLoads* loads : choices) {
+      common += loads->source;
+      options.push_back(loads->option);
+    }
+    common.buffers += costs_.shared_buffers(options);
     Plan plan{cluster_, std::vector<TablePlan>(choices.size()),
               std::vector(cluster_.ranks, common)};
     std::vector<LoadSummary> ranks(cluster_.ranks, summary_of(common));
@@ -338,18 +359,12 @@ class Planner {
 };
 
 void check_gpu_rows(const Plan& plan) {
-  std::vector<int64_t> rows(plan.cluster.ranks);
-  for (const TablePlan& table : plan.tables) {
-    for (int s = 0; s < std::ssize(table.ranks); ++s)
-      rows[table.ranks[s]] += table.shard(table.is_replicated() ? 0 : s).rows.count;
-  }
-  for (int rank = 0; rank < plan.cluster.ranks; ++rank) {
-    if (rows[rank] <= kMaxGpuRows) continue;
-    throw PlanError(
-        fmt::format("the tables do not fit: rank {} would hold {} rows, and a GPU holds at most "
-                    "{}. Split them by rows over more ranks",
-                    rank, rows[rank], kMaxGpuRows));
-  }
+  const std::optional<std::pair<int, int64_t>> beyond = too_many_rows(plan);
+  if (!beyond) return;
+  throw PlanError(
+      fmt::format("the tables do not fit: rank {} would hold {} rows, and a GPU holds at most "
+                  "{}. Split them by rows over more ranks",
+                  beyond->first, beyond->second, kMaxGpuRows));
 }
 
 }  // namespace
@@ -359,14 +374,13 @@ std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
   if (tables.size() != config.tables.size()) return std::nullopt;
   const Planner planner(config, cluster);
   std::optional<Plan> plan = planner.with_loads(tables);
-  if (plan && cluster.on_gpus) check_gpu_rows(*plan);
-  return plan && planner.fits(*plan) ? plan : std::nullopt;
+  return plan && planner.fits(*plan) && !too_many_rows(*plan) ? plan : std::nullopt;
 }
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
   Planner planner(config, cluster);
   Plan plan = planner.best();
-  if (cluster.on_gpus) check_gpu_rows(plan);
+  check_gpu_rows(plan);
   if (!planner.fits(plan)) {
     throw PlanError(explain_refusal(config, plan, [&](const Config& other, Tiers tiers) {
       Cluster judged = cluster;

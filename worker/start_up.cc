@@ -142,6 +142,9 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   Plan plan;
   run.peers.agree("planning",
                   [&] { plan = plan_job(run.job, run.context.cluster(), earlier_plan); });
+  const std::vector earlier = parse_plan(earlier_plan, run.job.embeddings, run.peers.size());
+  if (resumes && !earlier.empty() && earlier != plan.tables && run.peers.rank() == 0)
+    warn({"the run's plan.json no longer fits the settings or the memory, so it gets a new plan"});
 
   take_rules(run, loaded, resumes);
   const JobFiles files = choose_files(run, loaded, resumes);

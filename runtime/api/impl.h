@@ -33,10 +33,6 @@ struct Embeddings::Impl {
   };
   /// What a `start_` call has left to `wait`.
   std::optional<Started> started;
-  /// Whether this rank's caller may have changed a replica since the last call, and may at any
-  /// time.
-  bool wrote_replica = false;
-  bool views_replica = false;
 
   Impl(const Config& config, std::shared_ptr<Communicator> communicator);
   Impl(const Impl&) = delete;
@@ -51,10 +47,9 @@ struct Embeddings::Impl {
     };
     context.check_process();
     context.exchange().check_not_aborted();
-    if (wrote_replica || views_replica) context.peers().raise(Peers::kWroteReplica);
+    if (engine->replicas().any_written()) context.peers().raise(Peers::kWroteReplica);
     context.peers().agree(name, check_all, subject);
     if (context.peers().any_raised(Peers::kWroteReplica)) engine->replicas().mistrust();
-    wrote_replica = false;
     return run(work);
   }
 

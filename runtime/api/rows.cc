@@ -37,7 +37,7 @@ RowAccess Embeddings::Impl::aligned_rows(size_t table, RowPart part) {
 
 void Embeddings::Impl::write_own_rows(size_t table, RowPart part, int64_t first_row,
                                       std::span<const float> values) {
-  wrote_replica = wrote_replica || engine->plan().tables[table].is_replicated();
+  engine->replicas().note(table, Replicas::Writing::kOnce);
   engine->rows(table, part).write_range(first_row, values);
 }
 
@@ -131,8 +131,9 @@ ShardView Embeddings::view(const std::string& table) {
         impl_->engine->replicas().align();
         impl_->engine->tables().settle(index);
         const Shard& shard = impl_->engine->tables().shard(index);
-        impl_->views_replica =
-            impl_->views_replica || impl_->engine->plan().tables[index].is_replicated();
+        const bool expires = shard.cached() || shard.stamped();
+        impl_->engine->replicas().note(
+            index, expires ? Replicas::Writing::kUntilBatch : Replicas::Writing::kAlways);
         const bool resident = config().tables[index].placement == Placement::kResident;
         impl_->arrays.note_view(gpu() >= 0 && !resident && !shard.cached());
         const Row first = shard.rows > 0 ? shard.home(0) : Row{};

@@ -144,6 +144,9 @@ Hardware choose_hardware(Peers& peers, const std::vector<HostView>& hosts, const
                     .budget = least_of_ranks(peers, share.memory),
                     .on_gpus = on_gpus,
                     .offload_budget = least_of_ranks(peers, offload_bytes)};
+  const std::string simd = chosen.device->simd();
+  chosen.cluster.rounds_alike =
+      std::ranges::count(peers.gather(simd), simd) == peers.size() || on_gpus;
   for (const HostView& host : hosts) {
     chosen.cluster.hosts.push_back(
         static_cast<int>(std::ranges::find(hosts, host.name, &HostView::name) - hosts.begin()));

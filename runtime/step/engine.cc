@@ -22,7 +22,7 @@ Engine::Engine(Context& context, Config config, Plan plan)
       routings_(std::make_shared<RoutingPool>(context.hardware().device)),
       gradient_check_(context, config_),
       kept_(device_, context.rank()),
-      replicas_(context, tables_, plan_),
+      replicas_(context, tables_, config_, plan_),
       slices_(context, tables_, config_, plan_),
       metrics_(context, config_, plan_, tables_, gradient_check_) {}
 
@@ -80,7 +80,7 @@ Handle Engine::forward(const Ticket& ticket, float* output, ExchangeMode mode) {
   float* vectors = vectors_.reserve(routing);
   routing.ready->wait_on(Stream::kCompute);
   routing.seen_changes = changes();
-  replicas_.align();
+  replicas_.align(Replicas::Writing::kUntilBatch);
   tables_.use_rows(
       [&] { timed(Phase::kLookup, [&] { kernels_.pool(routing.work, output, vectors); }); });
   timed(Phase::kOutputExchange, [&] { vectors_.send(routing, Way::kOutputs, mode); });
@@ -180,7 +180,6 @@ std::vector<double> Engine::gradient_squares() {
   const LookupBatch joined = kept_.join(tables_.no_work());
   kernels_.add_squares(joined, nullptr, kept_.vectors(), squares_.data());
   kept_.clear();
-  replicas_.reduce(ExchangeMode::kBlocking);
   replicas_.add_squares(squares_.data());
   std::vector<double> squares(tables);
   std::ranges::transform(device_.download(squares_.data(), tables), squares.begin(),

@@ -13,12 +13,6 @@
 
 namespace tbe {
 
-/// It rounds up, so that every lane's vectors start on 16 bytes.
-inline size_t lane_floats(int64_t vectors, int64_t width) { return (vectors * width + 3) / 4 * 4; }
-
-/// The bytes from word `begin` to word `end`. Ids and floats are both one word.
-inline Extent words(size_t begin, size_t end) { return {begin * 4, (end - begin) * 4}; }
-
 /// One batch's way through this rank's host.
 class Relay {
  public:

@@ -1,8 +1,10 @@
 #include "runtime/step/replicas.h"
 
+#include <algorithm>
+
 namespace tbe {
 
-Replicas::Replicas(Context& context, TableStore& tables, const Plan& plan)
+Replicas::Replicas(Context& context, TableStore& tables, const Config& config, const Plan& plan)
     : context_(context), tables_(tables), batch_{tables.no_replica_work()} {
   const auto floats_of = [&](size_t t) {
     return lane_floats(plan.tables[t].rows, plan.tables[t].columns + 1);
@@ -12,6 +14,9 @@ Replicas::Replicas(Context& context, TableStore& tables, const Plan& plan)
     if (plan.tables[t].is_replicated()) floats += floats_of(replicated_.emplace_back(t));
   }
   if (replicated_.empty()) return;
+  const auto trains = [&](size_t t) { return !config.tables[t].frozen; };
+  std::ranges::stable_partition(replicated_, trains);
+  writing_.resize(replicated_.size());
   slots_.reset(floats);
   std::vector<SummedRows> summed(plan.tables.size());
   float* next = slots_.data();
@@ -22,6 +27,7 @@ Replicas::Replicas(Context& context, TableStore& tables, const Plan& plan)
                  .marks = next + table.rows * table.columns,
                  .accumulates = true};
     next += floats_of(t);
+    if (trains(t)) trained_floats_ = next - slots_.data();
     batch_.most_slots = std::max(batch_.most_slots, table.rows);
   }
   summed_ = Buffer(context.device(), summed);
@@ -36,7 +42,7 @@ void Replicas::add(const Routing& routing, const float* gradient, const float* e
 }
 
 void Replicas::reduce(ExchangeMode mode) {
-  if (!replicated_.empty()) context_.exchange().all_reduce(mode, {slots_.data(), slots_.size()});
+  if (trained_floats_ > 0) context_.exchange().all_reduce(mode, {slots_.data(), trained_floats_});
 }
 
 void Replicas::update() {
@@ -47,29 +53,49 @@ void Replicas::update() {
 
 void Replicas::add_squares(ExactSum* sums) {
   if (replicated_.empty()) return;
+  context_.exchange().all_reduce(ExchangeMode::kBlocking, {slots_.data(), slots_.size()});
   if (context_.rank() == 0) context_.device().kernels().add_squares(batch_, sums);
   clear();
 }
 
 void Replicas::clear() { context_.device().zero(slots_.data(), slots_.size() * sizeof(float)); }
 
-void Replicas::align() {
+void Replicas::note(size_t table, Writing writing) {
+  const size_t place = std::ranges::find(replicated_, table) - replicated_.begin();
+  if (place < writing_.size()) writing_[place] = std::max(writing_[place], writing);
+}
+
+bool Replicas::any_written() const {
+  return std::ranges::any_of(writing_, [](Writing writing) { return writing != Writing::kNo; });
+}
+
+void Replicas::align(Writing ended) {
   if (!std::exchange(may_differ_, false)) return;
+  std::vector<double> writers;
+  for (Writing& writing : writing_) {
+    writers.push_back(writing == Writing::kNo ? 0 : 1);
+    if (writing <= ended) writing = Writing::kNo;
+  }
+  context_.peers().sum(writers);
+  for (size_t i = 0; i < replicated_.size(); ++i) {
+    if (writers[i] > 0) tables_.use_rows([&] { broadcast(tables_.shard(replicated_[i])); });
+  }
+}
+
+void Replicas::broadcast(const Shard& shard) {
+  constexpr int64_t kChunkBytes = 1 << 20;
   Device& device = context_.device();
   const bool is_first = context_.rank() == 0;
-  for (const size_t t : replicated_) {
-    const Shard& shard = tables_.shard(t);
-    const int64_t bytes = shard.layout.bytes;
-    const std::vector<Extent> to(context_.ranks(), {0, is_first ? static_cast<size_t>(bytes) : 0});
+  if (shard.cached()) device.kernels().flush({shard, true});
+  char* const chunk = chunk_.reserve(std::min(shard.layout.bytes, kChunkBytes));
+  for (int64_t first = 0; first < shard.layout.bytes; first += kChunkBytes) {
+    const size_t bytes = std::min(shard.layout.bytes - first, kChunkBytes);
+    const std::vector<Extent> to(context_.ranks(), {0, is_first ? bytes : 0});
     std::vector<Extent> from(context_.ranks());
     from[0].size = bytes;
-    char* const copy = copy_.reserve(bytes);
-    tables_.use_rows([&] {
-      if (shard.cached()) device.kernels().flush({shard, true});
-      if (is_first) device.copy(copy, shard.memory, bytes, Stream::kCompute);
-      context_.exchange().all_to_all(ExchangeMode::kBlocking, copy, to, copy, from);
-      if (!is_first) device.copy(shard.memory, copy, bytes, Stream::kCompute);
-    });
+    if (is_first) device.copy(chunk, shard.memory + first, bytes, Stream::kCompute);
+    context_.exchange().all_to_all(ExchangeMode::kBlocking, chunk, to, chunk, from);
+    if (!is_first) device.copy(shard.memory + first, chunk, bytes, Stream::kCompute);
   }
 }
 

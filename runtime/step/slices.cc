@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "optim/rule_shape.h"
-#include "runtime/step/relay.h"
+#include "runtime/step/layout.h"
 
 namespace tbe {
 namespace {

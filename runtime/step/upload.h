@@ -17,8 +17,10 @@ class Upload {
   /// Queues a copy on Stream::kCompute, and returns where it will lie. It waits only until the copy
   /// before has left.
   const T* send(std::span<const T> values) {
-    left_->wait_on(Stream::kPrepare);
-    device_.wait(Stream::kPrepare);
+    if (!left_->passed()) {
+      left_->wait_on(Stream::kPrepare);
+      device_.wait(Stream::kPrepare);
+    }
     std::ranges::copy(values, staged_.reserve(values.size()));
     device_.copy(placed_.reserve(values.size()), staged_.data(), values.size_bytes(),
                  Stream::kCompute);

@@ -64,7 +64,8 @@ def test_the_same_ranks_keep_their_plan(job, out):
     first = places()
     train(job, out, "tables.*.sharding=auto", "train.epochs=2", ranks=2)
     assert places() == first
-    train(job, out, "tables.*.sharding=row", "train.epochs=3", ranks=2)
+    done = train(job, out, "tables.*.sharding=row", "train.epochs=3", ranks=2)
+    assert "gets a new plan" in done.stderr
     assert all(len(ranks) == 2 for ranks in places())
 
 

@@ -139,6 +139,75 @@ TEST_P(Shardings, ReplicasThatRanksWriteApartBecomeThoseOfTheFirst) {
   });
 }
 
+TEST_P(Shardings, OnlyReplicasThatChangeAreExchanged) {
+  on_ranks(2, [](const Comm& comm) {
+    constexpr int64_t kRows = 300'000;
+    Config config = one_table(kRows, 1, Sharding::kReplicated);
+    config.tables[0].frozen = true;
+    config.tables.push_back({.name = "u", .rows = 1, .dim = 1, .sharding = Sharding::kReplicated});
+    Embeddings embeddings(config, comm);
+    embeddings.write_table("t", Floats(kRows, static_cast<float>(1 + comm->rank())));
+    embeddings.write_table("u", Floats{0});
+    const BagList bags = {{kRows - 1}, {0}};
+    EXPECT_EQ(look_up(embeddings, bags, 2), (Floats{1, 0}));
+    embeddings.view("u");
+    const double before = figure(embeddings, "tbe_exchanged_bytes_total");
+    embeddings.backward(embeddings.prepare(OwnedBatch(bags).view()), Floats{1, 1});
+    EXPECT_EQ(look_up(embeddings, bags, 2), (Floats{1, -2}));
+    EXPECT_LT(figure(embeddings, "tbe_exchanged_bytes_total") - before, kRows / 10);
+  });
+}
+
+TEST_P(Shardings, RanksThatRoundDifferentlyHoldNoReplicas) {
+  if (GetParam().backend != BackendType::kCpu || GetParam().simd == Simd::kPortable) GTEST_SKIP() << "it needs two instruction sets";
+  on_ranks(2, [](const Comm& comm) {
+    Config config = one_table(2, 64, Sharding::kAuto);
+    config.runtime.plan_batch_size = 100'000;
+    ASSERT_EQ(Embeddings(config, comm).shards("t").sharding, Sharding::kReplicated);
+    if (comm->rank() == 1) config.runtime.simd = Simd::kPortable;
+    EXPECT_NE(Embeddings(config, comm).shards("t").sharding, Sharding::kReplicated);
+    config.tables[0].sharding = Sharding::kReplicated;
+    EXPECT_TRUE(fails(ErrorKind::kConfig, {"runtime.simd"}, [&] { Embeddings(config, comm); }));
+  });
+}
+
+TEST_P(Shardings, ThePlanCountsTheBuffersThatOneTableMakesAllNeed) {
+  on_ranks(4, [](const Comm& comm) {
+    for (const Pooling pooling : {Pooling::kSum, Pooling::kNone}) {
+      constexpr int64_t kBags = 64;
+      constexpr int64_t kLength = 500;
+      Config config = one_table(4, 1, Sharding::kReplicated);
+      const Sharding other = pooling == Pooling::kSum ? Sharding::kColumn : Sharding::kRow;
+      config.tables.push_back(
+          {.name = "u", .rows = 4, .dim = 4, .pooling = pooling, .sharding = other});
+      config.runtime.plan_batch_size = 4 * kBags;
+      Context context(config, comm);
+      const auto plan_with = [&](double bag_size) {
+        config.tables[0].bag_size = bag_size;
+        Plan plan = make_plan(config, context.cluster());
+        if (other == Sharding::kColumn) plan.tables[1].ranks = {0, 1, 2, 3};
+        return *reuse_plan(config, context.cluster(), plan.tables);
+      };
+      const double without_ids = plan_with(1).loads[comm->rank()].buffers;
+      Engine engine(context, config, plan_with(kLength));
+      BagList bags(kBags, IdList(kLength));
+      bags.resize(2 * kBags, {0});
+      const OwnedBatch batch(bags);
+      const Buffer indices(context.device(), batch.indices);
+      const Buffer offsets(context.device(), batch.offsets);
+      const int64_t before = context.device().held(Memory::kDevice);
+      std::vector<Ticket> tickets(3);
+      for (Ticket& ticket : tickets) {
+        ticket =
+            engine.prepare({{indices.data(), indices.size()}, {offsets.data(), offsets.size()}})
+                .wait();
+      }
+      EXPECT_LT(context.device().held(Memory::kDevice) - before,
+                engine.plan().loads[comm->rank()].buffers - without_ids);
+    }
+  });
+}
+
 // It notes the bytes that this rank sends to the other host, of two with two ranks each.
 class CableMeter final : public ForwardingCommunicator {
  public:

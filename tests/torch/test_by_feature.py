@@ -38,6 +38,11 @@ def loss_of(user, history):
     return (user.square().sum() + 1) * history.sin().sum()
 
 
+def loss_in_place(user, history):
+    user.mul_(2)
+    return loss_of(user.sigmoid_(), history.relu_())
+
+
 def train_mixed(sharding, compiled=False):
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     ours = make([table | {"sharding": sharding} for table in MIXED])
@@ -70,6 +75,24 @@ def train_mixed(sharding, compiled=False):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_mixed_tables_train_as_pytorchs(compiled):
     train_mixed("auto", compiled)
+
+
+def test_each_features_output_may_be_changed_in_place():
+    trained = []
+    for kept in (lambda output: output, torch.clone):
+        ours = make(MIXED)
+        loss_in_place(*map(kept, ours(*mixed_batch(0), batch_sizes=[2, 3]))).backward()
+        ours.optimizer.step()
+        trained.append(ours.state_dict())
+    torch.testing.assert_close(*trained)
+
+
+def test_an_export_loads_into_unpooled_tables_too():
+    saved = {"embedding_bags.user.weight": torch.rand(6, 4)}
+    saved["embedding_bags.history.weight"] = torch.rand(9, 6)
+    ours = make(MIXED)
+    ours.load_state_dict(saved)
+    torch.testing.assert_close(list(ours.state_dict().values()), list(saved.values()))
 
 
 def train_every_kind():
@@ -111,6 +134,18 @@ def train_on_variable_batch():
 
 def test_a_shared_bag_gets_the_sum_of_its_samples_gradients():
     assert on_ranks(2, train_on_variable_batch) == 2 * [[0, 1, 2, 3, 4, 5 - 0.5 * 7, 6, 7]]
+
+
+def name_a_missing_bag():
+    ours, batch = make(POOLED), one_user_for_three_items()
+    batch.inverse_indices()[1][1, 2] = dist.get_rank()
+    with pytest.raises(tbe_runtime.InputError, match=r"'user' and sample 2 is 1, .* has 1 bags"):
+        ours(batch)
+    assert ours(one_user_for_three_items()).shape == (3, 5)
+
+
+def test_an_inverse_index_that_names_no_bag_fails_all_ranks():
+    on_ranks(2, name_a_missing_bag)
 
 
 def test_a_variable_batch_gives_what_torchrecs_collection_does():

@@ -310,6 +310,8 @@ def test_a_variable_batch_gives_a_flat_output_by_rank_and_then_by_feature(table_
     assert not module(*batch, batch_size_per_feature_per_rank=by_rank).any()
     with pytest.raises(ValueError, match="a list for each feature"):
         module(*batch, batch_size_per_feature_per_rank=[[1, 2], [4]])
+    with pytest.raises(ValueError, match="0 or more"):
+        module(*batch, batch_size_per_feature_per_rank=[[4, -1], [0, 1], [2, 1]])
 
 
 def test_without_pooling_it_refuses_weights_and_mixed_dims():

@@ -340,6 +340,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(LookupModule):
             raise ValueError(
                 "batch_size_per_feature_per_rank needs a list for each feature, all equally long"
             )
+        if min(counts) == 0 or min([min(each) for each in by_rank]) < 0:
+            raise ValueError("batch_size_per_feature_per_rank needs sizes of 0 or more")
         return [sum(each) for each in by_rank]
 
     def _in_engine_order(self, sizes: list[int] | None) -> list[int] | None:

@@ -106,7 +106,7 @@ def _is_finite(gradient: Gradient, tables: Engine) -> bool:
     ]
     if lookup.empty_bags is not None:
         flags = lookup.empty_bags.split(lookup.ticket._native.feature_bags)
-        for rows, empty, (pooled, _) in zip(finite, flags, takes, strict=True):
+        for rows, is_empty, (pooled, _) in zip(finite, flags, takes, strict=True):
             if pooled:
-                rows |= empty
+                rows |= is_empty
     return all(rows.all() for rows, (_, taken) in zip(finite, takes, strict=True) if taken)

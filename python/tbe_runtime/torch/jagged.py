@@ -1,4 +1,4 @@
-"""Batches by feature: TorchRec's, and an op that puts a batch's features in another order."""
+"""Batches by feature: TorchRec's, and the ops that put a batch's features in another order."""
 
 from itertools import accumulate
 from typing import Any
@@ -14,14 +14,40 @@ def sizes_of(batch: Any) -> list[int] | None:
     return list(batch.stride_per_key()) if batch.variable_stride_per_key() else None
 
 
-def expand(outputs: list[Tensor], names: list[str], inverse: tuple[list[str], Tensor]) -> Tensor:
-    """Gives each sample the bags that TorchRec's inverse indices name for it, side by side."""
-    keys, bags = inverse
+@custom_op("pick_inverse")
+def _pick_inverse(tables: Tensor, inverse: Tensor, order: list[int], sizes: list[int]) -> Tensor:
+    engine = target_of(tables).tables
+    if inverse.dim() != 2 or len(inverse) <= max(order) or inverse.is_floating_point():
+        engine.refuse(
+            "inverse indices must be integers with a row for each of their keys, not "
+            f"{tuple(inverse.shape)} of {inverse.dtype}"
+        )
+    picked = inverse[order].long()
+    bad = (picked < 0) | (picked >= picked.new_tensor(sizes)[:, None])
+    if bad.any():
+        feature, sample = bad.nonzero()[0].tolist()
+        engine.refuse(
+            f"the inverse index of feature {engine.features[feature]!r} and sample {sample} is "
+            f"{int(picked[feature, sample])}, but that feature has {sizes[feature]} bags"
+        )
+    return picked
+
+
+@_pick_inverse.register_fake
+def _(tables: Tensor, inverse: Tensor, order: list[int], sizes: list[int]) -> Tensor:
+    return inverse.new_empty((len(order), inverse.shape[-1]), dtype=torch.long)
+
+
+def pick_inverse(tables: Tensor, inverse: Tensor, order: list[int], sizes: list[int]) -> Tensor:
+    """Returns rows `order` of TorchRec's inverse indices. One that names no bag fails all ranks."""
+    picked: Tensor = torch.ops.tbe.pick_inverse(tables, inverse, order, sizes)
+    return picked
+
+
+def expand(outputs: list[Tensor], inverse: Tensor) -> Tensor:
+    """Gives each sample the bags that the inverse indices name for it, side by side."""
     # Unlike that of index_select, the backward of this gives the same bits at each run on a GPU.
-    rows = [
-        torch.nn.functional.embedding(bags[keys.index(name)], output)
-        for name, output in zip(names, outputs, strict=True)
-    ]
+    rows = [torch.nn.functional.embedding(inverse[f], output) for f, output in enumerate(outputs)]
     return torch.cat(rows, dim=1)
 
 

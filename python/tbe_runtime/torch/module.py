@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import embeddings, records
 from .arrays import Rows
 from .engine import Engine, collection_of
-from .jagged import expand, pick_features, sizes_of
+from .jagged import expand, pick_features, pick_inverse, sizes_of
 from .lookup_module import dtype_name
 from .state_values import check_value
 from .table import Table, TableDict
@@ -92,8 +92,9 @@ class Embeddings(TrainedModule):
         if offsets is None and weights is None and hasattr(indices, "weights_or_none"):
             if sizes is not None:
                 self.tables.refuse("a KeyedJaggedTensor already holds its batch sizes")
-            inverse = self._inverse_of(indices)
-            indices, offsets, weights, sizes = self._unpack(indices)
+            batch = indices
+            indices, offsets, weights, sizes = self._unpack(batch)
+            inverse = None if sizes is None else self._inverse_of(batch, sizes)
         if not isinstance(indices, Tensor) or not isinstance(offsets, Tensor):
             self.tables.refuse(
                 "forward takes tensors of indices and offsets, or a KeyedJaggedTensor"
@@ -102,7 +103,7 @@ class Embeddings(TrainedModule):
         if sizes is None and self._dim:
             return output
         outputs = self._by_feature(output, offsets, sizes)
-        return outputs if inverse is None else expand(outputs, self._names, inverse)
+        return outputs if inverse is None else expand(outputs, inverse)
 
     def extra_repr(self) -> str:
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
@@ -124,17 +125,18 @@ class Embeddings(TrainedModule):
         shapes = [
             (bags[f] if pooled else ids[f], dim) for f, (dim, pooled) in enumerate(self._kinds)
         ]
-        parts = output.split([rows * dim for rows, dim in shapes])
+        # Unlike those of split, these parts may be changed in place.
+        parts = output.unsafe_split_with_sizes([rows * dim for rows, dim in shapes])
         return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def _inverse_of(self, batch: Any) -> tuple[list[str], Tensor] | None:
-        inverse = batch.inverse_indices_or_none() if batch.variable_stride_per_key() else None
-        if inverse is None:
+    def _inverse_of(self, batch: Any, sizes: list[int]) -> Tensor | None:
+        if (inverse := batch.inverse_indices_or_none()) is None:
             return None
         if not self._features:
             self.tables.refuse("inverse indices name bags, and so need tables with pooling")
-        self._check_keys(inverse[0], "the batch's inverse indices have")
-        return list(inverse[0]), inverse[1]
+        keys, bags = inverse
+        self._check_keys(keys, "the batch's inverse indices have")
+        return pick_inverse(self._handle, bags, [keys.index(name) for name in self._names], sizes)
 
     def _check_keys(self, keys: list[str], subject: str) -> None:
         if missing := [name for name in self._names if name not in keys]:
@@ -161,6 +163,10 @@ class Embeddings(TrainedModule):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Checks every table before the first is written."""
         for name, table in self.tables.tables.items():
-            if (key := f"{prefix}{collection_of(table)}.{name}.weight") in state_dict:
+            key = f"{prefix}{collection_of(table)}.{name}.weight"
+            # `tbe export` gives every table this key, pooled or not.
+            if (exported := f"{prefix}embedding_bags.{name}.weight") in state_dict:
+                state_dict.setdefault(key, state_dict.pop(exported))
+            if key in state_dict:
                 check_value(Rows(self.tables, name), state_dict[key], key)
         super()._load_from_state_dict(state_dict, prefix, *others)

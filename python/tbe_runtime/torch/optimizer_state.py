@@ -84,7 +84,9 @@ def load_state(trainers: list[Trainer], saved: dict[str, Any]) -> None:
     loads = []
     for (trainer, live, names), group in zip(own, groups, strict=True):
         if (kind := group.get("type", live["type"])) != live["type"]:
-            trainer.tables.refuse(f"the saved optimizer is {kind}, not {live['type']}")
+            trainer.tables.refuse(
+                f"for the tables {names}, the saved optimizer is {kind}, not {live['type']}"
+            )
         for name, key in zip(names, group["params"], strict=True):
             # torch.distributed.checkpoint leaves out the state of a frozen parameter.
             if state := saved.get("state", {}).get(key):

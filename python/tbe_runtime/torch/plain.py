@@ -120,7 +120,7 @@ class PlainEmbeddings(nn.Module):
                 output.to(self.output_dtype) if output.dtype == torch.float32 else output
             )
         if inverse is not None:
-            return expand(outputs, names, inverse)
+            return expand(outputs, inverse[1][[inverse[0].index(name) for name in names]])
         if self.by_feature or batch_sizes is not None:
             return outputs
         return torch.cat(outputs, dim=1 if self.pooled else 0)
