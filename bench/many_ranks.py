@@ -94,12 +94,16 @@ def clusters() -> Iterator[tuple[str, Words, Words]]:
 
 
 def compare_kinds(
-    measure: Callable[[str], Result], above: str, below: str, rounds: int, case: str, topic: str
+    measure: Callable[[str], Result], kinds: list[str], rounds: int, case: str, cluster: str
 ) -> Iterator[Figure]:
-    results = [{kind: measure(kind) for kind in (above, below)} for _ in range(rounds)]
-    for key in sorted(results[0][above].keys() & {"sent_bytes", "cable_bytes", "step_ms"}):
-        turns = Turns({kind: [each[kind][key] for each in results] for kind in (above, below)})
-        yield ratio_of(turns, above, below, case, topic=f"{topic}, {key}")
+    """Compares the first kind with each of the others, and with the bytes predicted for it."""
+    results = [{kind: measure(kind) for kind in kinds} for _ in range(rounds)]
+    first, *others = kinds
+    for key in sorted(results[0][first].keys() & {"sent_bytes", "cable_bytes", "step_ms"}):
+        turns = Turns({kind: [each[kind][key] for each in results] for kind in kinds})
+        for other in others:
+            yield ratio_of(turns, first, other, case, topic=f"{cluster}, {key}")
+    yield error_of("sent_bytes", f"{case} by {first}", cluster, [each[first] for each in results])
 
 
 def with_sharding(worker: Words, flags: Words, kind: str) -> Result:
@@ -116,11 +120,11 @@ def with_cable_bytes(hosts: Hosts, flags: Words, kind: str) -> Result:
 def sharding(rounds: int) -> Iterator[Figure]:
     for cluster, worker, link in clusters():
         measure = partial(with_sharding, worker, [*SHAPES["kaggle"], *link])
-        yield from compare_kinds(measure, "auto", "table", rounds, "kaggle", cluster)
+        yield from compare_kinds(measure, ["auto", "table"], rounds, "kaggle", cluster)
     for cable, hosts, link in across_a_cable():
         measure = partial(with_cable_bytes, hosts, [*SHAPES["mlperf"], *link])
-        for other in ("row", "table"):
-            yield from compare_kinds(measure, "host", other, rounds, "mlperf", f"2 x 2, {cable}")
+        kinds = ["host", "row", "table"]
+        yield from compare_kinds(measure, kinds, rounds, "mlperf", f"2 x 2, {cable}")
 
 
 def exchange(rounds: int) -> Iterator[Figure]:
@@ -149,12 +153,12 @@ def deduplication(rounds: int) -> Iterator[Figure]:
             )
 
 
-def errors(case: str, cluster: str, results: list[Result]) -> Iterator[Figure]:
-    for key, factor in (("step_ms", 1.5), ("sent_bytes", 1.05)):
-        predicted, measured = results[0][f"predicted_{key}"], [each[key] for each in results]
-        ratios = [predicted / each for each in measured]
-        pair = {"predicted": predicted, "measured": statistics.median(measured)}
-        yield Figure(f"{cluster}: predicted {key}", case, ratios, 1 / factor, factor, 1, pair)
+def error_of(key: str, case: str, cluster: str, results: list[Result]) -> Figure:
+    factor = {"step_ms": 1.5, "sent_bytes": 1.05}[key]
+    predicted, measured = results[0][f"predicted_{key}"], [each[key] for each in results]
+    ratios = [predicted / each for each in measured]
+    pair = {"predicted": predicted, "measured": statistics.median(measured)}
+    return Figure(f"{cluster}: predicted {key}", case, ratios, 1 / factor, factor, 1, pair)
 
 
 def prediction(rounds: int) -> Iterator[Figure]:
@@ -170,4 +174,4 @@ def prediction(rounds: int) -> Iterator[Figure]:
     for cluster, worker, link in clusters():
         for case, flags in cases.items():
             results = [on(worker, *flags, *speeds, *link) for _ in range(rounds)]
-            yield from errors(case, cluster, results)
+            yield from (error_of(key, case, cluster, results) for key in ("step_ms", "sent_bytes"))

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <ranges>
 
 #include "sharding/cost.h"
 #include "sharding/refusal.h"
@@ -94,7 +95,9 @@ class Planner {
   Plan best() {
     std::optional<Plan> best;
     std::optional<Plan> tightest;
-    const auto consider = [&](Plan plan) {
+    const auto consider = [&](const Choices& choices) {
+      Plan plan = place(choices, false);
+      if (!fits(plan)) plan = place(choices, true);
       if (fits(plan) && !too_many_rows(plan)) {
         if (!best || score(plan) < kRequiredGain * score(*best)) best = std::move(plan);
       } else if (!tightest || excess(plan) < excess(*tightest)) {
@@ -139,7 +142,8 @@ class Planner {
     }
     bool found = false;
     if (memory <= cluster_.budget && offloaded <= cluster_.offload_budget)
-      for_candidates(whole, by_rows, [&](const Plan& plan) { return !(found = fits(plan)); });
+      for_candidates(whole, by_rows,
+                     [&](const Choices& choices) { return !(found = fits(place(choices, true))); });
     return found;
   }
 
@@ -239,9 +243,7 @@ class Planner {
     });
     for (size_t count = 0;; count = std::min(free.size(), count + 1 + count / 2)) {
       for (size_t i = 0; i < count; ++i) choices[free[i]] = split[free[i]];
-      Plan plan = place(choices, false);
-      if (!fits(plan)) plan = place(choices, true);
-      if (!visit(std::move(plan)) || count == free.size()) return;
+      if (!visit(choices) || count == free.size()) return;
     }
   }
 
@@ -290,26 +292,32 @@ class Planner {
   // Returns the ranks on which the fullest is least full. They are a host, or else consecutive.
   std::vector<int> lightest_team(Option option, const LoadSummary& shard,
                                  const std::vector<LoadSummary>& ranks) const {
-    const bool by_host = option.sharding == Sharding::kHost;
-    const auto member = [&](int team, int i) {
-      return by_host ? hosts_[team][i] : team * option.ranks + i;
+    const double memory_left = cluster_.budget - shard.memory;
+    const double offload_left = cluster_.offload_budget - shard.offloaded;
+    // It makes a rank without room lose to those that have some.
+    constexpr double kNoRoom = 1e6;
+    const auto fullness = [&](int rank) {
+      const LoadSummary& load = ranks[rank];
+      return load.weight +
+             (load.memory > memory_left || load.offloaded > offload_left ? kNoRoom : 0);
     };
-    std::pair least(true, HUGE_VAL);
+    const auto fullest = [&](const auto& team) {
+      return std::ranges::max(team | std::views::transform(fullness));
+    };
+    if (option.sharding == Sharding::kHost) {
+      return *std::ranges::min_element(hosts_, {}, [&](const std::vector<int>& host) {
+        return std::ssize(host) == option.ranks ? fullest(host) : HUGE_VAL;
+      });
+    }
     int lightest = 0;
-    for (int team = 0; team < (by_host ? std::ssize(hosts_) : cluster_.ranks / option.ranks);
-         ++team) {
-      if (by_host && std::ssize(hosts_[team]) != option.ranks) continue;
-      std::pair fullest(false, 0.0);
-      for (int i = 0; i < option.ranks; ++i) {
-        const LoadSummary& rank = ranks[member(team, i)];
-        fullest = std::max(fullest, {rank.memory + shard.memory > cluster_.budget ||
-                                         rank.offloaded + shard.offloaded > cluster_.offload_budget,
-                                     rank.weight});
-      }
-      if (fullest < least) std::tie(least, lightest) = std::pair(fullest, team);
+    double least = HUGE_VAL;
+    for (int first = 0; first + option.ranks <= cluster_.ranks; first += option.ranks) {
+      const double own = option.ranks == 1 ? fullness(first)
+                                           : fullest(std::views::iota(first, first + option.ranks));
+      if (own < least) std::tie(least, lightest) = std::pair(own, first);
     }
     std::vector<int> team(option.ranks);
-    for (int i = 0; i < option.ranks; ++i) team[i] = member(lightest, i);
+    std::iota(team.begin(), team.end(), lightest);
     return team;
   }
 
@@ -327,19 +335,27 @@ class Planner {
     common.buffers += costs_.shared_buffers(options);
     Plan plan{cluster_, std::vector<TablePlan>(choices.size()),
               std::vector(cluster_.ranks, common)};
-    std::vector<LoadSummary> ranks(cluster_.ranks, summary_of(common));
+    std::vector<int> all(cluster_.ranks);
+    std::iota(all.begin(), all.end(), 0);
+    // It is filled when the first table that has a choice needs it.
+    std::vector<LoadSummary> ranks;
     int turn = 0;
     for (const size_t t : heaviest_first(choices, memory_only)) {
       const TableLoads& loads = *choices[t];
+      const bool chooses = loads.option.ranks < cluster_.ranks;
+      if (chooses && ranks.empty())
+        std::ranges::transform(plan.loads, std::back_inserter(ranks), summary_of);
       TablePlan& table = plan.tables[t];
       table = {config_.tables[t].rows, config_.tables[t].dim,
-               lightest_team(loads.option, summary_of(loads.shard(0)), ranks),
+               chooses ? lightest_team(loads.option, summary_of(loads.shard(0)), ranks) : all,
                loads.option.sharding};
       // Row 0 is often a table's most used, so each table starts on another rank.
       if (table.row_map().shards > 1)
         std::ranges::rotate(table.ranks, table.ranks.begin() + turn++ % loads.option.ranks);
-      for (int s = 0; s < loads.option.ranks; ++s)
-        ranks[table.ranks[s]] = summary_of(plan.loads[table.ranks[s]] += loads.shard(s));
+      for (int s = 0; s < loads.option.ranks; ++s) {
+        const Load& load = plan.loads[table.ranks[s]] += loads.shard(s);
+        if (chooses) ranks[table.ranks[s]] = summary_of(load);
+      }
     }
     plan.time = speeds_.predict(plan.loads, costs_.further_exchanges(plan.tables));
     return plan;

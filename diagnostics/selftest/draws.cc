@@ -149,7 +149,7 @@ DrawnInput draw_input(Dice& dice, const Config& config, int64_t samples, bool la
       for (int64_t b = 0; b < bags; ++b) {
         for (int64_t i = dice.below(longest + 1); i > 0; --i)
           input.indices.push_back(table.padding_id && dice.one_in(5)
-                                      ? *table.padding_id
+                                      ? table.padding_id.value_or(0)
                                       : draw_id(dice, table.rows, bad_ids));
         input.offsets.push_back(std::ssize(input.indices));
       }

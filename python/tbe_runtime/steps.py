@@ -99,7 +99,7 @@ class StepCalls:
             )
             return self._pool(ticket, dtype, out), ticket
         try:
-            *batch, shape = self._batch(
+            ids, bounds, factors, flags, sizes, shape = self._batch(
                 indices, offsets, weights, feature_requires_grad, batch_sizes
             )
             device = result_device(indices, self.gpu)
@@ -107,7 +107,6 @@ class StepCalls:
         except InputError as error:
             self.refuse(str(error))
         self._follow_stream(out)
-        ids, bounds, factors, flags, sizes = batch
         ticket = Ticket(
             self._native.prepare(ids, bounds, factors, flags, sizes, written, False), device
         )

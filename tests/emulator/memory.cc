@@ -29,6 +29,9 @@ struct Allocation {
 struct Memory {
   char* arena = static_cast<char*>(
       mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  /// With a protection key, a thread opens the arena in no time. It is -1 if the processor has
+  /// none.
+  int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
   /// Addresses are not used again until all are free.
   size_t used = 0;
   int accesses = 0;
@@ -37,6 +40,14 @@ struct Memory {
 
   bool in_arena(const void* pointer) const {
     return pointer >= arena && pointer < arena + kArenaBytes;
+  }
+
+  void set_open(bool open) const {
+    if (key >= 0) {
+      pkey_set(key, open ? 0 : PKEY_DISABLE_ACCESS);
+    } else {
+      mprotect(arena, used, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+    }
   }
 
   const Allocation* find(const void* pointer, size_t bytes) const {
@@ -52,6 +63,7 @@ void on_fault(int signal, siginfo_t* info, void* context);
 Memory& memory() {
   static Memory* const instance = [] {
     auto* made = new Memory();
+    if (made->key >= 0) pkey_mprotect(made->arena, kArenaBytes, PROT_READ | PROT_WRITE, made->key);
     struct sigaction action{};
     action.sa_sigaction = on_fault;
     action.sa_flags = SA_SIGINFO;
@@ -75,11 +87,11 @@ size_t with_guards(size_t bytes) {
 }  // namespace
 
 DeviceAccess::DeviceAccess() {
-  if (memory().accesses++ == 0) mprotect(memory().arena, memory().used, PROT_READ | PROT_WRITE);
+  if (memory().accesses++ == 0) memory().set_open(true);
 }
 
 DeviceAccess::~DeviceAccess() {
-  if (--memory().accesses == 0) mprotect(memory().arena, memory().used, PROT_NONE);
+  if (--memory().accesses == 0) memory().set_open(false);
 }
 
 bool& memory_is_full() {

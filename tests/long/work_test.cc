@@ -16,7 +16,7 @@ namespace {
 std::atomic<int64_t> blocks;
 }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): the compiler chooses the name
+// NOLINTNEXTLINE(*-reserved-identifier,*-identifier-naming): the compiler chooses the name
 extern "C" void __sanitizer_cov_trace_pc() { blocks.fetch_add(1, std::memory_order_relaxed); }
 
 namespace tbe::test {

@@ -239,6 +239,7 @@ def test_inspect_describes_the_checkpoints(job, out):
         "rows": 999,
         "dim": 16,
         "precision": "fp32",
+        "optimizer": "rowwise_adagrad",
         "shards": 2,
     }
     assert "step 20, optimizer rowwise_adagrad" in run(TBE, "inspect", earlier["path"]).stdout

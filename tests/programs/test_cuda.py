@@ -134,4 +134,4 @@ def test_the_selftest_runs_nccl_between_processes_on_one_gpu(monkeypatch, nccl, 
     output = emulated(1, 1, "selftest", "--seeds", 4, "--processes", *ranks).stdout
     for count in ranks or [2, 3]:
         assert f"{count} processes on cuda (emulated GPU 0, sm_80) over NCCL {nccl}\n" in output
-    assert len(re.findall("^ok ", output, re.MULTILINE)) == 9 * len(ranks or [2, 3])
+    assert len(re.findall("^ok ", output, re.MULTILINE)) == 12 * len(ranks or [2, 3])

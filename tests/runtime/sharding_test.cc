@@ -159,7 +159,8 @@ TEST_P(Shardings, OnlyReplicasThatChangeAreExchanged) {
 }
 
 TEST_P(Shardings, RanksThatRoundDifferentlyHoldNoReplicas) {
-  if (GetParam().backend != BackendType::kCpu || GetParam().simd == Simd::kPortable) GTEST_SKIP() << "it needs two instruction sets";
+  if (GetParam().backend != BackendType::kCpu || GetParam().simd == Simd::kPortable)
+    GTEST_SKIP() << "it needs two instruction sets";
   on_ranks(2, [](const Comm& comm) {
     Config config = one_table(2, 64, Sharding::kAuto);
     config.runtime.plan_batch_size = 100'000;
