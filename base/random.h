@@ -16,6 +16,13 @@ TBE_INLINE uint64_t random_bits(uint64_t key, uint64_t counter) {
   return x ^ (x >> 31);
 }
 
+/// The inverse of `random_bits(0, counter)`.
+TBE_INLINE uint64_t counter_of(uint64_t bits) {
+  uint64_t x = (bits ^ (bits >> 31) ^ (bits >> 62)) * 0x319642b2d24d8ec3ULL;
+  x = (x ^ (x >> 27) ^ (x >> 54)) * 0x96de1b173f119089ULL;
+  return (x ^ (x >> 30) ^ (x >> 60)) * 0xf1de83e19937733dULL - 1;
+}
+
 /// Returns a weight that is uniform in [-range, range).
 TBE_INLINE float random_weight(uint64_t row_key, int64_t column, float range) {
   const auto steps = static_cast<int32_t>(random_bits(row_key, column) >> 40) - (1 << 23);

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import growth
+import keys
 import many_ranks
 import one_rank
 import reader
@@ -25,6 +26,9 @@ SECTIONS = {
         one_rank.decay,
         one_rank.growth,
         deferred,
+        keys.keys,
+        keys.mch,
+        keys.stream,
         many_ranks.ranks,
         many_ranks.model,
         many_ranks.sharding,

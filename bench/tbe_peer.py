@@ -19,11 +19,12 @@ class Tbe(Peer):
         communicator: Any = None,
         ranks: int = 1,
         update: str = "backward",
+        table: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(recording)
         settings = recording.settings
         sizes = zip(settings["rows"], settings["dims"], settings["bags"], strict=True)
-        common = {"precision": settings["precision"], "id_skew": settings["zipf"]}
+        common = {"precision": settings["precision"], "id_skew": settings["zipf"]} | (table or {})
         config = {
             "tables": [
                 {"name": f"t{index}", "rows": rows, "dim": dim, "bag_size": bag} | common

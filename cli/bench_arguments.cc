@@ -40,6 +40,17 @@ void add_storage(CLI::App& app, BenchOptions& options) {
       ->type_name("FOLDER");
 }
 
+void add_keys(CLI::App& app, BenchOptions& options) {
+  app.add_flag_callback(
+      "--keys", [&options] { options.table.ids = Ids::kKey; },
+      "Take key tables, which start with a key for each row");
+  app.add_option("--new-keys", options.new_keys, "The share of the ids that have never come before")
+      ->check(CLI::Range(0.0, 1.0).description(""))
+      ->needs("--keys");
+  app.add_flag("--evict", options.evicts, "Let the key tables hold no more keys than at the start")
+      ->needs("--keys");
+}
+
 void add_exchange(CLI::App& app, BenchOptions& options) {
   add_choice(app, "--sharding", options.table.sharding, "Of every table, under mpirun");
   add_choice(app, "--exchange-precision", options.runtime.exchange_precision,
@@ -95,6 +106,7 @@ class BenchArguments {
     add_exchange(app, options_);
     add_model(app, options_);
     add_storage(app, options_);
+    add_keys(app, options_);
     add_hardware(app, options_.runtime);
     app.add_flag("!--no-check-gradients", options_.runtime.check_gradients,
                  "Do not scan for gradients that are not finite");
@@ -184,6 +196,7 @@ class BenchArguments {
     BenchOptions options = options_;
     refuse({"--config"});
     if (stage_ != Stage::kModel) refuse({"--bottom", "--top", "--no-pipeline"});
+    if (stage_ != Stage::kStep) refuse({"--keys"});
     for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
     const bool resized = tables_ || rows_ || !dims_.empty() || bag_ || batch_ || zipf_ || reuse_;
     if (names_.empty())

@@ -13,7 +13,8 @@ namespace tbe {
 
 // Each list is in the order of the enumerators.
 constexpr auto spellings(Pooling) { return std::array{"sum", "mean", "none"}; }
-constexpr auto spellings(Ids) { return std::array{"hash", "index"}; }
+constexpr auto spellings(Ids) { return std::array{"hash", "index", "key"}; }
+constexpr auto spellings(Eviction) { return std::array{"lru", "lfu"}; }
 constexpr auto spellings(Sharding) {
   return std::array{"auto", "table", "row", "replicated", "column", "host"};
 }

@@ -30,6 +30,10 @@ struct Traits {
 constexpr int64_t kMaxDim = 1 << 16;
 constexpr int64_t kMaxBatchSize = 1 << 30;
 constexpr int64_t kMaxPreconditionerDim = 1 << 14;
+/// No line of counters may lie in two of a key table's partitions, and lines are numbered in 32
+/// bits.
+constexpr size_t kLeastCountMemory = size_t{1} << 22;
+constexpr size_t kMostCountMemory = size_t{1} << 37;
 
 /// A table's part of a key path: its name or, if it has none, its index.
 inline std::string table_key(const TableConfig& table, size_t index) {
@@ -40,19 +44,41 @@ inline bool any_placed(const std::vector<TableConfig>& tables, Placement placeme
   return std::ranges::count(tables, placement, &TableConfig::placement) > 0;
 }
 
+inline bool any_keys(const std::vector<TableConfig>& tables) {
+  return std::ranges::any_of(tables, &TableConfig::has_keys);
+}
+
 inline bool all_resident(const std::vector<TableConfig>& tables) {
   return !any_placed(tables, Placement::kOffloaded) && !any_placed(tables, Placement::kCached);
 }
 
 template <class Visitor>
+void describe_keys(Visitor& v, TableConfig& c) {
+  const auto unless = [&](bool is_used, const char* reason) {
+    return !c.has_keys() ? R"(only a table with ids = "key" uses it)" : is_used ? nullptr : reason;
+  };
+  v.field("min_count", c.min_count, {.min = 1, .max = UINT8_MAX, .unused = unless(true, "")});
+  v.field("count_memory", c.count_memory,
+          {.min = kLeastCountMemory,
+           .max = kMostCountMemory,
+           .bytes = true,
+           .unused = unless(c.min_count > 1, "min_count is 1")});
+  v.field("eviction", c.eviction,
+          {.unused = unless(c.rows > 0, "the table has no limit on its rows")});
+  v.field("expire_steps", c.expire_steps, {.max = 0x1p30, .unused = unless(true, "")});
+}
+
+template <class Visitor>
 void describe(Visitor& v, TableConfig& c, const OptimizerConfig& optimizer) {
   v.field("name", c.name, {.required = true});
-  v.field("rows", c.rows, {.min = 1, .max = 0x1p44, .required = true});
+  v.field("ids", c.ids, {});
+  v.field("rows", c.rows,
+          {.min = c.has_keys() ? 0.0 : 1.0, .max = 0x1p44, .required = !c.has_keys()});
   v.field("dim", c.dim, {.min = 1, .max = kMaxDim, .required = true});
   v.field("features", c.features, {});
   v.field("pooling", c.pooling, {});
   v.field("padding_id", c.padding_id, {.min = -0x1p63});
-  v.field("ids", c.ids, {});
+  describe_keys(v, c);
   v.field("separator", c.separator, {});
   v.field("sharding", c.sharding, {});
   v.field("precision", c.precision, {});

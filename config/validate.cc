@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <type_traits>
 
@@ -60,6 +61,17 @@ void check_names(const std::string& key, const std::vector<std::string>& names) 
   }
 }
 
+void check_key_table(const std::string& key, const TableConfig& table) {
+  if (table.sharding == Sharding::kReplicated || table.sharding == Sharding::kColumn) {
+    throw KeyError(key + ".sharding",
+                   fmt::format(R"(cannot be "{}" for a key table, where one rank decides on each )"
+                               R"(key: choose "table", "row" or "host")",
+                               name_of(table.sharding)));
+  }
+  if (!std::has_single_bit(static_cast<uint64_t>(table.count_memory)))
+    throw KeyError(key + ".count_memory", R"(must be a power of two, such as "64MiB")");
+}
+
 void check_tables(const std::vector<TableConfig>& tables) {
   if (tables.empty()) {
     throw KeyError("tables", "is missing: add a [[tables]] section with name, rows and dim");
@@ -81,6 +93,7 @@ void check_tables(const std::vector<TableConfig>& tables) {
       throw KeyError(key + ".sharding",
                      R"(cannot be "column" for an int8 table, whose rows each have one scale)");
     }
+    if (table.has_keys()) check_key_table(key, table);
     output_dim += table.dim * std::ssize(features_of(table));
   }
   constexpr int64_t kMaxOutputDim = 1 << 24;
@@ -159,6 +172,8 @@ void check_dense_optimizer(const std::string& section, const OptimizerConfig& c)
 void check_library(const Config& config) {
   check_tables(config.tables);
   check_optimizers(config);
+  if (config.runtime.graph_ids > 0 && any_keys(config.tables))
+    throw KeyError("runtime.graph_ids", "cannot serve key tables, whose memory grows");
   if (config.runtime.exchange_precision == Precision::kInt8)
     throw KeyError("runtime.exchange_precision", R"(must be "fp32", "fp16" or "bf16")");
   if (config.runtime.deduplicate_ids && config.runtime.exchange_precision == Precision::kFp16) {
@@ -241,9 +256,9 @@ void validate(const Job& job) {
           "tables." + table.name + ".pooling",
           R"(= "none" is for the library only: the DLRM needs one vector for a feature)");
     }
-    if (table.padding_id && table.ids == Ids::kHash) {
+    if (table.padding_id && table.ids != Ids::kIndex) {
       throw KeyError("tables." + table.name + ".padding_id",
-                     R"(needs ids = "index": a hashed table would lose every id of that row)");
+                     R"(needs ids = "index": other tables see only the hash of a cell)");
     }
   }
   check_data(job);
@@ -275,6 +290,8 @@ std::vector<OptimizerConfig> optimizers_of(const Config& config) {
   std::ranges::transform(config.tables, each.begin(), [&](const TableConfig& table) {
     OptimizerConfig own = optimizer_of(config.optimizer, table);
     if (table.frozen) own.learning_rate = 0;
+    // A key table has no rows that are untouched.
+    if (table.has_keys()) own.decay_untouched = true;
     return own;
   });
   return each;

@@ -45,4 +45,9 @@ std::vector<OptimizerConfig> optimizers_of(const Config& config);
 /// A table's features, with the default filled in.
 std::vector<std::string> features_of(const TableConfig& table);
 
+/// A key table that counts the uses of its keys must see each one, and so is left out.
+inline bool deduplicates(const RuntimeConfig& runtime, const TableConfig& table) {
+  return runtime.deduplicate_ids && !(table.has_keys() && table.min_count > 1);
+}
+
 }  // namespace tbe

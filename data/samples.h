@@ -47,10 +47,12 @@ struct Input {
   std::vector<int64_t> ids{};
   std::vector<int64_t> ends{};
 
-  void add_hash(uint64_t hash) { ids.push_back(static_cast<int64_t>(hash % table->rows)); }
+  void add_hash(uint64_t hash) {
+    ids.push_back(static_cast<int64_t>(table->has_keys() ? hash : hash % table->rows));
+  }
   void end_bag() { ends.push_back(std::ssize(ids)); }
   bool refuses(int64_t id) const {
-    return checks_range && (id < 0 || id >= table->rows) && id != table->padding_id;
+    return checks_range && !table->has_row(id) && id != table->padding_id;
   }
   std::string refusal(int64_t id) const;
 };

@@ -84,7 +84,8 @@ Json reading_settings(const Job& job) {
 bool decides_updates(std::string_view key) {
   const std::string_view last = key.substr(key.rfind('.') + 1);
   if (key.starts_with("tables.")) {
-    return last == "stochastic_rounding" || last == "frozen" ||
+    return last == "stochastic_rounding" || last == "frozen" || last == "min_count" ||
+           last == "count_memory" || last == "eviction" || last == "expire_steps" ||
            std::ranges::any_of(kHyperparameters,
                                [=](const auto& each) { return last == each.key; });
   }

@@ -71,6 +71,35 @@ class Buffer {
   size_t size_ = 0;
 };
 
+/// An array that keeps its contents as it grows, and may then lie elsewhere.
+template <class T>
+class GrowingBuffer {
+ public:
+  explicit GrowingBuffer(Device& device, Memory memory = Memory::kDevice)
+      : device_(device), memory_(memory), region_(device.make_region(memory)) {}
+  GrowingBuffer(const GrowingBuffer&) = delete;
+  ~GrowingBuffer() { device_.add_held(memory_, -bytes()); }
+
+  T* data() const { return data_; }
+  int64_t size() const { return size_; }
+  int64_t bytes() const { return size_ * static_cast<int64_t>(sizeof(T)); }
+
+  /// Room for `count` elements. New ones are zeros.
+  T* grow(int64_t count) {
+    if (count <= size_) return data_;
+    data_ = reinterpret_cast<T*>(region_->grow(count * sizeof(T)));
+    device_.add_held(memory_, (count - std::exchange(size_, count)) * int64_t{sizeof(T)});
+    return data_;
+  }
+
+ private:
+  Device& device_;
+  Memory memory_;
+  std::unique_ptr<Region> region_;
+  T* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
 /// An array in device memory with a twin that the host may touch. The host must leave the twin
 /// alone until a queued copy has passed.
 template <class T>

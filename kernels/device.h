@@ -1,16 +1,19 @@
 // A processor's memory, streams and events. It knows nothing of tables.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/portable.h"
 #include "tbe/communicator.h"
 
 namespace tbe {
 
+class KeyKernels;
 class TableKernels;
 
 enum class Memory {
@@ -40,6 +43,22 @@ class Event {
   virtual double seconds_since(const Event& earlier) const = 0;
 };
 
+/// Memory that grows, and is never copied for that.
+class Region {
+ public:
+  Region() = default;
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  virtual ~Region() = default;
+
+  /// Makes it at least so long, with zeros after what it held, and returns where it starts now.
+  /// Work that was queued with an earlier address finishes first. Throws SystemError.
+  virtual char* grow(size_t bytes) = 0;
+};
+
+/// How far a region whose memory must be reserved grows beyond `bytes`, so that it seldom has to.
+inline size_t with_headroom(size_t bytes) { return bytes + std::min<size_t>(bytes / 32, 64 << 20); }
+
 /// A timed event also notes when it passes, which costs more.
 enum class Timed { kNo, kYes };
 
@@ -51,6 +70,16 @@ struct StridedCopy {
   int64_t to_stride = 0;
   int64_t width = 0;
   int64_t rows = 0;
+  /// If not null, they list that side's rows.
+  const uint32_t* from_rows = nullptr;
+  const uint32_t* to_rows = nullptr;
+
+  TBE_INLINE const char* source(int64_t row) const {
+    return from + (from_rows == nullptr ? row : from_rows[row]) * from_stride;
+  }
+  TBE_INLINE char* target(int64_t row) const {
+    return to + (to_rows == nullptr ? row : to_rows[row]) * to_stride;
+  }
 };
 
 /// A GPU's queued work may wait for a lost peer. So the GPU leaves all its waits to a guard, which
@@ -76,12 +105,15 @@ class Device {
   virtual int threads() const { return 1; }
   virtual int gpu() const { return -1; }
   virtual TableKernels& kernels() = 0;
+  virtual KeyKernels& key_kernels() = 0;
 
   /// The memory is zeroed, and aligned for any vector. Throws SystemError.
   virtual void* allocate(size_t bytes, Memory memory) = 0;
   /// Queued work that uses the memory finishes first.
   virtual void release(void* pointer, size_t bytes, Memory memory) noexcept = 0;
-  /// The bytes that all Buffers hold.
+  /// It is for kernels, in either tier. It must end before the device does.
+  virtual std::unique_ptr<Region> make_region(Memory memory) = 0;
+  /// The bytes that all Buffers and GrowingBuffers hold.
   int64_t held(Memory memory) const { return held_[static_cast<size_t>(memory)]; }
   void add_held(Memory memory, int64_t bytes) { held_[static_cast<size_t>(memory)] += bytes; }
   /// Whether kernels can use a caller's array. Throws InputError if the host cannot either.

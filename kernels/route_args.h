@@ -62,7 +62,7 @@ struct FeatureIds {
     ids = in_bounds ? offsets[bags] - first_id : 0;
     rows = feature.pooled ? bags : ids;
     first_entry = feature.pooled ? offsets - args.offsets : args.bag_count + first_id;
-    links = feature.sparse && args.bags.links != nullptr ? args.bags.links + first_entry : nullptr;
+    links = args.bags.links_of(feature, first_entry);
   }
 
   /// The place of the row's first id. Its ids end where those of the next row begin.
@@ -76,7 +76,7 @@ struct FeatureIds {
   }
 
   struct Reading {
-    /// The table's row, unless the id is dropped.
+    /// The table's row or the key's hash, unless the id is dropped.
     uint64_t row;
     bool bad;
     bool dropped;
@@ -84,17 +84,18 @@ struct FeatureIds {
   TBE_INLINE Reading read(int64_t place) const {
     const int64_t id = indices[place];
     const bool pads = feature.pads && id == feature.padding_id;
+    if (feature.has_keys()) return {hash_of_key(id), false, pads};
     if (pads || static_cast<uint64_t>(id) < static_cast<uint64_t>(feature.rows))
       return {static_cast<uint64_t>(id), false, pads};
     return {0, true, skips || (feature.pads && feature.padding_id == 0)};
   }
 
-  /// The id of a row that has just one, and that one to be looked up as it is. Otherwise -1.
-  TBE_INLINE int64_t lone_id(int64_t row) const {
+  /// Whether a row has just one id, and that one is to be looked up as it is.
+  TBE_INLINE bool has_lone_id(int64_t row) const {
     const int64_t place = begin(row);
-    if (place < first_id || place >= first_id + ids || begin(row + 1) != place + 1) return -1;
+    if (place < first_id || place >= first_id + ids || begin(row + 1) != place + 1) return false;
     const Reading reading = read(place);
-    return reading.bad || reading.dropped ? -1 : indices[place];
+    return !reading.bad && !reading.dropped;
   }
 };
 

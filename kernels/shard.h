@@ -103,6 +103,8 @@ struct Shard {
   bool counts_rows = false;
   /// The random key of the table's initial weights and of its rounding noise.
   uint64_t key = 0;
+  /// For a key table that rounds stochastically: by row, what stands for its key in that noise.
+  uint32_t* seeds = nullptr;
   /// Null unless it is a table's.
   TableTally* tally = nullptr;
 
@@ -162,7 +164,7 @@ struct Shard {
   }
 
   TBE_INLINE uint64_t row_key(int64_t row) const {
-    return random_bits(key, first_row + row * row_step);
+    return random_bits(key, seeds == nullptr ? first_row + row * row_step : seeds[row]);
   }
 
   /// Initial weights count up from 0 under a row's key, and so steps count down.

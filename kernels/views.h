@@ -5,11 +5,15 @@
 // 32-bit words: `pieces + 1` offsets, then the shard's own row numbers, then their per-sample
 // weights if the batch has any. Without pooling it counts no pieces, since each id is one. Its
 // owner sees the lane as a *block*, and answers with one pooled vector per piece.
+//
+// For a key table, the low halves of the keys' hashes stand in place of the row numbers, and the
+// high halves end the lane.
 #pragma once
 
 #include <cstdint>
 
 #include "base/portable.h"
+#include "kernels/key_map.h"
 #include "kernels/shard.h"
 #include "kernels/skip_flag.h"
 #include "optim/clock.h"
@@ -28,16 +32,26 @@ struct Feature {
   bool mean = false;
   /// Its lanes hold only the pieces that have ids. Otherwise every bag is a piece of every lane.
   bool sparse = false;
+  /// Rows of its output that read the same single id may share a piece.
+  bool deduplicates = false;
   /// Its whole table is on this rank, so it is pooled straight into the caller's output.
   bool direct = false;
   int32_t table = 0;
   int32_t dim = 0;
   RowMap map{};
+  /// Its table's `KeyMap::bits`, or -1 if its ids are row numbers.
+  int32_t key_bits = -1;
   /// The lanes to all slices of columns hold the same ids.
   int32_t slices = 1;
   /// The lane to shard s is number `first_lane + s`.
   int32_t first_lane = 0;
 
+  TBE_INLINE bool has_keys() const { return key_bits >= 0; }
+  /// It takes a row of the table, or the hash of a key, which is its own number in its shard.
+  TBE_INLINE RowAddress locate(uint64_t row) const {
+    if (!has_keys()) return map.locate(row);
+    return {KeyMap{key_bits, map.shards}.shard_of(row), static_cast<int64_t>(row)};
+  }
   TBE_INLINE ColumnMap column_map() const { return {dim, slices}; }
   TBE_INLINE int32_t lane_count() const { return map.shards * slices; }
 };
@@ -75,8 +89,8 @@ union Count {
 /// Stands in a list of lanes by slot where the slot is a verdict.
 constexpr int32_t kVerdictSlot = -1;
 
-TBE_INLINE int64_t lane_words(Count::Lane lane, bool weighted) {
-  return lane.pieces + 1 + lane.ids * (weighted ? 2 : 1);
+TBE_INLINE int64_t lane_words(Count::Lane lane, bool weighted, bool has_keys) {
+  return lane.pieces + 1 + lane.ids * (1 + (weighted ? 1 : 0) + (has_keys ? 1 : 0));
 }
 
 /// The pieces that one rank sent for one feature. Blocks are ordered by shard, rank and feature.
@@ -86,6 +100,9 @@ struct Block {
   const uint32_t* rows = nullptr;
   /// The weights lie beside the rows. Without any, this is null.
   const float* weights = nullptr;
+  /// For a key table, the low halves of the hashes. `rows` then lies apart from the lane, and is
+  /// filled by the key kernels.
+  const uint32_t* hashes = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
   /// The pieces and ids of all earlier blocks.
@@ -174,6 +191,12 @@ struct Bags {
   int64_t* feature_starts = nullptr;
   /// With weights: 0, or 1 + the last feature with one that is not finite.
   int32_t* weights_flag = nullptr;
+
+  /// By row of a feature's output, or null if none of those share pieces.
+  TBE_INLINE Link* links_of(const Feature& feature, int64_t first_entry) const {
+    return feature.sparse && feature.deduplicates && links != nullptr ? links + first_entry
+                                                                      : nullptr;
+  }
 };
 
 /// Where the vectors of this rank's own bags lie in the exchange buffer.

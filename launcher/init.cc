@@ -17,7 +17,7 @@
 namespace tbe {
 namespace {
 
-constexpr double kMostTableRows = 1 << 24;
+constexpr int kMostTableRows = 1 << 24;
 constexpr double kHoldout = 0.2;
 constexpr int64_t kFewestForHoldout = 5;
 
@@ -31,15 +31,15 @@ double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
                          std::min(1.0, power));
 }
 
-// A column with few ids gets enough rows to make collisions rare. Others get four rows for an id.
+// Every id gets a row of its own. Only a column with very many gets a limit.
 std::string table_of(const ColumnSurvey& column, const std::string& reason, const Survey& survey) {
   const double distinct = all_distinct_ids(column, survey);
-  const double rows = std::clamp(std::max(4 * distinct, std::min(4 * distinct * distinct, 65536.0)),
-                                 256.0, kMostTableRows);
-  std::string text =
-      fmt::format("\n# {}about {:.0f} distinct ids\n[[tables]]\nname = {}\nrows = {}\ndim = 16\n",
-                  reason.empty() ? "" : reason + "; ", distinct, toml_string(column.name),
-                  std::bit_ceil(static_cast<uint64_t>(rows)));
+  std::string text = fmt::format(
+      "\n# {}about {:.0f} distinct ids\n[[tables]]\nname = {}\nids = \"key\"\ndim = 16\n",
+      reason.empty() ? "" : reason + "; ", distinct, toml_string(column.name));
+  if (2 * distinct > kMostTableRows)
+    text += fmt::format("rows = {}    # beyond this, the least recently used ids lose their rows\n",
+                        kMostTableRows);
   if (column.separator != "|")
     text += fmt::format("separator = {}    # between the ids of a cell\n",
                         toml_string(column.separator));
@@ -144,7 +144,8 @@ std::string propose_job(DataConfig data) {
       notes += fmt::format("# {} holds {}.\n", quote(column.name), role.reason);
     if (role.kind == Role::Kind::kCategory) {
       tables += table_of(column, role.reason, found);
-      embeddings.tables.push_back({.name = column.name, .rows = 1, .separator = column.separator});
+      embeddings.tables.push_back(
+          {.name = column.name, .ids = Ids::kKey, .separator = column.separator});
     }
     if (role.kind == Role::Kind::kNone)
       left_out += fmt::format("# {} is left out: {}.\n", quote(column.name), role.reason);

@@ -23,6 +23,7 @@ Json describe(const Manifest& manifest) {
     const int64_t weights = manifest.find(table.array("weights"));
     tables.push_back({{"name", table.name},
                       {"rows", table.rows},
+                      {"has_keys", table.has_keys()},
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
                       {"optimizer", name_of(table.optimizer)},
@@ -48,10 +49,10 @@ std::string contents(const Json& checkpoint) {
   constexpr const char* kLine = "\n{:>13}  {:>5}  {:<9}  {:<20}  {:>6}  {}";
   text += fmt::format(kLine, "rows", "dim", "precision", "optimizer", "shards", "table");
   for (const Json& table : checkpoint["tables"]) {
-    text +=
-        fmt::format(kLine, table["rows"].dump(), table["dim"].dump(),
-                    table["precision"].get<std::string>(), table["optimizer"].get<std::string>(),
-                    table["shards"].dump(), printable(table["name"].get<std::string>()));
+    text += fmt::format(kLine, table["rows"].dump() + (table["has_keys"] == true ? " keys" : ""),
+                        table["dim"].dump(), table["precision"].get<std::string>(),
+                        table["optimizer"].get<std::string>(), table["shards"].dump(),
+                        printable(table["name"].get<std::string>()));
   }
   return text + "\n";
 }

@@ -100,3 +100,46 @@ groups:
           action: >
             Raise cache.fraction, or try cache.algorithm = "lfu". A table whose rows seldom come
             again is faster with placement = "offloaded".
+
+      - alert: TbeKeysDropped
+        expr: sum by (run, table) (rate(tbe_keys_dropped_total[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }}: table {{ $labels.table }} has no room for the keys of one update"
+          action: Raise its rows to several times the distinct ids of a batch.
+
+      - alert: TbeKeysThrashing
+        expr: >
+          sum by (run, table) (rate(tbe_keys_evicted_total[5m]))
+          / sum by (run, table) (rate(tbe_table_updated_rows_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >
+            {{ $labels.run }}: {{ $value | humanizePercentage }} of the rows that table
+            {{ $labels.table }} updates push another out
+          action: Raise its rows, or keep rare ids out with min_count.
+
+      - alert: TbeKeysUnknown
+        expr: >
+          sum by (run, table) (rate(tbe_key_misses_total[5m]))
+          / sum by (run, table) (rate(tbe_table_lookups_total[5m])) > 0.95
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }}: table {{ $labels.table }} has a row for almost none of its ids"
+          action: >
+            Check whether the data now writes its ids in another way. If its ids never come again,
+            the table can learn nothing: take it out of the job.
+
+      - alert: TbeKeysFillMemory
+        expr: >
+          max by (run) (tbe_memory_bytes{tier="main"} / ignoring (tier) tbe_memory_budget_bytes) > 0.8
+          and on (run) sum by (run) (delta(tbe_keys[30m])) > 0.01 * sum by (run) (tbe_keys)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} uses {{ $value | humanizePercentage }} of its memory, and its key tables still grow"
+          action: >
+            At the budget the job will save and end. Start it again with rows or expire_steps for
+            the largest table, or on more ranks.

@@ -27,13 +27,25 @@ constexpr Family<Counter> kUpdatedRows{"tbe_table_updated_rows_total",
 constexpr Family<Counter> kBadIds{"tbe_table_bad_ids_total",
                                   "Ids of this rank's batches that lay outside the table."};
 constexpr Family<Gauge> kTableBytes{"tbe_table_bytes",
-                                    "Weights, state, stamps and cache of this shard."};
+                                    "Weights, state, stamps, cache and keys of this shard."};
 constexpr Family<Counter> kCacheHits{"tbe_cache_hits_total",
                                      "Distinct rows of each batch that were in the cache."};
 constexpr Family<Counter> kCacheMisses{"tbe_cache_misses_total",
                                        "Distinct rows of each batch that were not in the cache."};
 constexpr Family<Counter> kCacheEvictions{"tbe_cache_evictions_total",
                                           "Rows that left the cache to make room."};
+
+constexpr Family<Gauge> kKeys{"tbe_keys", "Keys that this shard of a key table holds."};
+constexpr Family<Gauge> kKeyLimit{"tbe_key_limit", "This shard's share of a key table's rows."};
+constexpr Family<Counter> kKeysMade{"tbe_keys_made_total", "Keys that were given a row."};
+constexpr Family<Counter> kKeysEvicted{"tbe_keys_evicted_total",
+                                       "Keys that lost their row to make room."};
+constexpr Family<Counter> kKeysExpired{"tbe_keys_expired_total",
+                                       "Keys that lost their row to expire_steps."};
+constexpr Family<Counter> kKeysDropped{"tbe_keys_dropped_total",
+                                       "New keys of each update that found no room."};
+constexpr Family<Counter> kKeyMisses{"tbe_key_misses_total",
+                                     "Ids looked up in this shard that had no row."};
 
 constexpr Family<Gauge> kMemory{"tbe_memory_bytes", "Allocated for tables and buffers."};
 constexpr Family<Gauge> kPlannedMemory{"tbe_memory_planned_bytes", "What the plan expects."};

@@ -1,5 +1,5 @@
 tbe_library(tbe_runtime
-  SOURCES api/embeddings.cc api/functional.cc api/rows.cc api/training.cc
+  SOURCES api/embeddings.cc api/functional.cc api/keys.cc api/rows.cc api/training.cc
           checkpoint/directory.cc checkpoint/export.cc checkpoint/live_arrays.cc checkpoint/load.cc
           checkpoint/manifest.cc checkpoint/rank_file.cc checkpoint/reshard.cc checkpoint/retention.cc
           checkpoint/save.cc comm/host_communicator.cc comm/in_process.cc comm/mpi_communicator.cc
@@ -7,11 +7,13 @@ tbe_library(tbe_runtime
           comm/transport_communicator.cc device/context.cc device/exchange.cc device/hardware.cc
           device/resources.cc metering/metered_communicator.cc metering/phase_timer.cc
           metering/step_metrics.cc metering/telemetry.cc step/accumulator.cc step/diagnose.cc
-          step/engine.cc step/gradient_check.cc step/layout.cc step/relay.cc step/replicas.cc
+          step/engine.cc step/gradient_check.cc step/key_snapshot.cc step/layout.cc step/relay.cc
+          step/replicas.cc
           step/routing.cc step/routing_pool.cc step/slices.cc step/snapshot.cc
-          step/vector_exchange.cc tables/row_access.cc tables/table_store.cc
+          step/vector_exchange.cc tables/key_access.cc tables/key_shard.cc tables/key_store.cc
+          tables/row_access.cc tables/table_store.cc
   USES tbe_kernels tbe_monitoring tbe_sharding
-  HIDES MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
+  HIDES Boost::boost MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::xxHash)
 
 tbe_compile_apart(comm/transport_communicator.cc)
 

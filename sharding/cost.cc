@@ -5,6 +5,7 @@
 
 #include "config/hyperparameters.h"
 #include "config/schema.h"
+#include "config/validate.h"
 #include "kernels/buffer.h"
 #include "optim/rule_shape.h"
 
@@ -28,9 +29,11 @@ struct Traffic {
   double link;
   // The fixed cost of exchanging a piece, however narrow its vector.
   double piece;
+  // The cost of finding a key's slot, and of noting its use.
+  double key;
 };
-constexpr Traffic kCpuTraffic = {380, 0.45, 1.75, 480, 850, 400};
-constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32, 32, 0};
+constexpr Traffic kCpuTraffic = {380, 0.45, 1.75, 480, 850, 400, 250};
+constexpr Traffic kGpuTraffic = {128, 0.5, 1, 32, 32, 0, 128};
 // A vector that goes to another rank is read and written once more, each way.
 constexpr double kSentTraffic = 4;
 // The replicas' gradients are cleared, added to, reduced, and read by the update.
@@ -41,6 +44,8 @@ constexpr double kListBytes = 8;
 // A GPU's scratch for each id while it splits a batch, and for each row while it links them.
 constexpr double kSplitBytes = 40;
 constexpr double kLinkBytes = 36;
+// An update's scratch for each key that has no row yet, and the room for that key in the index.
+constexpr double kMissBytes = 80;
 // Backward's scratch for an id and for a piece.
 constexpr double kSortBytes = 16;
 constexpr double kPieceBytes = 16;
@@ -52,6 +57,11 @@ constexpr double kUsesPerWindow = 31;
 
 double feature_count(const TableConfig& table) {
   return static_cast<double>(std::max<size_t>(1, table.features.size()));
+}
+
+// A key table without a limit counts as a large one.
+int64_t rows_to_draw_from(const TableConfig& table) {
+  return table.rows > 0 ? table.rows : 1 << 30;
 }
 
 bool is_by_rows(Option option) {
@@ -154,7 +164,7 @@ bool Costs::is_local(Option option) const {
 }
 
 bool Costs::is_sparse(const TableConfig& table, Option option) const {
-  return is_by_rows(option) || (config_.runtime.deduplicate_ids && !is_local(option)) ||
+  return is_by_rows(option) || (deduplicates(config_.runtime, table) && !is_local(option)) ||
          (may_drop_ids(config_, table) && table.pooling == Pooling::kNone);
 }
 
@@ -164,8 +174,10 @@ Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
   const bool pooled = table.pooling != Pooling::kNone;
   const bool by_rows = is_by_rows(option);
   const bool local = is_local(option);
-  const int row_shards =
-      by_rows ? static_cast<int>(std::min<int64_t>(option.ranks, table.rows)) : 1;
+  const int64_t rows = rows_to_draw_from(table);
+  const int64_t parts = table.has_keys() ? KeyMap::of(table.rows).partitions() : rows;
+  const int row_shards = by_rows ? static_cast<int>(std::min<int64_t>(option.ranks, parts)) : 1;
+  const double id_words = table.has_keys() ? 2 : 1;
   Flow flow{option};
   flow.shards = by_rows ? row_shards : option.ranks;
   flow.columns = option.sharding == Sharding::kColumn ? 1.0 / option.ranks : 1;
@@ -173,21 +185,21 @@ Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
   flow.bags = static_cast<double>(runtime.plan_batch_size) * feature_count(table);
   flow.output_rows = flow.bags * (pooled ? 1 : table.bag_size);
   const double all_ids = flow.bags * table.bag_size;
-  flow.distinct = expected_distinct(all_ids, table.rows, table.id_skew) / row_shards;
+  flow.distinct = expected_distinct(all_ids, rows, table.id_skew) / row_shards;
   flow.ids = all_ids / (local ? ranks : row_shards);
 
-  const bool links = runtime.deduplicate_ids && !local;
+  const bool links = deduplicates(runtime, table) && !local;
   flow.sparse = is_sparse(table, option);
   const double different = table.bag_size > 1 && table.id_skew > 0
-                               ? expected_distinct(table.bag_size, table.rows, table.id_skew)
+                               ? expected_distinct(table.bag_size, rows, table.id_skew)
                                : table.bag_size;
   flow.pieces = !pooled       ? flow.ids
                 : flow.sparse ? flow.bags * piece_chance(different, row_shards)
                               : flow.bags / (local ? ranks : 1);
-  flow.words = kWord * (flow.ids + (pooled ? flow.pieces : 0));
+  flow.words = kWord * (id_words * flow.ids + (pooled ? flow.pieces : 0));
   const double own_ids = all_ids / feature_count(table) / ranks;
   if (links && (!pooled || table.bag_size <= 1) && own_ids > 1)
-    flow.kept = expected_distinct(own_ids, table.rows, table.id_skew) / own_ids;
+    flow.kept = expected_distinct(own_ids, rows, table.id_skew) / own_ids;
   if (local) return flow;
 
   const double wire = runtime.exchange_precision == Precision::kFp32 ? 1 : 0.5;
@@ -206,8 +218,8 @@ Costs::Flow Costs::flow_of(const TableConfig& table, Option option) const {
   flow.words_in.near *= row_shards / host;
   flow.served.near *= row_shards / host;
   flow.pieces = flow.pieces * (1 - others.far) * row_shards / host + outside;
-  flow.words = kWord * (flow.ids + flow.pieces);
-  flow.words_in.far = kWord * (flow.ids * others.far + outside);
+  flow.words = kWord * (id_words * flow.ids + flow.pieces);
+  flow.words_in.far = kWord * (id_words * flow.ids * others.far + outside);
   flow.served.far = wire * outside * flow.vector / host;
   flow.relayed = outside * flow.vector * (host - 1) / host;
   flow.kept += (1 - flow.kept) * others.far;
@@ -243,6 +255,10 @@ Load Costs::owner_load(const TableConfig& table, const Flow& flow) const {
   const double words = flow.words * ((local ? 0 : 1) + (table.pooling == Pooling::kNone ? 1 : 0));
   load.buffers = kBufferHeadroom * (flow.ids * (kSortBytes + id_bytes_) + gpu_sums +
                                     kTickets * words + copies_ * served);
+  if (table.has_keys()) {
+    load.traffic += load.lookups * each.key;
+    load.buffers += kBufferHeadroom * flow.ids * (kTickets * 2 * kWord + kMissBytes);
+  }
   // While the copies grow, the old buffer and the new one both exist.
   if (config_.runtime.plan_accumulation) load.buffers += (1 + kBufferHeadroom) * served;
   add_second_stage(table, flow, load);
@@ -288,7 +304,7 @@ Load Costs::source_load(const TableConfig& table, const Flow& flow) const {
   const double gradient = own_rows * kWord * static_cast<double>(table.dim);
   const double pieces = share * (flow.pieces - flow.relayed / flow.vector);
   const double vectors = local && !flow.sparse ? 0 : pieces * flow.vector;
-  const bool links = config_.runtime.deduplicate_ids && !local;
+  const bool links = deduplicates(config_.runtime, table) && !local;
 
   Load load;
   // Each lane has its counts and a last offset, however few its ids.
@@ -326,14 +342,15 @@ double Costs::shared_buffers(const std::vector<Option>& options) const {
                             feature_count(table) / cluster_.ranks;
     bags += own_bags;
     ids += own_bags * table.bag_size;
-    sent_ids += own_bags * table.bag_size * slices;
+    sent_ids += own_bags * table.bag_size * (slices + (table.has_keys() ? 1 : 0));
     most_slices = std::max(most_slices, slices);
     unpooled = unpooled || table.pooling == Pooling::kNone;
     sparse = sparse || is_sparse(table, options[t]);
     drops = drops || may_drop_ids(config_, table);
   }
   const double entries = bags + (unpooled ? ids : 0);
-  double bytes = kTickets * kWord * (ids * most_slices - sent_ids);
+  double bytes =
+      kTickets * kWord * (ids * (most_slices + (any_keys(config_.tables) ? 1 : 0)) - sent_ids);
   if (sparse) bytes += kTickets * kListBytes * (ids + entries);
   if (sparse && config_.runtime.deduplicate_ids)
     bytes += entries * (kTickets * 2 * kWord + kLinkBytes);

@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "config/validate.h"
 #include "sharding/cost.h"
 #include "sharding/speeds.h"
 
@@ -24,6 +25,11 @@ std::string ranks_text(std::vector<int> ranks) {
   const bool is_range = ranks.size() > 1 && ranks.back() - ranks.front() + 1 == std::ssize(ranks);
   return is_range ? fmt::format("{}-{}", ranks.front(), ranks.back())
                   : fmt::format("{}", fmt::join(ranks, ","));
+}
+
+std::string rows_text(const TableConfig& table) {
+  if (!table.has_keys()) return std::to_string(table.rows);
+  return table.rows == 0 ? "any keys" : fmt::format("{} keys", table.rows);
 }
 
 double stored_bytes(const Config& config, const TableConfig& table) {
@@ -84,10 +90,10 @@ std::string plan_text(const Config& config, const Plan& plan) {
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     const TableConfig& table = config.tables[t];
     const TablePlan& placed = plan.tables[t];
-    text +=
-        fmt::format(kTableLine, printable(table.name), width, table.rows, table.dim,
-                    name_of(table.precision), name_of(table.placement), name_of(placed.sharding),
-                    ranks_text(placed.ranks), format_bytes(stored_bytes(config, table)));
+    text += fmt::format(kTableLine, printable(table.name), width, rows_text(table), table.dim,
+                        name_of(table.precision), name_of(table.placement),
+                        name_of(placed.sharding), ranks_text(placed.ranks),
+                        table.rows == 0 ? "grows" : format_bytes(stored_bytes(config, table)));
   }
   constexpr const char* kRankLine =
       "{:>4} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>10} {:>9} {:>10}\n";
@@ -128,10 +134,26 @@ std::vector<TablePlan> parse_plan(const std::string& text, const Config& config,
 }
 
 std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
-  if (!config.runtime.deduplicate_ids) return {};
-  if (plan.cluster.ranks > 1 && !std::ranges::all_of(plan.tables, &TablePlan::is_replicated))
-    return {};
-  return {"runtime.deduplicate_ids has no effect: every rank has all the rows that it looks up"};
+  std::vector<std::string> warnings;
+  if (config.runtime.deduplicate_ids &&
+      (plan.cluster.ranks == 1 || std::ranges::all_of(plan.tables, &TablePlan::is_replicated)))
+    warnings.emplace_back(
+        "runtime.deduplicate_ids has no effect: every rank has all the rows that it looks up");
+  for (const TableConfig& table : config.tables) {
+    if (config.runtime.deduplicate_ids == deduplicates(config.runtime, table)) continue;
+    warnings.push_back(fmt::format(
+        "runtime.deduplicate_ids leaves out table {}, whose min_count must see every use",
+        quote(table.name)));
+  }
+  for (size_t t = 0; t < plan.tables.size(); ++t) {
+    if (plan.tables[t].rows == config.tables[t].rows) continue;
+    warnings.emplace_back(
+        "the key tables would not fit the memory budget if they were full, so the job may run out "
+        "of "
+        "room before they evict");
+    break;
+  }
+  return warnings;
 }
 
 std::string sharding_summary(const Plan& plan) {
@@ -154,11 +176,13 @@ std::string plan_json(const Config& config, const Plan& plan) {
     const TablePlan& placed = plan.tables[t];
     tables.push_back({{"name", table.name},
                       {"rows", table.rows},
+                      {"ids", name_of(table.ids)},
                       {"dim", table.dim},
                       {"precision", name_of(table.precision)},
                       {"placement", name_of(table.placement)},
                       {"sharding", name_of(placed.sharding)},
                       {"ranks", placed.ranks},
+                      {"row_bytes", std::llround(row_load(config, table).memory())},
                       {"bytes", std::llround(stored_bytes(config, table))}});
   }
   Json ranks = Json::array();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "kernels/key_map.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -32,7 +33,21 @@ std::vector<Option> slicings(const Cluster& cluster, int64_t most) {
 
 bool can_number_rows(const TableConfig& table, Option option) {
   const bool by_rows = option.sharding == Sharding::kRow || option.sharding == Sharding::kHost;
-  return table.rows <= kMaxShardRows * (by_rows ? option.ranks : 1);
+  return table.has_keys() || table.rows <= kMaxShardRows * (by_rows ? option.ranks : 1);
+}
+
+// Nobody knows how large a table without `rows` will be, so it spreads over all ranks. Other key
+// tables are split only if each shard gets several partitions, or their sizes would differ too
+// much.
+std::vector<Option> options_for_keys(const TableConfig& table, const Cluster& cluster, int host) {
+  if (table.rows == 0) return {{Sharding::kRow, cluster.ranks}};
+  const auto divides = [&](int64_t shards) {
+    return KeyMap::of(table.rows).partitions() >= 4 * shards;
+  };
+  std::vector<Option> options = {{}};
+  if (divides(cluster.ranks)) options.push_back({Sharding::kRow, cluster.ranks});
+  if (host > 1 && host < cluster.ranks && divides(host)) options.push_back({Sharding::kHost, host});
+  return options;
 }
 
 std::vector<Option> options_of_kind(const TableConfig& table, const Cluster& cluster) {
@@ -54,6 +69,7 @@ std::vector<Option> options_of_kind(const TableConfig& table, const Cluster& clu
         quote(table.name)));
   }
   if (table.sharding != kAuto) return {on_ranks(table.sharding, cluster.ranks)};
+  if (table.has_keys()) return options_for_keys(table, cluster, host);
 
   std::vector<Option> options = {{}, {kRow, cluster.ranks}};
   // A replica needs as much fast memory for its gradients as the table would take there.
@@ -91,6 +107,7 @@ bool is_allowed(const TablePlan& plan, const TableConfig& table, const Cluster& 
   if (table.sharding != Sharding::kAuto &&
       options_of_kind(table, cluster).front().sharding != kept.sharding)
     return false;
+  if (table.has_keys() && (plan.is_replicated() || plan.is_sliced())) return false;
   if (plan.is_replicated() && !cluster.rounds_alike) return false;
   if (kept.sharding == Sharding::kColumn) return table.precision != Precision::kInt8;
   if (kept.sharding != Sharding::kHost) return kept.ranks == 1 || kept.ranks == cluster.ranks;

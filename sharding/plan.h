@@ -33,6 +33,8 @@ struct ColumnRun {
 
 /// The shards of a table, or of any other matrix that a checkpoint holds.
 struct TablePlan {
+  /// For a key table, the keys that the plan has set memory aside for. At 0 the table takes what
+  /// the budget leaves.
   int64_t rows = 0;
   int64_t columns = 0;
   /// Shard s is on rank `ranks[s]`. A replicated table has one shard, which all of them hold.

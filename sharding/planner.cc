@@ -153,6 +153,7 @@ class Planner {
     std::vector<Option> options;
     for (size_t t = 0; t < tables.size(); ++t) {
       if (!is_allowed(tables[t], config_.tables[t], cluster_)) return std::nullopt;
+      plan.tables[t].rows = config_.tables[t].rows;
       const TableLoads loads = loads_of(
           config_.tables[t], {tables[t].sharding, static_cast<int>(tables[t].ranks.size())});
       sources += loads.source;
@@ -176,7 +177,11 @@ class Planner {
     const ColumnMap slices = plan.column_map();
     const auto holding = [&](int64_t rows) {
       Load load = Storage(config_, table, rows, slices.width_of(slices.slices - 1)).load;
-      return rows == 0 && option.sharding != Sharding::kHost ? load : load += cost.owner;
+      load += key_load(table, rows, cluster_.on_gpus);
+      if (table.has_keys() && table.min_count > 1)
+        load.state += static_cast<double>(table.count_memory) / shards;
+      const bool is_idle = rows == 0 && option.sharding != Sharding::kHost && !table.has_keys();
+      return is_idle ? load : load += cost.owner;
     };
     return {option, cost.source, holding(table.rows / shards + 1), holding(table.rows / shards),
             table.rows % shards};
@@ -383,6 +388,16 @@ void check_gpu_rows(const Plan& plan) {
                   beyond->first, beyond->second, kMaxGpuRows));
 }
 
+// A key table's `rows` is only a limit. If there is no room for all of them, the plan is for tables
+// that start empty and take what the budget leaves.
+std::optional<Config> without_key_limits(Config config) {
+  bool changed = false;
+  for (TableConfig& table : config.tables) {
+    if (table.has_keys()) changed = std::exchange(table.rows, 0) > 0 || changed;
+  }
+  return changed ? std::optional(config) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
@@ -390,12 +405,18 @@ std::optional<Plan> reuse_plan(const Config& config, const Cluster& cluster,
   if (tables.size() != config.tables.size()) return std::nullopt;
   const Planner planner(config, cluster);
   std::optional<Plan> plan = planner.with_loads(tables);
-  return plan && planner.fits(*plan) && !too_many_rows(*plan) ? plan : std::nullopt;
+  if (plan && planner.fits(*plan) && !too_many_rows(*plan)) return plan;
+  const std::optional<Config> growing = without_key_limits(config);
+  return growing ? reuse_plan(*growing, cluster, tables) : std::nullopt;
 }
 
 Plan make_plan(const Config& config, const Cluster& cluster) {
   Planner planner(config, cluster);
   Plan plan = planner.best();
+  if (!planner.fits(plan) || too_many_rows(plan)) {
+    if (const std::optional<Config> growing = without_key_limits(config))
+      return make_plan(*growing, cluster);
+  }
   check_gpu_rows(plan);
   if (!planner.fits(plan)) {
     throw PlanError(explain_refusal(config, plan, [&](const Config& other, Tiers tiers) {

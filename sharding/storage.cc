@@ -31,4 +31,17 @@ Storage::Storage(const Config& config, const TableConfig& table, int64_t rows, i
                static_cast<double>(cache_lines * (layout.weights_stride + sizeof(CacheLine)));
 }
 
+Load key_load(const TableConfig& table, int64_t keys, bool on_gpus) {
+  if (!table.has_keys()) return {};
+  // An index of 17 bytes for an entry is at least 60% full, and a free slot takes 4.
+  const double index = 17 / 0.6 + 4;
+  const double uses = table.eviction == Eviction::kLfu ? 4 : 0;
+  const double seed = table.precision != Precision::kFp32 && table.stochastic_rounding ? 4 : 0;
+
+  // A save lists the keys in the host's memory.
+  const double listed = on_gpus ? 0 : 16 + uses;
+  const auto count = static_cast<double>(keys);
+  return {.state = count * (index + uses + seed), .buffers = count * listed};
+}
+
 }  // namespace tbe

@@ -21,4 +21,7 @@ struct Storage {
   Load load;
 };
 
+/// What so many keys of a table take beside their rows.
+Load key_load(const TableConfig& table, int64_t keys, bool on_gpus);
+
 }  // namespace tbe

@@ -14,7 +14,8 @@ tbe_library(tbe_test_support
 # These run on every backend and instruction set.
 add_library(tbe_target_tests OBJECT
   dense/dlrm_test.cc dense/shampoo_test.cc runtime/bad_input_test.cc runtime/checkpoint_test.cc
-  runtime/functional_test.cc runtime/kept_gradients_test.cc runtime/lookup_test.cc runtime/metrics_test.cc
+  runtime/functional_test.cc runtime/kept_gradients_test.cc runtime/key_checkpoint_test.cc
+  runtime/key_property_test.cc runtime/key_table_test.cc runtime/lookup_test.cc runtime/metrics_test.cc
   runtime/numbers_test.cc runtime/placement_test.cc runtime/precision_test.cc
   runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc
   runtime/sharding_test.cc runtime/exchange_test.cc worker/pipeline_test.cc)
@@ -88,7 +89,7 @@ endif()
 
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   tbe_test(threads-of-parts LABEL threads COMMAND ${tests}
-    --gtest_filter=Communicators.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Placements.*:On/Precisions.*)
+    --gtest_filter=Communicators.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
   tbe_test(threads-of-programs LABEL threads ${pytest} ${programs}/test_threads.py)
 endif()
 
@@ -99,7 +100,7 @@ if(TBE_PYTHON)
 endif()
 
 set(huge $<TARGET_FILE:tbe-huge-tests>)
-tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
+tbe_test(many-seeds LABEL long ENV TBE_SEEDS=1000 COMMAND ${tests} --gtest_filter=On/*Property.*:*NoBit*)
 tbe_test(huge-table LABEL long COMMAND ${huge} --gtest_filter=*Rows*)
 tbe_test(huge-message LABEL long RANKS 2 COMMAND ${huge} --gtest_filter=*Message*)
 
@@ -136,7 +137,7 @@ foreach(setting TBE_EMULATED_NCCL=22809 TBE_EMULATED_NCCL=22105 NCCL_LAUNCH_ORDE
 endforeach()
 tbe_test(cuda-programs LABEL cuda programs ${pytest} ${programs}/test_cuda.py)
 tbe_test(many-seeds-emulated LABEL long ENV TBE_SEEDS=384 TBE_EMULATOR_SEED=3
-  COMMAND ${tests} --gtest_filter=On/Property.*:*NoBit*)
+  COMMAND ${tests} --gtest_filter=On/*Property.*:*NoBit*)
 
 add_executable(tbe-work-tests EXCLUDE_FROM_ALL long/work_test.cc)
 target_link_libraries(tbe-work-tests PRIVATE tbe_counted_kernels tbe_test_support)

@@ -51,6 +51,9 @@ class Model {
   int64_t bad_ids() const { return engine_.bad_ids(); }
   int64_t failed_roots() { return dlrm_.optimizer().failed_roots(); }
   StepMetrics& metrics() { return engine_.metrics(); }
+  const KeyStore& keys() { return engine_.keys(); }
+  /// Collective.
+  KeyCounts key_counts(size_t table) { return engine_.keys(table).counts(); }
 
  private:
   struct MicroBatch {

@@ -69,6 +69,26 @@ std::string text_of(const Evaluation& result) {
                      counted(result.samples, "labelled sample"));
 }
 
+// Collective. Says for each key table how many of its ids it did not know.
+std::string text_of_unknown_ids(Model& model, const Job& job, std::vector<std::string>& warnings) {
+  constexpr double kAlmostAll = 0.95;
+  std::string text;
+  for (size_t t = 0; t < job.embeddings.tables.size(); ++t) {
+    const TableConfig& table = job.embeddings.tables[t];
+    const KeyCounts counts = table.has_keys() ? model.key_counts(t) : KeyCounts();
+    if (counts.lookups == 0) continue;
+    const double share = static_cast<double>(counts.missed) / static_cast<double>(counts.lookups);
+    text += fmt::format("{:>6.1f}% of {} had no row in table {}\n", 100 * share,
+                        counted(counts.lookups, "id"), quote(table.name));
+    if (share < kAlmostAll) continue;
+    warnings.push_back(fmt::format(
+        "table {} knows almost none of these ids, so the scores hardly depend on them: check that "
+        "they are written as in the training data",
+        quote(table.name)));
+  }
+  return text;
+}
+
 void score(Context& context, const Job& job, const PredictOptions& options) {
   Peers& peers = context.peers();
   FileList files;
@@ -116,9 +136,11 @@ void score(Context& context, const Job& job, const PredictOptions& options) {
   const Evaluation result = scores.evaluation([&](std::span<double> counts) { peers.sum(counts); });
   std::array counts = {static_cast<double>(model->bad_ids()), static_cast<double>(lines.guarded())};
   peers.sum(counts);
+  std::vector<std::string> warnings = loaded.warnings;
+  const std::string unknown_ids = text_of_unknown_ids(*model, job, warnings);
   peers.on_first_rank("output", [&] {
     file->commit();
-    warn(loaded.warnings);
+    warn(warnings);
     if (counts[0] > 0) warn({fmt::format("{} ids lay outside their tables", counts[0])});
     if (counts[1] > 0) {
       warn(
@@ -127,9 +149,9 @@ void score(Context& context, const Job& job, const PredictOptions& options) {
                        counted(std::llround(counts[1]), "kept cell"))});
     }
     tell_of_output(*file,
-                   fmt::format("wrote {} to {}, from the model of step {}\n{}",
+                   fmt::format("wrote {} to {}, from the model of step {}\n{}{}",
                                counted(data.size(), "score"), printable(options.out.string()),
-                               loaded.checkpoint.manifest.step, text_of(result)));
+                               loaded.checkpoint.manifest.step, text_of(result), unknown_ids));
   });
 }
 
@@ -140,7 +162,9 @@ LoadedJob job_to_predict(const PredictOptions& options) {
     throw InputError(quote(options.run.string()) + " is not the folder of a run");
   if (std::ranges::count(options.keys, kScoreColumn) > 0)
     throw ConfigError(fmt::format("--keep {0} would give two columns named {0}", kScoreColumn));
-  std::vector<std::string> overrides = {"monitoring.port=0", "runtime.graph_ids=0"};
+  // Deduplication would make a repeated id count once in the share of those without a row.
+  std::vector<std::string> overrides = {"monitoring.port=0", "runtime.graph_ids=0",
+                                        "runtime.deduplicate_ids=false"};
   overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
   LoadedJob loaded = load_job(options.run / "job.toml", overrides);
   std::erase_if(loaded.warnings, [&](const std::string& warning) {

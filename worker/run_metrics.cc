@@ -1,5 +1,6 @@
 #include "worker/run_metrics.h"
 
+#include <array>
 #include <cmath>
 
 #include "base/console.h"
@@ -11,18 +12,28 @@ namespace tbe {
 namespace {
 
 constexpr int kTotalsVersion = 1;
+constexpr std::array kKeyTotals = {std::pair(families::kKeys.name, "held"),
+                                   std::pair(families::kKeysMade.name, "made"),
+                                   std::pair(families::kKeysEvicted.name, "evicted"),
+                                   std::pair(families::kKeysExpired.name, "expired"),
+                                   std::pair(families::kKeysDropped.name, "dropped"),
+                                   std::pair(families::kKeyMisses.name, "missed")};
 
 Message totals_of(const Registry& metrics, double peer_wait) {
   Message totals = {{"host", host_name()},
                     {"peer_wait_seconds", peer_wait},
                     {"seconds", Message::object()},
-                    {"lookups", Message::object()}};
+                    {"lookups", Message::object()},
+                    {"keys", Message::object()}};
   const std::string phase_sums = std::string(families::kPhases.name) + "_sum";
   for (const auto& [name, labels, value] : metrics.read()) {
     if (name == phase_sums) totals["seconds"][labels.at("phase")] = value;
     // A table may have the name of a key under which `parse_line` takes only integers.
     if (name == families::kLookups.name)
       totals["lookups"][labels.at("table")] = std::llround(value);
+    for (const auto& [family, key] : kKeyTotals) {
+      if (name == family) totals["keys"][key][labels.at("table")] = std::llround(value);
+    }
     if (name == families::kSteps.name) totals["steps"] = value;
     if (name == families::kMemory.name && labels.at("tier") == "main")
       totals["memory_bytes"] = value;

@@ -111,13 +111,15 @@ class Trainer {
   // The flag travels with the ranks' verdict on their reading, and so costs no message.
   void look() {
     steering_.look();
-    if (checkpointer_.is_due()) run_.peers.raise(Peers::kInterrupt);
+    if (checkpointer_.is_due() || !run_.model->keys().has_room())
+      run_.peers.raise(Peers::kInterrupt);
   }
 
   void interrupt() {
     reporter_.update_status();
     reporter_.write_totals();
     if (!steering_.obey()) throw Stopped();  // NOLINT(*-exception-baseclass)
+    run_.peers.agree("training", [&] { run_.model->keys().check_room(); });
     if (run_.peers.any(checkpointer_.is_due())) checkpointer_.try_to_save();
     reporter_.rest();
   }

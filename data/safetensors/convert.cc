@@ -104,7 +104,7 @@ class ShardWriter {
                                    dense_[d]);
     std::map<std::string, std::vector<int64_t>> offsets_of;
     for (const Input& input : inputs_) {
-      input.table->ids == Ids::kHash
+      input.table->ids != Ids::kIndex
           ? tensors.add("hashes." + input.column, Dtype::kU64, input.ids)
           : tensors.add_narrowest<int32_t>("ids." + input.column, {Dtype::kI32, Dtype::kI64},
                                            input.ids);
@@ -131,7 +131,7 @@ class ShardWriter {
   void add_bag(const TextRow& row, size_t column, Input& input) {
     row.for_ids(column, input, [&](std::string_view id) {
       ++values_;
-      if (input.table->ids == Ids::kHash) {
+      if (input.table->ids != Ids::kIndex) {
         input.ids.push_back(static_cast<int64_t>(hash_id(id)));
       } else if (const std::optional<int64_t> index = row.index(column, id, input)) {
         input.ids.push_back(*index);

@@ -92,7 +92,7 @@ SampleShard::Bags SampleShard::bags_of(const std::string& name, const TableConfi
   const std::string key = "tables." + table.name + ".features";
   Bags bags{.values = {},
             .offsets = {},
-            .hashed = table.ids == Ids::kHash && file_.has("hashes." + name)};
+            .hashed = table.ids != Ids::kIndex && file_.has("hashes." + name)};
   const std::string values = (bags.hashed ? "hashes." : "ids.") + name;
   if (file_.has("offsets." + name)) bags.offsets = column("offsets." + name, key, 1);
   bags.values = bags.offsets ? file_.get(values, key) : column(values, key);
@@ -173,7 +173,7 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const 
     const int64_t id = bags.values.integer(at);
     if (bags.hashed) {
       input.add_hash(id);
-    } else if (input.table->ids == Ids::kHash) {
+    } else if (input.table->ids != Ids::kIndex) {
       const fmt::format_int text = bags.values.type == Dtype::kU64
                                        ? fmt::format_int(static_cast<uint64_t>(id))
                                        : fmt::format_int(id);

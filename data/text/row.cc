@@ -78,7 +78,7 @@ std::optional<int64_t> TextRow::index(size_t column, std::string_view id,
 
 [[gnu::noinline]] void TextRow::add_bag(size_t column, Input& input) const {
   for_ids(column, input, [&](std::string_view id) {
-    if (input.table->ids == Ids::kHash) {
+    if (input.table->ids != Ids::kIndex) {
       input.add_hash(hash_id(id));
     } else if (const std::optional<int64_t> row = index(column, id, input)) {
       input.ids.push_back(*row);
@@ -94,7 +94,7 @@ std::optional<int64_t> TextRow::index(size_t column, std::string_view id,
   for (size_t f = 0; f < columns_.features.size(); ++f) {
     Input& input = batcher.inputs()[f];
     const std::string_view cell = cells_[columns_.features[f]];
-    if (input.table->ids == Ids::kHash && input.splits_at_bars && BagReader::is_one_id(cell)) {
+    if (input.table->ids != Ids::kIndex && input.splits_at_bars && BagReader::is_one_id(cell)) {
       input.add_hash(hash_id(cell));
     } else if (!cell.empty()) {
       add_bag(columns_.features[f], input);

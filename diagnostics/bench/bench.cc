@@ -75,6 +75,8 @@ class Benchmark {
          {"forward_ms", median_ms(seconds[2])},
          {"backward_ms", median_ms(seconds[3])},
          {"step_ms", ms},
+         {"mean_step_ms", 1e3 * std::reduce(seconds[kPhases].begin(), seconds[kPhases].end()) /
+                              static_cast<double>(options_.steps)},
          {"ids_per_second", static_cast<double>(shape_.ids_per_step()) / ms * 1e3},
          {"gb_per_second", bytes_per_step() / ms * 1e-6},
          {"miss_rate",
@@ -127,6 +129,8 @@ class Benchmark {
     }
     engine_ = std::make_unique<Engine>(context_, config_, make_plan(config_, cluster));
 
+    for (size_t t = 0; t < config_.tables.size(); ++t) fill_with_keys(t);
+
     const int64_t rows_per_sample = shape_.pooled ? 1 : shape_.ids_per_step() / shape_.batch;
     const int64_t rows = samples * rows_per_sample;
     output_.reset(rows * engine_->layout().output_dim());
@@ -147,9 +151,27 @@ class Benchmark {
       weights_ = Buffer(context_.device(), std::vector(batches_.front().indices.size(), 0.5F));
   }
 
+  void fill_with_keys(size_t table) {
+    constexpr int64_t kAtATime = 1 << 16;
+    const KeyShard* own = engine_->keys().shard(table);
+    for (int64_t key = 0; own != nullptr && key < shape_.rows[table];) {
+      std::vector<int64_t> keys;
+      for (; key < shape_.rows[table] && std::ssize(keys) < kAtATime; ++key) {
+        if (own->range().holds(hash_of_key(key))) keys.push_back(key);
+      }
+      engine_->keys().check_room_to_add(table, keys);
+      engine_->keys().slots_for_load(table, keys, {}, {});
+    }
+  }
+
   IdArrays upload_batch(int64_t step) {
-    const IdBatch made =
+    IdBatch made =
         make_batch(shape_, step, first_sample(context_.rank()), first_sample(context_.rank() + 1));
+    for (size_t i = 0; i < made.indices.size() && options_.new_keys > 0; ++i) {
+      const uint64_t bits = random_bits(random_bits(step, context_.rank()), i);
+      if (static_cast<double>(bits >> 11) * 0x1p-53 < options_.new_keys)
+        made.indices[i] = static_cast<int64_t>(random_bits(bits, 0));
+    }
     return {Buffer(context_.device(), made.indices), Buffer(context_.device(), made.offsets)};
   }
 

@@ -30,8 +30,12 @@ struct BenchOptions {
   /// Only the model stage uses these two. The layers are the DLRM paper's for Criteo Kaggle.
   ModelConfig model = {.bottom = {512, 256, 64}, .top = {512, 256}};
   bool pipeline = true;
-  /// The sharding, precision and rounding of every table.
+  /// The ids, sharding, precision and rounding of every table. A key table starts with a key for
+  /// each of the shape's rows, which are its limit if it `evicts`.
   TableConfig table{};
+  bool evicts = false;
+  /// The share of a batch's ids that are replaced by keys which have never come before.
+  double new_keys = 0;
   int64_t warmup = 5;
   int64_t steps = 30;
   /// Gives every id a per-sample weight.

@@ -21,7 +21,7 @@ Config config_of(const Shape& shape, const std::string& placement, const BenchOp
   for (size_t t = 0; t < shape.rows.size(); ++t) {
     TableConfig& table = config.tables.emplace_back(options.table);
     table.name = fmt::format("t{}", t);
-    table.rows = shape.rows[t];
+    table.rows = table.has_keys() && !options.evicts ? 0 : shape.rows[t];
     table.dim = shape.dim(t);
     if (!shape.pooled) table.pooling = Pooling::kNone;
     table.bag_size = static_cast<double>(shape.bags[t]);
@@ -73,6 +73,9 @@ BenchResult settings_of(const char* stage, const Shape& shape, const BenchOption
           {"steps", options.steps},
           {"check_gradients", options.runtime.check_gradients},
           {"weights", options.weights},
+          {"keys", options.table.has_keys()},
+          {"new_keys", options.new_keys},
+          {"evicts", options.evicts},
           {"graph", options.graph}};
 }
 

@@ -78,6 +78,22 @@ void draw_storage(Dice& dice, const ScenarioOptions& options, Config& config) {
                   dice.pick({0.0, 0.1, 0.5, 1.0})};
 }
 
+void draw_key_settings(Dice& dice, TableConfig& table) {
+  table.ids = Ids::kKey;
+  table.rows = dice.pick({0, 0, 1, 5, 20, 70});
+  table.dim = std::min<int64_t>(table.dim, 130);
+  table.min_count = dice.pick({1, 1, 2, 5});
+  table.count_memory = 4 << 20;
+  table.eviction = dice.pick({Eviction::kLru, Eviction::kLfu});
+  table.expire_steps = dice.pick({0, 0, 1, 2});
+  if (table.sharding == Sharding::kReplicated) table.sharding = Sharding::kRow;
+  if (table.sharding == Sharding::kColumn) table.sharding = Sharding::kHost;
+}
+
+int64_t draw_key(Dice& dice) {
+  return drawn_keys()[dice.below(dice.one_in(3) ? 3 : std::ssize(drawn_keys()))];
+}
+
 int64_t draw_id(Dice& dice, int64_t rows, bool may_be_bad) {
   if (may_be_bad && dice.one_in(20))
     return dice.pick<int64_t>({-1, rows, (int64_t{1} << 32) + 1, INT64_MIN});
@@ -85,6 +101,17 @@ int64_t draw_id(Dice& dice, int64_t rows, bool may_be_bad) {
 }
 
 }  // namespace
+
+const std::vector<int64_t>& drawn_keys() {
+  static const std::vector<int64_t> keys = [] {
+    std::vector<int64_t> all = {INT64_MIN, -1, 0, 1, INT64_MAX};
+    for (int64_t i = 1; i < 40; ++i)
+      all.insert(all.end(), {i << 32, 1 + i, static_cast<int64_t>(random_bits(1, i))});
+    std::ranges::sort(all);
+    return all;
+  }();
+  return keys;
+}
 
 Config draw_config(Dice& dice, const ScenarioOptions& options) {
   const uint64_t seed = options.seed;
@@ -131,6 +158,8 @@ Config draw_config(Dice& dice, const ScenarioOptions& options) {
     table.optimizer = draw_overrides(dice);
     if (!options.every_kind && &table != config.tables.data() && dice.one_in(3))
       draw_own_optimizer(dice, mode, table);
+    if (options.keys && (&table == config.tables.data() || !dice.one_in(3)))
+      draw_key_settings(dice, table);
     if (has_trust_ratio(config, table)) table.dim = std::max<int64_t>(table.dim, 5);
   }
   draw_storage(dice, options, config);
@@ -148,9 +177,9 @@ DrawnInput draw_input(Dice& dice, const Config& config, int64_t samples, bool la
       const size_t earlier = input.indices.size();
       for (int64_t b = 0; b < bags; ++b) {
         for (int64_t i = dice.below(longest + 1); i > 0; --i)
-          input.indices.push_back(table.padding_id && dice.one_in(5)
-                                      ? table.padding_id.value_or(0)
-                                      : draw_id(dice, table.rows, bad_ids));
+          input.indices.push_back(table.padding_id && dice.one_in(5) ? table.padding_id.value_or(0)
+                                  : table.has_keys()                 ? draw_key(dice)
+                                                     : draw_id(dice, table.rows, bad_ids));
         input.offsets.push_back(std::ssize(input.indices));
       }
       const size_t rows = table.pooling == Pooling::kNone ? input.indices.size() - earlier : bags;

@@ -51,5 +51,7 @@ struct DrawnInput {
 /// cover each of those with each precision and placement of the first table.
 Config draw_config(Dice& dice, const ScenarioOptions& options);
 DrawnInput draw_input(Dice& dice, const Config& config, int64_t samples, bool large);
+/// All keys that a batch may have for a key table, in ascending order.
+const std::vector<int64_t>& drawn_keys();
 
 }  // namespace tbe

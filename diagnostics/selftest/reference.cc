@@ -35,7 +35,7 @@ double conditioned(const OptimizerConfig& o, double gradient) {
 }
 
 std::optional<int64_t> row_of(const TableConfig& table, int64_t id, BadIds bad_ids) {
-  if (id != table.padding_id && (id < 0 || id >= table.rows)) {
+  if (id != table.padding_id && !table.has_keys() && (id < 0 || id >= table.rows)) {
     if (bad_ids != BadIds::kRow0) return std::nullopt;
     id = 0;
   }
@@ -57,27 +57,66 @@ double rate_at(const OptimizerConfig& o, int64_t number) {
 
 }  // namespace
 
-Reference::Reference(const Config& config) : config_(config) {
+Reference::Reference(const Config& config, InitialRow initial_row)
+    : config_(config), initial_row_(std::move(initial_row)) {
   for (const TableConfig& table : config.tables) {
-    const OptimizerType type = table.optimizer_type.value_or(config.optimizer.type);
     all_pooled_ = all_pooled_ && table.pooling != Pooling::kNone;
     const size_t features = std::max<size_t>(1, table.features.size());
     table_of_feature_.insert(table_of_feature_.end(), features, tables_.size());
     output_dim_ += static_cast<int64_t>(features) * table.dim;
-    const int64_t means = is_any(type, {kSgd, kAdagrad, kRowwiseAdagrad}) ? 0 : table.dim;
-    const int64_t squares = is_any(type, {kSgd, kLarsSgd}) ? 0 : is_row_wise(type) ? 1 : table.dim;
-    tables_.push_back({Vector(table.rows * table.dim),
-                       std::vector(table.rows, Vector(means)),
-                       std::vector(table.rows, Vector(squares)),
-                       {},
-                       Vector(table.rows, 1),
-                       std::vector(table.rows, config.optimizer.decay_untouched)});
+    tables_.push_back(fresh_table(table, table.has_keys() ? 0 : table.rows));
   }
+}
+
+Reference::Table Reference::fresh_table(const TableConfig& table, int64_t rows) const {
+  const OptimizerType type = table.optimizer_type.value_or(config_.optimizer.type);
+  const int64_t means = is_any(type, {kSgd, kAdagrad, kRowwiseAdagrad}) ? 0 : table.dim;
+  const int64_t squares = is_any(type, {kSgd, kLarsSgd}) ? 0 : is_row_wise(type) ? 1 : table.dim;
+  return {Vector(rows * table.dim),
+          std::vector(rows, Vector(means)),
+          std::vector(rows, Vector(squares)),
+          {},
+          Vector(rows, 1),
+          std::vector(rows, config_.optimizer.decay_untouched || table.has_keys()),
+          KeyReference(table)};
+}
+
+// Builds the table anew, with a row for each key that it holds after this update.
+void Reference::update_keys(size_t table) {
+  Table& old = tables_[table];
+  const std::set<int64_t> afresh = old.keys.update(old.uses);
+  const std::vector<int64_t> keys = old.keys.history().keys;
+  const int64_t dim = config_.tables[table].dim;
+  Table next = fresh_table(config_.tables[table], std::ssize(keys));
+  for (int64_t row = 0; row < std::ssize(keys); ++row) {
+    const int64_t key = keys[row];
+    next.rows_of_keys[key] = row;
+    if (old.gradients.contains(key)) next.gradients[row] = old.gradients[key];
+    if (afresh.contains(key)) {
+      std::ranges::copy(initial_row_(table, key), &next.weights[row * dim]);
+      continue;
+    }
+    const int64_t was = old.rows_of_keys.at(key);
+    std::copy_n(&old.weights[was * dim], dim, &next.weights[row * dim]);
+    next.means[row] = old.means[was];
+    next.squares[row] = old.squares[was];
+    next.pending[row] = old.pending[was];
+  }
+  next.keys = std::move(old.keys);
+  old = std::move(next);
+}
+
+double Reference::weight_of(const Term& term, int64_t column) const {
+  const TableConfig& config = config_.tables[term.table];
+  const Table& table = tables_[term.table];
+  if (config.has_keys() && !table.rows_of_keys.contains(term.id)) return 0;
+  return table.weights[(config.has_keys() ? table.rows_of_keys.at(term.id) : term.id) * config.dim +
+                       column];
 }
 
 std::vector<double> Reference::state(size_t table) const {
   Vector all;
-  for (int64_t row = 0; row < config_.tables[table].rows; ++row) {
+  for (size_t row = 0; row < tables_[table].means.size(); ++row) {
     std::ranges::copy(tables_[table].means[row], std::back_inserter(all));
     std::ranges::copy(tables_[table].squares[row], std::back_inserter(all));
   }
@@ -119,8 +158,7 @@ std::vector<double> Reference::forward(const Batch& batch) const {
   for (const Term& term : terms.all) {
     const int64_t dim = config_.tables[term.table].dim;
     for (int64_t c = 0; c < dim; ++c) {
-      output[term.output + c] +=
-          term.weight * term.share * tables_[term.table].weights[term.row * dim + c];
+      output[term.output + c] += term.weight * term.share * weight_of(term, c);
     }
   }
   return output;
@@ -133,7 +171,8 @@ void Reference::backward(const Batch& batch, const std::vector<float>& gradient)
   const std::vector<OptimizerConfig> optimizers = optimizers_of(config_);
   for (const Term& term : terms_of(batch).all) {
     const OptimizerConfig& o = optimizers[term.table];
-    Vector& sum = tables_[term.table].gradients[term.row];
+    ++tables_[term.table].uses[term.id];
+    Vector& sum = tables_[term.table].gradients[term.id];
     sum.resize(config_.tables[term.table].dim);
     for (size_t c = 0; c < sum.size(); ++c)
       sum[c] += term.weight * term.share * conditioned(o, gradient[term.output + c]);
@@ -149,7 +188,7 @@ std::vector<double> Reference::weight_gradient(const Batch& batch,
     for (int64_t c = 0; c < dim && term.wants_gradient; ++c) {
       result[term.place] += term.share *
                             conditioned(optimizers[term.table], gradient[term.output + c]) *
-                            tables_[term.table].weights[term.row * dim + c];
+                            weight_of(term, c);
     }
   }
   return result;
@@ -195,7 +234,7 @@ void Reference::update_table(const OptimizerConfig& o, Table& table) const {
       mode != DecayMode::kL2 && !is_any(o.type, {kLamb, kPartialRowwiseLamb, kLarsSgd});
   const double keep = decouples ? 1 - o.learning_rate * o.weight_decay : 1;
   const bool global = mode == DecayMode::kDecoupleGlobal && step_ >= o.decay_start_step;
-  const size_t dim = table.weights.size() / table.pending.size();
+  const size_t dim = table.weights.size() / std::max<size_t>(1, table.pending.size());
   for (int64_t row = 0; row < std::ssize(table.pending); ++row) {
     const std::span w(&table.weights[row * dim], dim);
     double& pending = table.pending[row];
@@ -223,8 +262,10 @@ bool Reference::update() {
   for (size_t t = 0; t < tables_.size(); ++t) {
     OptimizerConfig& o = optimizers[t];
     o.learning_rate = skipped ? 0 : rate_at(o, step_);
+    if (o.learning_rate > 0 && config_.tables[t].has_keys()) update_keys(t);
     if (o.learning_rate > 0) update_table(o, tables_[t]);
     tables_[t].gradients.clear();
+    tables_[t].uses.clear();
   }
   return !skipped;
 }

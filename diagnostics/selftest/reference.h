@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <vector>
 
+#include "diagnostics/selftest/key_reference.h"
 #include "tbe/config.h"
 #include "tbe/embeddings.h"
 
@@ -13,12 +15,17 @@ namespace tbe {
 
 class Reference {
  public:
-  /// Weights start at zero.
-  explicit Reference(const Config& config);
+  /// Gives the weights with which a key's row starts.
+  using InitialRow = std::function<std::vector<float>(size_t table, int64_t key)>;
+
+  /// Weights start at zero, and key tables with no rows.
+  explicit Reference(const Config& config, InitialRow initial_row = {});
 
   /// The weights are [rows, dim], and the state is laid out as Embeddings::read_state does.
   std::vector<double>& weights(size_t table) { return tables_[table].weights; }
   std::vector<double> state(size_t table) const;
+  /// A key table's rows are in the order of its keys.
+  const KeyReference& keys(size_t table) const { return tables_[table].keys; }
   /// The caller may change the hyperparameters.
   Config& config() { return config_; }
 
@@ -41,11 +48,16 @@ class Reference {
     /// decays at all.
     Vector pending;
     std::vector<bool> decays;
+    /// For a key table, whose gradients are by key until its update: each key's row and its uses.
+    KeyReference keys;
+    std::map<int64_t, int64_t> rows_of_keys{};
+    std::map<int64_t, int64_t> uses{};
   };
   /// One id in one bag.
   struct Term {
     size_t table;
-    int64_t row;
+    /// The row, or the key.
+    int64_t id;
     int64_t output;
     /// The id's position in the batch, its per-sample weight, and 1 / length for a mean.
     int64_t place;
@@ -60,10 +72,15 @@ class Reference {
   };
 
   Terms terms_of(const Batch& batch) const;
+  /// It is 0 for a key without a row.
+  double weight_of(const Term& term, int64_t column) const;
+  Table fresh_table(const TableConfig& table, int64_t rows) const;
+  void update_keys(size_t table);
   Vector descent(const OptimizerConfig& o, Table& table, int64_t row, const Vector& g) const;
   void update_table(const OptimizerConfig& o, Table& table) const;
 
   Config config_;
+  InitialRow initial_row_;
   std::vector<size_t> table_of_feature_;
   bool all_pooled_ = true;
   int64_t output_dim_ = 0;

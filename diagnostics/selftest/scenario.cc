@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -38,6 +39,20 @@ std::vector<double> spacings(const TableConfig& table, const std::vector<double>
   return spacing;
 }
 
+// The rows with which the drawn keys start, as another table of this name stores them.
+std::vector<float> initial_rows_of(int64_t seed, const TableConfig& like) {
+  Embeddings other({.seed = seed,
+                    .tables = {{.name = like.name,
+                                .dim = like.dim,
+                                .ids = Ids::kKey,
+                                .precision = like.precision,
+                                .init_range = like.init_range}},
+                    .runtime = {.backend = BackendType::kCpu, .threads = 1}},
+                   in_process_communicators(1).front());
+  other.set_keys(like.name, {drawn_keys()});
+  return other.read_table(like.name);
+}
+
 class Scenario {
  public:
   Scenario(const ScenarioOptions& options, const std::shared_ptr<Communicator>& communicator)
@@ -48,8 +63,11 @@ class Scenario {
         dice_(options.seed),
         config_(draw_config(dice_, options)),
         embeddings_(config_, communicator),
-        reference_(config_) {
+        reference_(config_, [this](size_t table, int64_t key) { return initial_row(table, key); }) {
     for (size_t t = 0; t < config_.tables.size(); ++t) {
+      initial_rows_.push_back(config_.tables[t].has_keys()
+                                  ? initial_rows_of(config_.seed, config_.tables[t])
+                                  : std::vector<float>());
       std::ranges::copy(embeddings_.read_table(config_.tables[t].name),
                         reference_.weights(t).begin());
     }
@@ -73,6 +91,9 @@ class Scenario {
       backward(std::move(ticket), inputs, updates);
       for (const DrawnInput& input : inputs) reference_.backward(input.batch(), input.gradient);
       if (updates) reference_.update();
+      for (size_t t = 0; t < config_.tables.size(); ++t) {
+        if (config_.tables[t].has_keys()) compare_keys(t, step_ == scale_.steps);
+      }
       if (updates) follow_rounding();
       if (dice_.one_in(6)) dice_.one_in(2) ? embeddings_.flush() : embeddings_.reset_cache();
       if (step_ == scale_.steps || dice_.one_in(6)) compare_tables();
@@ -81,6 +102,33 @@ class Scenario {
   }
 
  private:
+  std::vector<float> initial_row(size_t table, int64_t key) const {
+    const int64_t dim = config_.tables[table].dim;
+    const auto first = initial_rows_[table].begin() +
+                       dim * (std::ranges::find(drawn_keys(), key) - drawn_keys().begin());
+    return {first, first + dim};
+  }
+
+  // Counting removes the keys that have expired, so most steps leave those in the index.
+  void compare_keys(size_t t, bool with_counts) {
+    const std::string& name = config_.tables[t].name;
+    const KeyHistory actual = embeddings_.key_history(name);
+    const KeyHistory expected = reference_.keys(t).history();
+    const auto numbers = [](const KeyCounts& c) {
+      return std::array{c.held, c.made, c.evicted, c.expired, c.dropped};
+    };
+    const char* differing = actual.keys != expected.keys   ? "keys"
+                            : actual.ages != expected.ages ? "ages"
+                            : actual.uses != expected.uses ? "uses"
+                                                           : nullptr;
+    if (with_counts &&
+        numbers(embeddings_.key_counts(name)) != numbers(reference_.keys(t).counts()) &&
+        differing == nullptr)
+      differing = "counts";
+    if (differing != nullptr && difference_.empty())
+      difference_ = fmt::format("at step {}, the {} of table {} differ", step_, differing, name);
+  }
+
   // At every other step, the ids are passed in 32 bits if they fit.
   Ticket prepare(const DrawnInput& input) {
     const std::vector<int32_t> indices(input.indices.begin(), input.indices.end());
@@ -143,7 +191,8 @@ class Scenario {
       std::vector<double> slack = spacings(table, reference_.weights(t));
       for (double& each : slack) each *= table.stochastic_rounding ? 1 : 0.5;
       compare("the rounded table " + table.name, stored, reference_.weights(t), slack);
-      std::ranges::copy(stored, reference_.weights(t).begin());
+      if (stored.size() == reference_.weights(t).size())
+        std::ranges::copy(stored, reference_.weights(t).begin());
     }
   }
 
@@ -174,6 +223,7 @@ class Scenario {
   Dice dice_;
   Config config_;
   Embeddings embeddings_;
+  std::vector<std::vector<float>> initial_rows_;
   Reference reference_;
   int step_ = 0;
   std::string difference_;

@@ -21,6 +21,8 @@ struct ScenarioOptions {
   std::optional<Sharding> sharding{};
   /// There is a table of each kind of sharding, all with the same optimizer and precision.
   bool every_kind = false;
+  /// The first table is a key table, and so are most others.
+  bool keys = false;
 };
 
 struct ScenarioResult {

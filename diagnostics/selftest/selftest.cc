@@ -37,6 +37,8 @@ class Selftest {
     report("large batches with hot rows agree with it",
            check_scenarios({.runtime = runtime, .large = true}, (options_.seeds + 7) / 8, world_)
                .difference);
+    report("key tables agree with it",
+           check_scenarios({.runtime = runtime, .keys = true}, options_.seeds, world_).difference);
     if (on_gpu) report("a DLRM trains as on the CPU", check_model(runtime, world_));
     if (context_.ranks() == 1) {
       report("3 ranks in this process agree with the reference", on_threads(3));

@@ -11,7 +11,8 @@
 namespace tbe {
 
 enum class Pooling { kSum, kMean, kNone };
-enum class Ids { kHash, kIndex };
+enum class Ids { kHash, kIndex, kKey };
+enum class Eviction { kLru, kLfu };
 enum class Sharding { kAuto, kTable, kRow, kReplicated, kColumn, kHost };
 enum class Precision { kFp32, kFp16, kBf16, kInt8 };
 enum class Placement { kResident, kOffloaded, kCached };
@@ -41,6 +42,7 @@ struct Hyperparameters {
 
 struct TableConfig {
   std::string name{};
+  /// For a key table, the most keys that it holds. At 0 it has no such limit.
   int64_t rows = 0;
   int64_t dim = 0;
   /// The features that read this table. Empty means one, named like the table. A batch numbers
@@ -48,7 +50,8 @@ struct TableConfig {
   std::vector<std::string> features{};
   Pooling pooling = Pooling::kSum;
   Sharding sharding = Sharding::kAuto;
-  /// How the worker's reader turns a cell into a row number. The library takes row numbers.
+  /// `kKey` makes a *key table*, in which any 64-bit id gets a row of its own. The other two say
+  /// how the worker's reader turns a cell into a row number, which is what the library then takes.
   Ids ids = Ids::kHash;
   /// What stands between the ids of a bag in the worker's text files.
   std::string separator = "|";
@@ -71,6 +74,22 @@ struct TableConfig {
   std::optional<OptimizerType> optimizer_type{};
   /// This id reads as zeros, gets no gradient, and does not count in a mean. It need not be a row.
   std::optional<int64_t> padding_id{};
+
+  // Only key tables use the following.
+
+  /// A key gets its row at the update in which its uses reach this number.
+  int64_t min_count = 1;
+  /// The bytes in which those uses are counted, on all ranks together. It is a power of two.
+  int64_t count_memory = 16 << 20;
+  /// Which keys make room at `rows`: those that updates have touched least recently, or least
+  /// often.
+  Eviction eviction = Eviction::kLru;
+  /// If set, a row is gone once none of the last so many updates has touched it.
+  int64_t expire_steps = 0;
+
+  bool has_keys() const { return ids == Ids::kKey; }
+  /// Whether the table has a row for this id, or can make one.
+  bool has_row(int64_t id) const { return has_keys() || (id >= 0 && id < rows); }
 };
 
 struct OptimizerConfig {

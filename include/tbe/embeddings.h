@@ -101,6 +101,32 @@ struct CacheCounts {
   int64_t evictions = 0;
 };
 
+/// Of a whole key table. All but `held` count since these Embeddings were made.
+struct KeyCounts {
+  int64_t held = 0;
+  int64_t made = 0;
+  int64_t evicted = 0;
+  int64_t expired = 0;
+  /// A new key that found no room counts once in each update.
+  int64_t dropped = 0;
+  /// The ids that were looked up, and those of them that had no row.
+  int64_t lookups = 0;
+  int64_t missed = 0;
+};
+
+/// All that decides which keys a key table will admit, evict and expire.
+struct KeyHistory {
+  /// They are in ascending order.
+  std::vector<int64_t> keys{};
+  /// By key: the updates since one touched it, and how many have. Only LFU counts those.
+  std::vector<int32_t> ages{};
+  std::vector<int32_t> uses{};
+  /// The `count_memory` bytes of a table whose `min_count` is above 1.
+  std::vector<uint8_t> counters{};
+
+  bool operator==(const KeyHistory&) const = default;
+};
+
 /// What the planner has chosen for a table.
 struct TableShards {
   Sharding sharding = Sharding::kTable;
@@ -133,7 +159,8 @@ struct ShardView {
 /// thread at a time may use an instance and its tickets.
 ///
 /// On a GPU, a batch, an output or either gradient may lie in its memory. It is then used in place,
-/// as if by work on the caller's stream, and no call waits for its kernels but `prepare`.
+/// as if by work on the caller's stream, and no call waits for its kernels but `prepare`. With key
+/// tables, an update also waits until its batch has been looked up.
 /// Arrays in host memory are copied before the call returns. All other arrays must lie in host
 /// memory.
 class Embeddings {
@@ -252,6 +279,9 @@ class Embeddings {
   void set_hyperparameters(const Hyperparameters& change);
   void set_hyperparameters(const std::string& table, const Hyperparameters& change);
 
+  /// The calls on rows take a key table's keys for ids. A key without a row reads as zeros, and a
+  /// write gives it one. Its whole table is the rows of `keys`, in that order.
+  ///
   /// Weights with pending decay applied, [ids, dim]. Each rank may ask for other rows.
   std::vector<float> read_rows(const std::string& table, std::span<const int64_t> ids);
   std::vector<float> read_table(const std::string& table);
@@ -275,7 +305,19 @@ class Embeddings {
                    std::span<const float> state);
   void write_table_state(const std::string& table, std::span<const float> state);
 
-  /// Reads part of a table that no rank could hold whole. Each rank may ask for other rows.
+  /// These five are for key tables. Every rank gets all keys, in ascending order.
+  std::vector<int64_t> keys(const std::string& table);
+  KeyHistory key_history(const std::string& table);
+  KeyCounts key_counts(const std::string& table);
+  /// Every rank passes the same, and the table then holds just these keys. One that it held keeps
+  /// its row, and a new one gets its initial weights. An empty list of the other three changes
+  /// nothing.
+  void set_keys(const std::string& table, const KeyHistory& history);
+  /// Each rank may name other keys, and keys without a row.
+  void erase_rows(const std::string& table, std::span<const int64_t> keys);
+
+  /// Reads part of a table that no rank could hold whole. Each rank may ask for other rows. These
+  /// two, and `view`, are not for key tables.
   std::vector<float> read_range(const std::string& table, RowPart part, int64_t first_row,
                                 int64_t rows);
   /// Not collective. Of the rows from `first_row` on, it writes those that this rank holds.

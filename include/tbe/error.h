@@ -35,7 +35,7 @@ class ErrorOf : public Error {
 using ConfigError = ErrorOf<ErrorKind::kConfig>;
 /// A batch, a data file or an argument is malformed. Nothing was changed.
 using InputError = ErrorOf<ErrorKind::kInput>;
-/// The tables do not fit the ranks. Nothing was allocated.
+/// The tables do not fit the ranks, or key tables have no room to grow. Nothing was changed.
 using PlanError = ErrorOf<ErrorKind::kPlan>;
 /// A peer gave up or missed the deadline. The communicator cannot be used again.
 using CommunicationError = ErrorOf<ErrorKind::kCommunication>;

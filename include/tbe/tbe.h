@@ -166,6 +166,23 @@ tbe_status tbe_read_table(tbe_embeddings* embeddings, const char* table, tbe_row
 tbe_status tbe_write_table(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
                            const float* values, size_t count);
 
+/* For key tables, whose whole table above is the rows of `tbe_keys`. */
+typedef struct tbe_key_counts {
+  int64_t held;
+  int64_t made;
+  int64_t evicted;
+  int64_t expired;
+  int64_t dropped;
+  int64_t lookups;
+  int64_t missed;
+} tbe_key_counts;
+
+tbe_status tbe_count_keys(tbe_embeddings* embeddings, const char* table, tbe_key_counts* counts);
+/* `keys` has room for just the `count` that are held, and gets them in ascending order. */
+tbe_status tbe_keys(tbe_embeddings* embeddings, const char* table, int64_t* keys, size_t count);
+tbe_status tbe_erase_rows(tbe_embeddings* embeddings, const char* table, const int64_t* keys,
+                          size_t count);
+
 /* The optimizers as functions. `optimizer` and `runtime` hold the keys of those sections, and a
  * workspace may be NULL. */
 typedef struct tbe_parameters {

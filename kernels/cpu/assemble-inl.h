@@ -32,7 +32,7 @@ struct SliceOfRows {
     part.first_value += lane.first_column;
     lane_vectors = assembly.lane_vectors + feature.first_lane + slice;
     lists = feature.sparse ? bags.lists + part.first_entry : nullptr;
-    links = feature.sparse && bags.links != nullptr ? bags.links + part.first_entry : nullptr;
+    links = bags.links_of(feature, part.first_entry);
     scales = feature.mean ? bags.scales + part.first_entry : nullptr;
     width = lane.width;
   }

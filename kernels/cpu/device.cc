@@ -5,6 +5,7 @@
 
 #include "config/names.h"
 #include "kernels/cpu/memory.h"
+#include "kernels/cpu/prefetch.h"
 #include "tbe/error.h"
 
 namespace tbe::cpu {
@@ -29,13 +30,33 @@ class PassedEvent final : public Event {
   std::chrono::steady_clock::time_point time_;
 };
 
+// Its file stands in the device's list, where the caches find it.
+class FileRegion final : public Region {
+ public:
+  FileRegion(std::list<OffloadFile>& files, const std::string& folder)
+      : files_(files), file_(files.emplace(files.end(), folder, kFirstBytes)) {}
+  FileRegion(const FileRegion&) = delete;
+  ~FileRegion() override { files_.erase(file_); }
+
+  char* grow(size_t bytes) override {
+    if (bytes > file_->size()) file_->grow(with_headroom(bytes));
+    return file_->data();
+  }
+
+ private:
+  static constexpr size_t kFirstBytes = 1 << 16;
+  std::list<OffloadFile>& files_;
+  std::list<OffloadFile>::iterator file_;
+};
+
 }  // namespace
 
 CpuDevice::CpuDevice(Simd simd, int threads, std::string offload_folder)
     : offload_folder_(std::move(offload_folder)),
       simd_(simd_kernels(simd)),
       pool_(threads),
-      kernels_(make_kernels()) {}
+      kernels_(make_kernels()),
+      key_kernels_(make_key_kernels()) {}
 
 std::string CpuDevice::simd() const { return name_of(simd_.simd); }
 
@@ -57,6 +78,11 @@ void CpuDevice::release(void* pointer, size_t bytes, Memory memory) noexcept {
   }
 }
 
+std::unique_ptr<Region> CpuDevice::make_region(Memory memory) {
+  if (memory == Memory::kOffload) return std::make_unique<FileRegion>(files_, offload_folder_);
+  return make_page_region();
+}
+
 void CpuDevice::copy(void* to, const void* from, size_t bytes, Stream /*stream*/) {
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
@@ -73,8 +99,10 @@ void CpuDevice::zero(void* pointer, size_t bytes) {
 
 void CpuDevice::copy_strided(const StridedCopy& args) {
   pool_.run_ranges(args.rows, grain_for(args.width, 1 << 18), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      std::memcpy(args.to + i * args.to_stride, args.from + i * args.from_stride, args.width);
+    for (int64_t i = begin; i < end; ++i) {
+      if (args.from_rows != nullptr) prefetch(args.source(std::min(i + kUsesAhead, end - 1)));
+      std::memcpy(args.target(i), args.source(i), args.width);
+    }
   });
 }
 

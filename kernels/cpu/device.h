@@ -6,6 +6,7 @@
 #include "kernels/cpu/offload_file.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/key_kernels.h"
 #include "kernels/table_kernels.h"
 
 namespace tbe::cpu {
@@ -23,8 +24,10 @@ class CpuDevice final : public Device {
   std::string simd() const override;
   int threads() const override { return pool_.threads(); }
   TableKernels& kernels() override { return *kernels_; }
+  KeyKernels& key_kernels() override { return *key_kernels_; }
   void* allocate(size_t bytes, Memory memory) override;
   void release(void* pointer, size_t bytes, Memory memory) noexcept override;
+  std::unique_ptr<Region> make_region(Memory memory) override;
   void copy(void* to, const void* from, size_t bytes, Stream stream) override;
   void copy_strided(const StridedCopy& args) override;
   void zero(void* pointer, size_t bytes) override;
@@ -37,12 +40,14 @@ class CpuDevice final : public Device {
 
  private:
   std::unique_ptr<TableKernels> make_kernels();
+  std::unique_ptr<KeyKernels> make_key_kernels();
 
   std::string offload_folder_;
   std::list<OffloadFile> files_;
   SimdKernels simd_;
   ThreadPool pool_;
   std::unique_ptr<TableKernels> kernels_;
+  std::unique_ptr<KeyKernels> key_kernels_;
 };
 
 }  // namespace tbe::cpu

@@ -40,14 +40,46 @@ void* allocate_small(size_t bytes) {
   return pointer == nullptr ? nullptr : std::memset(pointer, 0, bytes);
 }
 
+[[noreturn]] void refuse_allocation(size_t bytes) {
+  throw SystemError(
+      fmt::format("out of memory: cannot allocate {}", format_bytes(static_cast<double>(bytes))));
+}
+
+class PageRegion final : public Region {
+ public:
+  PageRegion() = default;
+  PageRegion(const PageRegion&) = delete;
+  ~PageRegion() override {
+    if (data_ != nullptr) munmap(data_, length_);
+  }
+
+  char* grow(size_t bytes) override {
+    if (bytes <= length_) return data_;
+    const size_t length =
+        round_up(bytes + bytes / 4, bytes < kHugePage ? sysconf(_SC_PAGESIZE) : kHugePage);
+    void* place = map_aligned(length);
+    if (place == nullptr) refuse_allocation(length);
+    if (data_ != nullptr &&
+        mremap(data_, length_, length, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+      munmap(place, length);
+      refuse_allocation(length);
+    }
+    length_ = length;
+    return data_ = static_cast<char*>(place);
+  }
+
+ private:
+  char* data_ = nullptr;
+  size_t length_ = 0;
+};
+
 }  // namespace
+
+std::unique_ptr<Region> make_page_region() { return std::make_unique<PageRegion>(); }
 
 void* allocate_pages(size_t bytes) {
   void* pointer = bytes < kHugePage ? allocate_small(bytes) : map_aligned(bytes);
-  if (pointer == nullptr) {
-    throw SystemError(
-        fmt::format("out of memory: cannot allocate {}", format_bytes(static_cast<double>(bytes))));
-  }
+  if (pointer == nullptr) refuse_allocation(bytes);
   return pointer;
 }
 

@@ -40,7 +40,7 @@ int open_nameless_file(const std::string& folder) {
 }
 
 // Returns an error number.
-int reserve(int descriptor, size_t bytes) {
+int reserve(int descriptor, size_t reserved, size_t bytes) {
   // Past this limit the kernel would send SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) return EFBIG;
   // Btrfs would need fresh blocks for each write. Other file systems ignore this or refuse it.
@@ -50,7 +50,8 @@ int reserve(int descriptor, size_t bytes) {
   }
   int error = EINTR;
   for (int tries = 0; tries < 100 && error == EINTR; ++tries)
-    error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
+    error = posix_fallocate(descriptor, static_cast<off_t>(reserved),
+                            static_cast<off_t>(bytes - reserved));
   return error;
 }
 
@@ -88,25 +89,35 @@ size_t dirty_limit() {
 }
 
 OffloadFile::OffloadFile(const std::string& folder, size_t bytes, size_t most_dirty)
-    : bytes_(bytes), large_(bytes > most_dirty) {
-  const OffloadFolder found = find_offload_folder(folder);
-  descriptor_ = open_nameless_file(found.path);
+    : folder_(folder.empty() ? temporary_folder() : folder),
+      most_dirty_(most_dirty),
+      descriptor_(open_nameless_file(folder_)) {
+  try {
+    grow(bytes);
+  } catch (const std::exception&) {
+    close(descriptor_);
+    throw;
+  }
+}
+
+void OffloadFile::grow(size_t bytes) {
   // A reservation that cannot succeed would first fill the disk.
-  const int error =
-      static_cast<double>(bytes) > found.free_bytes ? ENOSPC : reserve(descriptor_, bytes);
-  void* mapped = error != 0
-                     ? MAP_FAILED
+  const bool fits = static_cast<double>(bytes - bytes_) <= find_offload_folder(folder_).free_bytes;
+  const int error = fits ? reserve(descriptor_, bytes_, bytes) : ENOSPC;
+  void* mapped = error != 0 ? MAP_FAILED
+                 : data_ != nullptr
+                     ? mremap(data_, bytes_, bytes, MREMAP_MAYMOVE)
                      : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
   if (mapped == MAP_FAILED) {
     const std::string cause = std::generic_category().message(error != 0 ? error : errno);
-    close(descriptor_);
     throw SystemError(fmt::format(
         "cannot offload {} of tables to {}: {}. Make room, or set runtime.offload_folder",
-        format_bytes(static_cast<double>(bytes)), quote(found.path), cause));
+        format_bytes(static_cast<double>(bytes)), quote(folder_), cause));
   }
   // Otherwise a miss reads the row's neighbours too, and a write to one row dirties as many.
   madvise(mapped, bytes, MADV_RANDOM);
   data_ = static_cast<char*>(mapped);
+  bytes_ = bytes;
 }
 
 OffloadFile::~OffloadFile() {
@@ -115,7 +126,8 @@ OffloadFile::~OffloadFile() {
 }
 
 void OffloadFile::write(char* to, const char* from, size_t bytes) const {
-  if (!large_ || std::cmp_not_equal(pwrite(descriptor_, from, bytes, to - data_), bytes))
+  if (bytes_ <= most_dirty_ ||
+      std::cmp_not_equal(pwrite(descriptor_, from, bytes, to - data_), bytes))
     std::memcpy(to, from, bytes);
 }
 

@@ -31,7 +31,11 @@ class OffloadFile {
   OffloadFile& operator=(const OffloadFile&) = delete;
   ~OffloadFile();
 
+  /// Makes it so long likewise. Its data may then lie elsewhere.
+  void grow(size_t bytes);
+
   char* data() const { return data_; }
+  size_t size() const { return bytes_; }
   bool holds(const char* pointer) const { return pointer >= data_ && pointer < data_ + bytes_; }
 
   /// Like memcpy. In a file of more than `most_dirty` bytes most pages are clean, and a store to
@@ -39,10 +43,11 @@ class OffloadFile {
   void write(char* to, const char* from, size_t bytes) const;
 
  private:
+  std::string folder_;
+  size_t most_dirty_;
   int descriptor_;
   char* data_ = nullptr;
-  size_t bytes_;
-  bool large_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace tbe::cpu

@@ -20,8 +20,8 @@ int64_t split_bag(const FeatureIds& in, int64_t bag, const Take& take) {
     const FeatureIds::Reading id = in.read(place);
     bad += id.bad ? 1 : 0;
     if (id.dropped) continue;
-    const auto [shard, row] = in.feature.map.locate(id.row);
-    take(shard, static_cast<uint32_t>(row), place);
+    const auto [shard, row] = in.feature.locate(id.row);
+    take(shard, row, place);
   }
   return bad;
 }
@@ -52,8 +52,8 @@ void link_rows(const FeatureIds in, int32_t* latest) {
   std::fill_n(latest, mask + 1, -1);
   for (int32_t row = 0; row < in.rows; ++row) {
     in.links[row] = {row, 0};
-    const int64_t id = in.lone_id(row);
-    if (id < 0) continue;
+    if (!in.has_lone_id(row)) continue;
+    const int64_t id = in.indices[in.begin(row)];
     size_t slot = random_bits(0, id) & mask;
     while (latest[slot] >= 0 && in.indices[in.begin(latest[slot])] != id) slot = (slot + 1) & mask;
     const int32_t other = std::exchange(latest[slot], row);
@@ -73,12 +73,13 @@ int64_t count(const FeatureIds in, LaneCursor* lanes) {
   const Feature& feature = in.feature;
   std::fill_n(lanes, feature.map.shards, LaneCursor());
   int64_t bad = 0;
-  if (is_copied(feature) && all_in_range(in.indices + in.first_id, in.ids, feature.rows)) {
+  if (is_copied(feature) &&
+      (feature.has_keys() || all_in_range(in.indices + in.first_id, in.ids, feature.rows))) {
     lanes[0].ids = in.ids;
   } else {
     for (int64_t bag = 0; bag < in.rows; ++bag) {
       if (in.first_of(bag) != bag) continue;
-      bad += split_bag(in, bag, [=](int32_t shard, uint32_t /*row*/, int64_t /*place*/) {
+      bad += split_bag(in, bag, [=](int32_t shard, uint64_t /*row*/, int64_t /*place*/) {
         LaneCursor& lane = lanes[shard];
         lane.pieces += std::exchange(lane.bag, bag) != bag ? 1 : 0;
         ++lane.ids;
@@ -89,6 +90,14 @@ int64_t count(const FeatureIds in, LaneCursor* lanes) {
     lane.pieces = !feature.pooled ? 0 : feature.sparse ? lane.pieces : in.bags;
   std::fill_n(lanes + 1, feature.slices - 1, lanes[0]);
   return bad;
+}
+
+void write_hashes(std::span<const int64_t> keys, uint32_t* low_halves, uint32_t* high_halves) {
+  for (const int64_t key : keys) {
+    const uint64_t hash = hash_of_key(key);
+    *low_halves++ = static_cast<uint32_t>(hash);
+    *high_halves++ = static_cast<uint32_t>(hash >> 32);
+  }
 }
 
 // Writes one feature's lanes, and what `Bags` keeps of it.
@@ -112,19 +121,20 @@ class Filler {
       lane.offsets[lane.pieces] = static_cast<uint32_t>(lane.ids);
     const LaneCursor& first = lanes_[0];
     for (const LaneCursor& lane : std::span(lanes_ + 1, in_.feature.slices - 1)) {
-      std::copy_n(first.offsets, lane_words({first.pieces, first.ids}, weights_ != nullptr),
+      std::copy_n(first.offsets, lane_words({first.pieces, first.ids}, weights_ != nullptr, false),
                   lane.offsets);
       if (weights_ != nullptr) std::copy_n(first.places, first.ids, lane.places);
     }
   }
 
  private:
-  void append(LaneCursor& lane, uint32_t row, int64_t place) const {
+  void append(LaneCursor& lane, uint64_t row, int64_t place) const {
     if (weights_ != nullptr) {
       lane.places[lane.ids] = static_cast<uint32_t>(place);
       lane.weights[lane.ids] = weights_[place];
     }
-    lane.rows[lane.ids++] = row;
+    if (lane.high_halves != nullptr) lane.high_halves[lane.ids] = static_cast<uint32_t>(row >> 32);
+    lane.rows[lane.ids++] = static_cast<uint32_t>(row);
   }
 
   void copy() const {
@@ -133,7 +143,12 @@ class Filler {
     const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
     lane.pieces = in_.feature.pooled ? in_.bags : 0;
     lane.ids = in_.ids;
-    std::transform(in_.indices + first, in_.indices + first + in_.ids, lane.rows, narrow);
+    if (in_.feature.has_keys()) {
+      write_hashes({in_.indices + first, static_cast<size_t>(in_.ids)}, lane.rows,
+                   lane.high_halves);
+    } else {
+      std::transform(in_.indices + first, in_.indices + first + in_.ids, lane.rows, narrow);
+    }
     std::transform(in_.offsets, in_.offsets + lane.pieces, lane.offsets,
                    [&](int64_t offset) { return narrow(offset - first); });
     if (weights_ != nullptr) {
@@ -150,7 +165,7 @@ class Filler {
     for (int64_t bag = 0; bag < in.rows; ++bag) {
       for (LaneCursor& lane : opened) lane.offsets[lane.pieces++] = static_cast<uint32_t>(lane.ids);
       int64_t length = 0;
-      split_bag(in, bag, [&](int32_t shard, uint32_t row, int64_t place) {
+      split_bag(in, bag, [&](int32_t shard, uint64_t row, int64_t place) {
         append(lanes_[shard], row, place);
         ++length;
       });
@@ -171,7 +186,7 @@ class Filler {
       PieceList list{static_cast<uint32_t>(in.begin(bag)), 0};
       int64_t length = 0;
       // Whether an id opens a piece is a toss-up. So each writes one, and only those that do count.
-      split_bag(in, bag, [&](int32_t shard, uint32_t row, int64_t place) {
+      split_bag(in, bag, [&](int32_t shard, uint64_t row, int64_t place) {
         LaneCursor& lane = lanes_[shard];
         const int opens = std::exchange(lane.bag, bag) != bag ? 1 : 0;
         bags_.pieces[list.first + list.count] = {
@@ -206,14 +221,17 @@ void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors)
     } else if (verdict.bad_offsets == 0) {
       const Count::Lane counted{cursors[lane].pieces, cursors[lane].ids};
       args.counts[slot].lane = counted;
+      const bool has_keys = args.lanes.features[args.lanes.lanes[lane].feature].has_keys();
       uint32_t* rows = next + counted.pieces + 1;
+      uint32_t* end = next + lane_words(counted, args.weights != nullptr, has_keys);
       cursors[lane] = {.offsets = next,
                        .rows = rows,
                        .weights = reinterpret_cast<float*>(rows + counted.ids),
                        .places = args.bags.places == nullptr
                                      ? nullptr
-                                     : args.bags.places + (rows - args.message)};
-      next += lane_words(counted, args.weights != nullptr);
+                                     : args.bags.places + (rows - args.message),
+                       .high_halves = has_keys ? end - counted.ids : nullptr};
+      next = end;
     }
   }
 }

@@ -16,6 +16,8 @@ struct alignas(64) LaneCursor {
   /// These lie beside the rows, if the batch has weights.
   float* weights = nullptr;
   uint32_t* places = nullptr;
+  /// Null unless the rows are hashes of keys.
+  uint32_t* high_halves = nullptr;
   int64_t pieces = 0;
   int64_t ids = 0;
   /// The bag of the latest piece.

@@ -16,6 +16,7 @@
 #include "kernels/cpu/assemble-inl.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/gradient_check-inl.h"
+#include "kernels/cpu/new_rows-inl.h"
 #include "kernels/cpu/pool-inl.h"
 #include "kernels/cpu/summed_rows-inl.h"
 #include "kernels/cpu/update-inl.h"
@@ -50,6 +51,7 @@ SimdKernels simd_kernels(Simd simd) {
           .measure = TBE_CHOOSE_TARGET(simd, measure),
           .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
+          .start_rows = TBE_CHOOSE_TARGET(simd, start_rows),
           .all_finite = TBE_CHOOSE_TARGET(simd, all_finite),
           .check_gradient = TBE_CHOOSE_TARGET(simd, check_gradient),
           .combine = TBE_CHOOSE_TARGET(simd, combine),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/exact_sum.h"
+#include "kernels/key_kernels.h"
 #include "kernels/summed_rows.h"
 
 namespace tbe::cpu {
@@ -92,6 +93,8 @@ struct SimdKernels {
   /// Adds the squares of each row's summed gradient.
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
+  /// It takes a range of a key table's misses.
+  void (*start_rows)(const KeyUpdate& args, int32_t table, int64_t begin, int64_t end);
   bool (*all_finite)(const float* values, int64_t count, float stretch);
   /// These three take a range of the rows of the output. The first returns its flag.
   int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);

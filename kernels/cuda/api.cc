@@ -8,8 +8,6 @@
 namespace tbe::cuda {
 namespace {
 
-constexpr const char* kDriver = "libcuda.so.1";
-
 // The runtime calls device 0 current on a thread that has never chosen. Going back to that would
 // open it, and cost GPU 0 a context's memory for every rank of the host.
 bool thread_has_a_device() {

@@ -68,8 +68,8 @@ TBE_KERNEL
 spread_gradients(const __grid_constant__ Assembly assembly, const float* gradient,
                  float* exchange) {
   for_rows(assembly, [&](const OutputRow& own, Columns columns) {
-    const bool linked = own.feature.sparse && assembly.bags.links != nullptr;
-    const Link* links = linked ? assembly.bags.links + own.part.first_entry : nullptr;
+    const Link* links = assembly.bags.links_of(own.feature, own.part.first_entry);
+    const bool linked = links != nullptr;
     if (linked && links[own.row].first != own.row) return;
     Quad share = columns.load(gradient + own.part.row_start(own.row)).times(own.scale);
     for (int32_t next = linked ? links[own.row].next : 0; next != 0; next = links[next].next)

@@ -48,7 +48,9 @@ class CudaEvent final : public Event {
 }  // namespace
 
 CudaDevice::CudaDevice(int gpu, GraphCapacity capacity)
-    : gpu_(gpu), kernels_(std::make_unique<CudaKernels>(*this, capacity)) {
+    : gpu_(gpu),
+      kernels_(std::make_unique<CudaKernels>(*this, capacity)),
+      key_kernels_(make_key_kernels()) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, gpu), "describe the GPU");
   resident_threads_ = properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
@@ -91,13 +93,16 @@ void* CudaDevice::allocate(size_t bytes, Memory memory) {
   return pointer;
 }
 
-// Both kinds of free wait for all work on the device.
-void CudaDevice::release(void* pointer, size_t /*bytes*/, Memory memory) noexcept {
+void CudaDevice::quiesce() noexcept {
   try {
     if (guard_ != nullptr) guard_->drain();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The drain has aborted what it waited for, and the next collective call says why.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
   }
+}
+
+// Both kinds of free wait for all work on the device.
+void CudaDevice::release(void* pointer, size_t /*bytes*/, Memory memory) noexcept {
+  quiesce();
   const CurrentDevice current(gpu_);
   memory == Memory::kDevice ? cudaFree(pointer) : cudaFreeHost(pointer);
 }

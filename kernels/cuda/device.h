@@ -6,6 +6,7 @@
 #include "kernels/buffer.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/key_kernels.h"
 
 namespace tbe::cuda {
 
@@ -17,8 +18,10 @@ class CudaDevice final : public Device {
   std::string simd() const override { return architecture_; }
   int gpu() const override { return gpu_; }
   TableKernels& kernels() override { return *kernels_; }
+  KeyKernels& key_kernels() override { return *key_kernels_; }
   void* allocate(size_t bytes, Memory memory) override;
   void release(void* pointer, size_t bytes, Memory memory) noexcept override;
+  std::unique_ptr<Region> make_region(Memory memory) override;
   bool holds(const void* pointer) const override;
   void copy(void* to, const void* from, size_t bytes, Stream stream) override;
   void copy_strided(const StridedCopy& args) override;
@@ -29,6 +32,9 @@ class CudaDevice final : public Device {
   void wait(Stream stream) override;
   void set_guard(WaitGuard* guard) override { guard_ = guard; }
 
+  /// Waits for all streams. If that fails, the next collective call says why.
+  void quiesce() noexcept;
+
   /// The kernels, NCCL and the dense model share the streams.
   Queue queue(Stream stream = Stream::kCompute) const {
     return {CurrentDevice(gpu_),
@@ -37,6 +43,7 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::unique_ptr<KeyKernels> make_key_kernels();
   void transfer(void* to, const void* from, size_t bytes, Stream stream, bool uploads) override;
 
   int gpu_;
@@ -51,6 +58,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Event> waited_;
   Buffer<char> staging_{*this, 0, Memory::kStaging};
   std::unique_ptr<TableKernels> kernels_;
+  std::unique_ptr<KeyKernels> key_kernels_;
 };
 
 }  // namespace tbe::cuda

@@ -57,8 +57,8 @@ TBE_KERNEL copy_each_unit(StridedCopy args) {
   const auto units = static_cast<int64_t>(args.width / sizeof(Unit));
   const Group group(group_size(units));
   for (int64_t row = group.first; row < args.rows; row += group.stride) {
-    const auto* from = reinterpret_cast<const Unit*>(args.from + row * args.from_stride);
-    auto* to = reinterpret_cast<Unit*>(args.to + row * args.to_stride);
+    const auto* from = reinterpret_cast<const Unit*>(args.source(row));
+    auto* to = reinterpret_cast<Unit*>(args.target(row));
     for (int64_t i = group.member; i < units; i += group.size) to[i] = from[i];
   }
 }

@@ -1,9 +1,11 @@
-// Adds up the gradients of a row's uses, with no atomics and in an order that only the sorted uses
-// decide. For .cu files only.
+// Adds up the gradients of a row's uses, with no atomics and in an order that only those uses
+// decide. So a row's sum does not depend on its number, which in a key table differs from run to
+// run. For .cu files only.
 //
-// The uses are level 0. A *window* of level n covers 32 aligned windows of the level below. Where
-// all of a window's uses are of one row, a group of its own adds them up beforehand, so the work of
-// a hot row spreads over the device and no thread adds more than a few hundred terms.
+// The uses are level 0. A *window* of level n covers 32 windows of the level below, counted from
+// the start of their run. A group of its own adds up each whole window beforehand, so the work of a
+// hot row spreads over the device and no thread adds more than a few hundred terms. A window of n
+// uses covers one place that is a multiple of n, and that gives it its number.
 #pragma once
 
 #include "kernels/cuda/quad.h"
@@ -21,11 +23,17 @@ struct GradientSums {
   float* partial;
   int32_t stride;
 
-  /// Counts the windows of the levels from 1 up to the one before `level`.
+  /// Counts the numbers of the levels from 1 up to the one before `level`.
   __host__ __device__ static uint32_t windows_below(int level, uint32_t uses) {
     uint32_t windows = 0;
-    for (int below = 1; below < level; ++below) windows += uses >> (kWindowBits * below);
+    for (int below = 1; below < level; ++below) windows += (uses >> (kWindowBits * below)) + 1;
     return windows;
+  }
+
+  /// The number of the window that starts at this use.
+  __device__ static uint32_t window_at(int level, uint32_t use) {
+    const int bits = kWindowBits * level;
+    return (use + (1U << bits) - 1) >> bits;
   }
 
   __device__ float* of_window(int level, uint32_t window) const {
@@ -62,16 +70,15 @@ struct GradientSums {
     }
   }
 
-  /// Adds windows [begin, end) of a level to `sum`, less `gap` of them from `gap_begin` on.
+  /// Adds `count` windows of a level to `sum`, the first of which starts at `use`.
   template <int kFlight = kInFlight>
-  __device__ void add(const Group& group, int level, uint32_t begin, uint32_t end,
-                      uint32_t gap_begin, uint32_t gap, Columns columns, Quad& sum) const {
+  __device__ void add(const Group& group, int level, uint32_t use, int count, Columns columns,
+                      Quad& sum) const {
+    uint32_t at = window_at(level, use) + group.member;
 #pragma unroll 1
-    for (int left = end - begin - gap; left > 0; left -= group.size, begin += group.size) {
-      const uint32_t at = begin + group.member;
-      const PieceGradient own =
-          group.member < left ? term(level, at < gap_begin ? at : at + gap) : PieceGradient();
-      add_held<kFlight>(group, own, 0, min(left, group.size), columns, sum);
+    for (; count > 0; count -= group.size, at += group.size) {
+      const PieceGradient own = group.member < count ? term(level, at) : PieceGradient();
+      add_held<kFlight>(group, own, 0, min(count, group.size), columns, sum);
     }
   }
 
@@ -80,12 +87,11 @@ struct GradientSums {
     Quad sum;
 #pragma unroll 1
     for (int level = 0; begin < end; ++level) {
-      const uint32_t first_above = (begin + kWindow - 1) / kWindow;
-      const uint32_t above =
-          level < kLevels && end / kWindow > first_above ? end / kWindow - first_above : 0;
-      add(group, level, begin, end, first_above * kWindow, above * kWindow, columns, sum);
-      begin = first_above;
-      end = first_above + above;
+      const int bits = kWindowBits * level;
+      const uint32_t windows = (end - begin) >> bits;
+      const uint32_t left = level < kLevels ? windows % kWindow : windows;
+      end -= left << bits;
+      add(group, level, end, static_cast<int>(left), columns, sum);
     }
     return sum;
   }

@@ -20,7 +20,7 @@ struct Findings {
 
 /// An id on its way through the sort.
 struct RoutedId {
-  /// The shard's own row number.
+  /// The shard's own row number, or the low half of a key's hash.
   uint32_t row;
   /// The row of the feature's output that it goes into.
   uint32_t bag;
@@ -32,7 +32,8 @@ struct RoutedId {
 struct LoneId {
   int64_t id;
   /// That of its feature's first row.
-  int64_t first_entry;
+  int32_t first_entry;
+  bool empty;
 };
 
 class Router {

@@ -6,6 +6,8 @@
 
 namespace tbe::cuda {
 
+constexpr const char* kDriver = "libcuda.so.1";
+
 /// Takes the function from the program itself, else from `file` on the loader's path, else from
 /// `file` in the toolkit of this build. Throws SystemError.
 void* find_function(const std::string& file, const char* name);

@@ -12,7 +12,7 @@ namespace {
 // One group of threads adds up a chain's gradients, so a hot id gets many chains.
 constexpr int64_t kLongestChain = 32;
 
-// An entry that is no row of a feature with links has the id -1.
+// It is empty for an entry that can share nothing, such as one of a feature without links.
 __device__ LoneId lone_id_at(const RouteArgs& args, int64_t entry) {
   const bool is_bag = entry < args.bag_count;
   const int64_t feature =
@@ -26,14 +26,16 @@ __device__ LoneId lone_id_at(const RouteArgs& args, int64_t entry) {
   const FeatureIds in(args, feature);
   const int64_t row = entry - in.first_entry;
   const bool is_row = in.links != nullptr && row >= 0 && row < in.rows;
-  return {is_row ? in.lone_id(row) : -1, in.first_entry};
+  if (!is_row || !in.has_lone_id(row)) return {-1, static_cast<int32_t>(in.first_entry), true};
+  return {in.indices[in.begin(row)], static_cast<int32_t>(in.first_entry), false};
 }
 
 TBE_KERNEL hash_entries(RouteArgs args, LoneId* ids, Pairs entries) {
   const Group thread;
   for (int64_t entry = thread.first; entry < args.entries; entry += thread.stride) {
     const LoneId own = ids[entry] = lone_id_at(args, entry);
-    entries.keys[entry] = static_cast<uint32_t>(random_bits(own.first_entry << 32, own.id));
+    entries.keys[entry] =
+        static_cast<uint32_t>(random_bits(int64_t{own.first_entry} << 32, own.id));
     entries.values[entry] = entry;
   }
 }
@@ -44,9 +46,9 @@ TBE_KERNEL link_entries(RouteArgs args, const LoneId* ids, const uint32_t* sorte
     const LoneId own = ids[sorted[place]];
     // Whether the entries at `border` and just before it, one of which has this id, both have it.
     const auto joins = [&](int64_t border, int64_t other) {
-      if (own.id < 0 || border % kLongestChain == 0 || border == args.entries) return false;
+      if (own.empty || border % kLongestChain == 0 || border == args.entries) return false;
       const LoneId theirs = ids[sorted[other]];
-      return theirs.first_entry == own.first_entry && theirs.id == own.id;
+      return !theirs.empty && theirs.first_entry == own.first_entry && theirs.id == own.id;
     };
     const auto row = [&](int64_t at) { return static_cast<int32_t>(sorted[at] - own.first_entry); };
     int64_t first = place;

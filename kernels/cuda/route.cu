@@ -17,20 +17,44 @@ __device__ int64_t words_before(const RouteArgs& args, int32_t slot) {
   for (int other = warp.member; other < slot; other += kWarp) {
     const int32_t lane = args.lanes.lane_of_slot[other];
     if (lane == kVerdictSlot) continue;
-    words += lane_words(count_of_copy(FeatureIds(args, args.lanes.lanes[lane].feature)),
-                        args.weights != nullptr);
+    const FeatureIds in(args, args.lanes.lanes[lane].feature);
+    words += lane_words(count_of_copy(in), args.weights != nullptr, in.feature.has_keys());
   }
   for (int distance = kWarp / 2; distance > 0; distance /= 2)
     words += warp.from(warp.member ^ distance, words);
   return words;
 }
 
+// Returns how many of this thread's ids were bad.
+__device__ uint32_t copy_row_numbers(const FeatureIds& in, uint32_t* rows) {
+  const Group thread;
+  uint32_t bad = 0;
+#pragma unroll 4
+  for (int64_t i = thread.first; i < in.ids; i += thread.stride) {
+    const uint64_t id = __ldg(in.indices + in.first_id + i);
+    const bool fits = id < static_cast<uint64_t>(in.feature.rows);
+    rows[i] = fits ? static_cast<uint32_t>(id) : 0;
+    bad += fits ? 0 : 1;
+  }
+  return bad;
+}
+
+__device__ void copy_hashes(const FeatureIds& in, uint32_t* low_halves, uint32_t* high_halves) {
+  const Group thread;
+  for (int64_t i = thread.first; i < in.ids; i += thread.stride) {
+    const uint64_t hash = hash_of_key(__ldg(in.indices + in.first_id + i));
+    low_halves[i] = static_cast<uint32_t>(hash);
+    high_halves[i] = static_cast<uint32_t>(hash >> 32);
+  }
+}
+
 __device__ void copy_lane(const RouteArgs& args, Findings* findings, const Lane& lane) {
   const int64_t earlier = words_before(args, lane.slot);
   const FeatureIds in(args, lane.feature);
   const Count::Lane count = count_of_copy(in);
+  const int64_t words = lane_words(count, args.weights != nullptr, in.feature.has_keys());
   const Group thread;
-  if (!in.in_bounds || earlier + lane_words(count, args.weights != nullptr) > args.message_room) {
+  if (!in.in_bounds || earlier + words > args.message_room) {
     if (thread.first == 0) report_bad_offsets(findings);
     return;
   }
@@ -51,15 +75,12 @@ __device__ void copy_lane(const RouteArgs& args, Findings* findings, const Lane&
     if (in.feature.mean && !in.feature.direct && first_slice)
       args.bags.scales[in.first_entry + bag] = mean_scale(narrow(end) - narrow(begin));
   }
-  uint32_t bad = 0;
-#pragma unroll 4
-  for (int64_t i = thread.first; i < in.ids; i += thread.stride) {
-    const uint64_t id = __ldg(args.indices + in.first_id + i);
-    const bool fits = id < static_cast<uint64_t>(in.feature.rows);
-    rows[i] = fits ? static_cast<uint32_t>(id) : 0;
-    bad += fits ? 0 : 1;
+  if (in.feature.has_keys()) {
+    copy_hashes(in, rows, offsets + words - in.ids);
+  } else {
+    const uint32_t bad = copy_row_numbers(in, rows);
+    if (first_slice) report_bad_ids(args, findings, in.feature.table, bad);
   }
-  if (first_slice) report_bad_ids(args, findings, in.feature.table, bad);
   for (int64_t i = thread.first; args.weights != nullptr && i < in.ids; i += thread.stride) {
     args.bags.places[rows + i - args.message] = in.first_id + i;
     rows[in.ids + i] = bits_of(args.weights[in.first_id + i]);

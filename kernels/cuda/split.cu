@@ -40,7 +40,7 @@ __device__ uint32_t address_bag(const RouteArgs& args, const Splitting& out, con
       const FeatureIds::Reading id = in.read(place);
       stays = !id.dropped;
       bad += id.bad ? 1 : 0;
-      const auto [shard, row] = in.feature.map.locate(stays ? id.row : 0);
+      const auto [shard, row] = in.feature.locate(stays ? id.row : 0);
       const Lane lane = stays && is_sent
                             ? args.lanes.lanes[in.feature.first_lane + shard]
                             : Lane{0, args.lanes.slot_count, args.lanes.destination_count};
@@ -109,7 +109,7 @@ TBE_KERNEL count_lanes(RouteArgs args, Splitting out) {
                                              : args.bags.features[f].bags,
                             end - begin};
     args.counts[slot].lane = count;
-    out.words_before[slot] = lane_words(count, args.weights != nullptr);
+    out.words_before[slot] = lane_words(count, args.weights != nullptr, feature.has_keys());
     out.first_items[slot] = begin;
   }
 }
@@ -134,6 +134,9 @@ TBE_KERNEL write_ids(RouteArgs args, Splitting out) {
       if (opens && feature.pooled) offsets[piece] = index;
       uint32_t* word = offsets + count.pieces + 1 + index;
       *word = id.row;
+      if (feature.has_keys())
+        word[args.weights == nullptr ? count.ids : 2 * count.ids] =
+            static_cast<uint32_t>(hash_of_key(args.indices[place]) >> 32);
       if (args.weights == nullptr) continue;
       args.bags.places[word - args.message] = place;
       word[count.ids] = bits_of(args.weights[place]);

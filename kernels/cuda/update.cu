@@ -11,7 +11,22 @@
 namespace tbe::cuda {
 namespace {
 
-// A block stands for the windows that start at the places of its ids.
+// Whether a whole window of `size` uses covers the place `at`. If so, `first` is its first use.
+__device__ bool find_window(const SortedUses& uses, int64_t at, int64_t size, int64_t& first) {
+  const uint32_t key = __ldg(uses.keys + at);
+  const auto in_run = [&](int64_t place) {
+    return place >= 0 && place < uses.count && __ldg(uses.keys + place) == key;
+  };
+  if (!in_run(at - size / 2) && !in_run(at + size / 2)) return false;
+  int64_t reach = size;
+  while (in_run(at - reach)) reach *= 8;
+  const int64_t run =
+      first_not(reach < at ? at - reach : 0, at, [&](int64_t place) { return !in_run(place); });
+  first = at - ((at - run) & (size - 1));
+  return in_run(first + size - 1);
+}
+
+// A block stands for the windows whose numbers come from the places of its ids.
 template <bool kWhole>
 TBE_KERNEL sum_windows(LookupBatch work, GradientSums sums, int level) {
   const int bits = kWindowBits * level;
@@ -19,15 +34,13 @@ TBE_KERNEL sum_windows(LookupBatch work, GradientSums sums, int level) {
     const Block& block = work.blocks[b];
     const int dim = work.shards[block.shard].dim;
     const Group group(group_size_for_row(dim));
-    for (int64_t window = ((block.first_id + (1 << bits) - 1) >> bits) + group.first;
+    for (int64_t window = GradientSums::window_at(level, block.first_id) + group.first;
          window << bits < block.first_id + block.ids; window += group.stride) {
-      const int64_t last = ((window + 1) << bits) - 1;
-      if (last >= sums.uses.count || sums.uses.keys[window << bits] != sums.uses.keys[last])
-        continue;
+      int64_t first = 0;
+      if (!find_window(sums.uses, window << bits, 1 << bits, first)) continue;
       for (Columns columns(group, dim, kWhole); columns.any_in_row(); columns.advance()) {
         Quad sum;
-        sums.add<2 * kInFlight>(group, level - 1, window * kWindow, (window + 1) * kWindow, 0, 0,
-                                columns, sum);
+        sums.add<2 * kInFlight>(group, level - 1, first, kWindow, columns, sum);
         columns.store(sum, sums.of_window(level, window));
       }
     }

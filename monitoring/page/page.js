@@ -72,22 +72,24 @@ function time(ranks) {
   ]));
 }
 
-function shardsOn(rank, tables) {
+// A key table is as large as the keys that the rank holds.
+function shardsOn(rank, tables, held = {}) {
   const shards = tables.filter((table) => table.ranks.includes(rank)).map((table) => ({
     name: table.name,
-    size: table.bytes / (table.sharding === "replicated" ? 1 : table.ranks.length),
+    size: table.ids === "key" ? (held[table.name] ?? 0) * table.row_bytes
+      : table.bytes / (table.sharding === "replicated" ? 1 : table.ranks.length),
     tone: table.placement !== "resident" ? "amber" : SHARDS[KINDS[table.sharding]],
-    facts: `${whole(table.rows)} × ${table.dim}, ${table.precision}, ${table.placement}, ${KINDS[table.sharding]}`,
+    facts: `${table.ids === "key" ? "keys" : whole(table.rows)} × ${table.dim}, ${table.precision}, ${table.placement}, ${KINDS[table.sharding]}`,
   })).sort((a, b) => b.size - a.size);
   const rest = shards.splice(MOST_SHARDS);
   if (rest.length > 0) shards.push({ name: `${rest.length} more`, size: sum(rest.map((s) => s.size)), tone: "grey", facts: "" });
   return shards;
 }
 
-function plan(given, used) {
+function plan(given, used, held) {
   if (!given) return quiet("There is no plan yet.");
-  const ranks = given.ranks.map((_, r) => shardsOn(r, given.tables));
-  const most = Math.max(...ranks.map((shards) => sum(shards.map((shard) => shard.size))));
+  const ranks = given.ranks.map((_, r) => shardsOn(r, given.tables, held[r]));
+  const most = Math.max(1, ...ranks.map((shards) => sum(shards.map((shard) => shard.size))));
   return rows(ranks.map((shards, r) => [
     html("div", {}, `rank ${r}`),
     html("div", { class: "bar tall" }, shards.map(({ name, size, tone, facts }) =>
@@ -108,6 +110,21 @@ function busiest(ranks) {
   return rows(top.map(([name, count]) => [
     html("div", { title: name }, name), track(count / top[0][1], "blue"), html("div", {}, percent(count / all)),
   ]));
+}
+
+function keys(tables, ranks) {
+  const total = (count, name) => sum(ranks.map((rank) => rank.keys?.[count]?.[name] ?? 0));
+  const most = Math.max(1, ...tables.map(({ name }) => total("held", name)));
+  return rows(tables.map(({ name, rows: limit }) => {
+    const lookups = sum(ranks.map((rank) => rank.lookups[name] ?? 0));
+    const counts = ["made", "evicted", "expired", "dropped"].map((count) => `${compact.format(total(count, name))} ${count}`);
+    return [
+      html("div", { title: name }, name),
+      track(total("held", name) / (limit || most), total("dropped", name) > 0 ? "amber" : "teal"),
+      html("div", {}, `${whole(total("held", name))}${limit ? ` of ${whole(limit)}` : ""} held`,
+        quiet(` · ${counts.join(" · ")} · ${percent(total("missed", name) / (lookups || 1))} of lookups found no row`)),
+    ];
+  }));
 }
 
 function events(all) {
@@ -135,8 +152,11 @@ function render(data) {
   show("auc", chart, lines([curves.eval_auc, "teal", true]), { otherwise: "No evaluation yet. train.eval_every_steps sets how often." });
   show("speed", chart, lines([curves.samples_per_second, "violet"]), { fromZero: true, label: compact.format, otherwise: "No step has been logged yet." });
   show("time", time, ranks);
-  show("plan", plan, data.plan, ranks.map((rank) => rank.memory_bytes));
+  show("plan", plan, data.plan, ranks.map((rank) => rank.memory_bytes), ranks.map((rank) => rank.keys?.held));
   show("tables", busiest, ranks);
+  const keyTables = data.plan?.tables.filter((table) => table.ids === "key") ?? [];
+  document.getElementById("keys").parentElement.hidden = keyTables.length === 0;
+  show("keys", keys, keyTables, ranks);
   show("events", events, data.events);
 }
 

@@ -113,12 +113,13 @@ void set_hyperparameters(Tables& tables, const std::optional<std::string>& table
   });
 }
 
-nb::ndarray<nb::numpy, float> array_of(std::vector<float> given) {
-  auto values = std::make_unique<std::vector<float>>(std::move(given));
+template <class T>
+nb::ndarray<nb::numpy, T> array_of(std::vector<T> given) {
+  auto values = std::make_unique<std::vector<T>>(std::move(given));
   values->reserve(1);  // an array needs an address
   const std::span all(*values);
-  const nb::capsule owner(
-      values.release(), [](void* held) noexcept { delete static_cast<std::vector<float>*>(held); });
+  const nb::capsule owner(values.release(),
+                          [](void* held) noexcept { delete static_cast<std::vector<T>*>(held); });
   return {all.data(), {all.size()}, owner};
 }
 
@@ -169,12 +170,13 @@ nb::dict describe(const Tables& tables) {
   nb::list each;
   for (const TableConfig& table : config.tables) {
     const TableShards shards = e.shards(table.name);
-    each.append(nb::make_tuple(
-        table.name, table.rows, table.dim, nb::tuple(nb::cast(features_of(table))),
-        name_of(table.pooling), name_of(table.precision), name_of(table.placement),
-        rule_shape(config, table).state_width(table.dim), table.frozen,
-        name_of(optimizer_of(config.optimizer, table).type), table.padding_id,
-        name_of(shards.sharding), nb::tuple(nb::cast(shards.ranks)), shards.first_column));
+    each.append(
+        nb::make_tuple(table.name, table.rows, table.dim, nb::tuple(nb::cast(features_of(table))),
+                       name_of(table.pooling), name_of(table.precision), name_of(table.placement),
+                       rule_shape(config, table).state_width(table.dim), table.frozen,
+                       name_of(optimizer_of(config.optimizer, table).type), table.padding_id,
+                       name_of(shards.sharding), nb::tuple(nb::cast(shards.ranks)),
+                       shards.first_column, table.has_keys()));
   }
   nb::dict facts;
   facts["tables"] = each;
@@ -293,6 +295,41 @@ void add_ranges(nb::class_<Tables>& type) {
       });
 }
 
+template <class T>
+std::vector<T> vector_of(const Input& array) {
+  const std::span values = span_of<const T>(array);
+  return {values.begin(), values.end()};
+}
+
+void add_keys(nb::class_<Tables>& type) {
+  type.def("keys",
+           [](Tables& tables, const std::string& table) {
+             return array_of(tables.run(&Embeddings::keys, table));
+           })
+      .def("key_history",
+           [](Tables& tables, const std::string& table) {
+             KeyHistory all = tables.run(&Embeddings::key_history, table);
+             return std::tuple(array_of(std::move(all.keys)), array_of(std::move(all.ages)),
+                               array_of(std::move(all.uses)), array_of(std::move(all.counters)));
+           })
+      .def("key_counts",
+           [](Tables& tables, const std::string& table) {
+             const KeyCounts c = tables.run(&Embeddings::key_counts, table);
+             return std::tuple(c.held, c.made, c.evicted, c.expired, c.dropped, c.lookups,
+                               c.missed);
+           })
+      .def("set_keys",
+           [](Tables& tables, const std::string& table, const Input& keys, const Input& ages,
+              const Input& uses, const Input& counters) {
+             tables.run(&Embeddings::set_keys, table,
+                        KeyHistory{vector_of<int64_t>(keys), vector_of<int32_t>(ages),
+                                   vector_of<int32_t>(uses), vector_of<uint8_t>(counters)});
+           })
+      .def("erase_rows", [](Tables& tables, const std::string& table, const Input& keys) {
+        tables.run(&Embeddings::erase_rows, table, span_of<const int64_t>(keys));
+      });
+}
+
 }  // namespace
 
 void add_embeddings(nb::module_& module) {
@@ -315,6 +352,7 @@ void add_embeddings(nb::module_& module) {
   add_step(type);
   add_kept_gradients(type);
   add_ranges(type);
+  add_keys(type);
   type.def(
           "__init__",
           [](Tables* place, const nb::bytes& settings, bool is_path,

@@ -23,7 +23,7 @@ from .errors import (
     ResourceError,
 )
 from .ids import hash_ids
-from .records import CacheCounts, Metric, ShardView, Skips, Table
+from .records import CacheCounts, KeyCounts, KeyHistory, Metric, ShardView, Skips, Table
 from .steps import Ticket
 
 __version__: str = _native.version
@@ -35,6 +35,8 @@ __all__ = [
     "Embeddings",
     "Error",
     "InputError",
+    "KeyCounts",
+    "KeyHistory",
     "Metric",
     "NumericError",
     "PlanError",

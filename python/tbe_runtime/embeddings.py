@@ -14,7 +14,7 @@ from ._arrays import FLOAT32, INT64, Array, expect_shape, take, take_list
 from ._settings import to_toml
 from .communicators import Communicator, in_process_communicators
 from .errors import ConfigError, Error, InputError
-from .records import CacheCounts, Metric, ShardView, Skips
+from .records import CacheCounts, KeyCounts, KeyHistory, Metric, ShardView, Skips
 from .steps import StepCalls
 
 Settings = Mapping[str, Any] | str | os.PathLike[str]
@@ -106,11 +106,14 @@ class Embeddings(StepCalls):
         )
 
     def read_table(self, table: str) -> NDArray[np.float32]:
-        """Returns the whole table on every rank, with pending decay applied."""
+        """Returns the whole table on every rank, with pending decay applied.
+
+        For a key table, here and in the other calls on a whole table, that is the rows of `keys`.
+        """
         return self._read(table, False)
 
     def read_rows(self, table: str, ids: Array) -> NDArray[np.float32]:
-        """Each rank may ask for other rows."""
+        """Each rank may ask for other rows. A key without a row reads as zeros."""
         return self._read(table, False, ids)
 
     def read_table_state(self, table: str) -> NDArray[np.float32]:
@@ -133,6 +136,41 @@ class Embeddings(StepCalls):
 
     def write_state(self, table: str, ids: Array, state: Array) -> None:
         self._write(table, True, state, ids)
+
+    def keys(self, table: str) -> NDArray[np.int64]:
+        """Returns the keys that a key table holds, in ascending order, on every rank."""
+        self._follow_stream()
+        return self._native.keys(self._name(table))
+
+    def key_counts(self, table: str) -> KeyCounts:
+        self._follow_stream()
+        return KeyCounts(*self._native.key_counts(self._name(table)))
+
+    def key_history(self, table: str) -> KeyHistory:
+        self._follow_stream()
+        return KeyHistory(*self._native.key_history(self._name(table)))
+
+    def set_keys(
+        self, table: str, keys: Array, ages: Array = (), uses: Array = (), counters: Array = ()
+    ) -> None:
+        """Makes the table hold just these keys, which are ascending and the same on every rank.
+
+        A key that it held keeps its row, and a new one gets its initial weights. The other
+        arguments are as in `key_history`.
+        """
+        self._follow_stream()
+        self._native.set_keys(
+            self._name(table),
+            self._list(keys, "int64", "keys"),
+            self._list(ages, "int32", "ages"),
+            self._list(uses, "int32", "uses"),
+            self._list(counters, "uint8", "counters"),
+        )
+
+    def erase_rows(self, table: str, keys: Array) -> None:
+        """Each rank may name other keys, and keys without a row."""
+        self._follow_stream()
+        self._native.erase_rows(self._name(table), self._list(keys, "int64", "keys"))
 
     def view(self, table: str) -> ShardView:
         """Shows this rank's rows, after it has emptied their cache and applied pending decay.
@@ -228,6 +266,17 @@ class Embeddings(StepCalls):
             self.refuse(f"a folder must be a str or a path, not {type(folder).__name__}")
         return os.fsencode(folder)
 
+    def _list(self, values: Array, dtype: str, what: str) -> Any:
+        try:
+            return take_list(values, (dtype,), what, -1)[0]
+        except InputError as error:
+            self.refuse(str(error))
+
+    def _row_count(self, table: str) -> int:
+        """Collective."""
+        record = self.tables[table]
+        return self.key_counts(table).held if record.has_keys else record.rows
+
     def _width(self, table: str, state: bool) -> int:
         return self.tables[table].state_width if state else self.tables[table].dim
 
@@ -238,17 +287,16 @@ class Embeddings(StepCalls):
             self.refuse(str(error))
         self._follow_stream()
         values = self._native.read(self._name(table), named, state)
-        return values.reshape(
-            shape[0] if ids else self.tables[table].rows, self._width(table, state)
-        )
+        return values.reshape(shape[0] if ids else self._row_count(table), self._width(table, state))
 
     def _write(self, table: str, state: bool, rows: Array, *ids: Array) -> None:
         what = f"the {'state' if state else 'rows'} of {self._name(table)!r}"
+        whole = self._row_count(table) if table in self.tables and not ids else 0
         try:
             named, shape, _ = take_list(ids[0], INT64, "ids", -1) if ids else (None, (), "")
             values, given, _ = take(rows, FLOAT32, what, -1)
             if table in self.tables:
-                count = shape[0] if ids else self.tables[table].rows
+                count = shape[0] if ids else whole
                 expect_shape(what, given, (count, self._width(table, state)))
         except InputError as error:
             self.refuse(str(error))

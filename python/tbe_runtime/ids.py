@@ -1,4 +1,4 @@
-"""The rows that `tbe-worker` gives to the ids of a table with `ids = "hash"`."""
+"""The rows and the keys that `tbe-worker` gives to the ids in its data."""
 
 import numbers
 import operator
@@ -12,19 +12,21 @@ from .errors import InputError
 
 
 def hash_ids(
-    ids: Iterable[str | float], rows: int, *, id_text: str = "normalized", decimal: str = "auto"
+    ids: Iterable[str | float], rows: int | None = None, *, id_text: str = "normalized", decimal: str = "auto"
 ) -> NDArray[np.int64]:
-    """Returns each id's row. A number counts as its text, so 12, 12.0 and "12" share a row.
+    """Returns each id's row in a hashed table of so many `rows` or, without those, its key.
 
-    Split a bag such as "a|b" first, and leave out empty cells: they have no row. `id_text` and
-    `decimal` are those under `[data]` in the run's job.toml.
+    A number counts as its text, so 12, 12.0 and "12" share a row. Split a bag such as "a|b" first,
+    and leave out empty cells: they have no row. `id_text` and `decimal` are those under `[data]` in
+    the run's job.toml.
     """
-    rows = operator.index(rows)
-    if rows < 1:
+    if rows is not None and (rows := operator.index(rows)) < 1:
         raise InputError(f"a table cannot have {rows} rows")
     if isinstance(ids, str):
         raise InputError("ids must be a list of ids, not one text")
     hashes = (_native.hash_id(_text_of(each), id_text, decimal) for each in ids)
+    if rows is None:
+        return np.fromiter(hashes, np.uint64).view(np.int64)
     return np.fromiter((each % rows for each in hashes), np.int64)
 
 

@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._arrays import Array
 
 
 class Table(NamedTuple):
     name: str
+    #: For a key table, the most keys that it holds, or 0 if it has no such limit.
     rows: int
     dim: int
     features: tuple[str, ...]
@@ -23,6 +27,7 @@ class Table(NamedTuple):
     ranks: tuple[int, ...]
     #: Where this rank's columns start, which is 0 unless the table is split by columns.
     first_column: int
+    has_keys: bool
 
 
 class Skips(NamedTuple):
@@ -36,6 +41,31 @@ class CacheCounts(NamedTuple):
     hits: int
     misses: int
     evictions: int
+
+
+class KeyCounts(NamedTuple):
+    """Of a whole key table. All but `held` count since the tables were made."""
+
+    held: int
+    made: int
+    evicted: int
+    expired: int
+    #: A new key that found no room counts once in each update.
+    dropped: int
+    #: The ids that were looked up, and those of them that had no row.
+    lookups: int
+    missed: int
+
+
+class KeyHistory(NamedTuple):
+    """All that decides which keys a key table will admit, evict and expire."""
+
+    keys: NDArray[np.int64]
+    #: By key: the updates since one touched it, and how many have. Only LFU counts those.
+    ages: NDArray[np.int32]
+    uses: NDArray[np.int32]
+    #: The `count_memory` bytes of a table whose `min_count` is above 1.
+    counters: NDArray[np.uint8]
 
 
 class Metric(NamedTuple):

@@ -79,7 +79,7 @@ struct Embeddings::Impl {
     const auto check = [&] {
       index_of(table);
       for (const int64_t id : ids) {
-        if (id >= 0 && id < tables[index].rows) continue;
+        if (tables[index].has_row(id)) continue;
         throw InputError(fmt::format("id {} is out of range: table {} has {} rows", id,
                                      quote(table), tables[index].rows));
       }

@@ -21,7 +21,16 @@ void check_range(const TableConfig& table, std::span<const float> weights) {
                                quote(table.name), *bad, name_of(table.precision), largest));
 }
 
+void check_has_row_numbers(const TableConfig& table) {
+  if (!table.has_keys()) return;
+  throw InputError(
+      fmt::format("table {} has keys, so its rows have no numbers and no fixed place: use "
+                  "read_rows and write_rows",
+                  quote(table.name)));
+}
+
 void check_rows(const TableConfig& table, int64_t first, int64_t count) {
+  check_has_row_numbers(table);
   if (first >= 0 && count >= 0 && first <= table.rows && count <= table.rows - first) return;
   throw InputError(fmt::format("table {} has {} rows, and so not {} from row {} on",
                                quote(table.name), table.rows, count, first));
@@ -47,21 +56,31 @@ std::vector<float> Embeddings::Impl::read(std::string_view name, const std::stri
       name, table, ids.value_or(kNoIds), [](const TableConfig&) {},
       [&](size_t index) {
         RowAccess rows = aligned_rows(index, what);
-        return ids ? rows.read(*ids) : rows.read_all();
+        if (ids) return rows.read(*ids);
+        return engine->config().tables[index].has_keys() ? rows.read_all(engine->keys(index).keys())
+                                                         : rows.read_all();
       });
 }
 
 void Embeddings::Impl::write(std::string_view name, const std::string& table, RowPart what,
                              Selection ids, std::span<const float> values) {
-  const auto check = [&](const TableConfig& c) {
-    const bool weights = what == RowPart::kWeights;
-    check_size(weights ? "rows" : "the state", values.size(), ids ? std::ssize(*ids) : c.rows,
+  const bool weights = what == RowPart::kWeights;
+  const auto check_count = [&](const TableConfig& c, int64_t rows) {
+    check_size(weights ? "rows" : "the state", values.size(), rows,
                weights ? c.dim : rule_shape(engine->config(), c).state_width(c.dim));
+  };
+  const auto check = [&](const TableConfig& c) {
+    if (ids || !c.has_keys()) check_count(c, ids ? std::ssize(*ids) : c.rows);
     if (weights) check_range(c, values);
   };
   call_on(name, table, ids.value_or(kNoIds), check, [&](size_t index) {
-    if (what == RowPart::kWeights) engine->count_write();
-    ids ? engine->rows(index, what).write(*ids, values) : write_own_rows(index, what, 0, values);
+    const TableConfig& c = engine->config().tables[index];
+    if (weights || c.has_keys()) engine->count_write();
+    if (ids) return engine->rows(index, what).write(*ids, values);
+    if (!c.has_keys()) return write_own_rows(index, what, 0, values);
+    const std::vector<int64_t> keys = engine->keys(index).keys();
+    context.peers().agree(name, [&] { check_count(c, std::ssize(keys)); });
+    engine->rows(index, what).write_held(keys, values);
   });
 }
 
@@ -124,28 +143,26 @@ void Embeddings::write_range(const std::string& table, RowPart part, int64_t fir
 }
 
 ShardView Embeddings::view(const std::string& table) {
-  return impl_->call_on(
-      "view", table, {}, [](const TableConfig&) {},
-      [&](size_t index) {
-        impl_->engine->count_write();
-        impl_->engine->replicas().align();
-        impl_->engine->tables().settle(index);
-        const Shard& shard = impl_->engine->tables().shard(index);
-        const bool expires = shard.cached() || shard.stamped();
-        impl_->engine->replicas().note(
-            index, expires ? Replicas::Writing::kUntilBatch : Replicas::Writing::kAlways);
-        const bool resident = config().tables[index].placement == Placement::kResident;
-        impl_->arrays.note_view(gpu() >= 0 && !resident && !shard.cached());
-        const Row first = shard.rows > 0 ? shard.home(0) : Row{};
-        return ShardView{.rows = shard.rows,
-                         .first_row = shard.first_row,
-                         .row_step = shard.row_step,
-                         .weights = first.weights,
-                         .state = first.state,
-                         .weights_stride = shard.layout.weights_stride,
-                         .state_stride = shard.layout.state_stride,
-                         .on_gpu = gpu() >= 0 && resident};
-      });
+  return impl_->call_on("view", table, {}, check_has_row_numbers, [&](size_t index) {
+    impl_->engine->count_write();
+    impl_->engine->replicas().align();
+    impl_->engine->tables().settle(index);
+    const Shard& shard = impl_->engine->tables().shard(index);
+    const bool expires = shard.cached() || shard.stamped();
+    impl_->engine->replicas().note(
+        index, expires ? Replicas::Writing::kUntilBatch : Replicas::Writing::kAlways);
+    const bool resident = config().tables[index].placement == Placement::kResident;
+    impl_->arrays.note_view(gpu() >= 0 && !resident && !shard.cached());
+    const Row first = shard.rows > 0 ? shard.home(0) : Row{};
+    return ShardView{.rows = shard.rows,
+                     .first_row = shard.first_row,
+                     .row_step = shard.row_step,
+                     .weights = first.weights,
+                     .state = first.state,
+                     .weights_stride = shard.layout.weights_stride,
+                     .state_stride = shard.layout.state_stride,
+                     .on_gpu = gpu() >= 0 && resident};
+  });
 }
 
 }  // namespace tbe

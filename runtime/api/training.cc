@@ -166,6 +166,7 @@ struct Embeddings::Impl::Training {
     const auto check = [&] {
       check_ticket(ticket, "the gradient", gradient);
       engine->kept().check_room_for(ticket.routing()->work.items());
+      if (update) engine->keys().check_room();
       if (of_weights) check_weight_gradient(*ticket.routing(), *of_weights);
     };
     drive(name, serial_of(ticket), check, [&] {
@@ -252,6 +253,7 @@ void Embeddings::update(std::span<const BatchGradient> gradients,
   const auto check = [&] {
     training.check_gradients(gradients);
     if (!resting.empty()) check_size("resting", resting.size(), std::ssize(tables), 1);
+    impl_->engine->keys().check_room();
   };
   impl_->call("update", digest_of(gradients, resting), check, [&] {
     std::vector<Participation> participation(tables.size(), Participation::kAlways);

@@ -28,6 +28,11 @@ struct Checkpoint {
   Manifest manifest;
 };
 
+/// The position of an array that has a row of so many bytes for each key of a table, in the shards
+/// of those keys. Throws InputError if there is none.
+size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
+                      const std::string& name, int64_t row_bytes);
+
 struct Saved {
   Checkpoint checkpoint;
   /// Of earlier checkpoints that are damaged, or could not be deleted.
@@ -52,6 +57,8 @@ struct LoadOptions {
   bool verifies_first = false;
   /// It is called just before the arrays change.
   std::function<void()> before_writing = [] {};
+  /// Collective. Reads what `arrays` leaves out and, if it `stores`, keeps it.
+  std::function<void(const Checkpoint&, bool stores)> read_more = [](const Checkpoint&, bool) {};
 };
 
 /// For `check`: throws ConfigError if the checkpoint and the job differ in `what`.

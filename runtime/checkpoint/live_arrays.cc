@@ -9,7 +9,13 @@ RowMover::RowMover(Device& device)
       packed_(device) {}
 
 bool RowMover::in_place(const RowPlace& place) const {
-  return !on_gpu_ && place.stride == place.width;
+  return !on_gpu_ && place.stride == place.width && place.listed == nullptr;
+}
+
+const uint32_t* RowMover::on_device(const RowPlace& place) {
+  if (place.listed == nullptr || !on_gpu_) return place.listed;
+  device_.upload(listed_.reserve(place.rows), place.listed, place.rows * sizeof(uint32_t));
+  return listed_.data();
 }
 
 char* RowMover::room_for(const RowPlace& place) {
@@ -20,7 +26,13 @@ std::span<const char> RowMover::fetch(const RowPlace& place) {
   const std::span bytes(room_for(place), place.bytes());
   if (in_place(place)) return bytes;
   char* packed = on_gpu_ ? packed_.reserve(bytes.size()) : bytes.data();
-  device_.copy_strided({place.first, place.stride, packed, place.width, place.width, place.rows});
+  device_.copy_strided({.from = place.first,
+                        .from_stride = place.stride,
+                        .to = packed,
+                        .to_stride = place.width,
+                        .width = place.width,
+                        .rows = place.rows,
+                        .from_rows = on_device(place)});
   if (on_gpu_) device_.copy(bytes.data(), packed, bytes.size(), Stream::kCompute);
   device_.wait(Stream::kCompute);
   return bytes;
@@ -30,7 +42,13 @@ void RowMover::store(const RowPlace& place) {
   if (in_place(place)) return;
   char* packed = on_gpu_ ? packed_.reserve(place.bytes()) : host_.data();
   if (on_gpu_) device_.copy(packed, host_.data(), place.bytes(), Stream::kCompute);
-  device_.copy_strided({packed, place.width, place.first, place.stride, place.width, place.rows});
+  device_.copy_strided({.from = packed,
+                        .from_stride = place.width,
+                        .to = place.first,
+                        .to_stride = place.stride,
+                        .width = place.width,
+                        .rows = place.rows,
+                        .to_rows = on_device(place)});
   device_.wait(Stream::kCompute);
 }
 

@@ -1,6 +1,7 @@
 // The arrays of a running job, and how their rows pass between device memory and the host.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "kernels/buffer.h"
@@ -14,9 +15,13 @@ struct RowPlace {
   int64_t stride = 0;
   int64_t width = 0;
   int64_t rows = 0;
+  /// If not null, it lists which rows they are, in host memory.
+  const uint32_t* listed = nullptr;
 
   int64_t bytes() const { return rows * width; }
 };
+
+class RowMover;
 
 struct LiveArray {
   /// The shape has this job's plan. Saving chooses the chunks.
@@ -24,6 +29,8 @@ struct LiveArray {
   /// This rank's shard, in device memory, and the bytes from one of its rows to the next.
   char* data = nullptr;
   int64_t stride = 0;
+  /// If set, a save takes the rows from this instead. They last until its next call.
+  std::function<std::span<const char>(RowMover&, Slice rows)> fetch{};
 
   /// Both count within this rank's shard.
   RowPlace place_of(Slice rows, Slice columns) const {
@@ -56,10 +63,13 @@ class RowMover {
   bool in_place(const RowPlace& place) const;
 
  private:
+  const uint32_t* on_device(const RowPlace& place);
+
   Device& device_;
   bool on_gpu_;
   Buffer<char> host_;
   Buffer<char> packed_;
+  Buffer<uint32_t> listed_{device_};
 };
 
 }  // namespace tbe

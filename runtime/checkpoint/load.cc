@@ -21,7 +21,10 @@ void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays
   for (const LiveArray& array : arrays) {
     const int64_t index = manifest.find(array.shape.name);
     expect_same("the array " + quote(array.shape.name),
-                index < 0 ? "missing" : shape(manifest.arrays[index]), shape(array.shape));
+                index < 0 || !manifest.arrays[index].shard_rows.empty()
+                    ? "missing"
+                    : shape(manifest.arrays[index]),
+                shape(array.shape));
     const TablePlan& there = manifest.arrays[index].plan;
     const TablePlan& here = array.shape.plan;
     if (there.is_sliced() && (there.bands != here.bands || there.shared != here.shared))
@@ -50,9 +53,13 @@ Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& o
     }
   });
 
-  if (options.verifies_first) read_arrays(context, checkpoint, arrays, false);
+  const auto read = [&](bool stores) {
+    read_arrays(context, checkpoint, arrays, stores);
+    options.read_more(checkpoint, stores);
+  };
+  if (options.verifies_first) read(false);
   options.before_writing();
-  read_arrays(context, checkpoint, arrays, true);
+  read(true);
   return checkpoint;
 }
 
@@ -62,6 +69,19 @@ void expect_same(const std::string& what, const std::string& there, const std::s
   if (there != here)
     throw ConfigError(
         fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
+}
+
+size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
+                      const std::string& name, int64_t row_bytes) {
+  const std::vector<StoredArray>& arrays = checkpoint.manifest.arrays;
+  const int64_t index = checkpoint.manifest.find(name);
+  const int64_t keys = checkpoint.manifest.find(table.array("keys"));
+  if (index < 0 || keys < 0 || arrays[index].row_bytes() != row_bytes ||
+      arrays[index].plan.rows != table.rows || arrays[index].shard_rows.empty() ||
+      arrays[index].shard_rows != arrays[keys].shard_rows ||
+      arrays[index].plan.ranks != arrays[keys].plan.ranks)
+    report_damage(checkpoint.path / kManifestName, quote(name) + " does not fit its table");
+  return index;
 }
 
 Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints& known,

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "config/names.h"
+#include "kernels/key_map.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -26,16 +27,18 @@ std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
 Json to_json(const StoredTable& table) {
   const Clock& clock = table.clock;
-  return {{"name", table.name},
-          {"rows", table.rows},
-          {"dim", table.dim},
-          {"precision", name_of(table.precision)},
-          {"optimizer", name_of(table.optimizer)},
-          {"updates", clock.step},
-          {"inherited_updates", clock.inherited},
-          {"decay_clock", clock.decay.now},
-          {"decay_lower_bound", clock.decay.lower_bound},
-          {"decay_untouched", !clock.decay.forgives}};
+  Json json = {{"name", table.name},
+               {"rows", table.rows},
+               {"dim", table.dim},
+               {"precision", name_of(table.precision)},
+               {"optimizer", name_of(table.optimizer)},
+               {"updates", clock.step},
+               {"inherited_updates", clock.inherited},
+               {"decay_clock", clock.decay.now},
+               {"decay_lower_bound", clock.decay.lower_bound},
+               {"decay_untouched", !clock.decay.forgives}};
+  if (table.key_bits) json["key_bits"] = *table.key_bits;
+  return json;
 }
 
 // Most arrays lie on consecutive ranks, and lists of those would make up most of a large manifest.
@@ -51,6 +54,7 @@ Json to_json(const StoredArray& array, int world) {
   if (plan.ranks !=
       TablePlan::in_turn(1, 1, plan.sharding, plan.shard_count(), plan.owner_of(0), world).ranks)
     json["ranks"] = plan.ranks;
+  if (!array.shard_rows.empty()) json["shard_rows"] = array.shard_rows;
   if (plan.is_sliced()) json["slices"] = {{"bands", plan.bands}, {"shared", plan.shared}};
   return json;
 }
@@ -88,9 +92,11 @@ Enum named(const Json& object, const char* key) {
 }
 
 StoredTable table_of(const Json& json, OptimizerType usual) {
-  StoredTable table{json.at("name"), number(json, "rows", 1, int64_t{1} << 44),
+  const bool has_keys = json.contains("key_bits");
+  StoredTable table{json.at("name"), number(json, "rows", has_keys ? 0 : 1, int64_t{1} << 44),
                     number(json, "dim", 1, 1 << 16), named<Precision>(json, "precision")};
   table.optimizer = json.contains("optimizer") ? named<OptimizerType>(json, "optimizer") : usual;
+  if (has_keys) table.key_bits = small_number(json, "key_bits", 0, kPrefixBits);
   table.clock.step = number(json, "updates");
   table.clock.inherited = number(json, "inherited_updates", 0, table.clock.step);
   table.clock.decay = {.now = json.at("decay_clock"),
@@ -99,11 +105,24 @@ StoredTable table_of(const Json& json, OptimizerType usual) {
   return table;
 }
 
+bool shard_rows_fit(const StoredArray& array) {
+  int64_t left = array.plan.rows;
+  for (const int64_t rows : array.shard_rows) {
+    if (rows < 0 || rows > left) return false;
+    left -= rows;
+  }
+  return array.shard_rows.empty() ||
+         (left == 0 && std::ssize(array.shard_rows) == array.plan.shard_count() &&
+          !array.plan.is_sliced());
+}
+
 StoredArray array_of(const Json& json, int ranks) {
   constexpr int64_t kMaxChunkBytes = 64 << 20;
   StoredArray array{json.at("name"), named<Dtype>(json, "dtype")};
   array.plan.columns = number(json, "columns", 1, kMaxChunkBytes / size_of(array.type));
-  array.plan.rows = number(json, "rows", 1, (int64_t{1} << 50) / array.row_bytes());
+  array.shard_rows = json.value("shard_rows", array.shard_rows);
+  array.plan.rows = number(json, "rows", array.shard_rows.empty() ? 1 : 0,
+                           (int64_t{1} << 50) / array.row_bytes());
   const bool sliced = json.contains("slices");
   array.plan = TablePlan::in_turn(array.plan.rows, array.plan.columns,
                                   sliced ? Sharding::kColumn : Sharding::kRow,
@@ -114,7 +133,7 @@ StoredArray array_of(const Json& json, int ranks) {
     array.plan.bands = small_number(json["slices"], "bands", 1);
     array.plan.shared = small_number(json["slices"], "shared");
   }
-  if (!array.plan.is_possible(ranks))
+  if (!array.plan.is_possible(ranks) || !shard_rows_fit(array))
     throw std::out_of_range(fmt::format("{} cannot have these shards", quote(array.name)));
   array.chunk_rows = number(json, "chunk_rows", 1, kMaxChunkBytes / array.row_bytes());
   return array;

@@ -20,7 +20,7 @@
 
 namespace tbe {
 
-constexpr int kCheckpointVersion = 2;
+constexpr int kCheckpointVersion = 3;
 constexpr const char* kCheckpointFormat = "tbe-checkpoint";
 constexpr const char* kManifestName = "manifest.json";
 
@@ -33,11 +33,15 @@ struct StoredArray {
   Dtype type = Dtype::kF32;
   TablePlan plan{};
   int64_t chunk_rows = 0;
+  /// For the arrays of a key table: each shard's rows, which otherwise follow from the plan.
+  std::vector<int64_t> shard_rows{};
 
   /// Those of a whole row, and those of a row of one shard.
   int64_t row_bytes() const { return plan.columns * size_of(type); }
   int64_t row_bytes(int shard) const { return plan.width_of(shard) * size_of(type); }
-  int64_t rows_of(int shard) const { return plan.shard(shard).rows.count; }
+  int64_t rows_of(int shard) const {
+    return shard_rows.empty() ? plan.shard(shard).rows.count : shard_rows[shard];
+  }
   int64_t chunks_of(int shard) const { return (rows_of(shard) + chunk_rows - 1) / chunk_rows; }
   /// It is 0 past a shard's last chunk.
   int64_t rows_in(int shard, int64_t chunk) const {
@@ -47,14 +51,19 @@ struct StoredArray {
 
 struct StoredTable {
   std::string name;
+  /// For a key table, the keys that it holds.
   int64_t rows = 0;
   int64_t dim = 0;
   Precision precision = Precision::kFp32;
   /// As far as reads and later updates go by it.
   Clock clock{};
   OptimizerType optimizer = OptimizerType::kSgd;
+  /// For a key table, the `KeyMap::bits` by which its keys went to their shards.
+  std::optional<int32_t> key_bits{};
 
-  /// `part` is "weights", "levels", "state" or "stamps".
+  bool has_keys() const { return key_bits.has_value(); }
+  /// `part` is "weights", "levels", "state" or "stamps", or a key table's "keys", "ages", "uses" or
+  /// "counters".
   std::string array(std::string_view part) const { return "tables." + name + "." += part; }
 };
 

@@ -117,11 +117,26 @@ void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
                                           first + count - 1, quote(array.name)));
 }
 
+std::span<const char> RowReader::take(int64_t rows) {
+  const StoredArray& array = file_.array(array_);
+  const int shard = file_.layout().places[array_].shard;
+  const size_t bytes = rows * array.row_bytes();
+  buffer_.erase(buffer_.begin(),
+                buffer_.begin() + static_cast<ptrdiff_t>(std::exchange(taken_, bytes)));
+  for (; buffer_.size() < bytes; ++next_chunk_) {
+    const size_t start = buffer_.size();
+    buffer_.resize(start + array.rows_in(shard, next_chunk_) * array.row_bytes());
+    file_.read_chunk({array_, next_chunk_}, buffer_.data() + start);
+  }
+  return {buffer_.data(), bytes};
+}
+
 void RankReader::verify(const std::function<void()>& progress) const {
   std::vector<char> buffer;
   for (const RankLayout::Chunk& chunk : layout_.list_chunks(*manifest_)) {
     const StoredArray& array = manifest_->arrays[chunk.array];
-    buffer.resize(std::max<size_t>(buffer.size(), array.rows_in(0, 0) * array.row_bytes()));
+    buffer.resize(std::max<size_t>(
+        buffer.size(), array.rows_in(layout_.places[chunk.array].shard, 0) * array.row_bytes()));
     read_chunk(chunk, buffer.data());
     progress();
   }

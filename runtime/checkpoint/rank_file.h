@@ -58,6 +58,7 @@ class RankReader {
   RankReader(const std::filesystem::path& folder, const Manifest& manifest, int rank);
 
   int rank() const { return rank_; }
+  const StoredArray& array(size_t index) const { return manifest_->arrays[index]; }
   const RankLayout& layout() const { return layout_; }
   /// `to` has room for it. It is checked once it is there.
   void read_chunk(RankLayout::Chunk chunk, char* to) const;
@@ -74,6 +75,22 @@ class RankReader {
   File file_;
   int64_t header_bytes_ = 0;
   std::vector<uint64_t> checksums_;
+};
+
+/// Goes through a file's shard of an array that is not sliced, and checks each chunk.
+class RowReader {
+ public:
+  RowReader(const RankReader& file, size_t array) : file_(file), array_(array) {}
+
+  /// The next rows, which the shard must have. They last until the next call.
+  std::span<const char> take(int64_t rows);
+
+ private:
+  const RankReader& file_;
+  size_t array_;
+  int64_t next_chunk_ = 0;
+  std::vector<char> buffer_;
+  size_t taken_ = 0;
 };
 
 }  // namespace tbe

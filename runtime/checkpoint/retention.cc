@@ -32,8 +32,9 @@ std::vector<std::string> traits_of(const Manifest& manifest) {
   std::vector<std::string> traits;
   traits.reserve(2 * manifest.tables.size() + 2);
   for (const StoredTable& table : manifest.tables) {
-    traits.push_back(fmt::format("the table {} of {} x {} in {}", quote(table.name), table.rows,
-                                 table.dim, name_of(table.precision)));
+    traits.push_back(fmt::format("the table {} of {} x {} in {}", quote(table.name),
+                                 table.has_keys() ? "keys" : std::to_string(table.rows), table.dim,
+                                 name_of(table.precision)));
     traits.push_back(
         fmt::format("the optimizer {} for {}", name_of(table.optimizer), quote(table.name)));
   }

@@ -79,9 +79,11 @@ void write_files(Context& context, const fs::path& folder, Snapshot& snapshot) {
     const auto [array, index] = chunks[i];
     const StoredArray& stored = manifest.arrays[array];
     const int shard = writer->layout().places[array].shard;
-    const std::span<const char> rows = mover.fetch(
-        snapshot.arrays[array].place_of({index * stored.chunk_rows, stored.rows_in(shard, index)},
-                                        {0, stored.plan.width_of(shard)}));
+    const LiveArray& live = snapshot.arrays[array];
+    const Slice wanted{index * stored.chunk_rows, stored.rows_in(shard, index)};
+    const std::span<const char> rows =
+        live.fetch ? live.fetch(mover, wanted)
+                   : mover.fetch(live.place_of(wanted, {0, stored.plan.width_of(shard)}));
     writer->append(rows);
     manifest.suspect = manifest.suspect || !is_finite(rows, stored.type);
   });

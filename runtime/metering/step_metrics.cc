@@ -20,8 +20,37 @@ void raise_to(Counter* counter, Total total) {
 
 }  // namespace
 
+StepMetrics::Keys::Keys(Registry& metrics, const std::string& table, const KeyShard& its_shard)
+    : shard(&its_shard),
+      held(&metrics.series(kKeys, {{"table", table}})),
+      main_bytes(&metrics.series(kTableBytes, {{"table", table}, {"tier", "main"}})),
+      offloaded_bytes(shard->bytes(Memory::kOffload) == 0
+                          ? nullptr
+                          : &metrics.series(kTableBytes, {{"table", table}, {"tier", "offload"}})),
+      made(&metrics.series(kKeysMade, {{"table", table}})),
+      evicted(&metrics.series(kKeysEvicted, {{"table", table}})),
+      expired(&metrics.series(kKeysExpired, {{"table", table}})),
+      dropped(&metrics.series(kKeysDropped, {{"table", table}})),
+      missed(&metrics.series(kKeyMisses, {{"table", table}})) {
+  if (const auto limit = static_cast<double>(shard->view().capacity); limit > 0)
+    metrics.series(kKeyLimit, {{"table", table}}).Set(limit * shard->range().size() / kPrefixes);
+}
+
+void StepMetrics::Keys::publish(const KeyTally& tally) const {
+  held->Set(static_cast<double>(tally.held()));
+  main_bytes->Set(static_cast<double>(shard->bytes(Memory::kDevice)));
+  if (offloaded_bytes != nullptr)
+    offloaded_bytes->Set(static_cast<double>(shard->bytes(Memory::kOffload)));
+  raise_to(made, tally.made);
+  raise_to(evicted, tally.evicted);
+  raise_to(expired, tally.expired);
+  raise_to(dropped, tally.dropped);
+  raise_to(missed, tally.missed);
+}
+
 StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& plan,
-                         const TableStore& tables, const GradientCheck& gradient_check)
+                         const TableStore& tables, const KeyStore& keys,
+                         const GradientCheck& gradient_check)
     : context_(context),
       config_(config),
       store_(tables),
@@ -36,7 +65,7 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
       skip_flag_(context.device(), 1, Memory::kStaging),
       arrived_(context.device().make_event()) {
   for (size_t t = 0; t < config.tables.size(); ++t)
-    add_table(config.tables[t], plan.tables[t], tables.shard(t));
+    add_table(config.tables[t], plan.tables[t], tables.shard(t), keys.shard(t));
   Registry& metrics = context.metrics();
   const Load& load = plan.loads.at(context.rank());
   metrics.series(kPlannedMemory, tier(true)).Set(load.memory());
@@ -46,7 +75,8 @@ StepMetrics::StepMetrics(Context& context, const Config& config, const Plan& pla
   publish();
 }
 
-void StepMetrics::add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard) {
+void StepMetrics::add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard,
+                            const KeyShard* keys) {
   Registry& metrics = context_.metrics();
   const Labels named = {{"table", table.name}};
   Table& series = tables_.emplace_back();
@@ -66,6 +96,7 @@ void StepMetrics::add_table(const TableConfig& table, const TablePlan& plan, con
     if (const double bytes = main ? load.memory() : load.offloaded; bytes > 0)
       metrics.series(kTableBytes, labels).Set(bytes);
   }
+  if (keys != nullptr) series.keys.emplace(metrics, table.name, *keys);
   if (!shard.cached()) return;
   series.hits = &metrics.series(kCacheHits, named);
   series.misses = &metrics.series(kCacheMisses, named);
@@ -126,6 +157,7 @@ void StepMetrics::publish() {
     raise_to(tables_[t].hits, tally.cache.hits);
     raise_to(tables_[t].misses, tally.cache.misses);
     raise_to(tables_[t].evictions, tally.cache.evictions);
+    if (const std::optional<Keys>& keys = tables_[t].keys) keys->publish(tally.keys);
   }
   const SkipFlag& skip_flag = *skip_flag_.data();
   raise_to(&skips_, skip_flag.skipped_here);

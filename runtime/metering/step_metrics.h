@@ -8,7 +8,7 @@
 #include "runtime/device/context.h"
 #include "runtime/step/gradient_check.h"
 #include "runtime/step/routing.h"
-#include "runtime/tables/table_store.h"
+#include "runtime/tables/key_store.h"
 
 namespace tbe {
 
@@ -16,7 +16,7 @@ class StepMetrics {
  public:
   /// All but the plan must outlive it.
   StepMetrics(Context& context, const Config& config, const Plan& plan, const TableStore& tables,
-              const GradientCheck& gradient_check);
+              const KeyStore& keys, const GradientCheck& gradient_check);
 
   void count_lookups(const Routing& routing);
   void count_samples(const Routing& routing);
@@ -28,8 +28,24 @@ class StepMetrics {
   void publish_all();
   /// The benchmark of the metrics' cost uses this. It also switches the context's timer.
   void set_on(bool on);
+  bool is_on() const { return on_; }
 
  private:
+  struct Keys {
+    Keys(Registry& metrics, const std::string& table, const KeyShard& its_shard);
+    void publish(const KeyTally& tally) const;
+
+    const KeyShard* shard;
+    Gauge* held;
+    Gauge* main_bytes;
+    Gauge* offloaded_bytes;
+    Counter* made;
+    Counter* evicted;
+    Counter* expired;
+    Counter* dropped;
+    Counter* missed;
+  };
+
   /// Null where this rank has no shard, or no cache.
   struct Table {
     Counter* bad_ids = nullptr;
@@ -38,9 +54,11 @@ class StepMetrics {
     Counter* hits = nullptr;
     Counter* misses = nullptr;
     Counter* evictions = nullptr;
+    std::optional<Keys> keys{};
   };
 
-  void add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard);
+  void add_table(const TableConfig& table, const TablePlan& plan, const Shard& shard,
+                 const KeyShard* keys);
   void request();
   void publish();
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "runtime/device/upload.h"
 #include "runtime/step/routing.h"
-#include "runtime/step/upload.h"
 
 namespace tbe {
 

@@ -32,7 +32,7 @@ std::string ids_problem(const Config& config, const Batch& batch,
     for (const std::string& feature : features_of(table)) {
       for (int64_t sample = 0, samples = *bags++; sample < samples; ++sample, ++offset) {
         for (const int64_t id : batch.indices.subspan(offset[0], offset[1] - offset[0])) {
-          if ((id >= 0 && id < table.rows) || id == table.padding_id || ++count > kNamed) continue;
+          if (table.has_row(id) || id == table.padding_id || ++count > kNamed) continue;
           named += fmt::format("{}id {} in sample {} of feature {} (table {} has {} rows)",
                                count > 1 ? ", " : "", id, sample, quote(feature), quote(table.name),
                                table.rows);

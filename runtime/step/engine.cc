@@ -14,6 +14,7 @@ Engine::Engine(Context& context, Config config, Plan plan)
       config_(std::move(config)),
       plan_(std::move(plan)),
       tables_(context, config_, plan_),
+      keys_(context, tables_, config_, plan_),
       layout_(device_, context.rank(), config_, plan_),
       counts_(device_, layout_.count_slots()),
       equal_bag_counts_(layout_.features().size()),
@@ -24,7 +25,7 @@ Engine::Engine(Context& context, Config config, Plan plan)
       kept_(device_, context.rank()),
       replicas_(context, tables_, config_, plan_),
       slices_(context, tables_, config_, plan_),
-      metrics_(context, config_, plan_, tables_, gradient_check_) {}
+      metrics_(context, config_, plan_, tables_, keys_, gradient_check_) {}
 
 Handle Engine::prepare(const Batch& batch, ExchangeMode mode) {
   std::span bag_counts = batch.batch_sizes;
@@ -71,6 +72,7 @@ void Engine::await_ids() {
 void Engine::finish_prepare(const Handle& handle) {
   const Routing& routing = *handle.ticket_.routing();
   if (routing.serial == travelling_) await_ids();
+  keys_.find_ahead(routing.shared_work);
   if (tables_.caches()) tables_.prefetch(routing.work, routings_->pin(routing));
   metrics_.poll();
 }
@@ -81,8 +83,12 @@ Handle Engine::forward(const Ticket& ticket, float* output, ExchangeMode mode) {
   routing.ready->wait_on(Stream::kCompute);
   routing.seen_changes = changes();
   replicas_.align(Replicas::Writing::kUntilBatch);
-  tables_.use_rows(
-      [&] { timed(Phase::kLookup, [&] { kernels_.pool(routing.work, output, vectors); }); });
+  tables_.use_rows([&] {
+    timed(Phase::kLookup, [&] {
+      keys_.find(routing.shared_work, routing.serial, metrics_.is_on());
+      kernels_.pool(routing.work, output, vectors);
+    });
+  });
   timed(Phase::kOutputExchange, [&] { vectors_.send(routing, Way::kOutputs, mode); });
   return {this, &Engine::finish_forward, share(routing), output};
 }
@@ -147,11 +153,16 @@ void Engine::update(std::span<const Participation> participation) {
   tables_.clocks().set_participation(participation);
   gradient_check_.decide();
   ++changes_;
-  const Optimizers optimizers = tables_.clocks().optimizers(gradient_check_.skip_flag());
-  const auto apply = [&](LookupBatch work, std::span<const Block> blocks, const float* gradient,
-                         const float* vectors) {
+  Optimizers optimizers = tables_.clocks().optimizers(gradient_check_.skip_flag());
+  const auto apply = [&](LookupBatch work, int64_t serial, std::span<const Block> blocks,
+                         const float* gradient, const float* vectors) {
     tables_.use_rows([&] {
       timed(Phase::kUpdate, [&] {
+        if (!keys_.empty()) {
+          // Only the clocks tell which tables this update changes, so they advance first.
+          kernels_.update(std::exchange(optimizers, {}), tables_.no_work(), nullptr, nullptr);
+          keys_.make_rows(work, serial, KeyUse::kUpdate);
+        }
         work.summed = slices_.make_slots(blocks);
         kernels_.update(optimizers, work, gradient, vectors);
         replicas_.update();
@@ -162,12 +173,13 @@ void Engine::update(std::span<const Participation> participation) {
   if (kept_.empty()) {
     const Ticket only = std::move(last_);
     const Routing& routing = *only.routing();
-    apply(routing.shared_work, routing.shared_blocks(), checked_.data(), vectors_.data());
+    apply(routing.shared_work, routing.serial, routing.shared_blocks(), checked_.data(),
+          vectors_.data());
     routing.idle->record(Stream::kCompute);
   } else {
     keep_last();
     const LookupBatch joined = kept_.join(tables_.no_work());
-    apply(joined, kept_.blocks(), nullptr, kept_.vectors());
+    apply(joined, 0, kept_.blocks(), nullptr, kept_.vectors());
     kept_.clear();
   }
   metrics_.poll();
@@ -177,7 +189,8 @@ void Engine::update(std::span<const Participation> participation) {
 std::vector<double> Engine::gradient_squares() {
   const size_t tables = config_.tables.size();
   device_.zero(squares_.reserve(tables), tables * sizeof(ExactSum));
-  const LookupBatch joined = kept_.join(tables_.no_work());
+  LookupBatch joined = kept_.join(tables_.no_work());
+  tables_.use_rows([&] { keys_.make_rows(joined, 0, KeyUse::kNumbering); });
   kernels_.add_squares(joined, nullptr, kept_.vectors(), squares_.data());
   kept_.clear();
   replicas_.add_squares(squares_.data());
@@ -193,6 +206,7 @@ void Engine::return_weight_gradients(const Routing& routing, float* results) {
   float* by_lane = weight_gradients_.reserve(routing.outbox_words + routing.inbox_words);
   timed(Phase::kGradientExchange, [&] {
     tables_.use_rows([&] {
+      keys_.find_again(routing.shared_work, routing.serial);
       kernels_.weight_gradients(routing.work, checked_.data(), vectors_.data(), by_lane);
     });
     context_.exchange().all_to_all(ExchangeMode::kBlocking, by_lane + routing.outbox_words,

@@ -11,6 +11,7 @@
 #include "runtime/step/routing_pool.h"
 #include "runtime/step/slices.h"
 #include "runtime/step/vector_exchange.h"
+#include "runtime/tables/key_access.h"
 #include "runtime/tables/row_access.h"
 
 namespace tbe {
@@ -66,15 +67,16 @@ class Engine {
   Engine(const Engine&) = delete;
   ~Engine() { context_.exchange().quiesce(); }
 
-  /// Sends the ids to their owners, and the handle's wait fills the caches. This is the only call
-  /// that makes the host wait for a GPU: once, for the counts and the verdicts.
+  /// Sends the ids to their owners, and the handle's wait fills the caches. The host waits
+  /// for a GPU once, for the counts and the verdicts.
   Handle prepare(const Batch& batch, ExchangeMode mode = ExchangeMode::kBlocking);
   /// The routing's `features` say where each feature lies in the output.
   Handle forward(const Ticket& ticket, float* output, ExchangeMode mode = ExchangeMode::kBlocking);
   /// Sends the gradient to the rows' owners.
   Handle backward(const Ticket& ticket, const BackwardArgs& args,
                   ExchangeMode mode = ExchangeMode::kBlocking);
-  /// Makes one update with the last backward's gradient and all those that were kept.
+  /// Makes one update with the last backward's gradient and all those that were kept. With key
+  /// tables, the host waits until a GPU has looked the batch up.
   void update(std::span<const Participation> participation = {});
   /// Drops the kept gradients. Returns, by table, the sum of the squares of its rows' gradients.
   std::vector<double> gradient_squares();
@@ -90,7 +92,11 @@ class Engine {
   const Plan& plan() const { return plan_; }
   const Layout& layout() const { return layout_; }
   TableStore& tables() { return tables_; }
-  RowAccess rows(size_t table, RowPart part) { return {context_, tables_, config_, table, part}; }
+  KeyStore& keys() { return keys_; }
+  KeyAccess keys(size_t table) { return {context_.peers(), keys_, table}; }
+  RowAccess rows(size_t table, RowPart part) {
+    return {context_, tables_, keys_, config_, table, part};
+  }
   /// It counts updates, made or skipped, and writes of weights.
   int64_t changes() const { return changes_; }
   void count_write() { ++changes_; }
@@ -125,6 +131,7 @@ class Engine {
   Config config_;
   Plan plan_;
   TableStore tables_;
+  KeyStore keys_;
   Layout layout_;
   Mirror<Count> counts_;
   std::vector<int64_t> equal_bag_counts_;

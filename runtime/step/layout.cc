@@ -21,16 +21,18 @@ Feature feature_of(const RuntimeConfig& runtime, const TableConfig& table, const
   const bool through_gateway = is_relayed(placed, pooled) && !has_shard;
   const bool may_drop = table.padding_id || runtime.bad_ids == BadIds::kSkip;
   const bool sparse = !through_gateway && (placed.row_map().shards > 1 || (may_drop && !pooled) ||
-                                           (runtime.deduplicate_ids && !local));
+                                           (deduplicates(runtime, table) && !local));
   return {.rows = table.rows,
           .padding_id = table.padding_id.value_or(0),
           .pads = table.padding_id.has_value(),
           .pooled = pooled,
           .mean = table.pooling == Pooling::kMean,
           .sparse = sparse,
+          .deduplicates = deduplicates(runtime, table),
           .direct = local && !sparse,
           .dim = static_cast<int32_t>(table.dim),
           .map = placed.row_map(),
+          .key_bits = table.has_keys() ? KeyMap::of(table.rows).bits : -1,
           .slices = placed.column_map().slices};
 }
 
@@ -95,6 +97,7 @@ void Layout::add_feature(Feature feature, const TablePlan& placed) {
   any_unpooled_ = any_unpooled_ || !feature.pooled;
   any_indirect_ = any_indirect_ || !feature.direct;
   any_sparse_ = any_sparse_ || feature.sparse;
+  any_keys_ = any_keys_ || feature.has_keys();
   any_relayed_ = any_relayed_ || (relayed && placed.ranks.size() < hosts_.size());
   most_slices_ = std::max(most_slices_, feature.slices);
 }

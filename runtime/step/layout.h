@@ -56,6 +56,7 @@ class Layout {
   bool any_unpooled() const { return any_unpooled_; }
   bool any_indirect() const { return any_indirect_; }
   bool any_sparse() const { return any_sparse_; }
+  bool any_keys() const { return any_keys_; }
   int32_t most_slices() const { return most_slices_; }
   /// Whether the output is one matrix, unless a batch gives each feature its own number of bags.
   bool has_one_matrix() const { return has_one_matrix_; }
@@ -81,6 +82,7 @@ class Layout {
   bool any_unpooled_ = false;
   bool any_indirect_ = false;
   bool any_sparse_ = false;
+  bool any_keys_ = false;
   bool any_relayed_ = false;
   bool has_one_matrix_ = true;
   int32_t most_slices_ = 1;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/key_table.h"
 #include "runtime/tables/table_store.h"
 
 namespace tbe {
@@ -60,8 +61,8 @@ RouteArgs Routing::make_room(const Layout& layout, int64_t ids, bool deduplicate
   }
   const int64_t sent_ids = ids * layout.most_slices();
   const int64_t words =
-      layout.lanes().lane_count +
-      lane_words({dense_pieces + std::min(sparse_pieces, sent_ids), sent_ids}, weighted);
+      layout.lanes().lane_count + (layout.any_keys() ? ids : 0) +
+      lane_words({dense_pieces + std::min(sparse_pieces, sent_ids), sent_ids}, weighted, false);
   const int64_t entries = layout.any_sparse() ? bag_count + (layout.any_unpooled() ? ids : 0) : 0;
   const bool shares = deduplicates && !weighted && entries > 0 && entries <= INT32_MAX;
   bags = {.features = features.device(),
@@ -124,6 +125,7 @@ void Routing::arrange(const Layout& layout, const Count* counts, const TableStor
   for (Block& block : all) {
     if (block.offsets == nullptr) block.offsets = counting.data();
   }
+  if (layout.any_keys()) make_room_for_slots(all);
   // The replicas' work counts its ids from 0 too, and so has copies of its blocks.
   const std::span copies(blocks.host() + all.size(), layout.replica_blocks());
   std::ranges::copy(all.last(copies.size()), copies.begin());
@@ -134,6 +136,16 @@ void Routing::arrange(const Layout& layout, const Count* counts, const TableStor
   if (most_ordered > 0) lane_orders.upload(Stream::kPrepare);
   blocks.upload(Stream::kPrepare);
   lane_vectors.upload(Stream::kPrepare);
+}
+
+void Routing::make_room_for_slots(std::span<Block> all) {
+  int64_t keys = 0;
+  for (const Block& block : all) keys += KeyBlock(block).ids;
+  uint32_t* next = slots.reserve(KeyBlock::kWordsForId * keys);
+  for (Block& block : all) {
+    if (block.hashes != nullptr)
+      block.rows = std::exchange(next, next + KeyBlock::kWordsForId * block.ids);
+  }
 }
 
 LookupBatch number_blocks(const LookupBatch& no_work, std::span<Block> blocks,
@@ -169,6 +181,7 @@ Block Routing::block_at(const Layout& layout, const Layout::NumberedLane& lane, 
   return {.offsets = feature.pooled ? offsets : nullptr,
           .rows = rows,
           .weights = has_weights ? reinterpret_cast<const float*>(rows + count.ids) : nullptr,
+          .hashes = feature.has_keys() ? rows : nullptr,
           .pieces = vectors_in(count, feature),
           .ids = count.ids,
           .vectors = direct ? part.first_value : lane_vectors.host()[lane.index],
@@ -193,7 +206,8 @@ void Routing::arrange_sent(const Layout& layout, const Count* counts,
       const Layout::NumberedLane& lane = lanes[i];
       const Feature& feature = layout.features()[lane.feature];
       const Count::Lane sent = counts[lane.slot].lane;
-      const size_t word = std::exchange(outbox_words, outbox_words + lane_words(sent, weighted));
+      const size_t word = std::exchange(
+          outbox_words, outbox_words + lane_words(sent, weighted, feature.has_keys()));
       const bool wants_gradient =
           weighted && (feature_requires_grad.empty() || feature_requires_grad[lane.feature] != 0);
       const LaneOrder order{static_cast<int64_t>(word) + sent.pieces + 1,
@@ -227,11 +241,14 @@ void Routing::arrange_received(const Layout& layout, const Count* counts) {
   const auto has_weights = [&](int source) {
     return counts[layout.received_slot(source)].verdict.weighted != 0;
   };
+  const auto words_of = [&](int source, size_t lane) {
+    return lane_words(received(source, lane), has_weights(source),
+                      layout.features()[lanes[lane].feature].has_keys());
+  };
   inbox_words = 0;
   for (int source = 0; source < layout.ranks(); ++source) {
     const size_t first_word = inbox_words;
-    for (size_t i = 0; i < lanes.size() && source != rank; ++i)
-      inbox_words += lane_words(received(source, i), has_weights(source));
+    for (size_t i = 0; i < lanes.size() && source != rank; ++i) inbox_words += words_of(source, i);
     ids_from[source] = words(first_word, inbox_words);
   }
   inbox.reserve(inbox_words);
@@ -243,7 +260,7 @@ void Routing::arrange_received(const Layout& layout, const Count* counts) {
     for (size_t i = 0; i < lanes.size() && source != rank; ++i) {
       Block& block = blocks.host()[layout.block_of(source, i)];
       block = block_at(layout, lanes[i], received(source, i), has_weights(source), word);
-      word += lane_words(received(source, i), has_weights(source));
+      word += words_of(source, i);
       block.vectors = static_cast<int64_t>(exchange_floats);
       if (!lanes[i].relayed || gateway < 0 || gateway == rank)
         exchange_floats += lane_floats(block.pieces, block.stride);

@@ -84,6 +84,8 @@ struct Routing {
   Buffer<int32_t> weights_flag{device, 1};
   /// 0, 1, 2 and so on: the offsets of a block in which every id is a piece.
   Buffer<uint32_t> counting{device};
+  /// For the blocks of key tables: where the keys were found.
+  Buffer<uint32_t> slots{device};
   Mirror<Block> blocks;
   Mirror<int64_t> lane_vectors;
   /// For the gradients of a batch's weights.
@@ -100,6 +102,7 @@ struct Routing {
 
  private:
   void place_outputs(const Layout& layout);
+  void make_room_for_slots(std::span<Block> all);
   void arrange_sent(const Layout& layout, const Count* counts,
                     std::span<const int32_t> feature_requires_grad);
   void arrange_received(const Layout& layout, const Count* counts);

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/step/upload.h"
+#include "runtime/device/upload.h"
 #include "runtime/tables/table_store.h"
 
 namespace tbe {

@@ -6,49 +6,25 @@
 #include "config/hyperparameters.h"
 #include "config/names.h"
 #include "optim/rule_shape.h"
+#include "runtime/step/key_snapshot.h"
 
 namespace tbe {
 namespace {
 
-// The rows as they lie outside the caches, with no padding.
-std::vector<LiveArray> arrays_of(Engine& engine) {
-  constexpr std::array kWeightTypes = {Dtype::kF32, Dtype::kF16, Dtype::kBf16, Dtype::kU8};
+// Those of key tables are read and written by their keys.
+std::vector<LiveArray> arrays_by_row_number(Engine& engine) {
   std::vector<LiveArray> arrays;
   for (size_t t = 0; t < engine.config().tables.size(); ++t) {
-    const TableConfig& table = engine.config().tables[t];
-    const Shard& shard = engine.tables().shard(t);
-    const RowLayout& layout = shard.layout;
-    const auto add = [&](const char* part, Dtype type, int bands, int shared, int64_t offset,
-                         int64_t stride) {
-      if (bands + shared == 0) return;
-      arrays.push_back({{StoredTable{table.name}.array(part), type,
-                         engine.plan().tables[t].of_part(bands, shared)},
-                        shard.rows > 0 ? shard.memory + offset : nullptr,
-                        stride});
-    };
-    const bool int8 = table.precision == Precision::kInt8;
-    const RuleShape rule = rule_shape(shard.optimizer);
-    add("weights", kWeightTypes.at(static_cast<size_t>(table.precision)), 1, 0,
-        int8 ? sizeof(QuantParams) : 0, layout.weights_stride);
-    add("levels", Dtype::kF32, 0, int8 ? 2 : 0, 0, layout.weights_stride);
-    add("state", Dtype::kF32, rule.element_states, rule.row_states, layout.state_offset,
-        layout.state_stride);
-    add("stamps", Dtype::kF64, 0, shard.stamped() ? 1 : 0, layout.stamp_offset,
-        layout.stamp_stride);
+    if (!engine.config().tables[t].has_keys())
+      std::ranges::move(row_arrays(engine, t), std::back_inserter(arrays));
   }
   return arrays;
 }
 
-const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
-  const auto found = std::ranges::find(manifest.tables, name, &StoredTable::name);
-  if (found == manifest.tables.end()) throw ConfigError("it has no table " + quote(name));
-  return *found;
-}
-
 void check_tables(const Manifest& manifest, const Config& config) {
   const auto table_shape = [](const auto& table) {
-    return fmt::format("{} of dim {} in {}", counted(table.rows, "row"), table.dim,
-                       name_of(table.precision));
+    return fmt::format("{} of dim {} in {}", table.has_keys() ? "keys" : counted(table.rows, "row"),
+                       table.dim, name_of(table.precision));
   };
   for (const TableConfig& table : config.tables) {
     expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),
@@ -87,37 +63,75 @@ void restore_counters(Engine& engine, const Manifest& manifest, bool as_new_job)
 
 }  // namespace
 
+std::vector<LiveArray> row_arrays(Engine& engine, size_t table) {
+  constexpr std::array kWeightTypes = {Dtype::kF32, Dtype::kF16, Dtype::kBf16, Dtype::kU8};
+  const Shard& shard = engine.tables().shard(table);
+  const RowLayout& layout = shard.layout;
+  std::vector<LiveArray> arrays;
+  const auto add = [&](const char* part, Dtype type, int bands, int shared, int64_t offset,
+                       int64_t stride) {
+    if (bands + shared == 0) return;
+    arrays.push_back({{StoredTable{engine.config().tables[table].name}.array(part), type,
+                       engine.plan().tables[table].of_part(bands, shared)},
+                      shard.rows > 0 ? shard.memory + offset : nullptr,
+                      stride});
+  };
+  const bool int8 = shard.precision == Precision::kInt8;
+  const RuleShape rule = rule_shape(shard.optimizer);
+  add("weights", kWeightTypes.at(static_cast<size_t>(shard.precision)), 1, 0,
+      int8 ? sizeof(QuantParams) : 0, layout.weights_stride);
+  add("levels", Dtype::kF32, 0, int8 ? 2 : 0, 0, layout.weights_stride);
+  add("state", Dtype::kF32, rule.element_states, rule.row_states, layout.state_offset,
+      layout.state_stride);
+  add("stamps", Dtype::kF64, 0, shard.stamped() ? 1 : 0, layout.stamp_offset, layout.stamp_stride);
+  return arrays;
+}
+
+const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
+  const auto found = std::ranges::find(manifest.tables, name, &StoredTable::name);
+  if (found == manifest.tables.end()) throw ConfigError("it has no table " + quote(name));
+  return *found;
+}
+
 Snapshot snapshot_of(Engine& engine) {
   const auto begun = std::chrono::steady_clock::now();
   engine.tables().flush(false);
   const Config& config = engine.config();
   const std::vector<Clock> clocks = engine.tables().clocks().read();
   const SkipFlag skip_flag = engine.gradient_check().read_skip_flag();
-  Manifest manifest{.step = engine.gradient_check().updates(),
-                    .time = utc_now(),
-                    .optimizer = config.optimizer.type,
-                    .global_decay = has_stamps(config.optimizer),
-                    .suspect = skip_flag.in_a_row > 0,
-                    .skip_flag = skip_flag};
+  Snapshot snapshot{{.step = engine.gradient_check().updates(),
+                     .time = utc_now(),
+                     .optimizer = config.optimizer.type,
+                     .global_decay = has_stamps(config.optimizer),
+                     .suspect = skip_flag.in_a_row > 0,
+                     .skip_flag = skip_flag},
+                    arrays_by_row_number(engine),
+                    begun};
   for (size_t t = 0; t < clocks.size(); ++t) {
     const TableConfig& table = config.tables[t];
-    manifest.tables.push_back({table.name, table.rows, table.dim, table.precision, clocks[t],
-                               engine.tables().shard(t).optimizer});
+    StoredTable stored{table.name,      table.rows, table.dim,
+                       table.precision, clocks[t],  engine.tables().shard(t).optimizer};
+    if (table.has_keys()) add_key_table(engine, t, stored, snapshot);
+    snapshot.manifest.tables.push_back(stored);
   }
-  return {std::move(manifest), arrays_of(engine), begun};
+  return snapshot;
 }
 
 Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoints& known,
                const LoadOptions& options, bool as_new_job) {
   LoadOptions all = options;
-  std::ranges::move(arrays_of(engine), std::back_inserter(all.arrays));
+  std::ranges::move(arrays_by_row_number(engine), std::back_inserter(all.arrays));
   all.check = [&](const Manifest& manifest) {
     check_tables(manifest, engine.config());
     options.check(manifest);
+    check_room_for_keys(engine, manifest);
   };
   all.before_writing = [&] {
     engine.count_write();
     engine.tables().flush(true);
+  };
+  all.read_more = [&](const Checkpoint& checkpoint, bool stores) {
+    read_key_tables(engine, checkpoint, stores);
   };
   Loaded loaded = load_checkpoint(engine.context(), path, known, all);
   restore_counters(engine, loaded.checkpoint.manifest, as_new_job);

@@ -6,8 +6,13 @@
 
 namespace tbe {
 
-/// Writes the caches back and describes the tables. The caller may add arrays and facts of its own.
-/// The snapshot is `suspect` if the last update was skipped.
+/// A table's rows as they lie outside the caches, with no padding.
+std::vector<LiveArray> row_arrays(Engine& engine, size_t table);
+/// Throws ConfigError if there is none of this name.
+const StoredTable& stored_table(const Manifest& manifest, const std::string& name);
+
+/// Collective. Writes the caches back and describes the tables. The caller may add arrays and facts
+/// of its own. The snapshot is `suspect` if the last update was skipped.
 Snapshot snapshot_of(Engine& engine);
 
 /// Collective. Loads the tables together with the arrays of `options`, and leaves the manifest's

@@ -1,30 +1,22 @@
 #include "runtime/tables/row_access.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
 #include <numeric>
 #include <string>
 
+#include "base/text.h"
 #include "optim/rule_shape.h"
+#include "runtime/comm/packing.h"
 
 namespace tbe {
 namespace {
 
 // A whole table moves in chunks of about this many floats.
 constexpr int64_t kChunkFloats = 1 << 22;
-
-template <class T>
-void append(std::string& bytes, const T* values, size_t count) {
-  if (count > 0) bytes.append(reinterpret_cast<const char*>(values), count * sizeof(T));
-}
-
-template <class T>
-std::vector<T> unpack(const std::string& bytes) {
-  std::vector<T> values(bytes.size() / sizeof(T));
-  bytes.copy(reinterpret_cast<char*>(values.data()), bytes.size());
-  return values;
-}
 
 TablePlan plan_of_part(const TablePlan& plan, const Shard& shard, RowPart part) {
   if (part == RowPart::kDecaying) return plan.of_part(0, width_of(shard, part));
@@ -34,14 +26,17 @@ TablePlan plan_of_part(const TablePlan& plan, const Shard& shard, RowPart part) 
 
 }  // namespace
 
-RowAccess::RowAccess(Context& context, TableStore& tables, const Config& config, size_t table,
-                     RowPart part)
+RowAccess::RowAccess(Context& context, TableStore& tables, KeyStore& keys, const Config& config,
+                     size_t table, RowPart part)
     : context_(context),
       tables_(tables),
+      keys_(keys),
+      table_(table),
+      config_(config.tables[table]),
       shard_(tables.shard(table)),
       plan_(plan_of_part(tables.plan(table), shard_, part)),
       part_(part),
-      all_rows_decay_(config.optimizer.decay_untouched),
+      all_rows_decay_(config.optimizer.decay_untouched || config_.has_keys()),
       width_(width_of(shard_, part)) {
   for (int shard = 0; shard < plan_.shard_count(); ++shard) {
     gathered_.push_back(plan_.columns_into(shard, plan_.whole(), 0));
@@ -51,26 +46,51 @@ RowAccess::RowAccess(Context& context, TableStore& tables, const Config& config,
 
 template <class Visit>
 void RowAccess::for_holders(std::span<const int64_t> ids, bool writes, const Visit& visit) const {
+  const KeyMap key_map = keys_.map(table_);
   const bool reads_here = !writes && plan_.is_replicated() && shard_.rows > 0;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (plan_.is_replicated() && writes) {
       for (const int rank : plan_.ranks) visit(i, 0, rank);
       continue;
     }
-    const Slice shards = plan_.shards_of(ids[i]);
+    const Slice shards = config_.has_keys() ? Slice{key_map.shard_of(hash_of_key(ids[i])), 1}
+                                            : plan_.shards_of(ids[i]);
     for (auto s = static_cast<int>(shards.first); s < shards.first + shards.count; ++s)
       visit(i, s, reads_here ? context_.rank() : plan_.owner_of(s));
   }
 }
 
-// Returns, by rank, the rows of this rank's shard that it has named.
+// Returns, by rank, the ids of this rank's shard that it has named.
 std::vector<std::string> RowAccess::send_ids(std::span<const int64_t> ids, bool writes) {
   std::vector<std::string> parts(context_.ranks());
-  for_holders(ids, writes, [&](size_t i, int /*shard*/, int rank) {
-    const auto row = static_cast<uint32_t>(plan_.row_map().locate(ids[i]).row);
-    append(parts[rank], &row, 1);
-  });
+  for_holders(ids, writes,
+              [&](size_t i, int /*shard*/, int rank) { append(parts[rank], &ids[i], 1); });
   return context_.peers().exchange(std::move(parts));
+}
+
+std::vector<uint32_t> RowAccess::own_rows(std::span<const int64_t> ids, bool writes) {
+  if (config_.has_keys())
+    return writes ? keys_.slots_for_write(table_, ids) : keys_.slots_of(table_, ids);
+  std::vector<uint32_t> rows(ids.size());
+  std::ranges::transform(ids, rows.begin(), [&](int64_t id) {
+    return static_cast<uint32_t>(plan_.row_map().locate(id).row);
+  });
+  return rows;
+}
+
+// A write evicts any key but its own.
+void RowAccess::check_capacity(std::span<const int64_t> keys) const {
+  if (config_.rows == 0) return;
+  const KeyMap map = keys_.map(table_);
+  std::map<uint32_t, int64_t> counts;
+  for (const int64_t key : keys) {
+    const uint32_t partition = map.partition_of(hash_of_key(key));
+    if (++counts[partition] <= map.capacity_of(partition, config_.rows)) continue;
+    throw InputError(fmt::format(
+        "table {} cannot hold all the keys of this write. With rows = {}, it is sure to have room "
+        "for {}",
+        quote(config_.name), config_.rows, map.bits == 0 ? config_.rows : config_.rows * 9 / 10));
+  }
 }
 
 void RowAccess::append_columns(std::string& bytes, const float* row, int shard) const {
@@ -94,7 +114,7 @@ std::vector<float> RowAccess::read(std::span<const int64_t> ids) {
   const size_t row_bytes = width_ * sizeof(float);
   std::vector<std::string> parts = send_ids(ids, false);
   for (std::string& part : parts) {
-    const std::vector rows = unpack<uint32_t>(part);
+    const std::vector rows = own_rows(unpack<int64_t>(part), false);
     part.resize(rows.size() * row_bytes);
     copy_own_rows(false, rows, part.data());
   }
@@ -118,12 +138,14 @@ std::vector<float> RowAccess::read_range(int64_t first, int64_t count) {
   return read(ids);
 }
 
-std::vector<float> RowAccess::read_all() {
+std::vector<float> RowAccess::read_all(std::optional<std::span<const int64_t>> ids) {
   const int64_t chunk = 1 + kChunkFloats / shard_.table_dim / context_.ranks();
+  const int64_t all = ids ? std::ssize(*ids) : plan_.rows;
   std::vector<float> result;
-  result.reserve(plan_.rows * width());
-  for (int64_t first = 0; first < plan_.rows; first += chunk) {
-    const std::vector rows = read_range(first, std::min(chunk, plan_.rows - first));
+  result.reserve(all * width());
+  for (int64_t first = 0; first < all; first += chunk) {
+    const int64_t count = std::min(chunk, all - first);
+    const std::vector rows = ids ? read(ids->subspan(first, count)) : read_range(first, count);
     result.insert(result.end(), rows.begin(), rows.end());
   }
   return result;
@@ -137,20 +159,41 @@ void RowAccess::write(std::span<const int64_t> ids, std::span<const float> value
   });
   parts = context_.peers().exchange(std::move(parts));
 
-  std::map<uint32_t, const char*> latest;
+  std::map<int64_t, const char*> latest;
   for (size_t source = 0; source < named.size(); ++source) {
     const char* next = parts[source].data();
-    for (const uint32_t row : unpack<uint32_t>(named[source])) {
-      latest[row] = std::exchange(next, next + width_ * sizeof(float));
+    for (const int64_t id : unpack<int64_t>(named[source])) {
+      latest[id] = std::exchange(next, next + width_ * sizeof(float));
     }
   }
-  std::vector<uint32_t> distinct;
+  std::vector<int64_t> distinct;
   std::string packed;
-  for (const auto& [row, bytes] : latest) {
-    distinct.push_back(row);
+  for (const auto& [id, bytes] : latest) {
+    distinct.push_back(id);
     packed.append(bytes, width_ * sizeof(float));
   }
-  copy_own_rows(true, distinct, packed.data());
+  if (config_.has_keys()) {
+    context_.peers().agree("a write", [&] {
+      check_capacity(distinct);
+      keys_.check_room_to_add(table_, distinct);
+    });
+  }
+  copy_own_rows(true, own_rows(distinct, true), packed.data());
+}
+
+void RowAccess::write_held(std::span<const int64_t> keys, std::span<const float> values) {
+  const int64_t chunk = 1 + kChunkFloats / shard_.dim;
+  for (int64_t first = 0; first < std::ssize(keys); first += chunk) {
+    const std::span some = keys.subspan(first, std::min(chunk, std::ssize(keys) - first));
+    std::vector<int64_t> own;
+    std::string packed;
+    for_holders(some, true, [&](size_t i, int shard, int rank) {
+      if (rank != context_.rank()) return;
+      own.push_back(some[i]);
+      append_columns(packed, values.data() + (first + i) * width(), shard);
+    });
+    copy_own_rows(true, own_rows(own, false), packed.data());
+  }
 }
 
 void RowAccess::write_range(int64_t first, std::span<const float> values) {

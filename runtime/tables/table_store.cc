@@ -64,14 +64,27 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
   for (size_t t = 0; t < shards_.size(); ++t) {
     device.kernels().initialize({shards_[t], static_cast<float>(config.tables[t].init_range),
                                  config.tables[t].padding_id.value_or(-1)});
-    caches_ = caches_ || shards_[t].cached();
-    no_work_.plain = no_work_.plain && (shards_[t].rows == 0 || shards_[t].plain());
   }
-  device_shards_ = Buffer(context.device(), shards_);  // which waits for the above
-  no_work_.shards = device_shards_.data();
+  publish();
+  device.wait(Stream::kCompute);
+}
+
+void TableStore::publish() {
+  int64_t rows = 0;
+  int64_t replicated_rows = 0;
+  for (size_t t = 0; t < shards_.size(); ++t) {
+    Shard& shard = shards_[t];
+    int64_t& before = plans_[t].is_replicated() ? replicated_rows : rows;
+    shard.rows_before = std::exchange(before, before + shard.rows);
+    if (shard.rows == 0) continue;
+    caches_ = caches_ || shard.cached();
+    no_work_.plain = no_work_.plain && shard.plain();
+    no_work_.optimizer_types |= bit_of(shard.optimizer);
+  }
+  no_work_.shards = device_shards_.send(shards_);
   no_work_.shard_count = static_cast<int32_t>(shards_.size());
-  const int64_t replicated_rows = no_replica_work_.rows;
   no_replica_work_ = no_work_;
+  no_work_.rows = rows;
   no_replica_work_.rows = replicated_rows;
 }
 
@@ -81,14 +94,13 @@ void TableStore::add_shard(const Config& config, size_t table) {
   const std::optional<ShardPlan> held = plan.shard_on(context_.rank());
   const ShardPlan own =
       held.value_or(ShardPlan{.rows = {.step = plan.row_map().shards}, .columns = {0, given.dim}});
-  const Storage storage(config, given, own.rows.count, own.columns.count);
-  int64_t& rows = (plan.is_replicated() ? no_replica_work_ : no_work_).rows;
+  const int64_t rows = given.has_keys() ? 0 : own.rows.count;
+  const Storage storage(config, given, rows, own.columns.count);
   const Shard& shard = shards_.emplace_back(
       Shard{.layout = storage.layout,
             .cache = {.line_count = static_cast<uint32_t>(storage.cache_lines)},
             .clock = clocks_.clock(table),
-            .rows = own.rows.count,
-            .rows_before = std::exchange(rows, rows + own.rows.count),
+            .rows = rows,
             .first_row = own.rows.first,
             .row_step = static_cast<int32_t>(own.rows.step),
             .dim = static_cast<int32_t>(own.columns.count),
@@ -103,12 +115,11 @@ void TableStore::add_shard(const Config& config, size_t table) {
             .tally = tallies_.data() + table});
   no_work_.whole_quads = no_work_.whole_quads && given.dim % 4 == 0 && shard.dim % 4 == 0;
   if (held) no_work_.most_dim = std::max(no_work_.most_dim, shard.dim);
-  if (shard.rows > 0) no_work_.optimizer_types |= bit_of(shard.optimizer);
 }
 
 void TableStore::prefetch(const LookupBatch& work, const Pins& pins) {
   CacheMove* moves = moves_.reserve(work.ids);
-  rows_used_->wait_on(Stream::kPrepare);
+  await_row_users();
   context_.timer().time(Phase::kLookup, Stream::kPrepare, [&] {
     context_.device().kernels().prefetch({work, algorithm_, pins, moves});
   });

@@ -6,6 +6,7 @@
 
 #include "kernels/buffer.h"
 #include "runtime/device/context.h"
+#include "runtime/device/upload.h"
 #include "runtime/tables/clocks.h"
 #include "sharding/plan.h"
 #include "tbe/embeddings.h"
@@ -20,6 +21,10 @@ class TableStore {
   const TablePlan& plan(size_t table) const { return plans_[table]; }
   /// Of a table that lives elsewhere, this rank has a shard with no rows.
   const Shard& shard(size_t table) const { return shards_[table]; }
+  /// A key table's shard starts with none too. Whoever gives it rows then calls `publish`, which
+  /// hands the shards to the kernels that are queued later, and renews `no_work`.
+  Shard& growing_shard(size_t table) { return shards_[table]; }
+  void publish();
   /// The shards, with no blocks yet.
   const LookupBatch& no_work() const { return no_work_; }
   /// The same for work on replicas alone.
@@ -38,7 +43,8 @@ class TableStore {
   }
 
   bool caches() const { return caches_; }
-  /// It works on Stream::kPrepare.
+  /// These work on Stream::kPrepare. The first lets work there read what `use_rows` has written.
+  void await_row_users() { rows_used_->wait_on(Stream::kPrepare); }
   void prefetch(const LookupBatch& work, const Pins& pins);
   /// These three wait for the device.
   void flush(bool empties);
@@ -57,7 +63,7 @@ class TableStore {
   Buffer<char> arena_{context_.device()};
   Buffer<char> offloaded_;
   std::vector<Shard> shards_;
-  Buffer<Shard> device_shards_{context_.device()};
+  Upload<Shard> device_shards_{context_.device()};
   LookupBatch no_work_;
   LookupBatch no_replica_work_;
 

@@ -55,9 +55,14 @@ inline void __stwb(float4* to, float4 value) { *to = value; }
 inline unsigned long long atomicAdd(unsigned long long* to, unsigned long long value) {
   return std::exchange(*to, *to + value);
 }
+inline unsigned atomicAdd(unsigned* to, unsigned value) { return std::exchange(*to, *to + value); }
+inline unsigned atomicCAS(unsigned* to, unsigned expected, unsigned value) {
+  return std::exchange(*to, *to == expected ? value : *to);
+}
 inline unsigned atomicExch(unsigned* to, unsigned value) { return std::exchange(*to, value); }
 inline unsigned atomicOr(unsigned* to, unsigned bits) { return std::exchange(*to, *to | bits); }
 inline void atomicMax(int* to, int value) { *to = std::max(*to, value); }
+inline void atomicMax(unsigned* to, unsigned value) { *to = std::max(*to, value); }
 // NOLINTEND
 
 namespace tbe::emulator {

@@ -64,6 +64,16 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+// Only the nearest NUMA node is asked for. There is none.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) {
+  return *value = -1, CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  return *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "invalid argument",
+         CUDA_SUCCESS;
+}
+
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return *free = *total = size_t{4} << 30, cudaSuccess;
 }

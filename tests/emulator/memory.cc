@@ -1,6 +1,7 @@
 // Device memory is an arena that the host cannot touch. Each allocation lies between guards, which
 // are checked when it is freed and which AddressSanitizer watches all the time.
 
+#include <cuda.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,13 +10,15 @@
 #include <csignal>
 #include <cstring>
 #include <map>
+#include <vector>
 
 #include "tests/emulator/emulator.h"
 
 namespace tbe::emulator {
 namespace {
 
-constexpr size_t kArenaBytes = size_t{64} << 30;
+constexpr size_t kArenaBytes = size_t{1} << 40;
+constexpr size_t kLargestAllocation = size_t{8} << 30;
 constexpr size_t kGuard = 256;
 constexpr char kNan = '\xff';
 
@@ -84,6 +87,36 @@ size_t with_guards(size_t bytes) {
   return (bytes + 2 * kGuard + page - 1) / page * page;
 }
 
+// The addresses come from the arena. Returns null if it has no more.
+char* take_addresses(size_t bytes) {
+  if (memory().used + with_guards(bytes) > kArenaBytes) return nullptr;
+  return memory().arena + std::exchange(memory().used, memory().used + with_guards(bytes));
+}
+
+void reuse_addresses_if_all_are_free() {
+  if (std::ranges::none_of(memory().allocations,
+                           [](const auto& each) { return memory().in_arena(each.first); }))
+    memory().used = 0;
+}
+
+// What `cuMemCreate` makes. It keeps its bytes here while it is not mapped.
+struct Piece {
+  std::vector<char> bytes;
+};
+
+std::map<const char*, Piece*>& mapped_pieces() {
+  static auto* const all = new std::map<const char*, Piece*>();
+  return *all;
+}
+
+char* pointer_to(CUdeviceptr address) {
+  return reinterpret_cast<char*>(address);
+}  // NOLINT(*-int-to-ptr)
+
+Piece* piece_of(CUmemGenericAllocationHandle handle) {
+  return reinterpret_cast<Piece*>(handle);  // NOLINT(*-int-to-ptr)
+}
+
 }  // namespace
 
 DeviceAccess::DeviceAccess() {
@@ -139,11 +172,8 @@ using namespace tbe::emulator;
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   block_on_device();
   const auto held = lock();
-  if (memory_is_full() || bytes > kArenaBytes / 8 ||
-      memory().used + with_guards(bytes) > kArenaBytes)
-    return cudaErrorMemoryAllocation;
-  char* start = memory().arena + memory().used;
-  memory().used += with_guards(bytes);
+  char* start = memory_is_full() || bytes > kLargestAllocation ? nullptr : take_addresses(bytes);
+  if (start == nullptr) return cudaErrorMemoryAllocation;
   const DeviceAccess access;
   ASAN_UNPOISON_MEMORY_REGION(start, with_guards(bytes));
   std::memset(start, kNan, with_guards(bytes));
@@ -169,17 +199,86 @@ cudaError_t cudaFree(void* pointer) {
     ASAN_POISON_MEMORY_REGION(start, with_guards(bytes));
   }
   madvise(start, with_guards(bytes), MADV_DONTNEED);
-  if (std::ranges::none_of(memory().allocations,
-                           [](const auto& each) { return memory().in_arena(each.first); }))
-    memory().used = 0;
+  reuse_addresses_if_all_are_free();
   return cudaSuccess;
+}
+
+// A range of addresses counts as one allocation, which is as long as the pieces that are open. A
+// piece in the host's memory is like any other, since only kernels use those.
+
+CUresult cuMemGetAllocationGranularity(size_t* unit, const CUmemAllocationProp* /*properties*/,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+  return *unit = sysconf(_SC_PAGESIZE), CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/,
+                             CUdeviceptr /*wanted*/, unsigned long long /*flags*/) {
+  const auto held = lock();
+  char* start = take_addresses(bytes);
+  if (start == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  ASAN_POISON_MEMORY_REGION(start, with_guards(bytes));
+  memory().allocations[start] = {0, cudaMemoryTypeDevice, current_device()};
+  return *address = reinterpret_cast<CUdeviceptr>(start), CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t /*bytes*/) {
+  const auto held = lock();
+  if (memory().allocations.extract(pointer_to(address)).mapped().bytes != 0)
+    fail("a range of addresses was freed while it was mapped");
+  reuse_addresses_if_all_are_free();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* /*properties*/, unsigned long long /*flags*/) {
+  if (bytes % sysconf(_SC_PAGESIZE) != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (memory_is_full() || bytes > kLargestAllocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  *handle = reinterpret_cast<CUmemGenericAllocationHandle>(new Piece{std::vector(bytes, kNan)});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  delete piece_of(handle);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  const auto held = lock();
+  if (offset != 0 || bytes != piece_of(handle)->bytes.size() ||
+      !mapped_pieces().emplace(pointer_to(address), piece_of(handle)).second)
+    return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* /*access*/,
+                        size_t /*count*/) {
+  const auto held = lock();
+  const DeviceAccess access;
+  ASAN_UNPOISON_MEMORY_REGION(pointer_to(address), bytes);
+  std::ranges::copy(std::exchange(mapped_pieces().at(pointer_to(address))->bytes, {}),
+                    pointer_to(address));
+  memory().allocations.lower_bound(pointer_to(address))->second.bytes += bytes;
+  return CUDA_SUCCESS;
+}
+
+// It waits for nothing, so work that is still queued finds the bytes gone.
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  const auto held = lock();
+  const DeviceAccess access;
+  char* start = pointer_to(address);
+  mapped_pieces().extract(start).mapped()->bytes.assign(start, start + bytes);
+  madvise(start, bytes, MADV_DONTNEED);
+  ASAN_POISON_MEMORY_REGION(start, bytes);
+  memory().allocations.lower_bound(start)->second.bytes -= bytes;
+  return CUDA_SUCCESS;
 }
 
 // Mapped memory is the host's to touch and the kernels' too.
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   block_on_device();
   const auto held = lock();
-  if (bytes > kArenaBytes / 8) return cudaErrorMemoryAllocation;
+  if (bytes > kLargestAllocation) return cudaErrorMemoryAllocation;
   *pointer = std::memset(operator new(bytes), kNan, bytes);
   memory().allocations[static_cast<char*>(*pointer)] = {bytes, cudaMemoryTypeHost, current_device(),
                                                         (flags & cudaHostAllocMapped) != 0};

@@ -4,7 +4,7 @@ add_library(tbe_fuzz_objects OBJECT EXCLUDE_FROM_ALL checkpoint.cc control.cc en
 target_link_libraries(tbe_fuzz_objects PRIVATE tbe_launcher)
 set_target_properties(tbe_fuzz_objects PROPERTIES UNITY_BUILD OFF)
 set_source_files_properties(checkpoint.cc PROPERTIES COMPILE_DEFINITIONS
-  TBE_CHECKPOINT="${PROJECT_SOURCE_DIR}/tests/fixtures/checkpoint-v2/000001-step-3")
+  TBE_CHECKPOINT="${PROJECT_SOURCE_DIR}/tests/fixtures/checkpoint-v3/000001-step-3")
 if(NOT TBE_FUZZ)
   return()
 endif()

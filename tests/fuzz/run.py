@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoint-v2/000001-step-3"
+FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoint-v3/000001-step-3"
 
 
 def texts():

@@ -15,9 +15,10 @@ class Model(nn.Module):
         super().__init__()
         tables = [
             {"name": "a", "rows": 9, "dim": 4, "pooling": "mean", "init_range": 1},
-            {"name": "b", "rows": 9, "dim": 2, "init_range": 1},
+            {"name": "b", "ids": "key", "dim": 2, "init_range": 1},
         ]
         self.many = tbe.Embeddings({"tables": tables, "runtime": RUNTIME})
+        self.many.tables.set_keys("b", [-4, 0, 2, 5, 7, 2**50])
         self.one = tbe.Embedding(9, 3, padding_idx=0, runtime=RUNTIME)
         self.bag = tbe.EmbeddingBag(9, 3, runtime=RUNTIME)
 

@@ -106,6 +106,50 @@ tests:
       - {expr: *firing, eval_time: 35m, exp_samples: [{value: 1,
          labels: 'ALERTS{alertstate="firing",alertname="TbeRestartLoop",run="ill",severity="warning"}'}]}
 
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_keys_dropped_total{run="ill",table="user"}', values: 0+3x20}
+      - {series: 'tbe_keys_dropped_total{run="well",table="user"}', values: 7x20}
+    alert_rule_test: [{eval_time: 4m, alertname: TbeKeysDropped}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeKeysDropped",run="ill",table="user",severity="warning"}'}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_keys_evicted_total{run="ill",table="user"}', values: 0+90x20}
+      - {series: 'tbe_keys_evicted_total{run="well",table="user"}', values: 0+10x20}
+      - {series: 'tbe_table_updated_rows_total{run="ill",table="user"}', values: 0+100x20}
+      - {series: 'tbe_table_updated_rows_total{run="well",table="user"}', values: 0+100x20}
+    alert_rule_test: [{eval_time: 9m, alertname: TbeKeysThrashing}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeKeysThrashing",run="ill",table="user",severity="warning"}'}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_key_misses_total{run="ill",table="user"}', values: 0+99x40}
+      - {series: 'tbe_key_misses_total{run="well",table="user"}', values: 0+40x40}
+      - {series: 'tbe_table_lookups_total{run="ill",table="user"}', values: 0+100x40}
+      - {series: 'tbe_table_lookups_total{run="well",table="user"}', values: 0+100x40}
+    alert_rule_test: [{eval_time: 25m, alertname: TbeKeysUnknown}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 35m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeKeysUnknown",run="ill",table="user",severity="warning"}'}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_keys{run="ill",table="user"}', values: 100+9x40}
+      - {series: 'tbe_keys{run="well",table="user"}', values: 500x40}
+      - {series: 'tbe_memory_bytes{run="ill",tier="main"}', values: 50+1x40}
+      - {series: 'tbe_memory_bytes{run="well",tier="main"}', values: 90x40}
+      - {series: 'tbe_memory_budget_bytes{run="ill"}', values: 100x40}
+      - {series: 'tbe_memory_budget_bytes{run="well"}', values: 100x40}
+    alert_rule_test: [{eval_time: 25m, alertname: TbeKeysFillMemory}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 35m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeKeysFillMemory",run="ill",severity="warning"}'}]}
+
   # Faults from the very start.
   - interval: 1m
     input_series:

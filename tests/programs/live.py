@@ -55,6 +55,17 @@ def exported(out):
     return file.read_bytes()
 
 
+def exported_keys(out):
+    """The exported keys of each table, as bytes."""
+    content = exported(out)
+    start = 8 + int.from_bytes(content[:8], "little")
+    return {
+        name: content[start:][slice(*tensor["data_offsets"])]
+        for name, tensor in json.loads(content[8:start]).items()
+        if name.endswith(".keys")
+    }
+
+
 def processes_with(mark):
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):

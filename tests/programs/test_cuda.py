@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from live import exported, exported_keys
 from programs import (
     BUILD,
     SHAMPOO,
@@ -52,6 +53,19 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
     losses = [[line["loss"] for line in history(out)] for out in (cpu, gpu)]
     assert losses[1] == pytest.approx(losses[0], abs=2e-5)
     assert summary(gpu)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
+
+
+def test_key_tables_hold_the_cpus_keys_and_resume_to_the_same_bits(job, tmp_path):
+    # Its tags are hot rows, whose sums must not depend on the slots that a load gives them.
+    settings = [*SHORT, "tables.*.ids=key", "tables.user.rows=600", "dense_optimizer.schedule=constant"]
+    cpu, whole, resumed = (tmp_path / name for name in ("cpu", "whole", "resumed"))
+    train(job, cpu, *settings)
+    emulated(2, 2, *training(job, whole, *settings)[1:])
+    for steps in (5, 12):
+        emulated(2, 2, *training(job, resumed, *settings, f"train.max_steps={steps}")[1:])
+    assert exported(resumed) == exported(whole)
+    assert exported_keys(whole) == exported_keys(cpu)
+    assert summary(whole)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
 
 
 def test_a_trace_has_each_span_on_its_stream(job, out):

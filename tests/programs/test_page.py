@@ -115,3 +115,15 @@ def test_a_report_needs_a_run_and_overwrites_none_of_its_files(job, out):
     assert "not the folder of a run" in run(TBE, "report", ROOT / "docs", status=2).stderr
     train(job, out, "tables.*.rows=999")
     assert "must end in .html" in run(TBE, "report", out, out / "plan.json", status=2).stderr
+
+
+def test_the_report_counts_the_keys_of_each_key_table(job, out, browser):
+    name_a_table(job, ODD)
+    train(job, out, "tables.0.ids=key", "tables.0.rows=100", "tables.1.ids=key", "tables.1.rows=0", ranks=2)
+    run(TBE, "report", out)
+    browser.get((out / "report.html").as_uri())
+    shown = browser.text("keys")
+    assert re.search(r"user100 of 100 held · .* [1-9][\d.K]* dropped · [\d.]+% of lookups", shown)
+    assert ODD in shown
+    assert "tags" not in shown
+    browser.assert_sound()

@@ -1,5 +1,6 @@
 """A job that is killed again and again. It takes minutes, and so is left to test-long."""
 
+import json
 import os
 import random
 import signal
@@ -15,6 +16,14 @@ SETTINGS = [
     "optimizer.type=adam",
     "tables.item.precision=fp16",
     "tables.tags.placement=cached",
+    # An epoch has far more users than this, so the table evicts all the while.
+    "tables.user.ids=key",
+    "tables.user.rows=500",
+    "tables.user.min_count=2",
+    "tables.user.count_memory=4MiB",
+    "tables.user.precision=bf16",
+    "tables.item.ids=key",
+    "tables.item.expire_steps=20",
     "runtime.timeout_seconds=20",
 ]
 
@@ -23,6 +32,9 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
     whole = tmp_path / "whole"
     run(*launching(job, whole, *SETTINGS, ranks=3))
     longest = summary(whole)["seconds"] / 40
+    totals = json.loads((whole / "ranks.json").read_text())["ranks"]
+    evicted = sum(rank["keys"].get("evicted", {}).get("user", 0) for rank in totals)
+    assert evicted > 10 * summary(whole)["steps"]
     moments = random.Random(6)
     in_a_save = 0
     with running(

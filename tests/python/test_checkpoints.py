@@ -54,6 +54,10 @@ def read_by_the_docs(folder):
             bands = zip(*(np.hsplit(each, slices["bands"]) for each in banded), strict=True)
             arrays[name] = np.hstack([*map(np.hstack, bands), parts[0][:, banded[0].shape[1] :]])
             continue
+        if "shard_rows" in array:
+            assert [len(part) for part in parts] == array["shard_rows"]
+            arrays[name] = np.vstack(parts)
+            continue
         arrays[name] = np.empty((array["rows"], array["columns"]), parts[0].dtype)
         for s, part in enumerate(parts):
             arrays[name][s::count] = part
@@ -73,9 +77,18 @@ def check_all_readers(emb, folder, tmp_path):
     manifest, arrays = read_by_the_docs(folder)
     run("tbe", "export", folder, tmp_path / "tables.safetensors")
     exported = load_file(tmp_path / "tables.safetensors")
-    assert len(exported) == len(emb.tables)
+    assert len(exported) == sum(1 + table.has_keys for table in emb.tables.values())
     for table in manifest["tables"]:
         name = table["name"]
+        if "key_bits" in table:
+            order = np.argsort(arrays[f"tables.{name}.keys"][:, 0])
+            for part in ("keys", "ages", "uses", "weights", "levels", "state", "stamps"):
+                if (array := f"tables.{name}.{part}") in arrays:
+                    arrays[array] = arrays[array][order]
+            keys, ages, _, _ = emb.key_history(name)
+            np.testing.assert_array_equal(exported[f"embedding_bags.{name}.keys"], keys)
+            np.testing.assert_array_equal(arrays[f"tables.{name}.keys"][:, 0], keys)
+            np.testing.assert_array_equal(arrays[f"tables.{name}.ages"][:, 0], ages)
         np.testing.assert_allclose(emb.read_table(name), settled(table, arrays), atol=1e-7)
         np.testing.assert_array_equal(
             exported[f"embedding_bags.{name}.weight"], emb.read_table(name)
@@ -116,6 +129,29 @@ def test_the_library_and_the_tools_open_version_2(tmp_path):
     check_all_readers(emb, folder / "000001-step-3", tmp_path)
     for name, rows in json.loads((folder / "rows.json").read_text()).items():
         np.testing.assert_allclose(emb.read_table(name), rows, atol=1e-7)
+
+
+def test_the_library_and_the_tools_open_version_3(tmp_path):
+    folder = TESTS / "fixtures/checkpoint-v3"
+    emb = tbe.Embeddings(folder / "tables.toml")
+    emb.load(folder)
+    check_all_readers(emb, folder / "000001-step-3", tmp_path)
+    for name, saved in json.loads((folder / "rows.json").read_text()).items():
+        if emb.tables[name].has_keys:
+            assert [each.tolist() for each in emb.key_history(name)[:3]] == saved["history"]
+        np.testing.assert_allclose(emb.read_table(name), saved["rows"], atol=1e-7)
+
+
+def test_the_counters_of_a_key_table_lie_where_the_docs_say(tmp_path):
+    table = {"name": "t", "dim": 1, "ids": "key", "min_count": 9, "count_memory": "4MiB"}
+    emb = tbe.Embeddings({"tables": [table]})
+    emb.backward(emb.forward([0, 0, 0], [0, 3])[1], [[1]])
+    emb.save(tmp_path)
+    counters = read_by_the_docs(tmp_path / "000001-step-1")[1]["tables.t.counters"]
+    hashed = 0xE220A8397B1DCDAF  # the first number of SplitMix64 with the seed 0
+    expected = np.zeros((1 << 16, 64), np.uint8)
+    expected[hashed >> 48, [hashed >> 6 * i & 63 for i in range(4)]] = 3
+    np.testing.assert_array_equal(counters, expected)
 
 
 def test_a_checkpoint_goes_round_all_kinds_and_its_export_stays_the_same(tmp_path):

@@ -48,6 +48,31 @@ void with_tables(const Body& body) {
   });
 }
 
+TEST(CApi, ListsReadsAndErasesTheRowsOfAKeyTable) {
+  on_two_ranks([](tbe_communicator* communicator, int rank) {
+    tbe_embeddings* e = nullptr;
+    ASSERT_EQ(tbe_embeddings_from_toml(R"(tables = [{name = "t", dim = 1, ids = "key"}]
+                                          runtime = {backend = "cpu", threads = 1})",
+                                       communicator, &e),
+              TBE_OK);
+    const Ids own = rank == 0 ? Ids{INT64_MAX, 4} : Ids{-7, 5};
+    const Floats written = {1.0F + static_cast<float>(rank), 9};
+    EXPECT_EQ(tbe_write_rows(e, "t", TBE_WEIGHTS, own.data(), 2, written.data(), 2), TBE_OK);
+    EXPECT_EQ(tbe_erase_rows(e, "t", &own[1], 1), TBE_OK);
+    tbe_key_counts counts{};
+    EXPECT_EQ(tbe_count_keys(e, "t", &counts), TBE_OK);
+    EXPECT_EQ((Ids{counts.held, counts.made}), (Ids{2, 4}));
+    Ids keys(2);
+    Floats rows(2);
+    EXPECT_TRUE(failed(tbe_keys(e, "t", keys.data(), 1 + rank), TBE_INPUT_ERROR, "needs 2"));
+    EXPECT_EQ(tbe_keys(e, "t", keys.data(), 2), TBE_OK);
+    EXPECT_EQ(tbe_read_table(e, "t", TBE_WEIGHTS, rows.data(), 2), TBE_OK);
+    EXPECT_EQ(keys, (Ids{-7, INT64_MAX}));
+    EXPECT_EQ(rows, (Floats{2, 1}));
+    tbe_embeddings_free(e);
+  });
+}
+
 TEST(CApi, SavesAndLoads) {
   const tbe::test::Scratch scratch;
   with_tables([&](tbe_embeddings* e, int /*rank*/) {

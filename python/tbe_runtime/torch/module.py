@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import embeddings, records
-from .arrays import Rows
 from .engine import Engine, collection_of
 from .jagged import expand, pick_features, pick_inverse, sizes_of
 from .lookup_module import dtype_name
-from .state_values import check_value
 from .table import Table, TableDict
 from .trained_module import TrainedModule, communicator_of, updates_in_backward
 
@@ -163,10 +161,10 @@ class Embeddings(TrainedModule):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Checks every table before the first is written."""
         for name, table in self.tables.tables.items():
-            key = f"{prefix}{collection_of(table)}.{name}.weight"
-            # `tbe export` gives every table this key, pooled or not.
-            if (exported := f"{prefix}embedding_bags.{name}.weight") in state_dict:
-                state_dict.setdefault(key, state_dict.pop(exported))
-            if key in state_dict:
-                check_value(Rows(self.tables, name), state_dict[key], key)
+            own = f"{prefix}{collection_of(table)}.{name}."
+            # `tbe export` gives every table these keys, pooled or not.
+            for part in ("weight", "keys"):
+                if (exported := f"{prefix}embedding_bags.{name}.{part}") in state_dict:
+                    state_dict.setdefault(own + part, state_dict.pop(exported))
+            getattr(self, collection_of(table))[name]._check_state(state_dict, own)
         super()._load_from_state_dict(state_dict, prefix, *others)

@@ -1,16 +1,19 @@
 """The state of the tables' optimizer, in the form of PyTorch's own: by parameter, and by group.
 
 A table's state has `step`, `values` (for each row, its states side by side) unless the optimizer
-has none, `decaying` under `decay_untouched = false`, and its hyperparameters.
+has none, `decaying` under `decay_untouched = false`, and its hyperparameters. A key table's `values`
+are only in the state dict, beside their `keys`.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._native import RowPart
+from . import key_state
 from .arrays import Array, Rows, Steps
 from .state_values import check_value, load_value, state_value
 from .trainer import Trainer
@@ -20,11 +23,18 @@ from .views import TableView
 def _arrays(trainer: Trainer, name: str) -> dict[str, Array]:
     tables = trainer.tables
     arrays: dict[str, Array] = {"step": Steps(tables, name)}
+    if tables.tables[name].has_keys:
+        return arrays
     if tables.tables[name].state_width:
         arrays["values"] = Rows(tables, name, RowPart.STATE)
     if tables.spares_untouched_rows:
         arrays["decaying"] = Rows(tables, name, RowPart.DECAYING)
     return arrays
+
+
+def _has_state_by_key(trainer: Trainer, name: str) -> bool:
+    table = trainer.tables.tables[name]
+    return table.has_keys and table.state_width > 0
 
 
 def _hyperparameters(trainer: Trainer, name: str) -> dict[str, Any]:
@@ -41,15 +51,22 @@ def _groups(trainers: list[Trainer]) -> Iterator[tuple[Trainer, dict[str, Any], 
 
 
 class _LiveState(dict[Tensor, dict[str, Any]]):
+    trainers: list[Trainer]
+
     def clear(self) -> None:
         """Collective. As for any optimizer, the next step starts afresh."""
         for state in self.values():
             for key in sorted(state.keys() & {"step", "values"}):
                 state[key].zero_()
+        for trainer in self.trainers:
+            tables = trainer.tables
+            for name in (name for name in tables.tables if _has_state_by_key(trainer, name)):
+                tables.write_table_state(name, np.zeros_like(tables.read_table_state(name)))
 
 
 def live_state(trainers: list[Trainer]) -> dict[Tensor, dict[str, Any]]:
     state = _LiveState()
+    state.trainers = trainers
     for trainer in trainers:
         for name, slot in zip(trainer.tables.tables, trainer.slots, strict=True):
             views = {key: TableView(array) for key, array in _arrays(trainer, name).items()}
@@ -67,6 +84,8 @@ def saved_state(trainers: list[Trainer]) -> dict[str, Any]:
         groups.append(group | {"params": list(range(len(state), len(state) + len(names)))})
         for name in names:
             values = {key: state_value(array) for key, array in _arrays(trainer, name).items()}
+            if _has_state_by_key(trainer, name):
+                values |= key_state.saved_optimizer_state(trainer.tables, name)
             state[len(state)] = values | _hyperparameters(trainer, name)
     return {"state": state, "param_groups": groups}
 
@@ -98,6 +117,8 @@ def load_state(trainers: list[Trainer], saved: dict[str, Any]) -> None:
         for key, array in _arrays(trainer, name).items():
             if key in state:
                 load_value(array, state[key])
+        if _has_state_by_key(trainer, name):
+            key_state.load_optimizer_state(trainer.tables, name, state)
         trainer.groups.load_hyperparameters(None, state["hyperparameters"])
         trainer.groups.load_hyperparameters(name, state["overrides"])
     for (trainer, _, _), group in zip(own, groups, strict=True):
@@ -107,7 +128,12 @@ def load_state(trainers: list[Trainer], saved: dict[str, Any]) -> None:
 def _check(trainer: Trainer, name: str, state: dict[str, Any]) -> None:
     arrays = _arrays(trainer, name)
     arrays_needed = arrays.keys() - {"decaying"}
-    if state.keys() - {"decaying"} != arrays_needed | {"hyperparameters", "overrides"}:
+    given = state.keys() - {"decaying"}
+    if _has_state_by_key(trainer, name):
+        width, what = trainer.tables.tables[name].state_width, f"the optimizer's state of {name!r}"
+        key_state.check_rows(trainer.tables, state.get("keys"), state.get("values"), width, what)
+        given -= {"keys", "values"}
+    if given != arrays_needed | {"hyperparameters", "overrides"}:
         shapes = {key: arrays[key].shape for key in sorted(arrays_needed)}
         trainer.tables.refuse(
             f"the optimizer's state of {name!r} must have hyperparameters, overrides and the "

@@ -44,22 +44,61 @@ def _plain(module: Any) -> nn.Module:
             f"{type(module).__name__} adds to tbe's {kind.__name__}, and to_plain would lose that: "
             "let it hold the tables as an attribute instead"
         )
+    if kind not in (Embedding, EmbeddingBag):
+        return PlainEmbeddings(module)
+    padding = module.padding_idx
+    if module._has_keys and padding is not None:
+        padding = -1
     if kind is Embedding:
-        return nn.Embedding.from_pretrained(*_weight(module, "weight"), module.padding_idx)
-    if kind is EmbeddingBag:
-        return nn.EmbeddingBag.from_pretrained(
+        plain = nn.Embedding.from_pretrained(*_weight(module, "weight"), padding)
+    else:
+        plain = nn.EmbeddingBag.from_pretrained(
             *_weight(module, "weight"),
             mode=module.mode,
             include_last_offset=module.include_last_offset,
-            padding_idx=module.padding_idx,
+            padding_idx=padding,
         )
-    return PlainEmbeddings(module)
+    return _ByKey(plain, module.tables, "weight") if module._has_keys else plain
+
+
+class _ByKey(nn.Module):
+    """Looks keys up in a plain table, whose last two rows are for unknown keys and for padding."""
+
+    def __init__(self, plain: nn.Module, tables: Any, name: str) -> None:
+        super().__init__()
+        self.plain, self.padding_id = plain, tables.tables[name].padding_id
+        self.register_buffer("keys", torch.from_numpy(tables.keys(name)).to(plain.weight.device))
+
+    @property
+    def weight(self) -> Tensor:
+        return self.plain.weight
+
+    def forward(self, input: Tensor, *others: Any, **options: Any) -> Tensor:
+        count = self.keys.shape[0]
+        rows = _search(self.keys, input.long())
+        found = nn.functional.pad(self.keys, (0, 1))[rows] == input
+        rows = torch.where(found, rows, count)
+        if self.padding_id is not None:
+            rows = torch.where(input == self.padding_id, count + 1, rows)
+        return self.plain(rows, *others, **options)
+
+
+def _search(keys: Tensor, ids: Tensor) -> Tensor:
+    """Counts the keys below each id, as `searchsorted` would. ONNX lacks that."""
+    below = torch.zeros_like(ids)
+    for bit in reversed(range(len(keys).bit_length())):
+        more = (below + (1 << bit)).clamp(max=len(keys))
+        below = torch.where(keys[more - 1] < ids, more, below)
+    return below
 
 
 def _weight(module: Any, table: str) -> tuple[Tensor, bool]:
     """Returns the rows, and whether they are frozen."""
-    rows = Rows(module.tables, table)
-    values = rows.read(0, rows.shape[0])
+    if module.tables.tables[table].has_keys:
+        values = nn.functional.pad(torch.from_numpy(module.tables.read_table(table)), (0, 0, 0, 2))
+    else:
+        rows = Rows(module.tables, table)
+        values = rows.read(0, rows.shape[0])
     if isinstance(module, SplitTableBatchedEmbeddingBagsCodegen):
         return values.to(module.current_device), False
     trainer, number = module._trainer, list(module.tables.tables).index(table)
@@ -70,7 +109,7 @@ def _weight(module: Any, table: str) -> tuple[Tensor, bool]:
 
 
 class PlainEmbeddings(nn.Module):
-    """It takes the batches of `Embeddings`, and has the same keys in its state dict."""
+    """It takes the batches of `Embeddings`, and names its tables alike."""
 
     def __init__(self, module: Any) -> None:
         super().__init__()
@@ -85,7 +124,7 @@ class PlainEmbeddings(nn.Module):
         else:
             self.output_dtype = getattr(torch, module._dtype)
             self.features.sort(key=lambda feature: int(feature[0]))
-        plain = {table.name: _plain_table(table, *_weight(module, table.name)) for table in tables}
+        plain = {table.name: _plain_table(module, table) for table in tables}
         add_collections(self, tables, plain)
 
     def forward(
@@ -146,7 +185,7 @@ class PlainEmbeddings(nn.Module):
     def _read(self, table: Table, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         """Returns the rows of the ids and, if some may be left out, whether each counts."""
         counted = None if table.padding_id is None else ids != table.padding_id
-        if self.bad_ids != "error":
+        if self.bad_ids != "error" and not table.has_keys:
             good = (ids >= 0) & (ids < table.rows)
             ids = torch.where(good, ids, 0)
             if self.bad_ids == "skip" or table.padding_id == 0:
@@ -154,7 +193,10 @@ class PlainEmbeddings(nn.Module):
         return (ids, None) if counted is None else (torch.where(counted, ids, 0), counted)
 
 
-def _plain_table(table: Table, weight: Tensor, frozen: bool) -> nn.Module:
+def _plain_table(module: Any, table: Table) -> nn.Module:
+    weight, frozen = _weight(module, table.name)
     if table.pooling == "none":
-        return nn.Embedding.from_pretrained(weight, frozen)
-    return nn.EmbeddingBag.from_pretrained(weight, frozen, mode="sum")
+        plain = nn.Embedding.from_pretrained(weight, frozen)
+    else:
+        plain = nn.EmbeddingBag.from_pretrained(weight, frozen, mode="sum")
+    return _ByKey(plain, module.tables, table.name) if table.has_keys else plain

@@ -22,6 +22,8 @@ Section = Mapping[str, Any] | None
 _of_groups: weakref.WeakKeyDictionary[Any, Communicator | None] = weakref.WeakKeyDictionary()
 _FIXED_OPTIONS = ("max_norm", "mode", "padding_idx", "scale_grad_by_freq")
 _DERIVED_KEYS = ("name", "rows", "dim", "features", "pooling", "padding_id", "init_range")
+#: A key table's rows start uniform, with the variance of PyTorch's normal ones.
+_RANGE_OF_UNIT_VARIANCE = 3**0.5
 
 
 def _shared_communicator(given: Any) -> Communicator | None:
@@ -58,18 +60,20 @@ class _Replacement(TrainedModule, Table):
     ) -> None:
         rows, dim = shape
         in_backward = updates_in_backward(update)
-        _check(shape, padding_idx, unsupported, weight, table or {})
-        padding = None if padding_idx is None else padding_idx % rows
+        table = dict(table or {})
+        has_keys = table.get("ids") == "key"
+        _check(shape, padding_idx, unsupported, weight, table)
+        padding = padding_idx if padding_idx is None or has_keys else padding_idx % rows
         own = {
             "name": "weight",
             "rows": rows,
             "dim": dim,
             "pooling": mode or "sum",
-            "init_range": 0,
+            "init_range": table.get("init_range", _RANGE_OF_UNIT_VARIANCE) if has_keys else 0,
             "padding_id": padding,
         }
         config = {
-            "tables": [{"sharding": "row"} | dict(table or {}) | own],
+            "tables": [{"sharding": "row"} | table | own],
             "optimizer": optimizer,
             "runtime": _runtime_on(device) | dict(runtime or {}),
         }
@@ -78,7 +82,7 @@ class _Replacement(TrainedModule, Table):
         tables = (
             Engine(*arguments)
             if padding is None
-            else PaddedEngine(*arguments, shows_row=mode is None)
+            else PaddedEngine(*arguments, shows_row=mode is None and not has_keys)
         )
         if weight is not None:
             device, dtype = device or weight.device, dtype or weight.dtype
@@ -90,6 +94,13 @@ class _Replacement(TrainedModule, Table):
             self.reset_parameters()
         else:
             self.weight.data = weight
+
+    def reset_parameters(self) -> None:
+        """Collective. A key table forgets its keys, whose rows then start afresh."""
+        if self._has_keys:
+            self.tables.set_keys("weight", [])
+        else:
+            super().reset_parameters()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED_OPTIONS and value != vars(self).get(name, value):
@@ -111,12 +122,15 @@ def _check(
         )
     if unsupported["scale_grad_by_freq"]:
         raise ConfigError("scale_grad_by_freq is not supported")
-    if padding_idx is not None and not -shape[0] <= padding_idx < shape[0]:
+    has_keys = table.get("ids") == "key"
+    if has_keys and weight is not None:
+        raise ConfigError("a key table starts with no rows: give it some with tables.write_rows")
+    if padding_idx is not None and not has_keys and not -shape[0] <= padding_idx < shape[0]:
         raise ConfigError(f"padding_idx is {padding_idx}, and the table has {shape[0]} rows")
     if weight is not None and tuple(weight.shape) != shape:
         raise ConfigError(f"the weight must have the shape {shape}, not {tuple(weight.shape)}")
     for key in _DERIVED_KEYS:
-        if key in table:
+        if key in table and not (has_keys and key == "init_range"):
             raise ConfigError(
                 f"table cannot have {key}: the module's arguments and weight decide it"
             )
@@ -126,7 +140,8 @@ class Embedding(_Replacement, nn.Embedding):
     """`nn.Embedding`, sharded by rows over the ranks and trained by `self.optimizer`.
 
     Beside PyTorch's arguments it takes `optimizer`, `table` and `runtime`, which are dicts with the
-    keys of those parts of a job file, and `communicator` and `update` as `Embeddings` does.
+    keys of those parts of a job file, and `communicator` and `update` as `Embeddings` does. With
+    `table={"ids": "key"}` it takes any int64, and `num_embeddings` is the most keys that it holds.
     """
 
     def __init__(

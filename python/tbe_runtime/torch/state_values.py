@@ -17,7 +17,7 @@ from .views import TableView
 
 _MOST_COPIED_BYTES = 64 << 20
 #: The methods through which torch.distributed.checkpoint takes a tensor in parts.
-_PROTOCOL = ("__create_write_items__", "__create_chunk_list__", "__get_tensor_shard__")
+CHECKPOINT_PROTOCOL = ("__create_write_items__", "__create_chunk_list__", "__get_tensor_shard__")
 
 
 def state_value(array: Array) -> Tensor:
@@ -38,7 +38,7 @@ def state_value(array: Array) -> Tensor:
         # It pickles as the plain tensor that it is.
         value.__getstate__ = dict
     parts = _Parts(snapshot)
-    for name in _PROTOCOL:
+    for name in CHECKPOINT_PROTOCOL:
         setattr(value, name, getattr(parts, name))
     return value
 

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .arrays import Rows
+from . import key_state
+from .arrays import Array, Rows
 from .engine import Engine
 from .ops import custom_op, handle_of, target_of
 from .placeholders import Placeholder, Slot, refuse_gradient
@@ -96,7 +97,8 @@ class Table(torch.nn.Module):
     ) -> None:
         # A subclass may also derive from one of PyTorch's tables, which would allocate its own.
         torch.nn.Module.__init__(self)
-        self._rows = Rows(tables, name)
+        self._has_keys = tables.tables[name].has_keys
+        self._rows: Array = (key_state.NoMatrix if self._has_keys else Rows)(tables, name)
         self._shape, self._rows_handle = self._rows.shape, handle_of(self._rows)
         # DDP's PowerSGD hook cannot take a parameter without rows.
         self._parameters["weight"] = Placeholder(torch.empty(1, 0, device=device, dtype=dtype))
@@ -138,20 +140,44 @@ class Table(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + "weight"] = state_value(self._rows)
+        if self._has_keys:
+            saved = key_state.saved_rows(self._rows.tables, self._rows.name)
+            destination.update({prefix + part: value for part, value in saved.items()})
+        else:
+            destination[prefix + "weight"] = state_value(self._rows)
+
+    def _check_state(self, state_dict: Any, prefix: str) -> None:
+        key = prefix + "weight"
+        if key not in state_dict:
+            return
+        if self._has_keys:
+            keys, dim = state_dict.get(prefix + "keys"), self._shape[1]
+            key_state.check_rows(self._rows.tables, keys, state_dict[key], dim, key)
+        else:
+            check_value(self._rows, state_dict[key], key)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         key = prefix + "weight"
+        self._check_state(state_dict, prefix)
         if key in state_dict:
-            check_value(self._rows, state_dict[key], key)
-            self._rows.barrier()
-            load_value(self._rows, state_dict[key])
+            state_dict = dict(state_dict)
+            self._load_rows(state_dict, prefix)
             if (own := self._parameters["weight"]).is_meta:
                 self._replace(Placeholder(torch.empty_like(own, device="cpu"), own.requires_grad))
-            state_dict = state_dict | {key: self._parameters["weight"]}
+            state_dict[key] = self._parameters["weight"]
         super()._load_from_state_dict(state_dict, prefix, *others)
         if key in state_dict:
             self._slot.forget_writes()
+
+    def _load_rows(self, state_dict: dict[str, Any], prefix: str) -> None:
+        """Takes what it loads out of the dict."""
+        if self._has_keys:
+            parts = [p for p in ("keys", "weight", *key_state.HISTORY) if prefix + p in state_dict]
+            saved = {part: state_dict.pop(prefix + part) for part in parts}
+            key_state.load_rows(self._rows.tables, self._rows.name, saved)
+        else:
+            self._rows.barrier()
+            load_value(self._rows, state_dict.pop(prefix + "weight"))
 
     def _replace(self, placeholder: Tensor) -> None:
         self._parameters["weight"] = placeholder

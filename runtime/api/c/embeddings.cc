@@ -96,13 +96,22 @@ tbe_table_facts facts_of(const Embeddings& embeddings, const char* name) {
           cache.hits, cache.misses, cache.evictions};
 }
 
-// Checks that `values` has the size of `rows` rows or, without `rows`, of the whole table.
-std::span<float> room_for(const Embeddings& embeddings, const char* table, bool state,
-                          std::optional<int64_t> rows, float* values, size_t count) {
+// Checks that `values` has the size of so many rows.
+std::span<float> room_for(const Embeddings& embeddings, const char* table, bool state, int64_t rows,
+                          float* values, size_t count) {
   const tbe_table_facts facts = facts_of(embeddings, table);
-  check_size("the array for the values", count, rows.value_or(facts.rows),
-             state ? facts.state_width : facts.dim);
+  check_size("the array for the values", count, rows, state ? facts.state_width : facts.dim);
   return array(values, count, "the array for the values");
+}
+
+// Collective. The rows of the whole table, which for a key table are as many as its keys.
+tbe_status count_rows(tbe_embeddings* embeddings, const char* table, int64_t& rows) {
+  return collective(embeddings, [&] {
+    rows = facts_of(*embeddings, table).rows;
+    const bool has_keys =
+        std::ranges::find(embeddings->config().tables, table, &TableConfig::name)->has_keys();
+    return [&, has_keys] { rows = has_keys ? embeddings->key_counts(table).held : rows; };
+  });
 }
 
 }  // namespace
@@ -358,8 +367,11 @@ tbe_status tbe_read_rows(tbe_embeddings* embeddings, const char* table, tbe_row_
 
 tbe_status tbe_read_table(tbe_embeddings* embeddings, const char* table, tbe_row_part part,
                           float* values, size_t count) {
+  int64_t rows = 0;
+  if (const tbe_status status = count_rows(embeddings, table, rows); status != TBE_OK)
+    return status;
   return collective(embeddings, [&] {
-    const std::span to = room_for(*embeddings, table, is_state(part), std::nullopt, values, count);
+    const std::span to = room_for(*embeddings, table, is_state(part), rows, values, count);
     return [=] {
       std::ranges::copy(
           is_state(part) ? embeddings->read_table_state(table) : embeddings->read_table(table),
@@ -387,5 +399,36 @@ tbe_status tbe_write_table(tbe_embeddings* embeddings, const char* table, tbe_ro
     return [=, state = is_state(part), from = array(values, count, "values")] {
       state ? embeddings->write_table_state(table, from) : embeddings->write_table(table, from);
     };
+  });
+}
+
+tbe_status tbe_count_keys(tbe_embeddings* embeddings, const char* table, tbe_key_counts* counts) {
+  return collective(embeddings, [&] {
+    needed(table, "the table's name");
+    needed(counts, "the place for the counts");
+    return [=] {
+      const KeyCounts c = embeddings->key_counts(table);
+      *counts = {c.held, c.made, c.evicted, c.expired, c.dropped, c.lookups, c.missed};
+    };
+  });
+}
+
+tbe_status tbe_keys(tbe_embeddings* embeddings, const char* table, int64_t* keys, size_t count) {
+  int64_t rows = 0;
+  if (const tbe_status status = count_rows(embeddings, table, rows); status != TBE_OK)
+    return status;
+  return collective(embeddings, [&] {
+    check_size("the array for the keys", count, rows, 1);
+    return [=, to = array(keys, count, "the array for the keys")] {
+      std::ranges::copy(embeddings->keys(table), to.begin());
+    };
+  });
+}
+
+tbe_status tbe_erase_rows(tbe_embeddings* embeddings, const char* table, const int64_t* keys,
+                          size_t count) {
+  return collective(embeddings, [&] {
+    needed(table, "the table's name");
+    return [=, named = array(keys, count, "keys")] { embeddings->erase_rows(table, named); };
   });
 }
