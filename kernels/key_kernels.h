@@ -8,9 +8,8 @@
 //   3. `admit` counts each key's uses, and lets those in that have enough;
 //   4. each partition that is now over its capacity evicts, and if that is not enough, drops the
 //      newcomers with the highest hashes;
-//   5. `insert` gives each newcomer a slot, `finish` tells every miss its slot, and `start_row`
-//   gives
-//      the new rows their first values.
+//   5. `insert` gives each newcomer a slot, and `finish` tells every miss its slot;
+//   6. `start_row` gives the new rows their first values.
 #pragma once
 
 #include <cstdint>
@@ -176,7 +175,7 @@ struct KeyUpdate {
                         use == KeyUse::kUpdate ? decay.before : decay.now, own);
   }
 
-  /// For `KeyUse::kNumbering`, in place of passes 3 to 5.
+  /// For `KeyUse::kNumbering`, in place of passes 3 to 6.
   TBE_INLINE void number(int32_t t, int64_t i) const {
     *parts[t].misses[i].slot =
         static_cast<uint32_t>(kFirstSlot + tables[t].tally->slots + parts[t].head_of(i));

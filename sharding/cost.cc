@@ -46,6 +46,8 @@ constexpr double kSplitBytes = 40;
 constexpr double kLinkBytes = 36;
 // An update's scratch for each key that has no row yet, and the room for that key in the index.
 constexpr double kMissBytes = 80;
+// Memory that grows comes in these units.
+constexpr double kGpuPage = 0x1p21;
 // Backward's scratch for an id and for a piece.
 constexpr double kSortBytes = 16;
 constexpr double kPieceBytes = 16;
@@ -62,6 +64,16 @@ double feature_count(const TableConfig& table) {
 // A key table without a limit counts as a large one.
 int64_t rows_to_draw_from(const TableConfig& table) {
   return table.rows > 0 ? table.rows : 1 << 30;
+}
+
+// It follows `KeyShard`.
+int growing_arrays(const TableConfig& table, const Load& row) {
+  const int of_rows = table.placement == Placement::kResident
+                          ? 1 + (row.state > 0 ? 1 : 0) + (row.stamps > 0 ? 1 : 0)
+                      : table.placement == Placement::kCached ? 3
+                                                              : 0;
+  return 3 + of_rows + (table.eviction == Eviction::kLfu ? 1 : 0) +
+         (table.precision != Precision::kFp32 ? 1 : 0);
 }
 
 bool is_by_rows(Option option) {
@@ -258,6 +270,10 @@ Load Costs::owner_load(const TableConfig& table, const Flow& flow) const {
   if (table.has_keys()) {
     load.traffic += load.lookups * each.key;
     load.buffers += kBufferHeadroom * flow.ids * (kTickets * 2 * kWord + kMissBytes);
+    // An update makes room for a row for each miss, since each may be a new key.
+    (table.placement == Placement::kResident ? load.buffers : load.offloaded) +=
+        std::min(flow.ids, static_cast<double>(rows_to_draw_from(table))) * row.memory();
+    if (cluster_.on_gpus) load.buffers += kGpuPage * growing_arrays(table, row);
   }
   // While the copies grow, the old buffer and the new one both exist.
   if (config_.runtime.plan_accumulation) load.buffers += (1 + kBufferHeadroom) * served;

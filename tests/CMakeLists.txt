@@ -23,7 +23,7 @@ target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
   config/job_test.cc data/reader_test.cc data/records_test.cc data/shards_test.cc
-  kernels/cpu_test.cc
+  kernels/cpu_test.cc kernels/key_index_test.cc
   kernels/offload_file_test.cc optim/schedule_test.cc
   launcher/history_test.cc launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
   job/messages_test.cc job/watchdog_test.cc runtime/resources_test.cc worker/binding_test.cc

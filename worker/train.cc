@@ -111,7 +111,7 @@ class Trainer {
   // The flag travels with the ranks' verdict on their reading, and so costs no message.
   void look() {
     steering_.look();
-    if (checkpointer_.is_due() || !run_.model->keys().has_room())
+    if (checkpointer_.is_due() || !run_.model->keys().lack_of_room().empty())
       run_.peers.raise(Peers::kInterrupt);
   }
 

@@ -154,12 +154,13 @@ class Benchmark {
   void fill_with_keys(size_t table) {
     constexpr int64_t kAtATime = 1 << 16;
     const KeyShard* own = engine_->keys().shard(table);
-    for (int64_t key = 0; own != nullptr && key < shape_.rows[table];) {
+    if (own == nullptr) return;
+    engine_->keys().check_room({{table, own->share_of(shape_.rows[table])}});
+    for (int64_t key = 0; key < shape_.rows[table];) {
       std::vector<int64_t> keys;
       for (; key < shape_.rows[table] && std::ssize(keys) < kAtATime; ++key) {
         if (own->range().holds(hash_of_key(key))) keys.push_back(key);
       }
-      engine_->keys().check_room_to_add(table, keys);
       engine_->keys().slots_for_load(table, keys, {}, {});
     }
   }

@@ -287,7 +287,9 @@ class Embeddings(StepCalls):
             self.refuse(str(error))
         self._follow_stream()
         values = self._native.read(self._name(table), named, state)
-        return values.reshape(shape[0] if ids else self._row_count(table), self._width(table, state))
+        if (width := self._width(table, state)) > 0:
+            return values.reshape(-1, width)
+        return values.reshape(shape[0] if ids else self._row_count(table), 0)
 
     def _write(self, table: str, state: bool, rows: Array, *ids: Array) -> None:
         what = f"the {'state' if state else 'rows'} of {self._name(table)!r}"

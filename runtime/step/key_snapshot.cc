@@ -56,6 +56,7 @@ class KeyReader {
   void read(const Peers::Progress& progress) {
     const StoredArray& keys = checkpoint_.manifest.arrays[find("keys", sizeof(int64_t))];
     const KeyMap map{stored_.key_bits.value_or(0), keys.plan.shard_count()};
+    if (stores_) engine_.keys().clear(table_, own_.share_of(stored_.rows));
     for (int s = 0; s < map.shards; ++s) {
       const HashRange range = map.range_of(s);
       if (range.empty() || range.begin >= own_.range().end || range.end <= own_.range().begin)
@@ -207,7 +208,7 @@ void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& 
 
 void check_room_for_keys(Engine& engine, const Manifest& manifest) {
   const std::vector<TableConfig>& tables = engine.config().tables;
-  std::vector<int64_t> own_keys(tables.size());
+  KeyStore::Wanted own_keys;
   for (size_t t = 0; t < tables.size(); ++t) {
     const int64_t keys = stored_table(manifest, tables[t].name).rows;
     if (tables[t].has_keys() && tables[t].rows > 0 && keys > tables[t].rows) {
@@ -215,10 +216,9 @@ void check_room_for_keys(Engine& engine, const Manifest& manifest) {
           fmt::format("table {} has {} keys in the checkpoint, and rows = {} in this job",
                       quote(tables[t].name), keys, tables[t].rows));
     }
-    if (const KeyShard* own = engine.keys().shard(t))
-      own_keys[t] = keys * own->range().size() / kPrefixes;
+    if (const KeyShard* own = engine.keys().shard(t)) own_keys[t] = own->share_of(keys);
   }
-  engine.keys().check_room_for(own_keys);
+  engine.keys().check_room(own_keys);
 }
 
 void read_key_tables(Engine& engine, const Checkpoint& checkpoint, bool stores) {
@@ -226,7 +226,6 @@ void read_key_tables(Engine& engine, const Checkpoint& checkpoint, bool stores) 
   engine.context().peers().work_at_length("load", [&](const Peers::Progress& progress) {
     for (size_t t = 0; t < engine.config().tables.size(); ++t) {
       if (engine.keys().shard(t) == nullptr) continue;
-      if (stores) engine.keys().clear(t);
       KeyReader(engine, checkpoint, t, stores).read(progress);
     }
   });

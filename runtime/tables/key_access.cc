@@ -79,7 +79,7 @@ void KeyAccess::set_history(const KeyHistory& history) {
     if (!history.ages.empty()) own.ages.push_back(history.ages[i]);
     if (!history.uses.empty()) own.uses.push_back(history.uses[i]);
   }
-  peers_.agree("set_keys", [&] { keys_.check_room_for(table_, std::ssize(own.keys)); });
+  peers_.agree("set_keys", [&] { keys_.check_room({{table_, std::ssize(own.keys)}}); });
   if (own_ == nullptr) return;
   std::vector<int64_t> others;
   for (const HeldKey& held : own_->keys()) {

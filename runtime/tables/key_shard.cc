@@ -17,7 +17,7 @@ constexpr double kMostLoad = 0.75;
 constexpr int64_t kMovesForKey = 24;
 constexpr int64_t kLeastMoves = 1 << 14;
 // An expired key is removed within this share of its life.
-constexpr int64_t kSweepsInLife = 4;
+constexpr int64_t kSweepsInLife = 16;
 // Kernels may read this far past the last row.
 constexpr int64_t kRowsPadding = 256;
 constexpr int64_t kDownloadEntries = 1 << 18;
@@ -109,7 +109,9 @@ uint64_t KeyShard::scale_for(int64_t keys) const {
 // The index grows in place, from its end to its start, a part at each update.
 void KeyShard::grow_index(const KeyTally& known, int64_t more) {
   KeyIndex& index = view_.index;
-  const int64_t keys = known.held() + more;
+  // The part that was swept longest ago is as full as if no other part had been swept since.
+  const int64_t keys =
+      known.held() + more + static_cast<int64_t>(known.expired - expired_at_round_[1]);
   const int64_t at_a_time = std::max(more, kLeastMoves);
   const bool is_full = static_cast<double>(keys) > kMostLoad * entries_at(index.scale);
   const bool moves = is_full || is_moving();
@@ -158,11 +160,12 @@ void KeyShard::make_room_at_end(const KeyIndex& index, uint32_t end_bucket, int6
   view_.index.passed = passed_.grow(buckets);
 }
 
-void KeyShard::sweep() {
+void KeyShard::sweep(const KeyTally& known) {
   if (expire_steps_ == 0 || is_moving()) return;
   const int64_t prefixes = (kSweepsInLife * range_.size() + expire_steps_ - 1) / expire_steps_;
   const auto end = static_cast<uint32_t>(std::min<int64_t>(swept_ + prefixes, range_.end));
   release_expired({swept_, end});
+  if (swept_ == range_.begin) expired_at_round_ = {known.expired, expired_at_round_[0]};
   swept_ = end == range_.end ? range_.begin : end;
 }
 
@@ -175,7 +178,7 @@ void KeyShard::release_expired(HashRange range) {
                                         entries_.size() * range.size() / range_.size());
 }
 
-void KeyShard::clear() {
+void KeyShard::clear(int64_t expected) {
   device_.zero(entries_.data(), entries_.bytes());
   device_.zero(passed_.data(), passed_.bytes());
   device_.zero(held_.data(), held_.size() * sizeof(uint32_t));
@@ -183,6 +186,7 @@ void KeyShard::clear() {
     device_.zero(count, sizeof(Total));
   device_.zero(&view_.tally->end_bucket, sizeof(uint32_t));
   view_.index.unmoved = 0;
+  view_.index.scale = std::max(view_.index.scale, scale_for(expected));
   make_room_at_end(view_.index, 0, 0);
   clear_counters();
 }

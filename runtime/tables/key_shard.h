@@ -1,6 +1,7 @@
 // The memory of a key table's shard: its rows, its index and its counters, and how they grow.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "kernels/buffer.h"
@@ -28,6 +29,10 @@ class KeyShard {
   /// It changes when the shard grows.
   const KeyTable& view() const { return view_; }
   HashRange range() const { return range_; }
+  /// Of so many keys of the whole table, about this many are its own.
+  int64_t share_of(int64_t keys) const {
+    return (keys * range_.size() + kPrefixes - 1) / kPrefixes;
+  }
   int64_t bytes(Memory memory) const;
 
   /// Room for slots up to this many.
@@ -36,9 +41,10 @@ class KeyShard {
   /// tally as it is now. While the index grows, this waits for the device.
   void grow_index(const KeyTally& known, int64_t more);
   /// Removes the expired keys of the next part of the index.
-  void sweep();
+  void sweep(const KeyTally& known);
   void sweep_all();
-  void clear();
+  /// The `expected` keys may then come in any order, even one range of hashes after another.
+  void clear(int64_t expected);
 
   /// The rest wait for the device. This one lists the keys that have not expired, in their order.
   std::vector<HeldKey> keys() const;
@@ -72,6 +78,8 @@ class KeyShard {
   double cache_fraction_;
   /// The prefix at which the next sweep begins.
   uint32_t swept_;
+  /// `KeyTally::expired` when the sweeps last came round to the start, and the time before.
+  std::array<Total, 2> expired_at_round_{};
 
   /// Outside fast memory, `weights_` holds whole records.
   GrowingBuffer<char> weights_;

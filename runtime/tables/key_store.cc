@@ -68,8 +68,7 @@ KeyStore::KeyStore(Context& context, TableStore& tables, const Config& config, c
       miss_counts_(device_, shards_.size()),
       tallies_(device_, shards_.size(), Memory::kStaging),
       parts_(device_, shards_.size()),
-      used_slots_(shards_.size()),
-      wanted_slots_(shards_.size()) {
+      sizes_(shards_.size()) {
   for (size_t t = 0; t < shards_.size(); ++t) {
     const TableConfig& table = config.tables[t];
     const std::optional<ShardPlan> own = plan.tables[t].shard_on(context.rank());
@@ -173,59 +172,45 @@ void KeyStore::grow(size_t table, KeyUse use) {
   if (use != KeyUse::kLoad && own.view().capacity > 0) more = std::min(more, own.view().capacity);
   own.grow_rows(std::max(slots, known.held() + more));
   own.grow_index(known, more);
-  if (use == KeyUse::kUpdate) own.sweep();
-  used_slots_[table] = slots;
-  wanted_slots_[table] = known.held() + 2 * more;
+  if (use != KeyUse::kUpdate) return;
+  own.sweep(known);
+  sizes_[table] = {slots, known.held(), std::max<int64_t>(0, known.held() - sizes_[table].held)};
 }
 
-std::string KeyStore::lack_of_room() const {
-  const bool grows =
-      std::ranges::any_of(own_, [&](size_t t) { return wanted_slots_[t] > used_slots_[t]; });
-  return grows ? lack_of_room(wanted_slots_) : "";
-}
-
-void KeyStore::check_room() const {
-  if (const std::string lack = lack_of_room(); !lack.empty()) throw PlanError(lack);
-}
-
-void KeyStore::check_room_for(std::span<const int64_t> keys) const {
-  if (const std::string lack = lack_of_room(keys); !lack.empty()) throw PlanError(lack);
-}
-
-void KeyStore::check_room_to_add(size_t table, std::span<const int64_t> keys) {
-  const int64_t added = std::ranges::count(slots_of(table, keys), kZeroSlot);
-  if (added == 0) return;
-  note_held(table);
-  check_room_for(table, wanted_slots_[table] + added);
-}
-
-void KeyStore::check_room_for(size_t table, int64_t keys) const {
-  std::vector<int64_t> all = used_slots_;
-  all[table] = keys;
-  if (keys > used_slots_[table]) check_room_for(all);
+void KeyStore::check_room(const Wanted& wanted) const {
+  if (const std::string lack = lack_of_room(wanted); !lack.empty()) throw PlanError(lack);
 }
 
 // The plan has set memory aside for some tables. The others share what it leaves.
-std::string KeyStore::lack_of_room(std::span<const int64_t> keys) const {
+std::string KeyStore::lack_of_room(const Wanted& wanted) const {
+  // A size is one update old, and the worker may take one more before it stops.
+  constexpr int64_t kUpdatesAhead = 3;
+  if (empty()) return "";
   const Cluster& cluster = plan_.cluster;
   Load load = plan_.loads[context_.rank()];
   int64_t rows = tables_.no_work().rows;
-  std::pair<double, size_t> largest;
+  std::tuple<double, size_t, int64_t> largest;
+  bool any_grows = false;
   bool beyond_numbers = false;
   for (const size_t t : own_) {
     if (plan_.tables[t].rows > 0) continue;
     const TableConfig& table = config_.tables[t];
-    const int64_t slots = std::max(keys[t], used_slots_[t]);
+    const Size& size = sizes_[t];
+    int64_t keys = wanted.contains(t) ? wanted.at(t) : size.held + 1 + kUpdatesAhead * size.growth;
+    if (table.rows > 0) keys = std::min(keys, shard(t)->share_of(table.rows));
+    any_grows = any_grows || keys > size.slots;
+    const int64_t slots = std::max(keys, size.slots);
     Load own = Storage(config_, table, slots, table.dim).load;
     own += key_load(table, slots, cluster.on_gpus);
     load += own;
     rows += slots - tables_.shard(t).rows;
-    largest = std::max(largest, {own.memory() + own.offloaded, t});
+    largest = std::max(largest, {own.memory() + own.offloaded, t, slots});
     beyond_numbers = beyond_numbers || slots > kMaxShardKeys;
   }
   const bool main = load.memory() > cluster.budget;
   beyond_numbers = beyond_numbers || (cluster.on_gpus && rows > kMaxGpuRows);
-  if (!main && load.offloaded <= cluster.offload_budget && !beyond_numbers) return "";
+  if (!any_grows || (!main && load.offloaded <= cluster.offload_budget && !beyond_numbers))
+    return "";
   const char* const budget = main ? "runtime.memory_budget" : "runtime.offload_budget";
   return fmt::format(
       "the key tables have no room for more keys: rank {} would need {}, and {}. The largest is "
@@ -236,15 +221,20 @@ std::string KeyStore::lack_of_room(std::span<const int64_t> keys) const {
       beyond_numbers
           ? "more rows than it can number"
           : fmt::format("has {}", format_bytes(main ? cluster.budget : cluster.offload_budget)),
-      quote(config_.tables[largest.second].name), keys[largest.second],
+      quote(config_.tables[std::get<1>(largest)].name), std::get<2>(largest),
       beyond_numbers ? "" : fmt::format(", or raise {}", budget));
 }
 
 void KeyStore::note_held(size_t table) {
   const KeyTally tally = device_.download(shard(table)->view().tally, 1).front();
-  used_slots_[table] = static_cast<int64_t>(tally.slots);
-  wanted_slots_[table] = tally.held();
+  sizes_[table] = {static_cast<int64_t>(tally.slots), tally.held(), sizes_[table].growth};
   found_serial_ = 0;
+}
+
+int64_t KeyStore::count_with(size_t table, std::span<const int64_t> keys) {
+  if (shard(table) == nullptr) return 0;
+  note_held(table);
+  return sizes_[table].held + std::ranges::count(slots_of(table, keys), kZeroSlot);
 }
 
 std::vector<uint32_t> KeyStore::slots_of(size_t table, std::span<const int64_t> keys) {
@@ -292,10 +282,10 @@ void KeyStore::erase(size_t table, std::span<const int64_t> keys) {
   note_held(table);
 }
 
-void KeyStore::clear(size_t table) {
+void KeyStore::clear(size_t table, int64_t expected) {
   if (shard(table) == nullptr) return;
   tables_.use_rows([&] {
-    shard(table)->clear();
+    shard(table)->clear(expected);
     publish();
   });
   note_held(table);

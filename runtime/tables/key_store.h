@@ -1,6 +1,7 @@
 // This rank's shards of key tables, and the stage of a step that turns their keys into slots.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -36,19 +37,19 @@ class KeyStore {
   /// work's count of rows. It waits for the latest `find`, which says how many keys may be new.
   void make_rows(LookupBatch& work, int64_t serial, KeyUse use, int32_t only_table = -1);
 
-  /// False if the key tables could outgrow the memory budget with their next keys.
-  bool has_room() const { return lack_of_room().empty(); }
-  /// Throws PlanError then, with advice.
-  void check_room() const;
-  /// The same if each table's shard were to hold so many keys.
-  void check_room_for(std::span<const int64_t> keys) const;
-  /// The same for one table, and then if it were to get these keys, which waits for the device.
-  void check_room_for(size_t table, int64_t keys) const;
-  void check_room_to_add(size_t table, std::span<const int64_t> keys);
+  /// By table: the keys that its shard is to hold.
+  using Wanted = std::map<size_t, int64_t>;
+  /// Says what to do if the key tables would outgrow the memory budget, and is otherwise empty. A
+  /// table that is not named is taken to go on growing as it has, for a few updates.
+  std::string lack_of_room(const Wanted& wanted = {}) const;
+  /// Throws that as a PlanError.
+  void check_room(const Wanted& wanted = {}) const;
 
   // The rest take this rank's own keys, in host memory, and wait for the device. Keys that are to
   // change must be distinct.
 
+  /// The keys that the shard would hold with these, if it evicted none.
+  int64_t count_with(size_t table, std::span<const int64_t> keys);
   /// A key without a row gets `kZeroSlot`.
   std::vector<uint32_t> slots_of(size_t table, std::span<const int64_t> keys);
   /// Makes the rows that are missing. A write counts as a use of each key, and evicts others if it
@@ -58,16 +59,14 @@ class KeyStore {
                                        std::span<const int32_t> ages,
                                        std::span<const int32_t> uses);
   void erase(size_t table, std::span<const int64_t> keys);
-  void clear(size_t table);
+  /// It readies the table for so many keys.
+  void clear(size_t table, int64_t expected);
   /// Removes the keys that have expired first.
   KeyTally exact_tally(size_t table);
 
  private:
   class Listed;
 
-  /// These return what to tell the user, or "" if there is room.
-  std::string lack_of_room() const;
-  std::string lack_of_room(std::span<const int64_t> keys) const;
   void publish();
   KeyUpdate begin_update(const LookupBatch& work, KeyUse use, int32_t only_table);
   void grow(size_t table, KeyUse use);
@@ -97,9 +96,13 @@ class KeyStore {
 
   Buffer<KeyMiss> misses_{device_};
   Buffer<TableMisses> parts_;
-  /// By table: the slots that it has used, and those that its next update may need.
-  std::vector<int64_t> used_slots_;
-  std::vector<int64_t> wanted_slots_;
+  /// What was last seen of a shard: its slots, its keys, and how many its last update added.
+  struct Size {
+    int64_t slots = 0;
+    int64_t held = 0;
+    int64_t growth = 0;
+  };
+  std::vector<Size> sizes_;
 };
 
 }  // namespace tbe

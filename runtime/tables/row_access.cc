@@ -175,7 +175,7 @@ void RowAccess::write(std::span<const int64_t> ids, std::span<const float> value
   if (config_.has_keys()) {
     context_.peers().agree("a write", [&] {
       check_capacity(distinct);
-      keys_.check_room_to_add(table_, distinct);
+      keys_.check_room({{table_, keys_.count_with(table_, distinct)}});
     });
   }
   copy_own_rows(true, own_rows(distinct, true), packed.data());

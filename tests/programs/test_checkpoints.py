@@ -196,9 +196,9 @@ def test_a_run_with_no_sound_checkpoint_never_starts_afresh(job, out):
 def test_a_newer_format_is_refused_and_left_alone(job, out):
     train(job, out, *STEADY, "checkpoint.every_steps=20")
     manifest = checkpoints(out)[-1] / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
-    assert "format version 3" in train(job, out, *STEADY, status=2).stderr
-    assert "format version 3" in run(TBE, "export", out, out / "tables", status=2).stderr
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 4}))
+    assert "format version 4" in train(job, out, *STEADY, status=2).stderr
+    assert "format version 4" in run(TBE, "export", out, out / "tables", status=2).stderr
     assert saved_steps(out) == [20, 24]
 
 
@@ -237,6 +237,7 @@ def test_inspect_describes_the_checkpoints(job, out):
     assert latest["tables"][0] == {
         "name": "user",
         "rows": 999,
+        "has_keys": False,
         "dim": 16,
         "precision": "fp32",
         "optimizer": "rowwise_adagrad",

@@ -95,7 +95,7 @@ def test_a_malformed_row_ends_all_gpu_ranks_with_one_message(job, out):
     assert "clicks.csv:501" in message
 
 
-@pytest.mark.parametrize(("ranks", "checks"), [(1, 8), (2, 4)])
+@pytest.mark.parametrize(("ranks", "checks"), [(1, 9), (2, 5)])
 def test_the_selftest_passes(ranks, checks):
     output = emulated(ranks, ranks, "selftest", "--seeds", 2, "--mebibytes", 1).stdout
     assert len(re.findall("^ok ", output, re.MULTILINE)) == checks

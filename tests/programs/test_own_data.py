@@ -73,7 +73,7 @@ def test_init_tells_the_columns_apart_and_its_job_trains_from_any_folder(
     assert list(tables) == ["userId", "c7", "weekday", 'a "town"\n# \\', "tags"]
     assert settings["data"]["dense"] == ["price", "earlier", "Price (EUR)"]
     assert tables["tags"]["bag_size"] == 2
-    assert tables["weekday"]["rows"] < 4 * 3900 < tables["userId"]["rows"]
+    assert all(table["ids"] == "key" and "rows" not in table for table in tables.values())
     reasons = dict(re.findall(r'# "(\w*)" is left out: (.*)', job.read_text()))
     assert list(reasons) == ["", "request", "when", "day", "version", "notes"]
     assert "constant" in reasons["version"]

@@ -314,8 +314,8 @@ TEST_F(Damage, TheCheckpointBeforeIsTakenWithAWarning) {
 TEST_F(Damage, ANewerFormatIsRefusedAndNotPassedOver) {
   std::string text = read_manifest_text(latest);
   replace_text(latest / kManifestName,
-               text.replace(text.find(R"("version": 2)"), 12, R"("version": 3)"));
-  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 3", "newer"},
+               text.replace(text.find(R"("version": 3)"), 12, R"("version": 4)"));
+  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 4", "newer"},
                     [&] { Embeddings(config, alone()).load(folder); }));
 }
 

@@ -179,21 +179,31 @@ TEST_P(KeyTables, TheIndexGrowsAPartAtATimeAndLosesNoKey) {
   EXPECT_EQ(e.key_counts("t").held, end);
 }
 
-TEST_P(KeyTables, MemoryFollowsTheKeysAndEndsAtTheBudget) {
+TEST_P(KeyTables, MemoryFollowsTheKeysAndNotTheLimit) {
+  Config config = with_keys(one_table(1, 256), int64_t{1} << 40);
+  config.runtime.plan_batch_size = 64;
+  Embeddings e(config, alone());
+  train_keys(e, keys_from(0, 64));
+  EXPECT_EQ(e.key_counts("t").held, 64);
+  EXPECT_LT(figure(e, "tbe_table_bytes"), 1 << 19);
+}
+
+TEST_P(KeyTables, GrowthEndsAtTheBudget) {
   on_ranks(2, [&](const Comm& comm) {
-    Config config = with_keys(one_table(1, 256), int64_t{1} << 40);
-    config.runtime.memory_budget = 4 << 20;
+    Config config = with_keys(one_table(1, 256), 0);
     config.runtime.plan_batch_size = 64;
+    const double planned = figure(Embeddings(config, comm), "tbe_memory_planned_bytes", "main");
+    config.runtime.memory_budget = std::llround(planned) + (3 << 20);
     Embeddings e(config, comm);
     EXPECT_LT(figure(e, "tbe_table_bytes"), 1 << 19);
     int64_t held = 0;
     EXPECT_TRUE(
         fails(ErrorKind::kPlan, {"no room for more keys", R"(is "t")", "expire_steps"}, [&] {
-          for (; held < 100'000; held += 64) train_keys(e, keys_from(held, 64));
+          for (; held < 100'000; held = e.key_counts("t").held) train_keys(e, keys_from(held, 64));
         }));
     EXPECT_EQ(e.key_counts("t").held, held);
     EXPECT_GT(figure(e, "tbe_table_bytes"), 2 << 20);
-    EXPECT_LE(figure(e, "tbe_memory_bytes", "main"), 4 << 20);
+    EXPECT_LE(figure(e, "tbe_memory_bytes", "main"), config.runtime.memory_budget);
     EXPECT_TRUE(fails(ErrorKind::kPlan, {"no room"}, [&] {
       e.write_rows("t", keys_from(-1000, 1000), std::vector(256'000, 1.0F));
     }));
@@ -201,6 +211,15 @@ TEST_P(KeyTables, MemoryFollowsTheKeysAndEndsAtTheBudget) {
     train_keys(e, keys_from(held, 64));
     EXPECT_EQ(e.key_counts("t").held, held - 936);
   });
+}
+
+TEST_P(KeyTables, ManyUsesOfFewKeysNeedLittleRoom) {
+  Config config = with_keys(one_table(1, 256), 0);
+  config.runtime.plan_batch_size = 1;
+  config.runtime.memory_budget = 20 << 20;
+  Embeddings e(config, alone());
+  for (const int64_t key : {1, 2, 3}) take_step(e, {IdList(12'000, key)}, 1);
+  EXPECT_EQ(e.keys("t"), (IdList{1, 2, 3}));
 }
 
 TEST_P(KeyTables, BadCallsChangeNothing) {

@@ -78,6 +78,24 @@ def test_state_dicts_resume_to_the_same_bits(optimizer_first):
     assert all(torch.equal(ours[key], theirs[key]) for key in theirs if ".user." in key)
 
 
+def test_an_earlier_optimizer_state_leaves_the_rows_and_a_shorter_life_drops_the_old_ones():
+    module = many()
+    empty = copy.deepcopy(module.optimizer.state_dict())
+    train(module, range(4))
+    saved = module.state_dict()
+    module.optimizer.load_state_dict(empty)
+    torch.testing.assert_close(module.state_dict(), saved, rtol=0, atol=0)
+    assert not module.tables.read_table_state("user").any()
+
+    brief = many(expire_steps=2)
+    brief.load_state_dict(saved)
+    young = saved["embedding_bags.user.ages"] < 2
+    assert 0 < young.sum() < len(young)
+    for part in ("keys", "weight"):
+        key = f"embedding_bags.user.{part}"
+        assert torch.equal(brief.state_dict()[key], saved[key][young])
+
+
 def test_keys_and_weights_alone_load_and_weights_alone_do_not():
     trained, fresh = many(), many()
     train(trained, range(3))

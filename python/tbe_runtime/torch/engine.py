@@ -71,6 +71,8 @@ class Engine(Embeddings):
         #: These counters tell whether rows may have changed. Writes are counted by table and part.
         self.updates_and_loads = 0
         self.writes: Counter[tuple[str, RowPart]] = Counter()
+        #: By key table: the keys and the optimizer's state that were loaded since the last update.
+        self.loaded_key_states: dict[str, tuple[Tensor, Tensor]] = {}
 
     def has_gradient_scale(self, table: str) -> bool:
         return not (
@@ -87,6 +89,7 @@ class Engine(Embeddings):
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         super().load(folder)
+        self.loaded_key_states.clear()
         self.updates_and_loads += 1
         self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
 
@@ -117,6 +120,7 @@ class Engine(Embeddings):
 
     def update(self, gradients: Sequence[BatchGradient], resting: Sequence[bool]) -> None:
         self._native.update(self._taken(gradients), [int(rests) for rests in resting])
+        self.loaded_key_states.clear()
         self.updates_and_loads += 1
 
     def gradient_norms(self, gradients: Sequence[BatchGradient]) -> list[float]:

@@ -1,8 +1,8 @@
 """A key table in state dicts, whose tensors are as long as the table has keys.
 
 The module's has `keys`, `weight`, and the `ages`, `uses` and `counters` that decide which keys stay.
-The optimizer's has `keys` and `values`. Loading either gives the table those keys, so the order of
-the two does not matter.
+The optimizer's has `keys` and `values`. Only the module's decides which keys the table holds, so the
+optimizer's is applied again if the module's is loaded after it.
 """
 
 from collections.abc import Mapping
@@ -66,18 +66,39 @@ def saved_optimizer_state(tables: Engine, name: str) -> dict[str, Tensor]:
 def check_rows(tables: Engine, keys: Any, rows: Any, width: int, what: str) -> None:
     if not isinstance(keys, Tensor) or keys.dim() != 1 or keys.dtype != torch.int64:
         tables.refuse(f"{what} is for a key table, and needs its keys beside it, as int64")
+    if bool((keys[1:] <= keys[:-1]).any()):
+        tables.refuse(f"the keys of {what} must be distinct and in ascending order")
     if not isinstance(rows, Tensor) or rows.shape != (len(keys), width):
         tables.refuse(f"{what} must be a tensor of the shape {(len(keys), width)}")
 
 
+def _rows_for(keys: Tensor, saved_keys: Tensor, saved_rows: Tensor) -> Tensor:
+    """Returns a row for each of the keys, which is zeros unless it was saved."""
+    saved_keys, saved_rows = saved_keys.cpu(), saved_rows.detach().float().cpu()
+    if torch.equal(keys, saved_keys):
+        return saved_rows
+    rows = saved_rows.new_zeros(len(keys), saved_rows.shape[1])
+    rows[torch.isin(keys, saved_keys)] = saved_rows[torch.isin(saved_keys, keys)]
+    return rows
+
+
 def load_rows(tables: Engine, name: str, saved: Mapping[str, Any]) -> None:
-    """Collective."""
+    """Collective. Keys that are too old for this table's `expire_steps` stay out."""
     history = {part: saved[part].cpu().numpy() for part in HISTORY if part in saved}
     tables.set_keys(name, saved["keys"].cpu(), **history)
-    tables.write_table(name, saved["weight"].detach().float().cpu())
+    keys = torch.from_numpy(tables.keys(name))
+    tables.write_table(name, _rows_for(keys, saved["keys"], saved["weight"]))
+    if state := tables.loaded_key_states.get(name):
+        tables.write_table_state(name, _rows_for(keys, *state))
 
 
 def load_optimizer_state(tables: Engine, name: str, saved: Mapping[str, Any]) -> None:
     """Collective."""
-    tables.set_keys(name, saved["keys"].cpu())
-    tables.write_table_state(name, saved["values"].detach().float().cpu())
+    state = tables.loaded_key_states[name] = saved["keys"], saved["values"]
+    tables.write_table_state(name, _rows_for(torch.from_numpy(tables.keys(name)), *state))
+
+
+def clear_optimizer_state(tables: Engine, name: str) -> None:
+    """Collective."""
+    values = torch.empty(0, tables.tables[name].state_width)
+    load_optimizer_state(tables, name, {"keys": torch.empty(0, dtype=torch.int64), "values": values})

@@ -8,7 +8,6 @@ are only in the state dict, beside their `keys`.
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,9 +58,9 @@ class _LiveState(dict[Tensor, dict[str, Any]]):
             for key in sorted(state.keys() & {"step", "values"}):
                 state[key].zero_()
         for trainer in self.trainers:
-            tables = trainer.tables
-            for name in (name for name in tables.tables if _has_state_by_key(trainer, name)):
-                tables.write_table_state(name, np.zeros_like(tables.read_table_state(name)))
+            for name in trainer.tables.tables:
+                if _has_state_by_key(trainer, name):
+                    key_state.clear_optimizer_state(trainer.tables, name)
 
 
 def live_state(trainers: list[Trainer]) -> dict[Tensor, dict[str, Any]]:
