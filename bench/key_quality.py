@@ -35,8 +35,8 @@ def write_drifting_job(folder: Path, samples: int = 2_000_000) -> Path:
     draws = np.random.default_rng(0)
     logits, columns = np.zeros(samples), []
     for arrivals in (100_000, 20_000):
-        alive = arrivals // 20
-        ids = np.arange(samples) * arrivals // samples - draws.exponential(alive, samples).astype(int)
+        ages = draws.exponential(arrivals // 20, samples).astype(int)
+        ids = np.arange(samples) * arrivals // samples - ages
         ids -= ids.min()
         logits += draws.normal(size=ids.max() + 1)[ids]
         columns.append(ids)
@@ -77,5 +77,5 @@ def compare(job: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for path in map(Path, sys.argv[1:] or [write_drifting_job(Path(scratch))]):
+        for path in [Path(name) for name in sys.argv[1:]] or [write_drifting_job(Path(scratch))]:
             compare(path)

@@ -49,7 +49,9 @@ def hundred_steps_ms(side: Replay) -> float:
 
 
 def mch(rounds: int) -> Iterator[Figure]:
-    recording = record_tbe([*MCH_SHAPE, "--backend", "cpu", "--warmup", 0, "--steps", 100 * (rounds + 1)])
+    recording = record_tbe(
+        [*MCH_SHAPE, "--backend", "cpu", "--warmup", 0, "--steps", 100 * (rounds + 1)]
+    )
     for threads in THREADS:
         torch.set_num_threads(threads)
         theirs, ours = ManagedCollisions(recording), Tbe(recording, threads, table={"ids": "key"})
@@ -70,13 +72,13 @@ class Stream:
 
     def steps_ms(self, first: int, count: int, factor: int = 1) -> NDArray[np.float64]:
         """Returns the time of each step. The keys are multiples of `factor`."""
-        seconds = []
+        times = []
         for start in range(first, first + count, BATCH):
             ids = np.arange(start, start + BATCH) * factor
             began = time.perf_counter()
             self.tables.backward(self.tables.forward(ids, self.offsets)[1], self.gradient)
-            seconds.append(time.perf_counter() - began)
-        return 1e3 * np.array(seconds)
+            times.append(1e3 * (time.perf_counter() - began))
+        return np.array(times)
 
 
 def resident_bytes() -> int:
@@ -99,7 +101,9 @@ def stream(rounds: int) -> Iterator[Figure]:
     yield Figure("bytes a key beside its row", "10 million keys", [extra], at_most=32)
     early, late = filling[: len(filling) // 5], filling[-len(filling) // 2 :]
     measured = {"early ms": early.max(), "late ms": late.max(), "mean ms": filling.mean()}
-    yield Figure("slowest step: late / early", "growing", [late.max() / early.max()], measured=measured)
+    yield Figure(
+        "slowest step: late / early", "growing", [late.max() / early.max()], measured=measured
+    )
     del table
 
     def mean_ms(factor: int) -> float:

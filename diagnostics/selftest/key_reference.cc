@@ -14,8 +14,9 @@ std::set<int64_t> KeyReference::update(const std::map<int64_t, int64_t>& uses) {
   for (const auto& [key, count] : uses) {
     if (held_.contains(key)) {
       touched.insert(key);
-    } else if ((uses_without_row_[key] += count) >= table_.min_count) {
-      newcomers.insert(key);
+    } else {
+      uses_without_row_[key] += count;
+      if (uses_without_row_[key] >= table_.min_count) newcomers.insert(key);
     }
   }
   return give_rows(touched, std::move(newcomers));

@@ -12,7 +12,11 @@ from .errors import InputError
 
 
 def hash_ids(
-    ids: Iterable[str | float], rows: int | None = None, *, id_text: str = "normalized", decimal: str = "auto"
+    ids: Iterable[str | float],
+    rows: int | None = None,
+    *,
+    id_text: str = "normalized",
+    decimal: str = "auto",
 ) -> NDArray[np.int64]:
     """Returns each id's row in a hashed table of so many `rows` or, without those, its key.
 

@@ -95,6 +95,7 @@ class KeyReader {
       const KeyHistory some{unpack<int64_t>({bytes.data(), bytes.size()}), numbers(ages, count),
                             uses ? numbers(*uses, count) : std::vector<int32_t>()};
       std::vector<std::span<const char>> values;
+      values.reserve(parts.size());
       for (RowReader& part : parts) values.push_back(part.take(count));
       if (stores_) store(some, values);
       progress();
@@ -178,7 +179,7 @@ void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& 
     snapshot.arrays.push_back({.shape = std::move(shape), .fetch = fetch});
   };
   const TablePlan& plan = engine.plan().tables[table];
-  const auto add_column = [&](const char* part, Dtype type, auto pick) {
+  const auto add_column = [&](const char* part, Dtype type, const auto& pick) {
     add({stored.array(part), type, plan.of_part(0, 1)},
         [=](RowMover& /*mover*/, Slice rows) { return listing->column(rows, pick); });
   };

@@ -6,13 +6,12 @@
 #include "data/reader.h"
 #include "data/safetensors/convert.h"
 #include "data/shuffle.h"
+#include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
 
 namespace tbe::test {
 namespace {
-
-using IdList = std::vector<int64_t>;
 
 IdList order_of(const Shuffle& shuffle, int64_t samples) {
   IdList order(samples);

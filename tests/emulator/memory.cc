@@ -110,8 +110,8 @@ std::map<const char*, Piece*>& mapped_pieces() {
 }
 
 char* pointer_to(CUdeviceptr address) {
-  return reinterpret_cast<char*>(address);
-}  // NOLINT(*-int-to-ptr)
+  return reinterpret_cast<char*>(address);  // NOLINT(*-int-to-ptr)
+}
 
 Piece* piece_of(CUmemGenericAllocationHandle handle) {
   return reinterpret_cast<Piece*>(handle);  // NOLINT(*-int-to-ptr)

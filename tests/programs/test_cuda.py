@@ -57,7 +57,12 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
 
 def test_key_tables_hold_the_cpus_keys_and_resume_to_the_same_bits(job, tmp_path):
     # Its tags are hot rows, whose sums must not depend on the slots that a load gives them.
-    settings = [*SHORT, "tables.*.ids=key", "tables.user.rows=600", "dense_optimizer.schedule=constant"]
+    settings = [
+        *SHORT,
+        "tables.*.ids=key",
+        "tables.user.rows=600",
+        "dense_optimizer.schedule=constant",
+    ]
     cpu, whole, resumed = (tmp_path / name for name in ("cpu", "whole", "resumed"))
     train(job, cpu, *settings)
     emulated(2, 2, *training(job, whole, *settings)[1:])

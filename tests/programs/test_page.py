@@ -119,7 +119,15 @@ def test_a_report_needs_a_run_and_overwrites_none_of_its_files(job, out):
 
 def test_the_report_counts_the_keys_of_each_key_table(job, out, browser):
     name_a_table(job, ODD)
-    train(job, out, "tables.0.ids=key", "tables.0.rows=100", "tables.1.ids=key", "tables.1.rows=0", ranks=2)
+    train(
+        job,
+        out,
+        "tables.0.ids=key",
+        "tables.0.rows=100",
+        "tables.1.ids=key",
+        "tables.1.rows=0",
+        ranks=2,
+    )
     run(TBE, "report", out)
     browser.get((out / "report.html").as_uri())
     shown = browser.text("keys")

@@ -64,6 +64,7 @@ class KeyStream {
     history.counters.clear();
     EXPECT_TRUE(history == reference_.history());
     std::vector<float> expected;
+    expected.reserve(history.keys.size());
     for (const int64_t key : history.keys) expected.push_back(weights_[key]);
     EXPECT_TRUE(e.read_table("t") == expected);
   }

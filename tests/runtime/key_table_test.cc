@@ -89,11 +89,10 @@ TEST_P(KeyTables, ItTrainsToTheBitsOfAPlainTable) {
     Embeddings plain(config, alone());
     Embeddings keyed(with_keys(config, 0), alone());
     BagList bags;
-    std::vector<float> gradient;
     // The hottest row has windows of two levels on a GPU.
     for (int64_t b = 0; b < 3000; ++b) bags.push_back({b % 2 == 0 ? 7 : b * b % 50, b % 50});
-    for (size_t i = 0; i < bags.size() * 12; ++i)
-      gradient.push_back(random_weight(1, static_cast<int64_t>(i), 1));
+    std::vector<float> gradient(bags.size() * 12);
+    for (int64_t i = 0; i < std::ssize(gradient); ++i) gradient[i] = random_weight(1, i, 1);
     for (Embeddings* e : {&plain, &keyed, &plain, &keyed})
       e->backward(e->prepare(OwnedBatch(bags).view()), gradient);
     EXPECT_EQ(keyed.read_table("t"), plain.read_table("t"));

@@ -39,7 +39,9 @@ def train(module, steps):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_it_trains_and_clips_as_pytorchs_table_does_on_row_numbers(compiled):
-    ours = tbe.Embedding(100, 3, table={"ids": "key"}, optimizer={"type": "adagrad"}, runtime=RUNTIME)
+    ours = tbe.Embedding(
+        100, 3, table={"ids": "key"}, optimizer={"type": "adagrad"}, runtime=RUNTIME
+    )
     ours.tables.set_keys("weight", KEYS)
     theirs = nn.Embedding.from_pretrained(torch.tensor(ours.tables.read_table("weight")), False)
     assert 0.5 < theirs.weight.std() < 1.5
@@ -109,7 +111,9 @@ def test_keys_and_weights_alone_load_and_weights_alone_do_not():
 
 def test_a_plain_copy_gives_the_same_outputs_for_known_unknown_and_padding_ids():
     settings = {"padding_idx": -1, "table": {"ids": "key"}, "runtime": RUNTIME}
-    model = nn.ModuleList([many(), tbe.Embedding(99, 2, **settings), tbe.EmbeddingBag(99, 2, **settings)])
+    model = nn.ModuleList(
+        [many(), tbe.Embedding(99, 2, **settings), tbe.EmbeddingBag(99, 2, **settings)]
+    )
 
     def outputs(modules, step):
         ids, offsets = batch_of(step)

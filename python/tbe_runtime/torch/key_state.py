@@ -1,8 +1,8 @@
 """A key table in state dicts, whose tensors are as long as the table has keys.
 
-The module's has `keys`, `weight`, and the `ages`, `uses` and `counters` that decide which keys stay.
-The optimizer's has `keys` and `values`. Only the module's decides which keys the table holds, so the
-optimizer's is applied again if the module's is loaded after it.
+The module's has `keys`, `weight`, and the `ages`, `uses` and `counters` that decide which keys
+stay. The optimizer's has `keys` and `values`. Only the module's decides which keys the table holds,
+so the optimizer's is applied again if the module's is loaded after it.
 """
 
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ class NoMatrix(Array):
         super().__init__(tables, name)
         self.shape = 0, tables.tables[name].dim
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(
-            f"table {self.name!r} has keys, so its rows form no matrix. init_range sets how new rows "
-            "start, and the module's tables has keys, read_rows and write_rows"
+            f"table {self.name!r} has keys, so its rows form no matrix. init_range sets how new "
+            "rows start, and the module's tables has keys, read_rows and write_rows"
         )
 
     read = write = barrier = draw = _refuse
@@ -101,4 +101,6 @@ def load_optimizer_state(tables: Engine, name: str, saved: Mapping[str, Any]) ->
 def clear_optimizer_state(tables: Engine, name: str) -> None:
     """Collective."""
     values = torch.empty(0, tables.tables[name].state_width)
-    load_optimizer_state(tables, name, {"keys": torch.empty(0, dtype=torch.int64), "values": values})
+    load_optimizer_state(
+        tables, name, {"keys": torch.empty(0, dtype=torch.int64), "values": values}
+    )

@@ -1,8 +1,8 @@
 """The state of the tables' optimizer, in the form of PyTorch's own: by parameter, and by group.
 
 A table's state has `step`, `values` (for each row, its states side by side) unless the optimizer
-has none, `decaying` under `decay_untouched = false`, and its hyperparameters. A key table's `values`
-are only in the state dict, beside their `keys`.
+has none, `decaying` under `decay_untouched = false`, and its hyperparameters. A key table's
+`values` are only in the state dict, beside their `keys`.
 """
 
 from collections.abc import Iterator
