@@ -6,13 +6,13 @@
 #include <numeric>
 
 #include "data/files.h"
+#include "tests/support/bags.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
 
 namespace tbe::test {
 namespace {
 
-using IdList = std::vector<int64_t>;
 using Strings = std::vector<std::string>;
 
 IdList iota(int64_t begin, int64_t end) {

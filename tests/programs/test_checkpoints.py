@@ -243,7 +243,9 @@ def test_inspect_describes_the_checkpoints(job, out):
         "optimizer": "rowwise_adagrad",
         "shards": 2,
     }
-    assert "step 20, optimizer rowwise_adagrad" in run(TBE, "inspect", earlier["path"]).stdout
+    text = run(TBE, "inspect", earlier["path"]).stdout
+    assert "step 20, a dense model" in text
+    assert "999 16 fp32 rowwise_adagrad 2 user" in " ".join(text.split())
     assert "no checkpoint" in run(TBE, "inspect", job.parent, status=2).stderr
 
 
