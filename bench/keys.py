@@ -91,7 +91,9 @@ def stream(rounds: int) -> Iterator[Figure]:
     table.steps_ms(0, BATCH)
     before = resident_bytes()
     filling = table.steps_ms(BATCH, ROWS - BATCH)
-    tenths = [(table.steps_ms(t * ROWS, ROWS).mean(), resident_bytes()) for t in range(1, 11)]
+    tenths = [
+        (float(table.steps_ms(t * ROWS, ROWS).mean()), resident_bytes()) for t in range(1, 11)
+    ]
     times, sizes = zip(*tenths, strict=True)
     measured = {"first ms": times[0], "last ms": times[-1], "slowest ms": max(times)}
     yield Figure("stream: last / first tenth", "time", [times[-1] / times[0]], measured=measured)
@@ -99,11 +101,12 @@ def stream(rounds: int) -> Iterator[Figure]:
     yield Figure("stream: last / first tenth", "memory", [sizes[-1] / sizes[0]], measured=measured)
     extra = (sizes[-1] - before) / ROWS - 4 * DIM
     yield Figure("bytes a key beside its row", "10 million keys", [extra], at_most=32)
-    early, late = filling[: len(filling) // 5], filling[-len(filling) // 2 :]
-    measured = {"early ms": early.max(), "late ms": late.max(), "mean ms": filling.mean()}
-    yield Figure(
-        "slowest step: late / early", "growing", [late.max() / early.max()], measured=measured
+    early, late = (
+        float(filling[: len(filling) // 5].max()),
+        float(filling[len(filling) // 2 :].max()),
     )
+    measured = {"early ms": early, "late ms": late, "mean ms": float(filling.mean())}
+    yield Figure("slowest step: late / early", "growing", [late / early], measured=measured)
     del table
 
     def mean_ms(factor: int) -> float:
