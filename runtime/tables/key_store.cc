@@ -214,9 +214,8 @@ std::string KeyStore::lack_of_room(const Wanted& wanted) const {
   const char* const budget = main ? "runtime.memory_budget" : "runtime.offload_budget";
   return fmt::format(
       "the key tables have no room for more keys: rank {} would need {}, and {}. The largest is "
-      "{}, "
-      "with about {} keys there. Give it a limit (rows) or a life for its keys (expire_steps), "
-      "admit fewer (min_count), use more ranks{}",
+      "{}, with about {} keys there. Give it a limit (rows) or a life for its keys "
+      "(expire_steps), admit fewer (min_count), use more ranks{}",
       context_.rank(), format_bytes(main ? load.memory() : load.offloaded),
       beyond_numbers
           ? "more rows than it can number"
@@ -225,16 +224,17 @@ std::string KeyStore::lack_of_room(const Wanted& wanted) const {
       beyond_numbers ? "" : fmt::format(", or raise {}", budget));
 }
 
-void KeyStore::note_held(size_t table) {
+KeyTally KeyStore::note_held(size_t table) {
   const KeyTally tally = device_.download(shard(table)->view().tally, 1).front();
   sizes_[table] = {static_cast<int64_t>(tally.slots), tally.held(), sizes_[table].growth};
   found_serial_ = 0;
+  return tally;
 }
 
 int64_t KeyStore::count_with(size_t table, std::span<const int64_t> keys) {
   if (shard(table) == nullptr) return 0;
-  note_held(table);
-  return sizes_[table].held + std::ranges::count(slots_of(table, keys), kZeroSlot);
+  const int64_t held = note_held(table).held();
+  return held + std::ranges::count(slots_of(table, keys), kZeroSlot);
 }
 
 std::vector<uint32_t> KeyStore::slots_of(size_t table, std::span<const int64_t> keys) {
@@ -294,8 +294,7 @@ void KeyStore::clear(size_t table, int64_t expected) {
 KeyTally KeyStore::exact_tally(size_t table) {
   if (shard(table) == nullptr) return {};
   tables_.use_rows([&] { shard(table)->sweep_all(); });
-  note_held(table);
-  return device_.download(shard(table)->view().tally, 1).front();
+  return note_held(table);
 }
 
 }  // namespace tbe

@@ -71,7 +71,7 @@ class KeyStore {
   KeyUpdate begin_update(const LookupBatch& work, KeyUse use, int32_t only_table);
   void grow(size_t table, KeyUse use);
   /// After a change outside the step.
-  void note_held(size_t table);
+  KeyTally note_held(size_t table);
 
   Context& context_;
   Device& device_;
