@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <string>
 #include <vector>
@@ -90,6 +91,15 @@ class WaitGuard {
   virtual void await(Event& event) = 0;
   /// Waits for all streams. Allocating and freeing would do that too, but with no deadline.
   virtual void drain() = 0;
+
+  /// `drain` for destructors, before they free what queued work may use. It leaves a failure to the
+  /// next collective call.
+  void quiesce() noexcept {
+    try {
+      drain();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
+    }
+  }
 };
 
 /// Calls only queue work, on Stream::kCompute unless they name another. Any size may be zero.

@@ -93,13 +93,6 @@ void* CudaDevice::allocate(size_t bytes, Memory memory) {
   return pointer;
 }
 
-void CudaDevice::quiesce() noexcept {
-  try {
-    if (guard_ != nullptr) guard_->drain();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
-  }
-}
-
 // Both kinds of free wait for all work on the device.
 void CudaDevice::release(void* pointer, size_t /*bytes*/, Memory memory) noexcept {
   quiesce();

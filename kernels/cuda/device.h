@@ -32,8 +32,9 @@ class CudaDevice final : public Device {
   void wait(Stream stream) override;
   void set_guard(WaitGuard* guard) override { guard_ = guard; }
 
-  /// Waits for all streams. If that fails, the next collective call says why.
-  void quiesce() noexcept;
+  void quiesce() noexcept {
+    if (guard_ != nullptr) guard_->quiesce();
+  }
 
   /// The kernels, NCCL and the dense model share the streams.
   Queue queue(Stream stream = Stream::kCompute) const {

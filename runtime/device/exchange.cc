@@ -118,11 +118,4 @@ void Exchange::drain() {
   }
 }
 
-void Exchange::quiesce() noexcept {
-  try {
-    drain();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
-  }
-}
-
 }  // namespace tbe

@@ -32,9 +32,6 @@ class Exchange final : public WaitGuard {
   /// If a peer fails or the deadline passes, these two abort the exchange and throw.
   void await(Event& event) override;
   void drain() override;
-  /// `drain` for destructors, before they free what queued work may use. It leaves a failure to the
-  /// next collective call.
-  void quiesce() noexcept;
 
   /// NCCL may be aborted between calls, and queued work then runs on without the peers' data. The
   /// first of these throws if that has happened. The second turns a result of such work into NaN.

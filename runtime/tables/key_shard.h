@@ -48,6 +48,7 @@ class KeyShard {
 
   /// The rest wait for the device. This one lists the keys that have not expired, in their order.
   std::vector<HeldKey> keys() const;
+  KeyTally read_tally() const { return device_.download(view_.tally, 1).front(); }
   /// By slot. It is empty unless eviction is by LFU.
   std::vector<int32_t> uses() const;
   /// This shard's part of the counters of `min_count`. Without those it is empty.
@@ -58,7 +59,6 @@ class KeyShard {
   void clear_counters() { device_.zero(counters_.data(), counters_.size()); }
 
  private:
-  KeyTally read_tally() const { return device_.download(view_.tally, 1).front(); }
   /// The entries that are some key's home, at this scale.
   double entries_at(uint64_t scale) const;
   uint64_t scale_for(int64_t keys) const;

@@ -225,7 +225,7 @@ std::string KeyStore::lack_of_room(const Wanted& wanted) const {
 }
 
 KeyTally KeyStore::note_held(size_t table) {
-  const KeyTally tally = device_.download(shard(table)->view().tally, 1).front();
+  const KeyTally tally = shard(table)->read_tally();
   sizes_[table] = {static_cast<int64_t>(tally.slots), tally.held(), sizes_[table].growth};
   found_serial_ = 0;
   return tally;

@@ -98,9 +98,9 @@ class _Replacement(TrainedModule, Table):
     def reset_parameters(self) -> None:
         """Collective. A key table forgets its keys, whose rows then start afresh."""
         if self._has_keys:
-            self.tables.set_keys(
-                "weight", [], counters=0 * self.tables.key_history("weight").counters
-            )
+            self.tables.set_keys("weight", [])
+            counters = self.tables.key_history("weight").counters
+            self.tables.set_keys("weight", [], counters=0 * counters)
         else:
             super().reset_parameters()
 
