@@ -53,8 +53,10 @@ def with_torchrec(launcher: Words, what: str, rounds: int, threads: int, flags: 
 def ranks(rounds: int) -> Iterator[Figure]:
     for shape, sizes in SHAPES.items():
         turns = with_torchrec(TWO_RANKS, "tables", rounds, 1, sizes)
-        for ours in ("tbe over MPI", "tbe over Gloo"):
-            yield ratio_of(turns, "torchrec", ours, shape, at_least=2)
+        yield ratio_of(turns, "process group", "MPI", shape, at_most=1.15)
+        yield ratio_of(turns, "torchrec", "MPI", shape, at_least=2.5)
+        yield ratio_of(turns, "torchrec", "process group", shape, at_least=2.5)
+        yield ratio_of(turns, "torchrec", "sharders", shape, at_least=2)
     sides = {
         "2 threads": partial(step_ms, [WORKER], *SHAPES["uniform"], threads=2),
         "2 ranks": partial(step_ms, [*TWO_RANKS, WORKER], *SHAPES["uniform"]),

@@ -25,6 +25,7 @@ import tbe_runtime
 from peer import Peer
 from recording import Recording, run_tbe
 from tbe_peer import Tbe
+from tbe_runtime.torchrec import sharders
 from turns import Turns, take_turns
 
 
@@ -33,24 +34,28 @@ class TorchRec(Peer):
 
     def __init__(self, recording: Recording) -> None:
         super().__init__(recording)
-        settings, ranks = recording.settings, dist.get_world_size()
+        settings = recording.settings
         self.names = [f"t{index}" for index in range(len(settings["rows"]))]
         sizes = zip(settings["rows"], settings["dims"], self.names, strict=True)
         configs = [EmbeddingBagConfig(*each, feature_names=[each[2]]) for each in sizes]
         whole = EmbeddingBagCollection(configs, device=torch.device("meta"))
         rates = {"lr": settings["learning_rate"], "eps": 1e-8}
         _apply_optimizer_in_backward(RowWiseAdagrad, whole.parameters(), rates)
+        self.tables = self.shard(whole)
+        self.lengths = self.offsets[0].diff()
+
+    def shard(self, whole: EmbeddingBagCollection) -> DistributedModelParallel:
+        ranks, bags = dist.get_world_size(), self.recording.settings["bags"]
         loads, placed = [0] * ranks, {}
-        for bag, name in sorted(zip(settings["bags"], self.names, strict=True), reverse=True):
+        for bag, name in sorted(zip(bags, self.names, strict=True), reverse=True):
             rank = loads.index(min(loads))
             loads[rank] += bag
             placed[name] = table_wise(rank=rank, compute_kernel="fused")
         sharder = EmbeddingBagCollectionSharder()
         plan = construct_module_sharding_plan(whole, placed, sharder, ranks, ranks, "cpu")
-        self.tables = DistributedModelParallel(
+        return DistributedModelParallel(
             whole, device=self.device, plan=ShardingPlan({"": plan}), sharders=[sharder]
         )
-        self.lengths = self.offsets[0].diff()
 
     def look_up(self, step: int) -> torch.Tensor:
         return self.pool(step).values()
@@ -60,6 +65,13 @@ class TorchRec(Peer):
             self.names, self.indices[step], lengths=self.lengths, offsets=self.offsets[step]
         )
         return self.tables(batch).wait()
+
+
+class ThroughSharders(TorchRec):
+    """The same script on our tables. Their planner is told nothing of the batches."""
+
+    def shard(self, whole: EmbeddingBagCollection) -> DistributedModelParallel:
+        return DistributedModelParallel(whole, sharders=sharders(runtime={"threads": 1}))
 
 
 class InOurOrder(TorchRec):
@@ -98,13 +110,16 @@ class Dlrm(TorchRec):
 
 def compare_tables(recording: Recording, rounds: int, world: Any) -> Turns:
     theirs = InOurOrder(recording)
-    over_mpi = Tbe(recording, 1, world, world.size)
-    over_gloo = Tbe(recording, 1, None, world.size)
+    sides: dict[str, Peer] = {
+        "MPI": Tbe(recording, 1, world, world.size),
+        "process group": Tbe(recording, 1, None, world.size),
+        "sharders": ThroughSharders(recording),
+    }
     change = theirs.change(3)
     theirs.ordered = False
-    for ours in (over_mpi, over_gloo):
+    for ours in sides.values():
         ours.check_against(change, 3)
-    sides = {"torchrec": theirs, "tbe over MPI": over_mpi, "tbe over Gloo": over_gloo}
+    sides["torchrec"] = theirs
     return take_turns({name: side.step_ms for name, side in sides.items()}, rounds)
 
 

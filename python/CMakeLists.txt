@@ -22,7 +22,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/tbe_runtime)
 set_target_properties(_native _shampoo PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tbe_runtime
-  tbe_runtime/*.py tbe_runtime/py.typed tbe_runtime/torch)
+  tbe_runtime/*.py tbe_runtime/py.typed tbe_runtime/torch tbe_runtime/torchrec)
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tbe_runtime/${source} ${package}/${source} SYMBOLIC)
 endforeach()

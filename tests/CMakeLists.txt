@@ -28,7 +28,7 @@ add_executable(tbe-tests
   launcher/history_test.cc launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
   job/messages_test.cc job/watchdog_test.cc runtime/resources_test.cc worker/binding_test.cc
   sharding/planner_test.cc sharding/prediction_test.cc support/cpu_targets.cc
-  job/scores_test.cc diagnostics/workload_test.cc)
+  job/scores_test.cc diagnostics/workload_test.cc runtime/direct_test.cc)
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests tbe_launcher ZLIB::ZLIB)
 
 # It sees only what the shared library exports.
@@ -89,7 +89,7 @@ endif()
 
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   tbe_test(threads-of-parts LABEL threads COMMAND ${tests}
-    --gtest_filter=Communicators.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
+    --gtest_filter=Communicators.*:*Direct.*:Meetings.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
   tbe_test(threads-of-programs LABEL threads ${pytest} ${programs}/test_threads.py)
 endif()
 

@@ -84,6 +84,24 @@ std::shared_ptr<Communicator> world_communicator(double timeout_seconds = 300);
 /// calling thread.
 std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds = 300);
 
+/// How ranks that have no MPI get to know each other.
+struct Rendezvous {
+  int rank = 0;
+  int size = 1;
+  /// Collective. Returns each rank's text. Those hold the job's secrets.
+  std::function<std::vector<std::string>(const std::string& own)> all_gather{};
+  /// The network interfaces by which other hosts may reach this one. By default, all of them.
+  std::vector<std::string> interfaces{};
+  /// Ranks that give the same name share memory. By default, those of one machine do.
+  std::string host{};
+  /// How long the ranks may take to connect.
+  double timeout_seconds = 60;
+};
+
+/// Collective. The ranks exchange through shared memory within a host, and over TCP between hosts.
+/// They listen only during this call, and admit only each other.
+std::shared_ptr<Communicator> direct_communicator(const Rendezvous& rendezvous);
+
 /// How to reach the peers over a transport of the program's own. Buffers are in host memory.
 struct Transport {
   int rank = 0;

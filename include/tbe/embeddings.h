@@ -323,6 +323,9 @@ class Embeddings {
   /// Not collective. Of the rows from `first_row` on, it writes those that this rank holds.
   void write_range(const std::string& table, RowPart part, int64_t first_row,
                    std::span<const float> values);
+  /// The same for some columns of the optimizer's state, such as one of Adam's two moments.
+  void write_state_columns(const std::string& table, int64_t first_row, int64_t first_column,
+                           int64_t columns, std::span<const float> values);
 
   /// Writes the caches' changed rows back to the slower tier. No read needs that. `reset_cache`
   /// then empties them, pinned lines too, and forgets which rows were used. The counts go on.

@@ -1,10 +1,7 @@
 #include "job/control/run_files.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +9,7 @@
 #include <array>
 #include <utility>
 
+#include "base/network.h"
 #include "base/output.h"
 #include "base/poll.h"
 #include "base/text.h"
@@ -43,20 +41,11 @@ bool still_named(int descriptor, const fs::path& path) {
   return fstat(descriptor, &opened) == 0 && opened.st_ino == named.st_ino;
 }
 
+// The coordinator listens on IPv4 only.
 std::vector<std::string> external_addresses() {
-  std::vector<std::string> addresses;
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return addresses;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET ||
-        (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING)
-      continue;
-    std::array<char, INET_ADDRSTRLEN> text{};
-    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(each->ifa_addr)->sin_addr, text.data(),
-              text.size());
-    addresses.emplace_back(text.data());
-  }
-  freeifaddrs(first);
+  std::vector<std::string> addresses = interface_addresses();
+  std::erase_if(addresses,
+                [](const std::string& each) { return each.find(':') != std::string::npos; });
   return addresses;
 }
 

@@ -107,6 +107,16 @@ std::shared_ptr<Communicator> over_transport(int rank, int size, const nb::objec
        nb::hasattr(transport, "peer_failure") ? without_waiting(peer_failure) : nullptr});
 }
 
+std::shared_ptr<Communicator> directly(int rank, int size, const nb::callable& all_gather,
+                                       const std::vector<std::string>& interfaces) {
+  const auto gather = [&](const std::string& own) {
+    const nb::gil_scoped_acquire acquire;
+    return nb::cast<std::vector<std::string>>(all_gather(own));
+  };
+  const WithoutGil release;
+  return direct_communicator({rank, size, gather, interfaces});
+}
+
 }  // namespace
 
 void add_communicators(nb::module_& module) {
@@ -124,6 +134,7 @@ void add_communicators(nb::module_& module) {
   module.def("world_communicator", &world_communicator, Unlocked());
   module.def("mpi_communicator", &mpi_communicator, Unlocked());
   module.def("in_process_communicators", &in_process_communicators);
+  module.def("direct_communicator", &directly);
   module.def("transport_communicator", &over_transport);
 }
 

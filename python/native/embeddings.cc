@@ -289,9 +289,15 @@ void add_ranges(nb::class_<Tables>& type) {
            [](Tables& tables, const std::string& table, RowPart part, int64_t first, int64_t rows) {
              return array_of(tables.run(&Embeddings::read_range, table, part, first, rows));
            })
-      .def("write_range", [](Tables& tables, const std::string& table, RowPart part, int64_t first,
-                             const Input& given) {
-        tables.run(&Embeddings::write_range, table, part, first, span_of<const float>(given));
+      .def("write_range",
+           [](Tables& tables, const std::string& table, RowPart part, int64_t first,
+              const Input& given) {
+             tables.run(&Embeddings::write_range, table, part, first, span_of<const float>(given));
+           })
+      .def("write_state_columns", [](Tables& tables, const std::string& table, int64_t first_row,
+                                     int64_t first_column, int64_t columns, const Input& given) {
+        tables.run(&Embeddings::write_state_columns, table, first_row, first_column, columns,
+                   span_of<const float>(given));
       });
 }
 

@@ -1,12 +1,17 @@
 """Embedding tables of recommendation models, sharded over ranks and trained in place.
 
-`tbe_runtime.torch` has them as PyTorch modules, and `tbe_runtime.functional` the optimizers alone.
+`tbe_runtime.torch` has them as PyTorch modules, `tbe_runtime.torchrec` as sharders for TorchRec, and
+`tbe_runtime.functional` has the optimizers alone.
 """
+
+import importlib
+from types import ModuleType
 
 from . import _native, functional
 from .communicators import (
     Communicator,
     Transport,
+    direct_communicator,
     in_process_communicators,
     mpi_communicator,
     transport_communicator,
@@ -46,6 +51,7 @@ __all__ = [
     "Table",
     "Ticket",
     "Transport",
+    "direct_communicator",
     "functional",
     "hash_ids",
     "in_process_communicators",
@@ -53,3 +59,10 @@ __all__ = [
     "transport_communicator",
     "world_communicator",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports the parts that need PyTorch when they are first used."""
+    if name not in ("torch", "torchrec"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f".{name}", __name__)

@@ -1,6 +1,7 @@
 """How the ranks of a job reach each other."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from . import _native
@@ -39,9 +40,23 @@ def in_process_communicators(size: int) -> list[Communicator]:
     return _native.in_process_communicators(size)
 
 
+def direct_communicator(
+    rank: int, size: int, all_gather: Callable[[str], list[str]], interfaces: Sequence[str] = ()
+) -> Communicator:
+    """Collective. The ranks use shared memory within a host, and TCP between hosts.
+
+    They meet through `all_gather`, which returns each rank's text. `interfaces` names the network
+    interfaces by which other hosts may reach this one; by default, all of them.
+    """
+    return _claiming(_native.direct_communicator(rank, size, all_gather, list(interfaces)))
+
+
 def transport_communicator(rank: int, size: int, transport: Transport) -> Communicator:
-    made = _native.transport_communicator(rank, size, transport)
-    if size > 1:
+    return _claiming(_native.transport_communicator(rank, size, transport))
+
+
+def _claiming(made: Communicator) -> Communicator:
+    if made.size > 1:
         # A child that gets a copy of os.environ must learn of the claim too.
         os.environ[_native.RANK_OWNER_VARIABLE] = _native.claim_rank()
     return made

@@ -90,7 +90,8 @@ struct Embeddings::Impl {
 
   // rows.cc
   RowAccess aligned_rows(size_t table, RowPart part);
-  void write_own_rows(size_t table, RowPart part, int64_t first_row, std::span<const float> values);
+  void write_own_rows(size_t table, RowPart part, int64_t first_row, std::span<const float> values,
+                      std::optional<Slice> columns = {});
   /// Without ids, a call takes the whole table.
   using Selection = std::optional<std::span<const int64_t>>;
   std::vector<float> read(std::string_view name, const std::string& table, RowPart what,

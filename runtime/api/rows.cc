@@ -45,9 +45,9 @@ RowAccess Embeddings::Impl::aligned_rows(size_t table, RowPart part) {
 }
 
 void Embeddings::Impl::write_own_rows(size_t table, RowPart part, int64_t first_row,
-                                      std::span<const float> values) {
+                                      std::span<const float> values, std::optional<Slice> columns) {
   engine->replicas().note(table, Replicas::Writing::kOnce);
-  engine->rows(table, part).write_range(first_row, values);
+  engine->rows(table, part).write_range(first_row, values, columns);
 }
 
 std::vector<float> Embeddings::Impl::read(std::string_view name, const std::string& table,
@@ -140,6 +140,25 @@ void Embeddings::write_range(const std::string& table, RowPart part, int64_t fir
     impl_->engine->count_write();
   }
   impl_->run([&] { impl_->write_own_rows(index, part, first_row, values); });
+}
+
+void Embeddings::write_state_columns(const std::string& table, int64_t first_row,
+                                     int64_t first_column, int64_t columns,
+                                     std::span<const float> values) {
+  impl_->check_none_started();
+  const size_t index = impl_->index_of(table);
+  const int64_t width = impl_->engine->rows(index, RowPart::kState).width();
+  if (first_column < 0 || columns < 1 || columns > width - first_column) {
+    throw InputError(
+        fmt::format("the state of table {} has {} columns, and so not {} from column {} on",
+                    quote(table), width, columns, first_column));
+  }
+  const int64_t rows = std::ssize(values) / columns;
+  check_size("the values", values.size(), rows, columns);
+  check_rows(config().tables[index], first_row, rows);
+  impl_->run([&] {
+    impl_->write_own_rows(index, RowPart::kState, first_row, values, Slice{first_column, columns});
+  });
 }
 
 ShardView Embeddings::view(const std::string& table) {

@@ -7,6 +7,11 @@
 
 namespace tbe {
 
+void check_rank(int rank, int size) {
+  if (rank < 0 || rank >= size)
+    throw ConfigError(fmt::format("there is no rank {} among {}", rank, size));
+}
+
 std::string timeout_message(int rank, double seconds, const std::vector<int>& late) {
   if (is_interrupted()) return fmt::format("rank {} was interrupted", rank);
   const std::span listed(late.data(), std::min<size_t>(late.size(), 8));

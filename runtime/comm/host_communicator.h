@@ -11,6 +11,9 @@
 
 namespace tbe {
 
+/// Throws ConfigError unless a job of that size has this rank.
+void check_rank(int rank, int size);
+
 /// What a rank says when `late` ranks have kept it waiting for `seconds`, or until an interrupt.
 std::string timeout_message(int rank, double seconds, const std::vector<int>& late);
 

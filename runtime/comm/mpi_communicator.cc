@@ -12,6 +12,7 @@
 
 #include "base/poll.h"
 #include "runtime/comm/host_communicator.h"
+#include "runtime/comm/mpi_library.h"
 #include "runtime/comm/mpi_lifetime.h"
 #include "runtime/comm/rank_environment.h"
 
@@ -33,25 +34,25 @@ int ask(int (*question)(MPI_Comm, int*), MPI_Comm comm) {
 bool any_thread_may_call_mpi() {
   int ended = 0;
   int level = MPI_THREAD_SINGLE;
-  MPI_Finalized(&ended);
-  if (ended == 0) MPI_Query_thread(&level);
+  TBE_MPI(MPI_Finalized)(&ended);
+  if (ended == 0) TBE_MPI(MPI_Query_thread)(&level);
   return level == MPI_THREAD_MULTIPLE;
 }
 
 class MpiCommunicator final : public HostCommunicator {
  public:
   MpiCommunicator(MPI_Comm parent, const MpiOptions& options)
-      : HostCommunicator(ask(MPI_Comm_rank, parent), ask(MPI_Comm_size, parent)),
+      : HostCommunicator(ask(TBE_MPI(MPI_Comm_rank), parent), ask(TBE_MPI(MPI_Comm_size), parent)),
         max_bytes_(options.max_message_bytes) {
     if (!(options.timeout_seconds > 0 && options.timeout_seconds <= 1e8))
       throw ConfigError(fmt::format("a timeout is above 0 and at most 1e8 seconds, not {}",
                                     options.timeout_seconds));
     set_timeout(options.timeout_seconds);
     MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Comm_idup(parent, &comm_, &request);
+    TBE_MPI(MPI_Comm_idup)(parent, &comm_, &request);
     const bool joined = poll_until(options.timeout_seconds, [&] {
       int done = 0;
-      MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+      TBE_MPI(MPI_Test)(&request, &done, MPI_STATUS_IGNORE);
       return done != 0;
     });
     if (!joined) {
@@ -59,14 +60,14 @@ class MpiCommunicator final : public HostCommunicator {
       throw CommunicationError(fmt::format("not all ranks created their communicator within {} s",
                                            options.timeout_seconds));
     }
-    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    TBE_MPI(MPI_Comm_set_errhandler)(comm_, MPI_ERRORS_RETURN);
     transfers_.reserve(2 * static_cast<size_t>(size()));
   }
 
   ~MpiCommunicator() override {
     int finalized = 0;
-    MPI_Finalized(&finalized);
-    if (finalized == 0 && failure_.empty()) MPI_Comm_free(&comm_);
+    TBE_MPI(MPI_Finalized)(&finalized);
+    if (finalized == 0 && failure_.empty()) TBE_MPI(MPI_Comm_free)(&comm_);
   }
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
@@ -76,11 +77,11 @@ class MpiCommunicator final : public HostCommunicator {
     // Each rank starts with another peer, so that they do not all crowd one.
     for (int distance = 1; distance < size(); ++distance) {
       const int peer = (rank() + size() - distance) % size();
-      post(MPI_Irecv, static_cast<char*>(receive), from[peer], peer, true);
+      post(TBE_MPI(MPI_Irecv), static_cast<char*>(receive), from[peer], peer, true);
     }
     for (int distance = 1; distance < size(); ++distance) {
       const int peer = (rank() + distance) % size();
-      post(MPI_Isend, static_cast<const char*>(send), to[peer], peer, false);
+      post(TBE_MPI(MPI_Isend), static_cast<const char*>(send), to[peer], peer, false);
     }
     size_t finished = 0;
     const bool in_time = poll_until(timeout_seconds(), [&] {
@@ -126,10 +127,10 @@ class MpiCommunicator final : public HostCommunicator {
     if (transfer.request == MPI_REQUEST_NULL) return true;
     int done = 0;
     MPI_Status status;
-    check_code(MPI_Test(&transfer.request, &done, &status), transfer.peer);
+    check_code(TBE_MPI(MPI_Test)(&transfer.request, &done, &status), transfer.peer);
     if (done != 0 && transfer.incoming) {
       int bytes = 0;
-      MPI_Get_count(&status, MPI_BYTE, &bytes);
+      TBE_MPI(MPI_Get_count)(&status, MPI_BYTE, &bytes);
       if (bytes != transfer.bytes) fail(mismatch_message(transfer.peer));
     }
     return done != 0;
@@ -148,7 +149,7 @@ class MpiCommunicator final : public HostCommunicator {
     if (code == MPI_ERR_TRUNCATE) fail(mismatch_message(peer));
     std::array<char, MPI_MAX_ERROR_STRING> text{};
     int length = 0;
-    MPI_Error_string(code, text.data(), &length);
+    TBE_MPI(MPI_Error_string)(code, text.data(), &length);
     fail(fmt::format("MPI failed between ranks {} and {}: {}", rank(), peer, text.data()));
   }
 
@@ -157,11 +158,11 @@ class MpiCommunicator final : public HostCommunicator {
     int arrived = 0;
     MPI_Status status;
     if (may_receive && note_.empty())
-      MPI_Iprobe(MPI_ANY_SOURCE, kFailureTag, comm_, &arrived, &status);
+      TBE_MPI(MPI_Iprobe)(MPI_ANY_SOURCE, kFailureTag, comm_, &arrived, &status);
     if (arrived == 0) return note_;
     std::array<char, kNoteBytes + 1> note{};
-    MPI_Recv(note.data(), kNoteBytes, MPI_CHAR, status.MPI_SOURCE, kFailureTag, comm_,
-             MPI_STATUS_IGNORE);
+    TBE_MPI(MPI_Recv)(note.data(), kNoteBytes, MPI_CHAR, status.MPI_SOURCE, kFailureTag, comm_,
+                      MPI_STATUS_IGNORE);
     skip_mpi_finalize();
     return note_ = note.data();
   }
@@ -188,19 +189,19 @@ class MpiCommunicator final : public HostCommunicator {
     skip_mpi_finalize();
     for (Transfer& transfer : transfers_) {
       if (transfer.request == MPI_REQUEST_NULL) continue;
-      if (transfer.incoming) MPI_Cancel(&transfer.request);
-      MPI_Request_free(&transfer.request);
+      if (transfer.incoming) TBE_MPI(MPI_Cancel)(&transfer.request);
+      TBE_MPI(MPI_Request_free)(&transfer.request);
     }
     if (!tell_peers) return;
     std::vector<MPI_Request> notes(size(), MPI_REQUEST_NULL);
     const auto length = static_cast<int>(std::min(failure_.size(), kNoteBytes));
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
-      MPI_Isend(failure_.data(), length, MPI_CHAR, peer, kFailureTag, comm_, &notes[peer]);
+      TBE_MPI(MPI_Isend)(failure_.data(), length, MPI_CHAR, peer, kFailureTag, comm_, &notes[peer]);
     }
     poll_until(0.5, [&] {
       int done = 0;
-      MPI_Testall(size(), notes.data(), &done, MPI_STATUSES_IGNORE);
+      TBE_MPI(MPI_Testall)(size(), notes.data(), &done, MPI_STATUSES_IGNORE);
       return done != 0;
     });
   }
@@ -224,10 +225,14 @@ std::shared_ptr<Communicator> mpi_communicator(MPI_Comm parent, const MpiOptions
 std::shared_ptr<Communicator> mpi_communicator(int fortran_handle, double timeout_seconds) {
   int started = 0;
   int ended = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&ended);
+  if (mpi_is_loaded()) TBE_MPI(MPI_Initialized)(&started);
+  if (started != 0) TBE_MPI(MPI_Finalized)(&ended);
   if (started == 0 || ended != 0) throw ConfigError("an MPI communicator needs MPI to be running");
+#ifdef MPI_Comm_f2c
   MPI_Comm parent = MPI_Comm_f2c(fortran_handle);
+#else
+  MPI_Comm parent = TBE_MPI(MPI_Comm_f2c)(fortran_handle);
+#endif
   if (parent == MPI_COMM_NULL || parent == MPI_Comm{})
     throw ConfigError(fmt::format(
         "{} is not the handle of an MPI communicator: pass MPI_Comm_c2f(comm)", fortran_handle));
@@ -244,7 +249,7 @@ std::shared_ptr<Communicator> world_communicator(double timeout_seconds) {
   }
   claim_rank();
   start_mpi(timeout_seconds);
-  check_rank_count(environment, ask(MPI_Comm_size, MPI_COMM_WORLD));
+  check_rank_count(environment, ask(TBE_MPI(MPI_Comm_size), MPI_COMM_WORLD));
   return mpi_communicator(MPI_COMM_WORLD, {.timeout_seconds = timeout_seconds});
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/comm/mpi_lifetime.h"
 
 #include <fmt/format.h>
-#include <mpi.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -11,6 +10,7 @@
 
 #include "base/fork.h"
 #include "base/poll.h"
+#include "runtime/comm/mpi_library.h"
 #include "runtime/comm/rank_environment.h"
 #include "tbe/error.h"
 
@@ -28,12 +28,12 @@ struct Lifetime {
 
   void run() {
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+    TBE_MPI(MPI_Init_thread)(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
     started.set_value();
     exiting.get_future().wait();
     int done = 0;
-    MPI_Finalized(&done);
-    if (done == 0) MPI_Finalize();
+    TBE_MPI(MPI_Finalized)(&done);
+    if (done == 0) TBE_MPI(MPI_Finalize)();
     finalized.set_value();
   }
 };
@@ -57,7 +57,7 @@ void finalize_at_exit(int status, void* argument) {
 
 bool mpi_runs() {
   int initialized = 0;
-  MPI_Initialized(&initialized);
+  if (mpi_is_loaded()) TBE_MPI(MPI_Initialized)(&initialized);
   return initialized != 0;
 }
 
@@ -75,6 +75,7 @@ void start_mpi(double timeout_seconds) {
   const std::scoped_lock lock(mutex);
   if (lifetime == nullptr) {
     if (mpi_runs()) return;
+    mpi_symbol("MPI_Init_thread");  // here, where a missing library can be reported
     lifetime = new Lifetime();
     lifetime->timeout_seconds = timeout_seconds;
     started = lifetime->started.get_future();

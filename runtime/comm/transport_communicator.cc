@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <mutex>
 #include <utility>
 
@@ -64,8 +62,7 @@ class TransportCommunicator final : public HostCommunicator {
 }  // namespace
 
 std::shared_ptr<Communicator> transport_communicator(Transport transport) {
-  if (transport.rank < 0 || transport.rank >= transport.size)
-    throw ConfigError(fmt::format("there is no rank {} among {}", transport.rank, transport.size));
+  check_rank(transport.rank, transport.size);
   if (!transport.all_to_all) throw ConfigError("a transport needs an all-to-all");
   if (transport.size > 1) claim_rank();
   return std::make_shared<TransportCommunicator>(std::move(transport));

@@ -196,17 +196,26 @@ void RowAccess::write_held(std::span<const int64_t> keys, std::span<const float>
   }
 }
 
-void RowAccess::write_range(int64_t first, std::span<const float> values) {
+void RowAccess::write_range(int64_t first, std::span<const float> values,
+                            std::optional<Slice> only) {
+  const Slice columns = only.value_or(Slice{0, width()});
   const std::optional<ShardPlan> own = plan_.shard_on(context_.rank());
   if (!own || values.empty()) return;
-  const int64_t end = plan_.rows_before(own->index, first + std::ssize(values) / width());
+  const int64_t end = plan_.rows_before(own->index, first + std::ssize(values) / columns.count);
   const int64_t chunk = 1 + kChunkFloats / shard_.dim;
   for (int64_t begin = plan_.rows_before(own->index, first); begin < end; begin += chunk) {
     std::vector<uint32_t> rows(std::min(chunk, end - begin));
     std::iota(rows.begin(), rows.end(), begin);
-    std::string packed;
-    for (const int64_t row : rows)
-      append_columns(packed, values.data() + (own->rows[row] - first) * width(), own->index);
+    std::vector<float> packed(rows.size() * width_);
+    if (columns.count < width()) copy_own_rows(false, rows, packed.data());
+    for (const ColumnRun& run : dealt_[own->index]) {
+      const int64_t from = std::max(run.from, columns.first);
+      const int64_t count = std::min(run.from + run.count, columns.first + columns.count) - from;
+      for (size_t i = 0; i < rows.size() && count > 0; ++i) {
+        std::copy_n(&values[(own->rows[rows[i]] - first) * columns.count + from - columns.first],
+                    count, &packed[i * width_ + run.to + from - run.from]);
+      }
+    }
     copy_own_rows(true, rows, packed.data());
   }
 }

@@ -28,8 +28,9 @@ class RowAccess {
 
   /// These two are for tables without keys.
   std::vector<float> read_range(int64_t first, int64_t count);
-  /// Not collective. Of the table's rows from `first` on, it takes this rank's own.
-  void write_range(int64_t first, std::span<const float> values);
+  /// Not collective. Of the table's rows from `first` on, it takes this rank's own. `values` has
+  /// whole rows, or `only` some columns.
+  void write_range(int64_t first, std::span<const float> values, std::optional<Slice> only = {});
 
  private:
   /// Calls `visit(i, shard, rank)` for each rank that `ids[i]` is to be read from, or written to.

@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 # The ranks are forks of a server that has imported these, which takes seconds.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "tbe_runtime.torch"])
+CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "tbe_runtime.torch", "torchrec_scripts"])
 
 
 def _rank(rank, ranks, folder, function, arguments):

@@ -81,7 +81,7 @@ module(torch.tensor([0]), offsets)
     ("fault", "timeout_seconds", "says"),
     [
         ("1 / 0", 300, "ZeroDivisionError"),
-        ("module.tables.abort('bye')", 300, "lost rank 1"),
+        ("module.tables.abort('bye')", 300, "rank 1 failed: bye"),
         ("pass", 5, "waited 5 s for rank 1"),
     ],
 )

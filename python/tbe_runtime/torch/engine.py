@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
@@ -27,8 +28,8 @@ from ..errors import ConfigError, InputError
 from ..records import Table
 from ..steps import Ticket
 
-#: Indices, offsets, per-sample weights, `feature_requires_grad` and `batch_sizes`.
-Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None, list[int] | None]
+#: Indices or their ticket, offsets, per-sample weights, `feature_requires_grad` and `batch_sizes`.
+Batch = tuple[Tensor | Ticket, Tensor, Tensor | None, Tensor | None, list[int] | None]
 #: A lookup's ticket, the gradient of its output, a factor for each table, and its empty bags.
 BatchGradient = tuple[Ticket, Tensor, list[float], Tensor | None]
 
@@ -46,6 +47,10 @@ _CHUNK = 1 << 20
 
 def _is_plain(ids: Tensor) -> bool:
     return bool(ids.is_cpu and ids.dtype in _IDS and ids.layout is torch.strided)
+
+
+def _single(weights: Tensor | None) -> Tensor | None:
+    return weights.float() if weights is not None and weights.dtype == torch.float64 else weights
 
 
 def collection_of(table: Table) -> str:
@@ -73,6 +78,13 @@ class Engine(Embeddings):
         self.writes: Counter[tuple[str, RowPart]] = Counter()
         #: By key table: the keys and the optimizer's state that were loaded since the last update.
         self.loaded_key_states: dict[str, tuple[Tensor, Tensor]] = {}
+        self._has_warned_of_bad_ids = False
+
+    def warn_of_bad_ids(self) -> None:
+        """It warns once, when there has been one."""
+        if not self._has_warned_of_bad_ids and self.bad_ids:
+            self._has_warned_of_bad_ids = True
+            warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=3)
 
     def has_gradient_scale(self, table: str) -> bool:
         return not (
@@ -93,16 +105,24 @@ class Engine(Embeddings):
         self.updates_and_loads += 1
         self.writes.update((table, RowPart.SAVED_WEIGHTS) for table in self.tables)
 
+    def prepare_batch(self, batch: Batch) -> Batch:
+        """Calls `prepare`. The result has the ticket in place of the ids."""
+        indices, offsets, weights, flags, sizes = batch
+        ticket = self.prepare(
+            indices, offsets, _single(weights), feature_requires_grad=flags, batch_sizes=sizes
+        )
+        return ticket, offsets, weights, flags, sizes
+
     def look_up(self, batch: Batch, dtype: str) -> tuple[Tensor, Ticket]:
         """Calls `forward`, and puts the output on the device of the ids. By feature, it is flat."""
         indices, offsets, weights, flags, sizes = batch
-        if weights is not None and weights.dtype == torch.float64:
-            weights = weights.float()
+        if isinstance(indices, Ticket):
+            return self.forward(indices, dtype=dtype)[0].to(offsets.device), indices
         # On a CPU, NumPy's views are the quickest way in and out.
         direct = dtype == "float32" and _is_plain(indices) and _is_plain(offsets)
         bags = (indices.numpy(), offsets.numpy()) if direct else (indices, offsets)
         output, ticket = self.forward(
-            *bags, weights, feature_requires_grad=flags, batch_sizes=sizes, dtype=dtype
+            *bags, _single(weights), feature_requires_grad=flags, batch_sizes=sizes, dtype=dtype
         )
         return torch.from_numpy(output) if direct else output.to(indices.device), ticket
 
@@ -157,6 +177,12 @@ class Engine(Embeddings):
         self._follow_stream()
         self._native.write_range(table, part, first, taken)
         self.writes[table, part] += 1
+
+    def write_state_columns(self, table: str, first: int, column: int, values: Tensor) -> None:
+        """Works as `write_range` does, on the state's columns from `column` on."""
+        taken = take(values.float(), FLOAT32, f"the values for {table!r}", -1)[0]
+        self._follow_stream()
+        self._native.write_state_columns(table, first, column, values.shape[1], taken)
 
     @property
     def table_steps(self) -> list[int]:

@@ -1,6 +1,5 @@
 """FBGEMM's way to train the tables: the backward of each lookup updates them."""
 
-import warnings
 from collections import deque
 
 from torch import Tensor
@@ -34,9 +33,8 @@ class UpdatingLookups:
         output, ticket = self.tables.look_up(batch, dtype)
         if self.prefetched:
             self.prefetched.popleft()
-        if self.warns_of_bad_ids and self.tables.bad_ids:
-            self.warns_of_bad_ids = False
-            warnings.warn("an id lay outside its table, and was read as row 0", stacklevel=2)
+        if self.warns_of_bad_ids:
+            self.tables.warn_of_bad_ids()
         return output, ticket
 
     def backward(

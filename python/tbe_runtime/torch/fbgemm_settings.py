@@ -45,6 +45,11 @@ class BoundsCheckMode(enum.IntEnum):
     V2_WARNING = 5
     V2_FATAL = 6
 
+    @property
+    def bad_ids(self) -> str:
+        """Our setting of that name."""
+        return "row0" if self.name.endswith(("WARNING", "IGNORE")) else "error"
+
 
 class WeightDecayMode(enum.IntEnum):
     NONE = 0
@@ -194,12 +199,11 @@ def runtime_of(specs: Any, device: Any, bounds: BoundsCheckMode) -> dict[str, An
     gpu = chosen.index if backend == "cuda" else None
     if backend == "cuda" and gpu is None and torch.cuda.is_available():
         gpu = torch.cuda.current_device()
-    repairs = bounds.name.endswith(("WARNING", "IGNORE"))
     return {
         "backend": backend,
         "gpu": gpu,
         "threads": torch.get_num_threads() if backend == "cpu" else None,
-        "bad_ids": "row0" if repairs else "error",
+        "bad_ids": bounds.bad_ids,
         "check_gradients": False,
     }
 

@@ -51,6 +51,14 @@ def expand(outputs: list[Tensor], inverse: Tensor) -> Tensor:
     return torch.cat(rows, dim=1)
 
 
+def places_of(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the positions of the ids of these bags, and their offsets once they are in a row."""
+    ends = lengths.cumsum(0)
+    shifts = torch.repeat_interleave(starts - (ends - lengths), lengths)
+    places = shifts + torch.arange(len(shifts), device=starts.device)
+    return places, torch.cat([ends.new_zeros(1), ends])
+
+
 def _problem_of(
     offsets: Tensor, sizes: list[int] | None, features: int, ids: int, weights: int
 ) -> str:
@@ -86,11 +94,7 @@ def _pick_features(
         torch.cat([offsets[bounds[f] + shift : bounds[f + 1] + shift] for f in order]).long()
         for shift in (0, 1)
     )
-    lengths = stops - starts
-    ends = lengths.cumsum(0)
-    shifts = torch.repeat_interleave(starts - (ends - lengths), lengths)
-    places = shifts + torch.arange(len(shifts), device=offsets.device)
-    return places, torch.cat([ends.new_zeros(1), ends])
+    return places_of(starts, stops - starts)
 
 
 @_pick_features.register_fake

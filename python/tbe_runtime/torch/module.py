@@ -93,6 +93,8 @@ class Embeddings(TrainedModule):
             batch = indices
             indices, offsets, weights, sizes = self._unpack(batch)
             inverse = None if sizes is None else self._inverse_of(batch, sizes)
+            if inverse is not None and not self._features:
+                self.tables.refuse("inverse indices name bags, and so need tables with pooling")
         if not isinstance(indices, Tensor) or not isinstance(offsets, Tensor):
             self.tables.refuse(
                 "forward takes tensors of indices and offsets, or a KeyedJaggedTensor"
@@ -124,14 +126,12 @@ class Embeddings(TrainedModule):
             (bags[f] if pooled else ids[f], dim) for f, (dim, pooled) in enumerate(self._kinds)
         ]
         # Unlike those of split, these parts may be changed in place.
-        parts = output.unsafe_split_with_sizes([rows * dim for rows, dim in shapes])
+        parts = output.view(-1).unsafe_split_with_sizes([rows * dim for rows, dim in shapes])
         return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def _inverse_of(self, batch: Any, sizes: list[int]) -> Tensor | None:
         if (inverse := batch.inverse_indices_or_none()) is None:
             return None
-        if not self._features:
-            self.tables.refuse("inverse indices name bags, and so need tables with pooling")
         keys, bags = inverse
         self._check_keys(keys, "the batch's inverse indices have")
         return pick_inverse(self._handle, bags, [keys.index(name) for name in self._names], sizes)

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from ..errors import CommunicationError
@@ -44,21 +45,38 @@ def state_value(array: Array) -> Tensor:
 
 
 def check_value(array: Array, value: Any, what: str) -> None:
-    if not isinstance(value, Tensor) or hasattr(value, "local_shards"):
-        array.tables.refuse(f"{what} must be a whole tensor, not a {type(value).__name__}")
-    if tuple(value.shape) != array.shape:
-        array.tables.refuse(f"{what} must have the shape {array.shape}, not {tuple(value.shape)}")
+    if not isinstance(value, Tensor):
+        array.tables.refuse(f"{what} must be a tensor, not a {type(value).__name__}")
+    if tuple(value.size()) != array.shape:
+        array.tables.refuse(f"{what} must have the shape {array.shape}, not {tuple(value.size())}")
 
 
 def load_value(array: Array, value: Tensor) -> None:
-    """It is collective if the value is a view or a DTensor."""
+    """It is collective if the value is a view, a DTensor or a ShardedTensor."""
     if isinstance(value, _LargeValue) and value.array.is_present_state_of(array):
         return
     if hasattr(value, "full_tensor"):
         value = value.full_tensor()
     for first, end in array.chunks():
-        rows = value.detach()[first:end]
+        sharded = hasattr(value, "local_shards")
+        rows = _joined_shards(value, first, end) if sharded else value.detach()[first:end]
         array.write(first, rows.copied() if isinstance(rows, TableView) else rows)
+
+
+def _joined_shards(value: Any, first: int, end: int) -> Tensor:
+    """Collective. Returns some rows of a ShardedTensor on every rank."""
+    group = value._process_group
+    device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
+    rows = torch.zeros(end - first, *value.size()[1:], dtype=torch.float32, device=device)
+    for shard in value.local_shards():
+        top, *left = shard.metadata.shard_offsets
+        part = shard.tensor.detach()[max(first - top, 0) : max(end - top, 0)]
+        corner = max(top - first, 0), *left
+        rows[tuple(slice(at, at + size) for at, size in zip(corner, part.shape, strict=True))] = (
+            part
+        )
+    dist.all_reduce(rows, group=group)
+    return rows
 
 
 class _Snapshot(Array):

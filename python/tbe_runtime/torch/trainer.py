@@ -59,6 +59,8 @@ class Trainer:
         #: matter only if `in_backward`.
         self.accumulates = False
         self.evaluates = False
+        #: Whether the gradients of tables without a `gradient_scale` are divided by the ranks.
+        self.averages = True
         #: True if the tables span one rank by default, so they may predate the process group.
         self.may_be_too_early = False
         self.waiting = WaitingGradients(len(slots))
@@ -264,8 +266,9 @@ class Trainer:
         for each in reversed(self.waiting.all):
             own[each.lookup.number].append(each)
         ranks = self.tables.world_size if self.announcer is None else self.announcer.divisor()
+        divides = ranks > 1 and self.averages
         shares = [
-            1 / ranks if ranks > 1 and not self.tables.has_gradient_scale(name) else 1
+            1 / ranks if divides and not self.tables.has_gradient_scale(name) else 1
             for name in self.tables.tables
         ]
         gradients: list[BatchGradient] = []
