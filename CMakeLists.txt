@@ -23,6 +23,11 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
 
+# pip puts NVIDIA's libraries beside the package, and there they are found when they are first needed.
+if(SKBUILD AND tbe_has_cuda)
+  set(CMAKE_INSTALL_RPATH $ORIGIN/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../nvidia/nccl/lib)
+endif()
+
 # A folder may include only those before it, and the build checks that.
 set(tbe_layers base config data optim monitoring kernels sharding runtime dense job launcher worker
   diagnostics cli)

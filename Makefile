@@ -1,6 +1,6 @@
 # The front door. CMake does the building; see CMakePresets.json.
 .PHONY: bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-threads test-torch lint \
-        format clean deps configure configure-python
+        format clean deps configure configure-python wheel
 .NOTPARALLEL:
 
 CMAKE_FLAGS ?=
@@ -36,6 +36,11 @@ endif
 	rm -rf build/gpu-bundle
 	scripts/gpu-bundle build build/gpu-bundle $(if $(BUNDLE_PYTHON),build-bundle)
 
+# A manylinux wheel in dist/. It needs the CUDA toolkit. WHEEL_PYTHON=python3.12 names another Python.
+wheel: deps
+	@scripts/install-deps python3-dev
+	scripts/wheel $(WHEEL_PYTHON)
+
 test: configure-python
 	@scripts/install-deps chromium chromium-driver python3-selenium
 	@command -v promtool >/dev/null || scripts/unpack-packages build/tools prometheus '?exact-name(promtool)'
@@ -67,8 +72,9 @@ fuzz: deps
 	cmake --build build-fuzz -j $(JOBS) --target fuzz-checkpoint fuzz-control fuzz-shards fuzz-text
 	python3 tests/fuzz/run.py build-fuzz $(FUZZ_SECONDS)
 
-# Slurm, ssh and MPICH's launcher on two machines of its own, and the GPU bundle in a fresh Debian. It takes root.
-test-cluster: configure-python
+# Slurm, ssh and MPICH's launcher on two machines of its own, and the GPU bundle and the wheel in a fresh
+# Debian. It takes root.
+test-cluster: configure-python wheel
 	@scripts/install-deps debootstrap openssh-client
 	@scripts/unpack-packages build/cluster-tools slurmctld slurmd slurm-client openssh-server openssh-client mpich
 	scripts/venv .venv-peer bench/requirements.txt
@@ -83,6 +89,8 @@ test-long: test test-torch test-cluster test-sanitize test-threads
 	$(CTEST) --test-dir build-sanitize -LE 'long|cluster|unit'
 	.venv-peer/bin/python bench/compare.py --parity
 	$(PYTEST) tests/long
+	scripts/venv .venv-newest tests/long/newest-torchrec.txt
+	$(subst peer,newest,$(PYTEST)) tests/torch/test_sharder*.py
 	$(MAKE) fuzz FUZZ_SECONDS=30
 
 lint: configure-python
@@ -93,7 +101,7 @@ format:
 	scripts/lint --fix
 
 clean:
-	rm -rf build build-bundle build-fuzz build-sanitize build-threads runs/demo
+	rm -rf build build-bundle build-fuzz build-sanitize build-threads build-wheel dist runs/demo
 
 configure: deps
 	@test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || cmake --preset release $(CMAKE_FLAGS)

@@ -147,7 +147,7 @@ void end_orphans() {
   }
 }
 
-std::string find_program(const std::string& name) {
+std::string find_program(const std::string& name, const std::string& advice) {
   const auto runs = [](const std::string& path) {
     return access(path.c_str(), X_OK) == 0 && !fs::is_directory(path);
   };
@@ -157,7 +157,7 @@ std::string find_program(const std::string& name) {
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (runs(fs::path(folder) / name)) return fs::path(folder) / name;
   }
-  throw ConfigError(fmt::format("there is no program {}", quote(name)));
+  throw ConfigError(fmt::format("there is no program {}{}", quote(name), advice));
 }
 
 std::string sibling_program(const std::string& name) {

@@ -18,18 +18,24 @@ namespace tbe::cpu::HWY_NAMESPACE {
 HWY_INLINE Vector note(Vector value, Vector notes) { return notes + value * splat(0); }
 
 // A core has more lines on their way if it reads several streams at once.
-inline bool all_finite(const float* values, int64_t count, float stretch) {
+inline bool scale_finite(const float* values, int64_t count, float scale, float stretch,
+                         float* results) {
   constexpr int64_t kStreams = 4;
+  const auto take = [&](int64_t i, auto access, Vector notes) HWY_ATTR {
+    const Vector scaled = splat(scale) * access.load(values + i);
+    if (results != nullptr) access.store(scaled, results + i);
+    return note(splat(stretch) * scaled, notes);
+  };
   const int64_t length = count / (kStreams * kLanes) * kLanes;
   Vector notes = splat(0);
   for (int64_t i = 0; i < length; i += kLanes) {
     Vector more = splat(0);
     for (int64_t stream = 0; stream < kStreams; ++stream)
-      more = note(splat(stretch) * Whole::load(values + stream * length + i), more);
+      more = take(stream * length + i, Whole(), more);
     notes += more;
   }
   for_vectors(count - kStreams * length, [&](int64_t i, auto access) HWY_ATTR {
-    notes = note(splat(stretch) * access.load(values + kStreams * length + i), notes);
+    notes = take(kStreams * length + i, access, notes);
   });
   return sum_of_lanes(notes) == 0;
 }

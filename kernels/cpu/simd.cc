@@ -52,7 +52,7 @@ SimdKernels simd_kernels(Simd simd) {
           .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
           .start_rows = TBE_CHOOSE_TARGET(simd, start_rows),
-          .all_finite = TBE_CHOOSE_TARGET(simd, all_finite),
+          .scale_finite = TBE_CHOOSE_TARGET(simd, scale_finite),
           .check_gradient = TBE_CHOOSE_TARGET(simd, check_gradient),
           .combine = TBE_CHOOSE_TARGET(simd, combine),
           .spread = TBE_CHOOSE_TARGET(simd, spread),

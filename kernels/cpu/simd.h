@@ -95,7 +95,10 @@ struct SimdKernels {
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
   /// It takes a range of a key table's misses.
   void (*start_rows)(const KeyUpdate& args, int32_t table, int64_t begin, int64_t end);
-  bool (*all_finite)(const float* values, int64_t count, float stretch);
+  /// Whether the scaled values stay finite times `stretch`. They go to `results`, unless it is
+  /// null.
+  bool (*scale_finite)(const float* values, int64_t count, float scale, float stretch,
+                       float* results);
   /// These three take a range of the rows of the output. The first returns its flag.
   int32_t (*check_gradient)(const GradientCheckArgs& args, int64_t begin, int64_t end);
   void (*combine)(const Assembly& assembly, int64_t begin, int64_t end, const float* exchange,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "kernels/cpu/backward.h"
 #include "kernels/cpu/cache.h"
@@ -14,6 +15,16 @@ namespace {
 
 void advance_clocks(const Optimizers& optimizers) {
   for (int32_t i = 0; i < optimizers.count; ++i) optimizers.begin(i);
+}
+
+// Returns the scale, if all tables have the same and none clips or drops its gradient.
+std::optional<float> only_scale(const GradientCheckArgs& args) {
+  const float first = args.conditioning(0).scale;
+  for (int32_t f = 0; f < args.lanes.feature_count; ++f) {
+    const Conditioning each = args.conditioning(args.lanes.features[f].table);
+    if (each.scale != first || each.scale == 0 || each.limit < INFINITY) return std::nullopt;
+  }
+  return first;
 }
 
 class CpuKernels final : public TableKernels {
@@ -91,10 +102,13 @@ class CpuKernels final : public TableKernels {
   void check_gradient(const GradientCheckArgs& args) override {
     if (args.flag != nullptr && args.weights_flag != nullptr)
       *args.flag = std::max(*args.flag, *args.weights_flag);
-    // Most gradients need no change and have no fault, which one plain pass shows.
-    std::atomic<bool> is_done = args.conditioned == nullptr;
+    // Most gradients need at most one scale and have no fault, which one plain pass shows.
+    const std::optional<float> scale = only_scale(args);
+    std::atomic<bool> is_done = scale.has_value();
     pool_.run_ranges(is_done ? args.size : 0, grain_for(1), [&](int64_t begin, int64_t end) {
-      if (!simd_.all_finite(args.gradient + begin, end - begin, args.stretch)) is_done = false;
+      float* results = args.conditioned == nullptr ? nullptr : args.conditioned + begin;
+      if (!simd_.scale_finite(args.gradient + begin, end - begin, *scale, args.stretch, results))
+        is_done = false;
     });
     std::mutex mutex;
     pool_.run_ranges(is_done ? 0 : args.most_rows, grain_for(args.lanes.total_dim),

@@ -1,7 +1,7 @@
 """Embedding tables of recommendation models, sharded over ranks and trained in place.
 
-`tbe_runtime.torch` has them as PyTorch modules, `tbe_runtime.torchrec` as sharders for TorchRec, and
-`tbe_runtime.functional` has the optimizers alone.
+`tbe_runtime.torch` has them as PyTorch modules, `tbe_runtime.torchrec` as sharders for TorchRec,
+and `tbe_runtime.functional` has the optimizers alone.
 """
 
 import importlib

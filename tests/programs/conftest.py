@@ -1,12 +1,9 @@
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from programs import BUILD, ROOT, run
-
-sys.path.append(str(ROOT / "bench"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Several ranks, under mpirun and under torchrun."""
 
+import os
 import re
 import socket
 import subprocess
@@ -7,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from two_hosts import FIRST, two_hosts
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -38,10 +41,14 @@ def launch(launcher, *program):
     )
 
 
+def losses_in(printed):
+    return [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
+
+
 def losses_of(launcher, example, *flags):
     done = launch(launcher, EXAMPLES / example, *flags)
     assert done.returncode == 0, done.stderr
-    return [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
+    return losses_in(done.stdout)
 
 
 def test_the_sequence_model_has_the_losses_that_it_has_on_pytorchs_table():
@@ -56,6 +63,30 @@ def test_the_two_towers_have_the_same_loss_on_one_rank_and_on_two():
     assert losses[0][-1] < 0.1 < losses[0][0]
     assert losses[1] == pytest.approx(losses[0], abs=2e-5)
     assert losses[2] == pytest.approx(losses[0], abs=2e-5)
+
+
+def test_torchrecs_dlrm_learns_alike_on_one_host_and_between_two(tmp_path):
+    expected = losses_of("torchrun", "torchrec_dlrm.py")
+    assert expected[-1] < 0.1 < expected[0]
+    with two_hosts(tmp_path) as hosts:
+        if hosts is None:
+            pytest.skip("network namespaces need iproute2 and the right to make them")
+        job = os.environ | {"MASTER_ADDR": FIRST, "MASTER_PORT": "29500", "WORLD_SIZE": "2"}
+        ranks = [
+            subprocess.Popen(
+                ["ip", "netns", "exec", name, sys.executable, EXAMPLES / "torchrec_dlrm.py"],
+                env=job | {"RANK": str(rank), "GLOO_SOCKET_IFNAME": "cable"},
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for rank, name in enumerate(hosts.names)
+        ]
+        try:
+            printed = [rank.communicate(timeout=200)[0] for rank in ranks]
+        finally:
+            for rank in ranks:
+                rank.kill()
+    assert losses_in(printed[0]) == pytest.approx(expected, abs=1e-3)
 
 
 FAULTY = """

@@ -52,7 +52,7 @@ class _Moment(Array):
 
 
 class _State:
-    """TorchRec's optimizers call these two methods, which are collective, on a state that has them."""
+    """TorchRec's optimizers call these methods on a state that has them. They are collective."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
