@@ -21,6 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/arrow.cmake)
 include(cmake/cuda.cmake)
 
 # pip puts NVIDIA's libraries beside the package, and there they are found when they are first needed.

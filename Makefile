@@ -1,5 +1,5 @@
 # The front door. CMake does the building; see CMakePresets.json.
-.PHONY: bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-threads test-torch lint \
+.PHONY: arrow bench build demo fuzz gpu-bundle test test-cluster test-long test-sanitize test-threads test-torch lint \
         format clean deps configure configure-python wheel
 .NOTPARALLEL:
 
@@ -8,6 +8,7 @@ JOBS ?= $(shell nproc)
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS)
 PYTEST = PYTHONPATH='$(CURDIR)/build/python' .venv-peer/bin/python -m pytest -q
 PROGRAMS = tbe-worker tbe
+ARROW = -DTBE_PYARROW="$$(.venv-arrow/bin/python -c 'import pyarrow; print(*pyarrow.__path__)')"
 
 build: configure
 	cmake --build build -j $(JOBS) --target $(PROGRAMS) tbe_shared tbe_shampoo
@@ -54,8 +55,8 @@ test-torch: configure-python
 	$(PYTEST) tests/torch
 
 # The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
-test-sanitize: deps
-	cmake --preset sanitize $(CMAKE_FLAGS)
+test-sanitize: deps arrow
+	cmake --preset sanitize $(ARROW) $(CMAKE_FLAGS)
 	cmake --build build-sanitize -j $(JOBS) --target unit-tests
 	$(CTEST) --test-dir build-sanitize -L unit
 
@@ -103,8 +104,9 @@ format:
 clean:
 	rm -rf build build-bundle build-fuzz build-sanitize build-threads build-wheel dist runs/demo
 
-configure: deps
-	@test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || cmake --preset release $(CMAKE_FLAGS)
+configure: deps arrow
+	@grep -qs '^TBE_PYARROW:PATH=.' build/CMakeCache.txt && test -f build/build.ninja -a -z "$(CMAKE_FLAGS)" || \
+	  cmake --preset release $(ARROW) $(CMAKE_FLAGS)
 
 # The build then has the Python module too, for the interpreter of .venv.
 configure-python: configure
@@ -115,3 +117,6 @@ configure-python: configure
 
 deps:
 	@scripts/install-deps
+
+arrow:
+	@scripts/venv .venv-arrow scripts/arrow-requirements.txt

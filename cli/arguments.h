@@ -84,6 +84,13 @@ inline bool parse_arguments(CLI::App& app, int argc, char** argv) {
     say(text.str());
     return false;
   } catch (const CLI::ParseError& error) {
+    std::vector<std::string> commands;
+    for (const CLI::App* command : app.get_subcommands({})) {
+      if (!command->get_group().empty()) commands.push_back(command->get_name());
+    }
+    if (argc > 1 && argv[1][0] != '-' && !commands.empty() &&
+        std::ranges::count(commands, argv[1]) == 0)
+      throw ConfigError("there is no command " + quote(argv[1]) + suggestion(argv[1], commands));
     throw ConfigError(printable(error.what()) + "; see " + app.get_name() + " --help");
   }
 }

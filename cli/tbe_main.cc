@@ -1,7 +1,10 @@
 // tbe: the launcher, the commands for a running job, and the tools that need no ranks.
 
+#include <unistd.h>
+
 #include <functional>
 
+#include "base/files.h"
 #include "base/temporary.h"
 #include "cli/arguments.h"
 #include "cli/run_main.h"
@@ -25,6 +28,7 @@ struct Arguments {
   std::string hostfile;
   std::string mpirun = "mpirun";
   std::string run;
+  std::vector<std::string> runs;
   std::string file;
   std::string out;
   std::vector<std::string> changes;
@@ -150,7 +154,7 @@ Action add_reader(CLI::App& app, Arguments& given) {
   add_force(app, given.force);
   return [&given] {
     remove_temporaries_on_signals();
-    export_latest(given.run, given.file, given.force);
+    export_model(given.run, given.file, given.force);
     return 0;
   };
 }
@@ -160,6 +164,7 @@ std::string with_flags_of_init(std::string message) {
   for (const auto& [key, flag] : {std::pair("data.decimal", "--decimal"),
                                   {"data.id_text", "--id-text"},
                                   {"data.encoding", "--encoding"},
+                                  {"data.label_threshold", "--label-threshold"},
                                   {"data.quotes", "--no-quotes"}}) {
     if (message.find(key) != message.npos) message += fmt::format(" (for tbe init: {})", flag);
   }
@@ -172,6 +177,14 @@ Action add_init(CLI::App& app, Arguments& given) {
   app.add_option("--label", given.data.label, "The column to predict")
       ->type_name("COLUMN")
       ->capture_default_str();
+  app.add_option_function<double>(
+         "--label-threshold", [&given](double least) { given.data.label_threshold = least; },
+         "If that column holds ratings or counts: the least that is positive")
+      ->type_name("NUMBER");
+  app.add_option("--weight", given.data.weight, "The column of the samples' weights")
+      ->type_name("COLUMN");
+  app.add_option("--group", given.data.group, "Also give the AUC within the groups of this column")
+      ->type_name("COLUMN");
   add_choice(app, "--decimal", given.data.decimal,
              "The decimal mark, if the data leaves that open");
   add_choice(app, "--id-text", given.data.rules.id_text,
@@ -211,18 +224,54 @@ Action add_convert(CLI::App& app, Arguments& given) {
 }
 
 Action add_report(CLI::App& app, Arguments& given) {
-  app.add_option("RUN", given.run, "The run's folder")->required();
-  app.add_option("FILE", given.file, "RUN/report.html unless given");
+  app.footer(
+      "The file is RUN/report.html for one run and comparison.html for several, unless one is "
+      "named last.");
+  app.add_option("RUN", given.runs,
+                 "A run's folder, or several to compare, and then perhaps a file")
+      ->required();
   add_force(app, given.force);
   return [&given] {
+    std::vector<std::filesystem::path> runs(given.runs.begin(), given.runs.end());
+    std::filesystem::path file;
+    if (std::error_code ignored; runs.size() > 1 && runs.back().has_extension() &&
+                                 !std::filesystem::is_directory(runs.back(), ignored)) {
+      file = runs.back();
+      runs.pop_back();
+    }
     remove_temporaries_on_signals();
-    write_report(given.run, given.file, given.force);
+    write_report(runs, file, given.force);
     return 0;
   };
 }
 
+// This process becomes the worker, and so gets the signals and the rank that were meant for it.
+[[noreturn]] void hand_to_worker(std::vector<std::string> arguments) {
+  const std::string worker = find_program(sibling_program("tbe-worker"));
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(),
+                         [](std::string& each) { return each.data(); });
+  execv(worker.c_str(), pointers.data());
+  refuse_path("start", worker, errno);
+}
+
+void hand_over_worker_commands(std::vector<std::string> arguments) {
+  if (arguments.size() < 2 || (arguments[1] != "train" && arguments[1] != "predict")) return;
+  for (const std::string& argument : arguments) {
+    if (argument != "-n" && !argument.starts_with("--ranks")) continue;
+    throw ConfigError(
+        arguments[1] == "train"
+            ? "tbe train is one rank: for several, give the same arguments to tbe launch"
+            : "tbe predict is one rank: for several, start it with mpirun");
+  }
+  arguments[0] = arguments[1] == "train" ? "tbe train" : "tbe";
+  if (arguments[1] == "train") arguments.erase(arguments.begin() + 1);
+  hand_to_worker(arguments);
+}
+
 int run(int argc, char** argv) {
-  CLI::App app("Launches, steers and examines tbe jobs.", "tbe");
+  hand_over_worker_commands({argv, argv + argc});
+  CLI::App app("Trains recommendation models, and scores data with them.", "tbe");
   app.footer("Exit status: 0 done, 2 bad usage, job file or data, 1 any other failure.");
   app.require_subcommand(1);
   Arguments given;
@@ -232,9 +281,10 @@ int run(int argc, char** argv) {
     actions[command] = declare(*command, given);
   };
   add("init", add_init, "Print a job file for your data");
-  add("convert", add_convert,
-      "Turn a job's text into shards, which read faster and can be shuffled");
+  app.add_subcommand("train", "Train a job in this process");
   add("launch", add_launch, "Train on several ranks, and restart them after a failure");
+  app.add_subcommand("predict", "Score data with the model of a run");
+  add("convert", add_convert, "Turn a job's data into sample shards, which read faster");
   add("plan", add_plan, "Show where each table would go, what it costs, and how long a step takes");
   add("status", add_status, "Show what each rank of a job is doing");
   add("checkpoint", add_command, "Make a job save a checkpoint");
@@ -242,7 +292,7 @@ int run(int argc, char** argv) {
   add("resume", add_command, "Let a paused job go on");
   add("stop", add_command, "Make a job save a checkpoint and exit");
   add("set", add_command, "Change hyperparameters of a running job");
-  add("report", add_report, "Write a run's page as one HTML file");
+  add("report", add_report, "Write a run's page, or a comparison of runs, as one HTML file");
   add("inspect", add_reader, "Describe and verify checkpoints");
   add("export", add_reader, "Write a checkpoint's tables in float32, for PyTorch");
   return parse_arguments(app, argc, argv) ? actions.at(app.get_subcommands().front())() : 0;

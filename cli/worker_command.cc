@@ -31,15 +31,18 @@ void add_selftest(CLI::App& app, SelftestOptions& options) {
 }
 
 void add_predict(CLI::App& app, PredictOptions& options) {
-  app.add_option("RUN", options.run, "The folder of a run; its latest checkpoint is taken")
+  app.add_option("RUN", options.run,
+                 "A run, which gives its latest model or its best, or one checkpoint")
       ->required();
   app.add_option("DATA", options.data,
                  "Files, folders or globs; the run's evaluation data unless given");
-  app.add_option("--out", options.out, "A CSV file, with a score for each sample in order")
+  app.add_option(
+         "--out", options.out,
+         "A score for each sample in order: a CSV file, a .parquet file, or - for standard output")
       ->type_name("FILE")
       ->required();
-  app.add_option("--keep", options.keys, "Copy this column of the data beside the score")
-      ->type_name("COLUMN")
+  app.add_option("--keep", options.keys, "Copy these columns of the data beside the score")
+      ->type_name("COLUMN,...")
       ->allow_extra_args(false);
   app.add_flag("--raw-keys", options.raw_keys,
                "Copy those columns unchanged, even where a spreadsheet would see a formula");
@@ -71,7 +74,7 @@ class TrainArguments {
 
   Command command() const {
     if (run_.config.empty() || run_.out.empty()) {
-      throw ConfigError("training needs --config FILE and --out RUN; see tbe-worker --help");
+      throw ConfigError("training needs --config FILE and --out RUN; see --help");
     }
     const LoadedJob loaded = load_job(run_.config, run_.overrides);
     const TrainOptions options{run_.out, run_.init_from, progress_, run_.trace};
@@ -97,10 +100,15 @@ class TrainArguments {
 }  // namespace
 
 Command parse_command(int argc, char** argv) {
+  // `tbe train` and `tbe predict` start the worker under their own names.
+  const std::string name =
+      std::string_view(argv[0]) == "tbe" || std::string_view(argv[0]) == "tbe train" ? argv[0]
+                                                                                     : "tbe-worker";
   CLI::App app(
-      "Trains a DLRM whose embedding tables are sharded over the ranks of mpirun:\n"
-      "  [mpirun -n N] tbe-worker --config job.toml --out RUN",
-      "tbe-worker");
+      fmt::format("Trains a model whose embedding tables are sharded over the ranks of mpirun:\n"
+                  "  [mpirun -n N] {} --config job.toml --out RUN",
+                  name),
+      name);
   app.footer("Exit status: 0 done, 2 bad usage, job file or data, 1 any other failure.");
   TrainArguments training(app);  // NOLINT(misc-const-correctness): parsing fills it
   CLI::App& bench_app =
@@ -114,6 +122,9 @@ Command parse_command(int argc, char** argv) {
   PredictOptions scoring;
   add_predict(predict_app, scoring);
   app.require_subcommand(0, 1);
+  if (name == "tbe train") {
+    for (CLI::App* other : {&bench_app, &selftest_app, &predict_app}) other->group("");
+  }
   for (const char* flag : {"--config", "--set", "--out", "--init-from", "--listen", "--progress",
                            "--bind", "--trace"}) {
     for (CLI::App* other : {&bench_app, &selftest_app, &predict_app})

@@ -1,3 +1,14 @@
+if(TARGET tbe-parquet)
+  # A wheel's programs may be moved into a folder beside its package.
+  set(folder bin/${TBE_PARQUET_FOLDER})
+  if(SKBUILD AND NOT TBE_PARQUET_FOLDER MATCHES tbe_runtime)
+    set(folder ${SKBUILD_DATA_DIR}/${folder})
+  endif()
+  cmake_path(NORMAL_PATH folder)
+  install(TARGETS tbe-parquet DESTINATION ${folder})
+  install(FILES ${tbe_arrow_libraries} DESTINATION ${folder})
+endif()
+
 # A Python package has the programs and its own module. Any other installation has the library.
 if(SKBUILD)
   install(TARGETS tbe-worker tbe DESTINATION ${SKBUILD_SCRIPTS_DIR})

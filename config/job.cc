@@ -1,5 +1,6 @@
 #include "config/job.h"
 
+#include <ranges>
 #include <span>
 
 #include "config/reader.h"
@@ -27,7 +28,8 @@ void locate_offload_folder(const Document& document, const SettingsReader& reade
 
 LoadedConfig read_config(Document& document, const std::filesystem::path& file) {
   LoadedConfig loaded;
-  for (const char* section : {"data", "model", "dense_optimizer", "train", "checkpoint"}) {
+  for (const char* section :
+       {"data", "model", "dense_optimizer", "train", "checkpoint", "scaling", "derived"}) {
     if (document.remove(section))
       loaded.warnings.push_back(fmt::format("[{}] has no effect: it is for tbe-worker", section));
   }
@@ -66,12 +68,25 @@ void resolve(SettingsReader& reader, Job& job) {
     }
     job.model.bottom.clear();
   }
+  std::erase_if(job.scaling, [&](const ScalingConfig& scaling) {
+    if (std::ranges::count(job.data.dense, scaling.name) > 0) return false;
+    reader.warn_unused("scaling." + scaling.name, "data.dense does not name that column");
+    return true;
+  });
+  std::set<std::string> used;
+  for (const TableConfig& table : job.embeddings.tables)
+    used.insert(table.features.begin(), table.features.end());
+  for (const DerivedConfig& derived : std::views::reverse(job.derived)) {
+    if (!used.contains(derived.name)) {
+      reader.warn_unused("derived." + derived.name, "no table reads that column");
+    } else if (derived.type == Derivation::kCross) {
+      used.insert(derived.columns.begin(), derived.columns.end());
+    }
+  }
 }
 
-}  // namespace
-
-LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
-  Document document(file);
+LoadedJob read_job(Document document, const std::filesystem::path& file,
+                   const std::vector<std::string>& overrides) {
   for (const std::string& assignment : overrides) document.apply_override(assignment);
   SettingsReader reader(document);
   Job job;
@@ -92,6 +107,37 @@ LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::str
   if (document.run_format() == 1)
     loaded.given.insert({"data.order", "data.id_text", "data.numbers"});
   return loaded;
+}
+
+template <class Entry>
+const Entry* find_named(const std::vector<Entry>& entries, std::string_view name) {
+  const auto found = std::ranges::find(entries, name, &Entry::name);
+  return found == entries.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+const ScalingConfig* Job::scaling_of(std::string_view column) const {
+  return find_named(scaling, column);
+}
+
+const DerivedConfig* Job::derived_column(std::string_view name) const {
+  return find_named(derived, name);
+}
+
+int64_t Job::dense_inputs() const {
+  return std::ssize(data.dense) + std::ranges::count_if(data.dense, [this](const auto& column) {
+           const ScalingConfig* own = scaling_of(column);
+           return own != nullptr && own->missing_flag;
+         });
+}
+
+LoadedJob load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+  return read_job(Document(file), file, overrides);
+}
+
+LoadedJob parse_job(std::string_view text, const std::vector<std::string>& overrides) {
+  return read_job(Document::of_text(text), "", overrides);
 }
 
 LoadedConfig load_config(const std::filesystem::path& file) {

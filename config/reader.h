@@ -56,13 +56,14 @@ class SettingsReader {
     if (const toml::node* node = find(key)) read(*node, key, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
+  void tables(const std::string& key, auto& configs, const auto&... others) {
     const toml::node* node = find(key);
     if (node == nullptr) return;
     given_[key] = node;
-    if (!node->is_array()) throw KeyError(key, "must be a list: write [[tables]] above each table");
+    if (!node->is_array())
+      throw KeyError(key, fmt::format("must be a list: write [[{}]] above each entry", key));
     for (const toml::node& each : *node->as_array()) {
-      TableConfig& table = configs.emplace_back();
+      auto& table = configs.emplace_back();
       table.name = toml::node_view(each)["name"].value_or(std::string());
       read(each, key + "." + table_key(table, configs.size() - 1), table, others...);
     }

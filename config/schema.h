@@ -1,7 +1,8 @@
 // Every key, listed once. Reading, validating, writing and comparing settings all walk this list.
 //
 // A visitor has `field(key, value, traits)`, `section(key, config, others...)` and
-// `tables(key, configs, others...)`. The others decide which keys have an effect.
+// `tables(key, configs, others...)`, which is for a list of sections that have names. The others
+// decide which keys have an effect.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +28,7 @@ struct Traits {
   const char* unused = nullptr;
 };
 
+constexpr Traits kAnyNumber = {.min = -1e300, .max = 1e300};
 constexpr int64_t kMaxDim = 1 << 16;
 constexpr int64_t kMaxBatchSize = 1 << 30;
 constexpr int64_t kMaxPreconditionerDim = 1 << 14;
@@ -36,7 +38,7 @@ constexpr size_t kLeastCountMemory = size_t{1} << 22;
 constexpr size_t kMostCountMemory = size_t{1} << 37;
 
 /// A table's part of a key path: its name or, if it has none, its index.
-inline std::string table_key(const TableConfig& table, size_t index) {
+inline std::string table_key(const auto& table, size_t index) {
   return table.name.empty() ? std::to_string(index) : table.name;
 }
 
@@ -200,8 +202,13 @@ void describe(Visitor& v, DataConfig& c) {
   v.field("train", c.train, {.per_rank = true});
   v.field("eval", c.eval, {.per_rank = true});
   v.field("holdout", c.holdout, {.max = 0.999999});
+  v.field("holdout_from", c.holdout_from,
+          {.unused = c.holdout == 0 ? "there is no data.holdout" : nullptr});
   v.field("format", c.format, {});
   v.field("label", c.label, {});
+  v.field("label_threshold", c.label_threshold, kAnyNumber);
+  v.field("weight", c.weight, {});
+  v.field("group", c.group, {});
   v.field("dense", c.dense, {});
   v.field("decimal", c.decimal, {});
   v.field("quotes", c.quotes, {});
@@ -213,9 +220,36 @@ void describe(Visitor& v, DataConfig& c) {
 }
 
 template <class Visitor>
+void describe(Visitor& v, ScalingConfig& c) {
+  v.field("name", c.name, {.required = true});
+  v.field("log", c.log, {});
+  v.field("center", c.center, kAnyNumber);
+  v.field("scale", c.scale, {.min = 1e-300, .max = 1e300});
+  v.field("limit", c.limit, {.min = 1e-30});
+  v.field("missing_flag", c.missing_flag, {});
+}
+
+template <class Visitor>
+void describe(Visitor& v, DerivedConfig& c) {
+  v.field("name", c.name, {.required = true});
+  v.field("type", c.type, {.required = true});
+  v.field("columns", c.columns, {.required = true});
+  v.field("format", c.format, {.unused = c.reads_times() ? nullptr : "it reads no times"});
+  Traits boundaries = kAnyNumber;
+  boundaries.required = c.type == Derivation::kBuckets;
+  boundaries.unused = boundaries.required ? nullptr : R"(the type is not "buckets")";
+  v.field("boundaries", c.boundaries, boundaries);
+}
+
+template <class Visitor>
 void describe(Visitor& v, ModelConfig& c) {
+  v.field("type", c.type, {});
   v.field("bottom", c.bottom, {.min = 1, .max = kMaxDim});
   v.field("top", c.top, {.min = 1, .max = kMaxDim});
+  const char* const dlrm = c.type == ModelType::kDlrm ? R"(only "dcnv2" uses it)" : nullptr;
+  v.field("cross_layers", c.cross_layers, {.min = 1, .max = 64, .unused = dlrm});
+  v.field("cross_rank", c.cross_rank, {.min = 1, .max = kMaxDim, .unused = dlrm});
+  v.field("precision", c.precision, {});
 }
 
 template <class Visitor>
@@ -227,6 +261,12 @@ void describe(Visitor& v, TrainConfig& c) {
   v.field("eval_every_steps", c.eval_every_steps, {});
   v.field("log_every_steps", c.log_every_steps, {});
   v.field("shuffle", c.shuffle, {});
+  v.field("shuffle_window", c.shuffle_window,
+          {.max = 0x1p31, .unused = c.shuffle ? nullptr : "train.shuffle is false"});
+  v.field("patience", c.patience, {.max = 1e6});
+  v.field("stop_metric", c.stop_metric,
+          {.unused = c.patience == 0 ? "there is no train.patience" : nullptr});
+  v.field("learn_holdout", c.learn_holdout, {});
   v.field("pipeline", c.pipeline, {});
   v.field("max_loss", c.max_loss, {.min = 1});
 }
@@ -242,6 +282,8 @@ template <class Visitor>
 void describe(Visitor& v, Job& c) {
   describe(v, c.embeddings);
   v.section("data", c.data);
+  v.tables("scaling", c.scaling);
+  v.tables("derived", c.derived);
   v.section("model", c.model);
   v.section("dense_optimizer", c.dense_optimizer);
   v.section("train", c.train);

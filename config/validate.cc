@@ -29,8 +29,9 @@ struct RangeChecker {
       throw KeyError(prefix + key, fmt::format("must be {}, not {}", limit, value));
     } else if constexpr (std::is_same_v<T, std::optional<double>>) {
       if (value) field(key, *value, traits);
-    } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
-      for (const int64_t each : value) field(key, each, traits);
+    } else if constexpr (std::is_same_v<T, std::vector<int64_t>> ||
+                         std::is_same_v<T, std::vector<double>>) {
+      for (const auto each : value) field(key, each, traits);
     }
   }
 
@@ -40,7 +41,7 @@ struct RangeChecker {
     describe(inner, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
+  void tables(const std::string& key, auto& configs, const auto&... others) {
     for (size_t i = 0; i < configs.size(); ++i) {
       section(key + "." + table_key(configs[i], i), configs[i], others...);
     }
@@ -193,9 +194,12 @@ void check_data(const Job& job) {
   if (data.holdout > 0 && !data.eval.empty()) {
     throw KeyError("data.holdout", "and data.eval are both set: keep one of them");
   }
-  if (job.train.eval_every_steps > 0 && data.holdout == 0 && data.eval.empty()) {
-    throw KeyError("train.eval_every_steps",
-                   "needs data to evaluate on: set data.holdout or data.eval");
+  for (const auto& [key, is_set] :
+       {std::pair("train.eval_every_steps", job.train.eval_every_steps > 0),
+        {"train.patience", job.train.patience > 0},
+        {"train.learn_holdout", job.train.learn_holdout}}) {
+    if (is_set && data.holdout == 0 && data.eval.empty())
+      throw KeyError(key, "needs data to evaluate on: set data.holdout or data.eval");
   }
   const auto refuse_label = [&](const std::string& key, const std::vector<std::string>& columns) {
     if (std::ranges::find(columns, data.label) == columns.end()) return;
@@ -206,6 +210,46 @@ void check_data(const Job& job) {
   refuse_label("data.dense", data.dense);
   for (const TableConfig& table : job.embeddings.tables) {
     refuse_label("tables." + table.name + ".features", features_of(table));
+  }
+  for (const DerivedConfig& derived : job.derived)
+    refuse_label("derived." + derived.name + ".columns", derived.columns);
+}
+
+void check_derived(const Job& job, const DerivedConfig& derived) {
+  const std::string key = "derived." + derived.name;
+  check_names(key + ".columns", derived.columns);
+  const bool crosses = derived.type == Derivation::kCross;
+  if (crosses ? derived.columns.size() < 2 : derived.columns.size() != 1)
+    throw KeyError(key + ".columns", crosses ? "must name two or more" : "must name one column");
+  for (const std::string& column : derived.columns) {
+    if (const DerivedConfig* other = job.derived_column(column);
+        crosses && other != nullptr && other >= &derived)
+      throw KeyError(key + ".columns", "names " + quote(column) + ", which must come before it");
+  }
+  if (std::ranges::adjacent_find(derived.boundaries, std::greater_equal()) !=
+      derived.boundaries.end())
+    throw KeyError(key + ".boundaries", "must rise");
+}
+
+void check_features(const Job& job) {
+  const auto names = [](const auto& entries) {
+    std::vector<std::string> all(entries.size());
+    std::ranges::transform(entries, all.begin(), [](const auto& entry) { return entry.name; });
+    return all;
+  };
+  check_names("scaling", names(job.scaling));
+  check_names("derived", names(job.derived));
+  for (const DerivedConfig& derived : job.derived) check_derived(job, derived);
+  for (const TableConfig& table : job.embeddings.tables) {
+    for (const std::string& feature : features_of(table)) {
+      const DerivedConfig* derived = job.derived_column(feature);
+      if (derived == nullptr || table.ids != Ids::kIndex) continue;
+      if (derived->type == Derivation::kCross || table.rows < derived->distinct_ids()) {
+        throw KeyError("tables." + table.name + ".ids",
+                       fmt::format(R"(= "index" needs a row for each id of {}: choose "key")",
+                                   quote(feature)));
+      }
+    }
   }
 }
 
@@ -262,6 +306,7 @@ void validate(const Job& job) {
     }
   }
   check_data(job);
+  check_features(job);
 }
 
 // int8 gets half of float32's range, since a row also stores the distance between two weights.

@@ -60,8 +60,8 @@ struct TomlWriter {
     if (text.size() > start) text.insert(start, fmt::format("\n[{}]\n", key));
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
-    for (TableConfig& table : configs) section("[" + key + "]", table, others...);
+  void tables(const std::string& key, auto& configs, const auto&... others) {
+    for (auto& table : configs) section("[" + key + "]", table, others...);
   }
 };
 
@@ -91,9 +91,9 @@ struct Lister {
     describe(inner, config, others...);
   }
 
-  void tables(const std::string& key, std::vector<TableConfig>& configs, const auto&... others) {
+  void tables(const std::string& key, auto& configs, const auto&... others) {
     lines.push_back({"the number of " + key, std::to_string(configs.size()), {}});
-    for (TableConfig& table : configs) section(key + "." + table.name, table, others...);
+    for (auto& table : configs) section(key + "." + table.name, table, others...);
   }
 };
 

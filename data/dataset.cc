@@ -8,7 +8,6 @@
 #include "config/id_text.h"
 #include "data/cursor.h"
 #include "data/files.h"
-#include "data/safetensors/tensors.h"
 
 namespace tbe {
 namespace {
@@ -21,6 +20,21 @@ uint64_t chained(const Dataset& dataset, uint64_t DataFile::* hash) {
 }
 
 }  // namespace
+
+std::vector<int64_t> Dataset::blocks() const {
+  std::vector<int64_t> firsts;
+  for (const auto& file : files) {
+    for (const int64_t start : file->starts) {
+      const int64_t held = split.held_below(file->begin + start);
+      firsts.push_back(is_holdout ? held : file->begin + start - held);
+    }
+  }
+  firsts.push_back(size());
+  firsts.erase(std::ranges::unique(firsts).begin(), firsts.end());
+  return firsts;
+}
+
+bool Dataset::is_mapped() const { return std::ranges::all_of(files, &DataFile::is_mapped); }
 
 FileList Dataset::list() const {
   FileList all(files.size());
@@ -40,70 +54,56 @@ FileList list_data(const Job& job, const std::vector<std::string>& paths, const 
   return all;
 }
 
-Dataset open_files(const Job& job, const FileList& listed, const char* key, const Wanted& wanted,
-                   const OnRead& on_read) {
-  Dataset dataset{.wanted = wanted};
-  Counting counting{job, key, wanted, on_read};
-  for (const ListedFile& entry : listed) {
-    on_read();
-    const auto count = is_safetensors(entry.path) ? count_sample_shard : count_text;
-    dataset.end = counting.samples = dataset.files.emplace_back(count(entry, counting))->end;
-  }
-  const Skipped& skipped = counting.skipped;
-  if (dataset.size() == 0) skipped.refuse_no_samples(key, listed.front().path, listed.size() > 1);
-  dataset.bad_rows = skipped.rows;
-  if (skipped.rows > 0) dataset.warnings.push_back(skipped.report(key));
-  for (const auto& [topic, warning] : counting.warnings) dataset.warnings.push_back(warning);
-  return dataset;
-}
-
-JobData open_data(const Job& job, const JobFiles& files, const Wanted& wanted,
-                  const OnRead& on_read) {
+JobData open_data(const Job& job, JobFiles files, const Wanted& wanted, const Ranks& ranks) {
   const DataConfig& config = job.data;
-  const auto open = [&](const FileList& known, const std::vector<std::string>& paths,
-                        const char* key) {
-    return open_files(job, known.empty() ? list_data(job, paths, key) : known, key, wanted,
-                      on_read);
-  };
-  JobData data{open(files.train, config.train, "data.train"), {}};
-  if (!config.eval.empty()) data.eval = open(files.eval, config.eval, "data.eval");
-  if (config.holdout > 0) {
-    const int64_t count = data.train.size();
-    const int64_t held = std::llround(config.holdout * static_cast<double>(count));
-    if (held == 0 || held == count) {
-      throw InputError(fmt::format("data.holdout = {} of {} samples leaves none to {} on",
-                                   config.holdout, count, held == 0 ? "evaluate" : "train"));
-    }
-    data.train.end -= held;
-    data.eval = {data.train.files, data.train.end, count, wanted};
+  ranks.work_at_length([&](const OnRead& /*on_read*/) {
+    if (files.train.empty()) files.train = list_data(job, config.train, "data.train");
+    if (files.eval.empty() && !config.eval.empty())
+      files.eval = list_data(job, config.eval, "data.eval");
+  });
+  JobData data{open_files(job, files.train, "data.train", wanted, ranks), {}};
+  if (!config.eval.empty()) data.eval = open_files(job, files.eval, "data.eval", wanted, ranks);
+  if (config.holdout == 0) return data;
+  const int64_t count = data.train.size();
+  const int64_t held = std::llround(config.holdout * static_cast<double>(count));
+  if (held == 0 || held == count) {
+    throw InputError(fmt::format("data.holdout = {} of {} samples leaves none to {} on",
+                                 config.holdout, count, held == 0 ? "evaluate" : "train"),
+                     true);
   }
+  data.train.split = {count, held, config.holdout_from};
+  data.eval = {data.train.files, data.train.split, true, wanted};
   return data;
 }
 
 void check_both_labels(const Job& job, const Dataset& train, const OnRead& on_read) {
   Cursor cursor(job, train, false, on_read);
-  Samples one;
-  std::optional<float> first;
+  Inputs one(job);
+  std::optional<int> first;
   const bool ends_early = !job.train.shuffle && job.train.max_steps > 0 &&
                           job.train.max_steps <= (train.size() - 1) / job.train.batch_size;
   const int64_t samples = ends_early ? job.train.max_steps * job.train.batch_size : train.size();
   for (int64_t sample = 0; sample < samples; ++sample) {
     try {
-      cursor.read({&sample, 1}, one);
+      one.clear();
+      cursor.add_to(one, {&sample, 1});
     } catch (const InputError&) {
       return;  // its own error comes when its batch is due
     }
-    if (one.labels.front() != first.value_or(one.labels.front())) return;
-    first = one.labels.front();
+    const int label = one.labels.front() >= job.data.label_threshold.value_or(1) ? 1 : 0;
+    if (label != first.value_or(label)) return;
+    first = label;
   }
-  const std::string sorted = ". If the rows are sorted by their label, shuffle them";
+  const std::string sorted =
+      R"(. If the rows are sorted by their label, set train.shuffle = true and data.holdout_from = "random")";
   throw InputError(
       fmt::format("all {} training samples have the label {}, so there is nothing to learn{}",
                   samples, first.value_or(0),
-                  ends_early             ? sorted + "; otherwise raise train.max_steps"
-                  : train.bad_rows > 0   ? "; " + train.warnings.front()
-                  : job.data.holdout > 0 ? sorted
-                                         : ""));
+                  ends_early                 ? sorted + "; otherwise raise train.max_steps"
+                  : job.data.label_threshold ? ": check data.label_threshold"
+                  : train.bad_rows > 0       ? "; " + train.warnings.front()
+                  : job.data.holdout > 0     ? sorted
+                                             : ""));
 }
 
 }  // namespace tbe

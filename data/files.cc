@@ -75,6 +75,11 @@ std::vector<fs::path> matches_of(const fs::path& pattern, FileOrder order) {
 
 void add_files(const fs::path& path, FileOrder order, std::vector<std::string>& files) {
   if (fs::is_directory(path)) {
+    if (fs::is_directory(path / "_delta_log")) {
+      throw InputError(
+          printable(path.string()) +
+          " is a Delta table, whose folder also holds deleted rows: save it as plain Parquet");
+    }
     for (const fs::path& entry : entries_of(path, order, [](const std::string&) { return true; })) {
       add_files(entry, order, files);
     }

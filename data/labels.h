@@ -7,24 +7,23 @@
 namespace tbe {
 
 /// It is 0 if the file's first labels have one, and otherwise -1 if they have that.
-class NegativeLabel {
- public:
+struct NegativeLabel {
   static constexpr int kFirstLabels = 20'000;
 
   /// Returns whether later labels could still change it.
   bool see(double label) {
-    if (label == 0 || label == -1) refused_ = -1 - label;
+    if (label == 0 || label == -1) refused = -1 - label;
     return label != 0;
   }
 
-  bool refuses(double label) const { return label == refused_; }
+  bool refuses(double label) const { return label == refused; }
 
   static constexpr const char* kRefusal =
       "the file has both of the labels 0 and -1. If -1 means that a sample has no label, leave "
       "those samples out; otherwise write 0 for it";
 
- private:
-  double refused_ = NAN;
+  /// It is NaN until one of the two has been seen.
+  double refused = NAN;
 };
 
 }  // namespace tbe

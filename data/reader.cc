@@ -1,122 +1,48 @@
 #include "data/reader.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <mutex>
-#include <utility>
 
-#include "base/poll.h"
-#include "data/cursor.h"
-#include "data/shuffle.h"
-#include "tbe/error.h"
+#include "data/packed.h"
 
 namespace tbe {
 
-// The thread shares in it, so that one that is stuck in a read can be left behind.
-struct Reader::Shared {
-  Job job;
-  Dataset dataset;
-  Options options;
-
-  std::array<Samples, kSlots> slots{};
-  std::mutex mutex{};
-  std::condition_variable changed{};
-  int64_t filled = 0;
-  int64_t taken = 0;
-  bool ended = false;
-  std::exception_ptr failure{};
-  std::atomic<bool> stopping = false;
-  std::atomic<int64_t> blocks_read = 0;
-
-  void run() {
-    std::exception_ptr caught;
-    try {
-      fill_all();
-    } catch (const std::exception&) {
-      caught = std::current_exception();
-    }
-    const std::scoped_lock lock(mutex);
-    failure = caught;
-    ended = true;
-    changed.notify_all();
-  }
-
-  void fill_all() {
-    std::vector<int64_t> numbers;
-    Cursor cursor(job, dataset, options.shuffles, [this] {
-      ++blocks_read;
-      if (stopping) throw SystemError("the reader was stopped");
-    });
-    for (int64_t batch = 0; batch < options.batches - options.done && !stopping; ++batch) {
-      try {
-        fill(options.done + batch, cursor, numbers, slots[batch % kSlots]);
-      } catch (const InputError&) {
-        cursor.check_files();  // which may know the cause
-        throw;
-      }
-      cursor.check_files();
-      std::unique_lock lock(mutex);
-      ++filled;
-      changed.notify_all();
-      changed.wait(lock, [this] { return stopping || filled + 1 < taken + kSlots; });
-    }
-  }
-
-  void fill(int64_t batch, Cursor& cursor, std::vector<int64_t>& numbers, Samples& samples) const {
-    const int64_t batches = batches_per_epoch(job, dataset);
-    const Shuffle shuffle(job.embeddings.seed, batch / batches, dataset.size());
-    const int64_t first = batch % batches * job.train.batch_size;
-    samples.global_count = std::min(job.train.batch_size, dataset.size() - first);
-    const int64_t begin = first + samples.global_count * options.rank / options.ranks;
-    const int64_t end = first + samples.global_count * (options.rank + 1) / options.ranks;
-    numbers.clear();
-    for (int64_t place = begin; place < end; ++place)
-      numbers.push_back(options.shuffles ? shuffle.sample_at(place) : place);
-    cursor.read(numbers, samples);
-  }
-};
-
-Reader::Reader(const Job& job, const Dataset& dataset, const Options& options)
-    : shared_(new Shared{job, dataset, options}), thread_([shared = shared_] { shared->run(); }) {}
-
-Reader::~Reader() {
-  std::unique_lock lock(shared_->mutex);
-  shared_->stopping = true;
-  shared_->changed.notify_all();
-  const bool ended =
-      shared_->changed.wait_for(lock, std::chrono::seconds(1), [this] { return shared_->ended; });
-  lock.unlock();
-  ended ? thread_.join() : thread_.detach();
+int64_t Course::first_place(int64_t batch) const {
+  const int64_t batches = batches_per_epoch(job, dataset);
+  return batch / batches * dataset.size() + batch % batches * job.train.batch_size;
 }
 
-bool Reader::await(double seconds) {
-  Shared& shared = *shared_;
-  const double timeout = shared.job.embeddings.runtime.timeout_seconds;
-  std::unique_lock lock(shared.mutex);
-  const auto is_due = [&] { return shared.filled > shared.taken || shared.ended; };
-  if (!is_due() && !shared.changed.wait_until(lock, deadline_in(seconds), is_due)) {
-    const int64_t blocks = shared.blocks_read;
-    if (std::exchange(blocks_seen_, blocks) != blocks) deadline_ = deadline_in(timeout);
-    if (std::chrono::steady_clock::now() < deadline_) return false;
-    throw Stall(fmt::format("the data files gave nothing for {} s", timeout));
-  }
-  blocks_seen_ = -1;
-  if (shared.filled > shared.taken) return true;
-  if (shared.failure) std::rethrow_exception(shared.failure);
-  throw std::out_of_range("the reader has given all its batches");
+int64_t Course::first_place(int64_t batch, int of_rank) const {
+  const int64_t first = first_place(batch);
+  return first + (first_place(batch + 1) - first) * of_rank / ranks;
 }
 
-const Samples& Reader::next() {
-  while (!await(0.1)) {
-  }
-  const std::scoped_lock lock(shared_->mutex);
-  shared_->changed.notify_all();
-  return shared_->slots[shared_->taken++ % kSlots];
+Shuffle Course::shuffle(int64_t epoch) const {
+  constexpr int64_t kUsualWindow = 1 << 18;
+  const int64_t window = job.train.shuffle_window > 0 ? job.train.shuffle_window
+                         : dataset.is_mapped()        ? dataset.size()
+                                                      : kUsualWindow;
+  return {job.embeddings.seed, epoch, dataset.size(), window};
+}
+
+std::unique_ptr<Reader> make_reader(const Job& job, const Dataset& dataset, const Pass& pass,
+                                    const Ranks& ranks) {
+  const Course course{job, dataset, pass, ranks.rank, ranks.size};
+  return dataset.is_mapped() ? make_mapped_reader(course) : make_block_reader(course, ranks);
+}
+
+// Ranks read side by side only if each can hold a whole block until its turn comes.
+int64_t read_ahead_bytes(const Job& job, int ranks) {
+  const double batch = PackedShape(job, 0).usual_bytes * static_cast<double>(job.train.batch_size);
+  return static_cast<int64_t>(ranks == 1 ? std::max(0x1p20, (Reader::kSlots - 1) * batch)
+                                         : std::clamp(16 * batch, 0x1p22, 0x1p28));
+}
+
+// It holds the window in use and the next. A sample's place and address take 16 more bytes.
+double block_reader_bytes(const Job& job, int ranks) {
+  const auto window = static_cast<double>(job.train.shuffle ? job.train.shuffle_window : 0);
+  return static_cast<double>(read_ahead_bytes(job, ranks)) +
+         2 * window * (PackedShape(job, 0).usual_bytes + 16) /
+             std::min<double>(ranks, Shuffle::kStripes);
 }
 
 }  // namespace tbe

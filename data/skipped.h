@@ -10,6 +10,12 @@
 
 namespace tbe {
 
+/// What is wrong with one row, which `bad_rows = "skip"` can pass over.
+class BadRow : public InputError {
+ public:
+  explicit BadRow(const std::string& message) : InputError(message) {}
+};
+
 struct Skipped {
   int64_t rows = 0;
   /// A stray quote makes one row of many.
@@ -19,6 +25,11 @@ struct Skipped {
   void add(const InputError& bad, int64_t its_lines) {
     if (rows++ == 0) first = bad.what();
     lines += its_lines;
+  }
+  void add(const Skipped& later) {
+    if (rows == 0) first = later.first;
+    rows += later.rows;
+    lines += later.lines;
   }
 
   /// `key` is the setting that named the files.

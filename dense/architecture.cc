@@ -36,7 +36,7 @@ Architecture::Architecture(const Job& job) {
   }
   if (!job.data.dense.empty()) {
     bottom_dim = *std::ranges::max_element(dims, {}, [&](int64_t dim) { return uses[dim]; });
-    bottom = stack(std::ssize(job.data.dense), job.model.bottom, bottom_dim, parameters);
+    bottom = stack(job.dense_inputs(), job.model.bottom, bottom_dim, parameters);
     dims.insert(dims.begin(), bottom_dim);
   }
 
@@ -48,7 +48,7 @@ Architecture::Architecture(const Job& job) {
   }
   for (const auto& [dim, columns] : columns_by_dim) {
     const int64_t members = std::ssize(columns);
-    if (members < 2) continue;
+    if (members < 2 || job.model.type != ModelType::kDlrm) continue;
     groups.push_back({dim, members, std::ssize(member_columns), width});
     member_columns.insert(member_columns.end(), columns.begin(), columns.end());
     width += members * (members - 1) / 2;
@@ -58,15 +58,34 @@ Architecture::Architecture(const Job& job) {
         fmt::format("the features and their pairs give the top MLP {} inputs, and the limit is {}",
                     width, INT32_MAX));
   }
+  for (int64_t i = 0; job.model.type == ModelType::kDcnV2 && i < job.model.cross_layers; ++i) {
+    const int64_t rank = job.model.cross_rank;
+    cross.push_back({{width, rank, false, false, parameters},
+                     {rank, width, false, true, parameters + rank * width}});
+    parameters += (2 * rank + 1) * width;
+  }
   top = stack(width, job.model.top, 1, parameters);
   top.back().relu = false;
 }
 
+std::vector<std::pair<std::string, Layer>> Architecture::layers() const {
+  std::vector<std::pair<std::string, Layer>> all;
+  all.reserve(bottom.size() + 2 * cross.size() + top.size());
+  for (size_t i = 0; i < bottom.size(); ++i)
+    all.emplace_back(fmt::format("bottom.{}", i), bottom[i]);
+  for (size_t i = 0; i < cross.size(); ++i) {
+    all.emplace_back(fmt::format("cross.{}.down", i), cross[i].down);
+    all.emplace_back(fmt::format("cross.{}.up", i), cross[i].up);
+  }
+  for (size_t i = 0; i < top.size(); ++i) all.emplace_back(fmt::format("top.{}", i), top[i]);
+  return all;
+}
+
 std::vector<MatrixShape> Architecture::shapes() const {
   std::vector<MatrixShape> all;
-  for (const std::vector<Layer>* layers : {&bottom, &top}) {
-    for (const Layer& layer : *layers)
-      all.insert(all.end(), {{layer.outputs, layer.inputs}, {layer.outputs, 1}});
+  for (const auto& [name, layer] : layers()) {
+    all.push_back({layer.outputs, layer.inputs});
+    if (layer.has_biases) all.push_back({layer.outputs, 1});
   }
   return all;
 }

@@ -1,8 +1,8 @@
-// The shape of a job's DLRM.
+// The shape of a job's dense model (docs/model.md).
 //
-// The bottom MLP turns the dense columns into one more vector beside the pooled ones. The top MLP
-// sees [that vector | the pooled vectors | the dot product of each pair of equal dim], and ends in
-// one logit. Every other layer is followed by a ReLU.
+// The bottom MLP turns the dense columns into one more vector, which is joined with the pooled
+// ones. A DLRM adds the dot product of each pair of equal dim, and a DCNv2 passes them through its
+// cross layers. The top MLP takes the result, and ends in one logit.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,17 @@ struct Layer {
   int64_t inputs = 0;
   int64_t outputs = 0;
   bool relu = true;
+  bool has_biases = true;
   /// Where its [outputs, inputs] weights start among the parameters. Its biases follow them.
   int64_t weights = 0;
 
   int64_t biases() const { return weights + outputs * inputs; }
+};
+
+/// It computes x0 * up(down(x)) + x, element by element, where x0 is the joined vector.
+struct CrossLayer {
+  Layer down;
+  Layer up;
 };
 
 /// Two or more vectors of one dim. The product of members i > j is in column
@@ -37,6 +44,7 @@ struct Architecture {
   explicit Architecture(const Job& job);
 
   std::vector<Layer> bottom;
+  std::vector<CrossLayer> cross;
   std::vector<Layer> top;
   int64_t parameters = 0;
 
@@ -47,6 +55,8 @@ struct Architecture {
   /// Where each group's vectors start in the top MLP's input.
   std::vector<int64_t> member_columns;
 
+  /// All layers in the order of their parameters, each with its name in a checkpoint.
+  std::vector<std::pair<std::string, Layer>> layers() const;
   /// The shapes of each layer's weights and biases, in the order of the parameters.
   std::vector<MatrixShape> shapes() const;
 };

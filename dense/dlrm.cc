@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <numbers>
 #include <numeric>
 #include <ranges>
 
@@ -12,11 +13,11 @@
 namespace tbe {
 namespace {
 
-std::unique_ptr<DenseOps> make_dense_ops(Device& device) {
+std::unique_ptr<DenseOps> make_dense_ops(Device& device, ProductPrecision precision) {
 #ifdef TBE_HAS_CUDA
-  if (device.name() == "cuda") return make_cuda_dense_ops(device);
+  if (device.name() == "cuda") return make_cuda_dense_ops(device, precision);
 #endif
-  return make_cpu_dense_ops(device);
+  return make_cpu_dense_ops(device, precision);
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ std::unique_ptr<DenseOps> make_dense_ops(Device& device) {
 Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),
       architecture_(job),
-      ops_(make_dense_ops(context.device())),
+      ops_(make_dense_ops(context.device(), job.model.precision)),
       weights_(context.device(), architecture_.parameters),
       gradient_(context.device(), architecture_.parameters),
       optimizer_(context, job.dense_optimizer, architecture_.shapes(), parameters()),
@@ -42,12 +43,6 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     for (const Layer& layer : layers) {
       input =
           calls.emplace_back(LayerArgs{layer, 0, parameters(), input, take(layer.outputs)}).output;
-      // Weights and biases start as those of PyTorch's linear layers do.
-      Shard rows =
-          Shard::of_floats(weights_.data() + layer.weights, layer.outputs, layer.inputs + 1);
-      rows.key = random_bits(random_key(job.embeddings.seed, ""), layer.weights);
-      context.device().kernels().initialize(
-          {rows, 1 / std::sqrt(static_cast<float>(layer.inputs))});
     }
     return input;
   };
@@ -61,7 +56,43 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
                   .bottom = connect(architecture_.bottom, {}, bottom_),
                   .pooled = take(architecture_.pooled_dim),
                   .joined = take(joined_dim)};
-  connect(architecture_.top, interaction_.joined, top_);
+  Tensor crossed = interaction_.joined;
+  for (const auto& [down, up] : architecture_.cross) {
+    Cross& cross = cross_.emplace_back();
+    cross.elements = {.first = interaction_.joined,
+                      .input = crossed,
+                      .mixed = connect({down, up}, crossed, cross.layers),
+                      .output = take(joined_dim),
+                      .is_last = cross_.size() == architecture_.cross.size()};
+    cross.layers.front().adds_to_input = true;
+    crossed = cross.elements.output;
+  }
+  connect(architecture_.top, crossed, top_);
+  for (const auto& [name, layer] : architecture_.layers())
+    name.starts_with("cross") ? initialize_cross(layer, job.embeddings.seed)
+                              : initialize(layer, job.embeddings.seed);
+}
+
+// Weights and biases start as those of PyTorch's linear layers do.
+void Dlrm::initialize(const Layer& layer, int64_t seed) {
+  Shard rows = Shard::of_floats(weights_.data() + layer.weights, layer.outputs, layer.inputs + 1);
+  rows.key = random_bits(random_key(seed, ""), layer.weights);
+  context_.device().kernels().initialize({rows, 1 / std::sqrt(static_cast<float>(layer.inputs))});
+}
+
+// Xavier's normal weights, by the Box-Muller transform. The biases stay 0.
+void Dlrm::initialize_cross(const Layer& layer, int64_t seed) {
+  const uint64_t key = random_bits(random_key(seed, ""), layer.weights);
+  const double deviation = std::sqrt(2 / static_cast<double>(layer.inputs + layer.outputs));
+  std::vector<float> values(layer.inputs * layer.outputs);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t bits = random_bits(key, i);
+    const double radius = std::sqrt(-2 * std::log(static_cast<double>((bits >> 32) + 1) * 0x1p-32));
+    values[i] = static_cast<float>(
+        deviation * radius * std::cos(std::numbers::pi * static_cast<uint32_t>(bits) * 0x1p-31));
+  }
+  context_.device().upload(weights_.data() + layer.weights, values.data(),
+                           values.size() * sizeof(float));
 }
 
 void Dlrm::forward(std::vector<LayerArgs>& layers) {
@@ -89,12 +120,18 @@ void Dlrm::forward_bottom(int64_t samples, const float* dense) {
 const float* Dlrm::forward_top() {
   if (interaction_.samples > 0) {
     ops_->interact_forward(interaction_);
+    for (Cross& cross : cross_) {
+      forward(cross.layers);
+      cross.elements.count = interaction_.samples * interaction_.joined_dim;
+      ops_->cross_forward(cross.elements);
+    }
     forward(top_);
   }
   return top_.back().output.values;
 }
 
-void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumulates) {
+void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumulates,
+                        const float* weights) {
   if (interaction_.samples == 0) {
     if (!accumulates) context_.device().zero(gradient_.data(), gradient_.size() * sizeof(float));
     return;
@@ -102,9 +139,14 @@ void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumu
   ops_->logistic_loss({.samples = interaction_.samples,
                        .logits = top_.back().output,
                        .labels = labels,
+                       .weights = weights,
                        .scale = 1 / static_cast<float>(global_samples),
                        .sums = loss_.data()});
   backward(top_, accumulates);
+  for (Cross& cross : std::views::reverse(cross_)) {
+    ops_->cross_backward(cross.elements);
+    backward(cross.layers, accumulates);
+  }
   ops_->interact_backward(interaction_);
 }
 
@@ -126,18 +168,14 @@ void Dlrm::update(const SkipFlag* skip_flag) {
 
 std::vector<LiveArray> Dlrm::arrays() const {
   std::vector<LiveArray> all;
-  const auto add = [&](const std::string& mlp, const std::vector<Layer>& layers) {
-    for (size_t i = 0; i < layers.size(); ++i) {
-      const Layer& layer = layers[i];
-      const std::string name = mlp + std::to_string(i);
-      all.push_back(LiveArray::replicated(name + ".weight", weights_.data() + layer.weights,
-                                          layer.outputs, layer.inputs, context_.ranks()));
-      all.push_back(LiveArray::replicated(name + ".bias", weights_.data() + layer.biases(),
-                                          layer.outputs, 1, context_.ranks()));
-    }
-  };
-  add("dense.bottom.", architecture_.bottom);
-  add("dense.top.", architecture_.top);
+  for (const auto& [name, layer] : architecture_.layers()) {
+    all.push_back(LiveArray::replicated("dense." + name + ".weight",
+                                        weights_.data() + layer.weights, layer.outputs,
+                                        layer.inputs, context_.ranks()));
+    if (!layer.has_biases) continue;
+    all.push_back(LiveArray::replicated("dense." + name + ".bias", weights_.data() + layer.biases(),
+                                        layer.outputs, 1, context_.ranks()));
+  }
   std::ranges::copy(optimizer_.arrays(), std::back_inserter(all));
   return all;
 }

@@ -33,8 +33,10 @@ class Dlrm {
   /// Returns a logit for each sample.
   const float* forward_top();
   /// Computes the gradients of this rank's share of the mean loss over `global_samples`. If it
-  /// `accumulates`, the parameters' gradients are added to an earlier micro-batch's.
-  void backward_top(const float* labels, int64_t global_samples, bool accumulates = false);
+  /// `accumulates`, the parameters' gradients are added to an earlier micro-batch's. Each sample's
+  /// loss is multiplied by its weight, if there are any.
+  void backward_top(const float* labels, int64_t global_samples, bool accumulates = false,
+                    const float* weights = nullptr);
   void backward_bottom(bool accumulates = false);
   /// These two are collective. They add up the ranks' gradients, and take the optimizer's step
   /// unless the skip flag is set.
@@ -49,6 +51,14 @@ class Dlrm {
   DenseOptimizer& optimizer() { return optimizer_; }
 
  private:
+  struct Cross {
+    /// The products down and up.
+    std::vector<LayerArgs> layers;
+    CrossArgs elements;
+  };
+
+  void initialize(const Layer& layer, int64_t seed);
+  void initialize_cross(const Layer& layer, int64_t seed);
   void forward(std::vector<LayerArgs>& layers);
   void backward(std::vector<LayerArgs>& layers, bool accumulates);
 
@@ -66,6 +76,7 @@ class Dlrm {
 
   std::vector<LayerArgs> bottom_;
   InteractionArgs interaction_;
+  std::vector<Cross> cross_;
   std::vector<LayerArgs> top_;
 };
 

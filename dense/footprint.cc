@@ -4,6 +4,7 @@
 
 #include "dense/shampoo/blocks.h"
 #include "dense/shampoo/rule.h"
+#include "kernels/buffer.h"
 #include "tbe/functional.h"
 
 namespace tbe {
@@ -29,12 +30,27 @@ double optimizer_bytes(const OptimizerConfig& config, const Architecture& archit
          (cluster.on_gpus ? 0 : cluster.threads * root_bytes);
 }
 
+// The rounded copies of a layer's input, of its weights and of its output's gradient.
+double operand_bytes(ProductPrecision precision, const Architecture& architecture,
+                     int64_t capacity) {
+  int64_t widest = 0;
+  int64_t weights = 0;
+  for (const auto& [name, layer] : architecture.layers()) {
+    widest = std::max({widest, layer.inputs, layer.outputs});
+    weights = std::max(weights, layer.inputs * layer.outputs);
+  }
+  return precision == ProductPrecision::kFp32
+             ? 0
+             : kBufferHeadroom * sizeof(float) *
+                   static_cast<double>(2 * capacity * widest + weights);
+}
+
 }  // namespace
 
 int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
   int64_t per_sample = architecture.pooled_dim + architecture.top.front().inputs;
-  for (const Layer& layer : architecture.bottom) per_sample += layer.outputs;
-  for (const Layer& layer : architecture.top) per_sample += layer.outputs;
+  for (const auto& [name, layer] : architecture.layers()) per_sample += layer.outputs;
+  for (const CrossLayer& layer : architecture.cross) per_sample += layer.up.outputs;
   return 2 * padded(capacity) * per_sample;
 }
 
@@ -42,7 +58,8 @@ double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster) {
   const Architecture architecture(job);
   return sizeof(float) * (3 * static_cast<double>(architecture.parameters) +
                           static_cast<double>(activation_floats(architecture, capacity))) +
-         optimizer_bytes(job.dense_optimizer, architecture, cluster);
+         optimizer_bytes(job.dense_optimizer, architecture, cluster) +
+         operand_bytes(job.model.precision, architecture, capacity);
 }
 
 DenseCost dense_cost(const Job& job, int64_t samples, int ranks) {

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/portable.h"
 #include "dense/architecture.h"
+#include "dense/logistic.h"
 #include "kernels/device.h"
 
 namespace tbe {
@@ -26,6 +28,31 @@ struct LayerArgs {
   Tensor output;
   /// If true, backward adds to the parameters' gradient instead of overwriting it.
   bool accumulates = false;
+  /// The same for the input's gradient.
+  bool adds_to_input = false;
+};
+
+/// The part of a cross layer that goes element by element: output = first * mixed + input. In the
+/// first cross layer, `input` is `first`.
+struct CrossArgs {
+  int64_t count = 0;
+  Tensor first;
+  Tensor input;
+  Tensor mixed;
+  Tensor output;
+  /// Backward starts the gradient of `first` in the last cross layer, and adds to it in the others.
+  bool is_last = false;
+
+  TBE_INLINE void forward(int64_t i) const {
+    output.values[i] = first.values[i] * mixed.values[i] + input.values[i];
+  }
+  TBE_INLINE void backward(int64_t i) const {
+    const float gradient = output.gradient[i];
+    const float of_first = (is_last ? 0 : first.gradient[i]) + gradient * mixed.values[i];
+    mixed.gradient[i] = gradient * first.values[i];
+    input.gradient[i] = gradient;
+    first.gradient[i] = input.gradient == first.gradient ? of_first + gradient : of_first;
+  }
 };
 
 struct InteractionArgs {
@@ -49,9 +76,20 @@ struct LossArgs {
   int64_t samples = 0;
   Tensor logits;
   const float* labels = nullptr;
+  /// If this is null, each sample has the weight 1.
+  const float* weights = nullptr;
   /// This scales the gradient, but not the losses that are added to `sums`.
   float scale = 1;
   double* sums = nullptr;
+
+  /// Sets a logit's gradient, and returns its loss.
+  TBE_INLINE double learn(int64_t sample) const {
+    const double logit = logits.values[sample];
+    const double weight = weights == nullptr ? 1 : weights[sample];
+    logits.gradient[sample] =
+        static_cast<float>(scale * weight * (sigmoid(logit) - labels[sample]));
+    return weight * log_loss(logit, labels[sample]);
+  }
 };
 
 class DenseOps {
@@ -66,10 +104,13 @@ class DenseOps {
   virtual void layer_backward(const LayerArgs& args) = 0;
   virtual void interact_forward(const InteractionArgs& args) = 0;
   virtual void interact_backward(const InteractionArgs& args) = 0;
+  virtual void cross_forward(const CrossArgs& args) = 0;
+  virtual void cross_backward(const CrossArgs& args) = 0;
   virtual void logistic_loss(const LossArgs& args) = 0;
 };
 
-std::unique_ptr<DenseOps> make_cpu_dense_ops(Device& device);
-std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device);
+/// Matrix products round their operands to this precision. Their sums are always float32.
+std::unique_ptr<DenseOps> make_cpu_dense_ops(Device& device, ProductPrecision precision);
+std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device, ProductPrecision precision);
 
 }  // namespace tbe

@@ -66,13 +66,6 @@ bool is_left_by_a_start(const fs::path& folder, const RunFile& file) {
                                printable(file.string())));
 }
 
-Json to_json(const std::optional<Evaluation>& result) {
-  if (!result) return nullptr;
-  return {{"auc", result->auc ? Json(*result->auc) : Json()},
-          {"logloss", result->logloss},
-          {"samples", result->samples}};
-}
-
 }  // namespace
 
 void RunFolder::check(const fs::path& folder) {
@@ -220,7 +213,7 @@ void RunFolder::log(const Status& status) {
                {"learning_rate", status.learning_rate},
                {"seconds", status.seconds},
                {"samples_per_second", status.samples_per_second()}};
-  if (status.evaluation) line["eval"] = to_json(status.evaluation);
+  if (status.evaluation) line["eval"] = status.evaluation->json();
   // Ending the job for a full disk would lose more than a line.
   try {
     append_line(folder_ / kHistoryName, line.dump());
@@ -240,6 +233,8 @@ void RunFolder::write_totals(const std::string& text) const {
 }
 
 void RunFolder::finish(const Status& status, const Context& context, const Totals& totals) const {
+  const std::optional<Evaluation> evaluation =
+      status.best ? status.best->evaluation : status.evaluation;
   const Json summary = {{"version", kSummaryVersion},
                         {"steps", status.step},
                         {"samples", status.samples},
@@ -254,7 +249,10 @@ void RunFolder::finish(const Status& status, const Context& context, const Total
                         {"loss", status.loss},
                         {"seconds", status.seconds},
                         {"samples_per_second", status.samples_per_second()},
-                        {"eval", to_json(status.evaluation)},
+                        {"eval", evaluation ? evaluation->json() : Json()},
+                        {"best_step", status.best ? Json(status.best->step) : Json()},
+                        {"stopped_early", totals.stopped_early},
+                        {"learned_holdout", status.holdout_step.has_value()},
                         {"eval_data", totals.eval_data}};
   replace_text(folder_ / kSummaryName, summary.dump(2) + "\n");
 }

@@ -25,6 +25,7 @@ struct Totals {
   int64_t bad_rows = 0;
   int64_t graph_replays = 0;
   std::string eval_data;
+  bool stopped_early = false;
 };
 
 class RunFolder {

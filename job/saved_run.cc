@@ -9,6 +9,7 @@
 #include "config/names.h"
 #include "config/run_format.h"
 #include "config/write.h"
+#include "runtime/checkpoint/directory.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -33,10 +34,16 @@ Json model_settings(const Job& job) {
   for (const TableConfig& table : job.embeddings.tables)
     order.push_back({table.name, table.features.size()});
   const OptimizerConfig& dense = job.dense_optimizer;
-  Json settings = {{"model.bottom", job.model.bottom},
+  Json settings = {{"model.type", name_of(job.model.type)},
+                   {"the number of missing flags", job.dense_inputs() - std::ssize(job.data.dense)},
+                   {"model.bottom", job.model.bottom},
                    {"model.top", job.model.top},
                    {"dense_optimizer.type", name_of(dense.type)},
                    {"features_by_table", order}};
+  if (job.model.type == ModelType::kDcnV2) {
+    settings["model.cross_layers"] = job.model.cross_layers;
+    settings["model.cross_rank"] = job.model.cross_rank;
+  }
   if (dense.type == OptimizerType::kShampoo) {
     settings["dense_optimizer.grafting"] = name_of(dense.grafting);
     settings["dense_optimizer.max_preconditioner_dim"] = dense.max_preconditioner_dim;
@@ -45,11 +52,37 @@ Json model_settings(const Job& job) {
 }
 
 Json run_settings(const Job& job) {
-  Json settings = {{"seed", job.embeddings.seed},
-                   {"train.batch_size", job.train.batch_size},
-                   {"train.shuffle", job.train.shuffle},
-                   {"data.label", job.data.label},
-                   {"data.dense", job.data.dense}};
+  Json settings = {
+      {"seed", job.embeddings.seed},
+      {"train.batch_size", job.train.batch_size},
+      {"train.shuffle", job.train.shuffle},
+      {"data.label", job.data.label},
+      {"data.dense", job.data.dense},
+      {"train.shuffle_window", job.train.shuffle ? job.train.shuffle_window : 0},
+      {"data.holdout_from",
+       name_of(job.data.holdout > 0 ? job.data.holdout_from : HoldoutFrom::kEnd)},
+      {"data.label_threshold", job.data.label_threshold ? Json(*job.data.label_threshold) : Json()},
+      {"data.weight", job.data.weight}};
+  for (const std::string& column : job.data.dense) {
+    const ScalingConfig* own = job.scaling_of(column);
+    settings["scaling." + column + ".*"] = own == nullptr
+                                               ? Json()
+                                               : Json{{"log", own->log},
+                                                      {"center", own->center},
+                                                      {"scale", own->scale},
+                                                      {"limit", own->limit},
+                                                      {"missing_flag", own->missing_flag}};
+  }
+  for (const TableConfig& table : job.embeddings.tables) {
+    for (const std::string& feature : table.features)
+      settings["derived." + feature + ".*"] = nullptr;
+  }
+  for (const DerivedConfig& derived : job.derived) {
+    Json& entry = settings["derived." + derived.name + ".*"] = {{"type", name_of(derived.type)}};
+    if (derived.type == Derivation::kBuckets) entry["boundaries"] = derived.boundaries;
+    if (derived.type == Derivation::kCross) entry["columns"] = derived.columns.size();
+    settings["derived." + derived.name + ".columns"] = derived.columns;
+  }
   for (const TableConfig& table : job.embeddings.tables) {
     const std::string prefix = "tables." + table.name + ".";
     settings[prefix + "features"] = table.features;
@@ -76,6 +109,9 @@ Json reading_settings(const Job& job) {
                    {"data.quotes", data.quotes},
                    {"data.encoding", encoding}};
   settings.update(rule_settings(data.rules));
+  for (const DerivedConfig& derived : job.derived) {
+    if (derived.reads_times()) settings["derived." + derived.name + ".format"] = derived.format;
+  }
   for (const TableConfig& table : job.embeddings.tables)
     settings["tables." + table.name + ".separator"] = table.separator;
   return settings;
@@ -91,7 +127,7 @@ bool decides_updates(std::string_view key) {
   }
   return key.starts_with("optimizer.") || key.starts_with("dense_optimizer.") ||
          key == "runtime.bad_ids" || key == "runtime.exchange_precision" ||
-         key == "runtime.check_gradients";
+         key == "runtime.check_gradients" || key == "model.precision";
 }
 
 // The values of these settings are numbers, names and booleans, which TOML and JSON write alike.
@@ -127,6 +163,26 @@ void refuse_any(const std::vector<std::string>& differences, const char* advice 
 
 std::string hex_text(uint64_t number) { return fmt::format("{:016x}", number); }
 uint64_t hex_number(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
+
+// A checkpoint from before these settings existed was trained with their defaults.
+void add_later_settings(const Manifest& manifest, RunSettings& settings) {
+  settings.model.insert({{"model.type", R"("dlrm")"}, {"the number of missing flags", "0"}});
+  if (!settings.training.empty()) settings.training.emplace("model.precision", R"("fp32")");
+  Settings later = {{"train.shuffle_window", "0"},
+                    {"data.holdout_from", R"("end")"},
+                    {"data.label_threshold", "null"},
+                    {"data.weight", R"("")"}};
+  const auto add_nulls = [&](const std::string& list, const std::string& section) {
+    for (const Json& name : Json::parse(settings.run.contains(list) ? settings.run[list] : "[]"))
+      later[section + name.get<std::string>() + ".*"] = "null";
+  };
+  add_nulls("data.dense", "scaling.");
+  for (const StoredTable& table : manifest.tables) {
+    later["tables." + table.name + ".padding_id"] = "null";
+    add_nulls("tables." + table.name + ".features", "derived.");
+  }
+  settings.run.merge(later);
+}
 
 // The migration from run format 1. It had no settings for the reading rules or the bags' separator,
 // and kept the other settings that it did not compare in the run's job.toml alone.
@@ -166,6 +222,13 @@ std::string SavedRun::json() const {
               {"loss", status.loss},
               {"unlogged_loss", status.unlogged_loss},
               {"unlogged_samples", status.unlogged_samples},
+              {"best", !status.best ? Json()
+                                    : Json{{"step", status.best->step},
+                                           {"eval", status.best->evaluation.json()},
+                                           {"data", status.best->data}}},
+              {"reviewed_step", status.reviewed_step},
+              {"holdout_step", status.holdout_step ? Json(*status.holdout_step) : Json()},
+              {"job", job_text},
               {"journal", Json::parse(journal.json())},
               {"model", json_of(settings.model)},
               {"run", json_of(settings.run)},
@@ -175,7 +238,7 @@ std::string SavedRun::json() const {
                {{"samples", data.samples},
                 {"signature", hex_text(data.signature)},
                 {"digest", hex_text(data.digest)}}}}
-      .dump();
+      .dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run) {
@@ -203,18 +266,40 @@ SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run
                  .data = {}};
   saved.settings.model = settings_of(json.at("model"));
   saved.settings.run = settings_of(json.at("run"));
-  for (const StoredTable& table : manifest.tables)
-    saved.settings.run.emplace("tables." + table.name + ".padding_id", "null");
   if (version == 1) {
     read_format_1(json, run, saved);
-    return saved;
+  } else {
+    saved.settings.reading = settings_of(json.at("reading"));
+    saved.settings.training = settings_of(json.at("training"));
+    const Json& data = json.at("data");
+    saved.data = {data.at("samples"), hex_number(data.at("signature")),
+                  hex_number(data.at("digest"))};
   }
-  saved.settings.reading = settings_of(json.at("reading"));
-  saved.settings.training = settings_of(json.at("training"));
-  const Json& data = json.at("data");
-  saved.data = {data.at("samples"), hex_number(data.at("signature")),
-                hex_number(data.at("digest"))};
+  add_later_settings(manifest, saved.settings);
+  saved.job_text = json.value("job", "");
+  saved.status.reviewed_step = json.value("reviewed_step", int64_t{0});
+  if (const Json step = json.value("holdout_step", Json()); !step.is_null())
+    saved.status.holdout_step = step.get<int64_t>();
+  if (const Json best = json.value("best", Json()); !best.is_null())
+    saved.status.best = {best.at("step"), Evaluation::of(best.at("eval")), best.at("data")};
   return saved;
+}
+
+std::vector<std::filesystem::path> checkpoints_to_use(const std::filesystem::path& path,
+                                                      bool on_holdout) {
+  std::vector<std::filesystem::path> all = find_checkpoints(path);
+  for (const std::filesystem::path& latest : all) {
+    const std::optional<Manifest> manifest = manifest_if_readable(latest);
+    if (!manifest) continue;
+    Json trainer = Json::parse(manifest->trainer);
+    if (trainer.is_object() && trainer["best"].is_object() &&
+        (on_holdout || trainer["holdout_step"].is_null())) {
+      const int64_t step = trainer["best"].at("step");
+      std::ranges::stable_partition(all, [=](const auto& each) { return is_of_step(each, step); });
+    }
+    break;
+  }
+  return all;
 }
 
 void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
@@ -245,7 +330,7 @@ void SavedRun::check_same_model(const Job& job) const {
 void SavedRun::check_same_rows(const Job& job) const {
   const RunSettings here(job);
   check_same_model(job);
-  refuse_any(differences(settings.run, here.run, {".ids", ".pooling", ".padding_id"}));
+  refuse_any(differences(settings.run, here.run, {".ids", ".pooling", ".padding_id", ".*"}));
   refuse_any(differences(settings.reading, here.reading, {"data.id_text"}));
 }
 
@@ -255,7 +340,9 @@ void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t step
   check_same_model(job);
   refuse_any(differences(settings.run, here.run), kInitFromAdvice);
   if (!fixes_bad_data) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
-  const bool may_differ = fixes_bad_data && !job.train.shuffle && status.samples <= train.size();
+  const bool may_differ = fixes_bad_data && !job.train.shuffle &&
+                          job.data.holdout_from == HoldoutFrom::kEnd &&
+                          status.samples <= train.size();
   if (train.size() != data.samples && !may_differ) {
     throw ConfigError(fmt::format("it was trained on {} samples, and this job has {}{}",
                                   data.samples, train.size(), kInitFromAdvice));
@@ -287,8 +374,9 @@ std::string SavedRun::other_reading(const Job& job) const {
 
 std::vector<std::string> SavedRun::other_inputs(const Job& job) const {
   const RunSettings here(job);
-  std::vector all = differences(settings.run, here.run,
-                                {"data.dense", ".features", ".ids", ".pooling", ".padding_id"});
+  std::vector all =
+      differences(settings.run, here.run,
+                  {"data.dense", ".features", ".ids", ".pooling", ".padding_id", ".*", ".columns"});
   std::ranges::move(differences(settings.reading, here.reading, {"data.id_text"}),
                     std::back_inserter(all));
   for (std::string& each : all) each.insert(0, "--init-from: ");

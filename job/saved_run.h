@@ -51,6 +51,9 @@ struct SavedRun {
   Journal journal;
   RunSettings settings;
   TrainedData data;
+  /// The text of the resolved job, so that the checkpoint can score data outside its run. Earlier
+  /// versions of tbe left it out.
+  std::string job_text{};
 
   std::string json() const;
   /// `run` is the checkpoint's run folder, which supplies the settings that format 1 left out.
@@ -77,6 +80,12 @@ struct SavedRun {
   /// A warning for each input of the model that this job would feed differently.
   std::vector<std::string> other_inputs(const Job& job) const;
 };
+
+/// The checkpoints at `path` in the order in which to try them for scoring or export: the latest
+/// first, or else the best if the run has one. A run that has learned its holdout gives its best
+/// only for scoring `on_holdout`. Throws InputError if there is none.
+std::vector<std::filesystem::path> checkpoints_to_use(const std::filesystem::path& path,
+                                                      bool on_holdout = false);
 
 constexpr const char* kInitFromAdvice =
     ". To go on from its model, pass it to --init-from and give --out a new folder";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "dense/logistic.h"
 
@@ -17,34 +18,71 @@ uint32_t key_of(float value) {
   return (bits >> 31) != 0 ? ~bits : bits | (1U << 31);
 }
 
+// Joins the narrow ranges into about ten bins of equal weight.
+std::vector<CalibrationBin> bins_of(std::span<const double> ranges, double all) {
+  constexpr double kBins = 10;
+  std::vector<CalibrationBin> bins;
+  double below = 0;
+  double last_tenth = -1;
+  for (size_t i = 0; i < ranges.size(); i += 3) {
+    const double weight = ranges[i] + ranges[i + 1];
+    if (weight == 0) continue;
+    const double tenth =
+        std::floor(kBins * (std::exchange(below, below + weight) + weight / 2) / all);
+    if (std::exchange(last_tenth, tenth) != tenth) bins.emplace_back();
+    bins.back().score += ranges[i + 2];
+    bins.back().rate += ranges[i + 1];
+    bins.back().share += weight;
+  }
+  for (CalibrationBin& bin : bins)
+    bin = {bin.score / bin.share, bin.rate / bin.share, bin.share / all};
+  return bins;
+}
+
 }  // namespace
 
-void RankSketch::add(uint32_t number, size_t level) {
+void RankSketch::add(Item item, size_t level) {
   constexpr size_t kCapacity = 1 << 19;
   if (level == levels_.size()) levels_.emplace_back();
-  levels_[level].push_back(number);
+  levels_[level].push_back(item);
   if (levels_[level].size() < kCapacity) return;
-  std::ranges::sort(levels_[level]);
-  for (size_t i = level % 2; i < kCapacity; i += 2) add(levels_[level][i], level + 1);
+  std::ranges::sort(levels_[level], {}, &Item::number);
+  for (size_t i = 0; i < kCapacity; i += 2) {
+    const Item low = levels_[level][i];
+    const Item high = levels_[level][i + 1];
+    const bool takes_high = low.weight == high.weight ? level % 2 == 1 : high.weight > low.weight;
+    add({takes_high ? high.number : low.number, low.weight + high.weight}, level + 1);
+  }
   levels_[level].clear();
 }
 
 void RankSketch::sort() {
-  for (std::vector<uint32_t>& level : levels_) std::ranges::sort(level);
+  for (std::vector<Item>& level : levels_) std::ranges::sort(level, {}, &Item::number);
 }
 
-double RankSketch::count_below(uint64_t bound) const {
-  int64_t count = 0;
-  for (size_t level = 0; level < levels_.size(); ++level) {
-    const std::vector<uint32_t>& kept = levels_[level];
-    count += (std::lower_bound(kept.begin(), kept.end(), bound) - kept.begin()) << level;
+std::vector<double> RankSketch::weights_in(std::span<const uint64_t> starts, uint64_t width) const {
+  std::vector<double> weights(starts.size());
+  for (const std::vector<Item>& level : levels_) {
+    auto item = level.begin();
+    for (size_t i = 0; i < starts.size(); ++i) {
+      for (; item != level.end() && item->number < starts[i] + width; ++item)
+        weights[i] += item->number >= starts[i] ? item->weight : 0;
+    }
   }
-  return static_cast<double>(count);
+  return weights;
 }
 
-void Scores::add(float logit, float label) {
-  logits_[label > 0 ? 1 : 0].add(key_of(logit));
-  loss_ += log_loss(logit, label);
+void Scores::add(float logit, float label, float weight) {
+  const size_t kind = label > 0 ? 1 : 0;
+  logits_[kind].add({key_of(logit), weight});
+  loss_ += weight * log_loss(logit, label);
+  ++samples_;
+  // The ranges cover the logits from -16 to 16.
+  const float place =
+      std::isnan(logit) ? 0 : std::clamp<float>((logit / 32 + 0.5F) * kRanges, 0, kRanges - 1);
+  double* range = &ranges_[3 * static_cast<size_t>(place)];
+  range[kind] += weight;
+  range[2] += weight * sigmoid(logit);
 }
 
 // A positive and a negative in different ranges of keys have a known order. A range is split
@@ -56,21 +94,21 @@ double Scores::ordered_pairs(double all_pairs, const Sum& sum) const {
   double ordered = 0;
   std::vector<uint64_t> ranges = {0};
   for (uint64_t width = kAllKeys / kParts; !ranges.empty(); width /= kParts) {
-    std::vector<double> counts;
+    std::vector<uint64_t> parts;
     for (const uint64_t begin : ranges) {
-      for (uint64_t part = begin; part < begin + kParts * width; part += width) {
-        for (const RankSketch& sketch : logits_)
-          counts.push_back(sketch.count_below(part + width) - sketch.count_below(part));
-      }
+      for (uint64_t part = begin; part < begin + kParts * width; part += width)
+        parts.push_back(part);
     }
+    std::vector<double> counts = logits_[0].weights_in(parts, width);
+    std::ranges::copy(logits_[1].weights_in(parts, width), std::back_inserter(counts));
     sum(counts);
     std::vector<uint64_t> finer;
     auto count = counts.begin();
     for (const uint64_t begin : ranges) {
       double lower_negatives = 0;
       for (uint64_t part = begin; part < begin + kParts * width; part += width) {
+        const double positives = count[std::ssize(parts)];
         const double negatives = *count++;
-        const double positives = *count++;
         ordered += positives * lower_negatives;
         lower_negatives += negatives;
         if (width > 1 && positives * negatives * kFineness * kFineness > all_pairs) {
@@ -87,13 +125,24 @@ double Scores::ordered_pairs(double all_pairs, const Sum& sum) const {
 
 Evaluation Scores::evaluation(const Sum& sum) {
   for (RankSketch& sketch : logits_) sketch.sort();
-  std::array totals = {logits_[0].count_below(kAllKeys), logits_[1].count_below(kAllKeys), loss_};
-  sum(totals);
-  const auto [negatives, positives, loss] = totals;
-  Evaluation result{std::nullopt, loss / (negatives + positives),
-                    std::llround(negatives + positives)};
-  if (const double pairs = negatives * positives; pairs > 0)
-    result.auc = ordered_pairs(pairs, sum) / pairs;
+  std::vector<double> sums = ranges_;
+  sums.insert(sums.end(), {loss_, samples_});
+  sum(sums);
+  const std::span ranges = std::span(sums).first(ranges_.size());
+  std::array<double, 3> totals{};
+  for (size_t i = 0; i < ranges.size(); ++i) totals[i % 3] += ranges[i];
+  const auto [negatives, positives, scores] = totals;
+  const double all = negatives + positives;
+  Evaluation result{.auc = {},
+                    .logloss = all > 0 ? sums[ranges.size()] / all : 0,
+                    .samples = std::llround(sums.back()),
+                    .bins = bins_of(ranges, all)};
+  const double pairs = negatives * positives;
+  if (pairs == 0) return result;
+  result.auc = ordered_pairs(pairs, sum) / pairs;
+  result.normalized_entropy =
+      result.logloss / log_loss(std::log(positives / negatives), positives / all);
+  result.calibration = scores / positives;
   return result;
 }
 

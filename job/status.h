@@ -4,9 +4,17 @@
 #include <cstdint>
 #include <optional>
 
-#include "job/scores.h"
+#include "job/evaluation.h"
 
 namespace tbe {
+
+/// The checkpoint that has done best on the evaluation data.
+struct Best {
+  int64_t step = 0;
+  Evaluation evaluation;
+  /// Tells that data from any other.
+  std::string data;
+};
 
 /// The totals of all ranks, at a step that is logged or saved.
 struct Status {
@@ -19,15 +27,25 @@ struct Status {
   /// The latest logged step, and the mean loss between it and the one before.
   int64_t logged_step = 0;
   double loss = 0;
-  /// The sums of the loss and of the samples since `logged_step`.
+  /// The sums of the loss and of the samples' weights since `logged_step`.
   double unlogged_loss = 0;
-  int64_t unlogged_samples = 0;
+  double unlogged_samples = 0;
   double learning_rate = 0;
   /// The time spent on training, without start-up, evaluation, checkpoints and pauses.
   double seconds = 0;
   std::optional<Evaluation> evaluation;
+  /// Only a job that stops early or learns its holdout has these two. `reviewed_step` is the latest
+  /// whose evaluation has been held against the best.
+  std::optional<Best> best{};
+  int64_t reviewed_step = 0;
+  /// The step after which the run went back to its best model to learn the holdout, if it has.
+  std::optional<int64_t> holdout_step{};
 
   double samples_per_second() const { return static_cast<double>(samples) / seconds; }
+  /// The updates that the model has had. It lacks those that going back to the best has undone.
+  int64_t updates() const {
+    return step - skipped_updates - (holdout_step && best ? *holdout_step - best->step : 0);
+  }
 };
 
 }  // namespace tbe

@@ -23,9 +23,8 @@ std::string propose_job(DataConfig data);
 /// Verifies each checkpoint, and describes the latest sound one. Returns 1 if any is not sound.
 int inspect(const std::filesystem::path& path, bool json);
 
-/// Exports the tables of the latest sound checkpoint.
-void export_latest(const std::filesystem::path& path, const std::filesystem::path& file,
-                   bool force);
+/// Exports the tables of the checkpoint that `predict` would take.
+void export_model(const std::filesystem::path& path, const std::filesystem::path& file, bool force);
 
 // These act on a running job. Each prints its answer, and returns the exit status.
 

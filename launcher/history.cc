@@ -32,8 +32,9 @@ void History::add(const nlohmann::json& line) {
   const Point point{line.at("step"), line.at("samples"), line.at("seconds"), line.at("loss")};
   // A step may be logged again, with its evaluation.
   if (points_.empty() || point.samples > points_.back().samples) points_.push_back(point);
-  if (line.contains("eval"))
-    evaluations_.push_back({point.step, line["eval"].at("auc"), line["eval"].at("logloss")});
+  if (!line.contains("eval")) return;
+  evaluations_.push_back({point.step, line["eval"].at("auc"), line["eval"].at("logloss")});
+  latest_evaluation_ = line["eval"];
 }
 
 nlohmann::json History::curves() {
@@ -64,6 +65,7 @@ nlohmann::json History::curves() {
           {"samples_per_second", speed},
           {"eval_auc", auc},
           {"eval_logloss", logloss},
+          {"latest_eval", latest_evaluation_},
           {"latest", latest.is_object() ? latest : nlohmann::json()}};
 }
 

@@ -16,7 +16,8 @@ class History {
   explicit History(std::filesystem::path file) : file_(std::move(file)) {}
 
   /// Reads any new lines. Returns `loss`, `samples_per_second`, `eval_auc` and `eval_logloss` as
-  /// lists of [step, value], in which neighbouring lines are averaged, and the `latest` line.
+  /// lists of [step, value], in which neighbouring lines are averaged, the `latest` line, and the
+  /// `latest_eval`.
   nlohmann::json curves();
 
  private:
@@ -36,6 +37,7 @@ class History {
   std::string last_line_;
   std::vector<Point> points_;
   std::vector<nlohmann::json> evaluations_;
+  nlohmann::json latest_evaluation_;
 };
 
 }  // namespace tbe

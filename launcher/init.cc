@@ -1,6 +1,9 @@
+// `tbe init`: chooses how to train on the proposed inputs, and writes it all down as a job file.
+
 #include "launcher/commands.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,48 +15,87 @@
 #include "config/names.h"
 #include "config/write.h"
 #include "data/files.h"
-#include "launcher/roles.h"
+#include "data/init/proposal.h"
+#include "data/packed.h"
 
 namespace tbe {
 namespace {
 
-constexpr int kMostTableRows = 1 << 24;
-constexpr double kHoldout = 0.2;
 constexpr int64_t kFewestForHoldout = 5;
 
-// Estimates the distinct ids of all the data. They grow with a power of the rows, whose exponent
-// comes from the two halves of the surveyed rows.
-double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
-  const auto seen = static_cast<double>(std::max<int64_t>(1, column.distinct_ids));
-  const double power =
-      std::log2(seen / static_cast<double>(std::max<int64_t>(1, column.early_distinct_ids)));
-  return seen * std::pow(std::max(1.0, survey.all_rows / static_cast<double>(survey.rows)),
-                         std::min(1.0, power));
+double rounded(double value) { return std::stod(fmt::format("{:.1g}", value)); }
+
+std::string scaling_list(const Job& job) {
+  if (job.scaling.empty()) return "";
+  std::string text =
+      "\n# The model gets (x - center) / scale for each number. With log, x is sign(x) log(1 + "
+      "|x|) first.\nscaling = [\n";
+  for (const ScalingConfig& each : job.scaling) {
+    text += fmt::format("  {{name = {}, log = {}, center = {}, scale = {}, limit = {}{}}},\n",
+                        toml_string(each.name), each.log, each.center, each.scale, each.limit,
+                        each.missing_flag ? ", missing_flag = true" : "");
+  }
+  return text + "]\n";
 }
 
-// Every id gets a row of its own. Only a column with very many gets a limit.
-std::string table_of(const ColumnSurvey& column, const std::string& reason, const Survey& survey) {
-  const double distinct = all_distinct_ids(column, survey);
-  std::string text = fmt::format(
-      "\n# {}about {:.0f} distinct ids\n[[tables]]\nname = {}\nids = \"key\"\ndim = 16\n",
-      reason.empty() ? "" : reason + "; ", distinct, toml_string(column.name));
-  if (2 * distinct > kMostTableRows)
-    text += fmt::format("rows = {}    # beyond this, the least recently used ids lose their rows\n",
-                        kMostTableRows);
-  if (column.separator != "|")
-    text += fmt::format("separator = {}    # between the ids of a cell\n",
-                        toml_string(column.separator));
-  if (column.ids > column.cells) {
-    text += fmt::format("bag_size = {:.1f}    # the mean number of ids in a cell\n",
-                        static_cast<double>(column.ids) / static_cast<double>(survey.rows));
+std::string derived_list(const Job& job) {
+  if (job.derived.empty()) return "";
+  std::string text =
+      "\n# Columns of ids that are computed from others. Each has a table below.\nderived = [\n";
+  for (const DerivedConfig& each : job.derived) {
+    text += fmt::format(R"(  {{name = {}, type = "{}", columns = {})", toml_string(each.name),
+                        name_of(each.type), toml_list(each.columns));
+    if (!each.format.empty()) text += ", format = " + toml_string(each.format);
+    if (!each.boundaries.empty())
+      text += fmt::format(", boundaries = [{}]", fmt::join(each.boundaries, ", "));
+    text += "},\n";
   }
+  return text + "]\n";
+}
+
+std::string table_section(const TableConfig& table, const std::string& comment) {
+  std::string text =
+      fmt::format("\n{}[[tables]]\nname = {}\nids = \"key\"\ndim = {}\n",
+                  comment.empty() ? "" : "# " + comment + "\n", toml_string(table.name), table.dim);
+  if (table.rows > 0)
+    text += fmt::format("rows = {}    # beyond this, the least recently used ids lose their rows\n",
+                        table.rows);
+  if (table.separator != "|")
+    text += fmt::format("separator = {}    # between the ids of a cell\n",
+                        toml_string(table.separator));
+  if (table.bag_size != 1)
+    text += fmt::format("bag_size = {}    # the mean number of ids in a cell\n", table.bag_size);
+  if (table.pooling != Pooling::kSum)
+    text += fmt::format("pooling = \"{}\"\n", name_of(table.pooling));
   return text;
 }
 
-std::string data_section(const Survey& survey) {
-  const DataConfig& data = survey.data;
-  std::string text = fmt::format("[data]\ntrain = {}\nlabel = {}\n", toml_list(data.train),
+// Small data needs a fair share to judge by, and large data no more than a million rows.
+double holdout_of(const Survey& survey) {
+  if (survey.rows < kFewestForHoldout) return 0;
+  const double share = std::clamp(10'000 / survey.all_rows, 0.1, 0.2);
+  return rounded(std::min(share, 1e6 / survey.all_rows));
+}
+
+std::string holdout_lines(const RowOrder& order, double holdout) {
+  using enum RowOrder::Kind;
+  if (holdout == 0) return "";
+  const std::string why = order.kind == kUnknown ? "the last rows, which in a log are the latest"
+                          : order.kind == kByLabel
+                              ? "the rows are sorted by their label"
+                              : "the rows are sorted by " + quote(order.column);
+  return fmt::format(
+      "holdout = {}    # the share of the rows to evaluate on\nholdout_from = \"{}\"    # {}\n",
+      holdout, order.kind == kByLabel || order.kind == kById ? "random" : "end", why);
+}
+
+std::string data_section(const Survey& survey, const Proposal& proposal) {
+  const DataConfig& data = proposal.job.data;
+  std::string text = fmt::format("\n[data]\ntrain = {}\nlabel = {}\n", toml_list(data.train),
                                  toml_string(data.label));
+  if (data.label_threshold) text += fmt::format("label_threshold = {}\n", *data.label_threshold);
+  if (!data.weight.empty()) text += fmt::format("weight = {}\n", toml_string(data.weight));
+  if (!data.group.empty()) text += fmt::format("group = {}\n", toml_string(data.group));
   if (data.format == DataFormat::kCriteo)
     text += "format = \"criteo\"    # the files have no header\n";
   if (data.decimal != Decimal::kAuto)
@@ -64,34 +106,59 @@ std::string data_section(const Survey& survey) {
     text += fmt::format("encoding = {}\n", toml_string(data.encoding));
   if (survey.skipped.rows > 0)
     text += fmt::format("# {}\nbad_rows = \"skip\"\n", survey.skipped.report("the sample"));
-  if (survey.rows >= kFewestForHoldout)
-    text += fmt::format("holdout = {}    # evaluate on the last fifth\n", kHoldout);
-  return text + fmt::format("dense = {}    # numbers, fed as sign(x) log(1 + |x|)\n",
-                            toml_list(data.dense));
+  return text + holdout_lines(proposal.order, holdout_of(survey)) +
+         fmt::format("dense = {}\n", toml_list(data.dense));
 }
 
-// A small file still gets a hundred steps or so.
-std::string training_sections(double all_rows) {
-  const double rows = (1 - kHoldout) * all_rows;
-  const uint64_t batch = std::bit_floor(static_cast<uint64_t>(
-      std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 1e6), 1.0, 16.0)));
-  return fmt::format(R"(
+// Rows that are sorted by label must be shuffled as a whole, which is worth more memory.
+int64_t shuffle_window_for(const Survey& survey, const Proposal& proposal) {
+  const bool is_sorted = proposal.order.kind == RowOrder::Kind::kByLabel;
+  const double most = (is_sorted ? 0x1p31 : 0x1p28) / PackedShape(proposal.job, 0).usual_bytes;
+  if (is_sorted && survey.all_rows > most) {
+    warn(
+        {"the rows are sorted by their label, and are too many to shuffle in memory: run tbe "
+         "convert, and train on its sample shards with --set train.shuffle_window=0"});
+  }
+  return static_cast<int64_t>(std::min(std::bit_ceil(static_cast<uint64_t>(1.25 * survey.all_rows)),
+                                       static_cast<uint64_t>(most)));
+}
+
+// The settings follow the size of the data. bench/quality.py judges them.
+std::string training_sections(const Survey& survey, const Proposal& proposal) {
+  constexpr double kTableRate = 0.07;
+  constexpr double kMostDecayInAnEpoch = 0.4;
+  const double rows = (1 - holdout_of(survey)) * survey.all_rows;
+  const auto batch = static_cast<double>(std::bit_floor(static_cast<uint64_t>(
+      std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 2.5e5), 1.0, 16.0))));
+  const double decay = std::min(0.01, kMostDecayInAnEpoch / (kTableRate * rows / batch));
+  std::string text = fmt::format(R"(
 [optimizer]    # of the tables
 type = "rowwise_adagrad"
-learning_rate = 0.05
+learning_rate = {}
+eps = {}    # it keeps the first step of a rare id small
+weight_decay = {}
+weight_decay_mode = "decouple_global"    # also rows that are not looked up fade
 
-[model]    # hidden layers above the tables' dot products
+[model]
 top = [64]
 
 [dense_optimizer]
 type = "adam"
-learning_rate = 0.003
+learning_rate = 0.001
 
 [train]
 batch_size = {}
-epochs = {}    # more let the tables learn the rare ids by heart
+shuffle = true
+shuffle_window = {}    # the samples that are shuffled together, in memory
+epochs = 20
 )",
-                     batch, rows < 2000 ? 3 : 1);
+                                 kTableRate, rounded(0.025 / batch), rounded(decay), batch,
+                                 shuffle_window_for(survey, proposal));
+  if (holdout_of(survey) == 0) return text;
+  return text + fmt::format(R"(patience = {}    # it stops after so many epochs without a new best
+learn_holdout = true    # the best model then learns the held-out rows too
+)",
+                            rows > 1e7 ? 1 : 2);
 }
 
 // The current folder will soon hold logs and scores too, so the job names its files one by one.
@@ -116,56 +183,36 @@ std::vector<std::string> stable_paths(const std::vector<std::string>& given) {
 
 // Reads some data with the job. Throws if the job would fail at its start, or lose more than a few
 // of its rows.
-void try_job(const Job& job, Survey& found) {
+void try_job(const Job& job, Survey& survey) {
   int64_t rows = 0;
-  found.skipped = try_reading(job, rows);
-  if (found.skipped.lines > 1 + rows / 10) throw InputError(found.skipped.first);
-  const double trained = found.rows >= kFewestForHoldout ? 1 - kHoldout : 1;
-  if (static_cast<double>(found.alike_rows) + 0.5 >= trained * found.all_rows) {
-    throw InputError(
-        "all rows that the job would train on have the same label. If the rows are sorted by it, "
-        "shuffle them");
-  }
+  survey.skipped = try_reading(job, rows);
+  if (survey.skipped.lines > 1 + rows / 10) throw InputError(survey.skipped.first);
+  if (survey.skipped.rows > 0) warn({survey.skipped.report("the sample")});
+  if (survey.positives > 0 && survey.positives < survey.rows) return;
+  const std::string alike = fmt::format("all {} rows that were read have the label {}", survey.rows,
+                                        survey.positives > 0 ? 1 : 0);
+  if (survey.all_rows < static_cast<double>(survey.rows + survey.skipped.rows) + 1)
+    throw InputError(alike + ", so there is nothing to learn");
+  warn({alike + ", so the job takes the data to be sorted by it"});
 }
 
 }  // namespace
 
 std::string propose_job(DataConfig data) {
   data.train = stable_paths(data.train);
-  Survey found = survey(data);
-  Config embeddings;
-  std::string tables;
-  std::string left_out;
-  std::string notes;
-  for (const ColumnSurvey& column : found.columns) {
-    const Role role = role_of(column, found);
-    if (role.kind == Role::Kind::kNumber) found.data.dense.push_back(column.name);
-    if (role.kind == Role::Kind::kNumber && !role.reason.empty())
-      notes += fmt::format("# {} holds {}.\n", quote(column.name), role.reason);
-    if (role.kind == Role::Kind::kCategory) {
-      tables += table_of(column, role.reason, found);
-      embeddings.tables.push_back(
-          {.name = column.name, .ids = Ids::kKey, .separator = column.separator});
-    }
-    if (role.kind == Role::Kind::kNone)
-      left_out += fmt::format("# {} is left out: {}.\n", quote(column.name), role.reason);
-  }
-  if (tables.empty()) {
-    std::string reasons = left_out;
-    std::erase(reasons, '#');
-    std::erase(reasons, '\n');
-    throw InputError("no column holds ids or categories, and a job needs a table for one." +
-                     reasons);
-  }
-  try_job({.embeddings = embeddings, .data = found.data}, found);
+  Survey survey = Survey::of(data);
+  const Proposal proposal = propose_inputs(survey);
+  try_job(proposal.job, survey);
 
-  if (found.skipped.rows > 0) warn({found.skipped.report("the sample")});
-  if (found.is_sorted) warn({"the rows seem to be sorted by their label: shuffle them"});
-  return fmt::format(
-      "# Written by tbe init from {} of about {:.0f} rows, {:.1f}% of them positive.\n{}\n{}{}{}",
-      found.rows, found.all_rows,
-      100 * static_cast<double>(found.positives) / static_cast<double>(found.rows),
-      left_out + notes, data_section(found), tables, training_sections(found.all_rows));
+  std::string text =
+      fmt::format("# Written by tbe init from {} of about {:.0f} rows, {:.1f}% of them positive.\n",
+                  survey.rows, survey.all_rows,
+                  100 * static_cast<double>(survey.positives) / static_cast<double>(survey.rows));
+  for (const std::string& note : proposal.notes) text += "# " + note + "\n";
+  text += scaling_list(proposal.job) + derived_list(proposal.job) + data_section(survey, proposal);
+  for (const TableConfig& table : proposal.job.embeddings.tables)
+    text += table_section(table, proposal.comments.at(table.name));
+  return text + training_sections(survey, proposal);
 }
 
 }  // namespace tbe

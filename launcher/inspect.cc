@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/names.h"
 #include "job/run_folder.h"
+#include "job/saved_run.h"
 #include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/export.h"
 
@@ -96,8 +97,8 @@ int inspect(const fs::path& path, bool json) {
   return status;
 }
 
-void export_latest(const fs::path& path, const fs::path& file, bool force) {
-  const std::vector<fs::path> folders = find_checkpoints(path);
+void export_model(const fs::path& path, const fs::path& file, bool force) {
+  const std::vector<fs::path> folders = checkpoints_to_use(path);
   OutputFile output(file, {"an earlier export", is_export, inputs_of_export(folders), force});
   for (const fs::path& folder : folders) {
     Checkpoint checkpoint;
@@ -106,7 +107,7 @@ void export_latest(const fs::path& path, const fs::path& file, bool force) {
       export_tables(checkpoint, output);
     } catch (const InputError& damage) {
       if (folder == folders.back()) throw;
-      warn({fmt::format("{}; trying the checkpoint before it", damage.what())});
+      warn({fmt::format("{}; trying another checkpoint", damage.what())});
       continue;
     }
     output.commit();

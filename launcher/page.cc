@@ -9,6 +9,7 @@
 #include "job/control/messages.h"
 #include "job/control/run_files.h"
 #include "job/run_folder.h"
+#include "launcher/comparison.h"
 #include "monitoring/page_template.h"
 #include "tbe/error.h"
 
@@ -48,6 +49,13 @@ Message latest_events(const fs::path& run) {
   return events;
 }
 
+// In JSON, a < can only be part of a string. Once it is escaped, no text can end the script tag.
+std::string page_with(const std::string& json) {
+  std::string escaped;
+  for (const char c : json) escaped += c == '<' ? "\\u003c" : std::string(1, c);
+  return page_around(escaped);
+}
+
 }  // namespace
 
 Page::Page(const fs::path& run) : run_(run), history_(run / "history.jsonl") {}
@@ -63,24 +71,25 @@ std::string Page::data(const Message& live) {
                   {"events", latest_events(run_)}});
 }
 
-// In JSON, a < can only be part of a string. Once it is escaped, no text can end the script tag.
-std::string Page::html(const Message& live) {
-  std::string escaped;
-  for (const char c : data(live)) escaped += c == '<' ? "\\u003c" : std::string(1, c);
-  return page_around(escaped);
-}
+std::string Page::html(const Message& live) { return page_with(data(live)); }
 
-void write_report(const fs::path& run, fs::path file, bool force) {
-  if (std::error_code ignored;
-      !RunFolder(run).holds_a_run() && !fs::exists(run / "events.jsonl", ignored))
-    throw InputError(quote(run.string()) + " is not the folder of a run");
-  if (file.empty()) file = run / "report.html";
+void write_report(const std::vector<fs::path>& runs, fs::path file, bool force) {
+  ReplaceRule rule{"an earlier report", is_page, {}, force};
+  for (const fs::path& run : runs) {
+    if (std::error_code ignored;
+        !RunFolder(run).holds_a_run() && !fs::exists(run / "events.jsonl", ignored))
+      throw InputError(quote(run.string()) + " is not the folder of a run");
+    std::ranges::move(RunFolder(run).protected_paths(), std::back_inserter(rule.inputs));
+  }
+  if (file.empty()) file = runs.size() == 1 ? runs.front() / "report.html" : "comparison.html";
   if (file.extension() != ".html" && file.extension() != ".htm")
     throw InputError(quote(file.string()) + " is no name for a report: it must end in .html");
-  OutputFile output(file, {"an earlier report", is_page, RunFolder(run).protected_paths(), force});
-  output.write(Page(run).html({}));
+  OutputFile output(file, rule);
+  const Message compared = runs.size() == 1 ? Message() : comparison_of(runs);
+  output.write(runs.size() == 1 ? Page(runs.front()).html({}) : page_with(to_line(compared)));
   output.commit();
-  tell_of_output(output, "wrote " + printable(file.string()) + "\n");
+  tell_of_output(output, (runs.size() == 1 ? "" : table_of(compared)) + "wrote " +
+                             printable(file.string()) + "\n");
 }
 
 }  // namespace tbe

@@ -22,7 +22,8 @@ class Page {
   History history_;
 };
 
-/// Runs `tbe report`. An empty `file` means RUN/report.html.
-void write_report(const std::filesystem::path& run, std::filesystem::path file, bool force);
+/// Runs `tbe report`. An empty `file` means RUN/report.html or, for several runs, comparison.html.
+void write_report(const std::vector<std::filesystem::path>& runs, std::filesystem::path file,
+                  bool force);
 
 }  // namespace tbe

@@ -3,7 +3,7 @@ tbe_library(tbe_monitoring
   USES tbe_config PkgConfig::Prometheus
   HIDES Boost::boost Threads::Threads)
 
-foreach(file page.html page.css draw.js page.js)
+foreach(file page.html page.css draw.js compare.js page.js)
   string(REPLACE . _ variable ${file})
   file(READ page/${file} ${variable})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${file})

@@ -65,6 +65,12 @@ constexpr Family<Gauge> kPaused{"tbe_paused", "1 while the job is paused."};
 constexpr Family<Gauge> kLoss{"tbe_loss", "The training loss of all ranks, as last logged."};
 constexpr Family<Gauge> kAuc{"tbe_eval_auc", "The AUC of the latest evaluation."};
 constexpr Family<Gauge> kLogLoss{"tbe_eval_logloss", "The log loss of the latest evaluation."};
+constexpr Family<Gauge> kNormalizedEntropy{"tbe_eval_normalized_entropy",
+                                           "That log loss divided by the best constant score's."};
+constexpr Family<Gauge> kCalibration{
+    "tbe_eval_calibration", "The latest evaluation's mean score divided by its rate of positives."};
+constexpr Family<Gauge> kGroupAuc{
+    "tbe_eval_group_auc", "The latest evaluation's mean AUC within the groups of data.group."};
 constexpr Family<Counter> kFailedRoots{"tbe_shampoo_failed_roots_total",
                                        "Inverse roots, of all ranks, that stayed as they were."};
 

@@ -22,7 +22,8 @@ add_library(tbe_target_tests OBJECT
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
-  config/job_test.cc data/reader_test.cc data/records_test.cc data/shards_test.cc
+  config/job_test.cc data/features_test.cc data/order_test.cc
+  data/reader_test.cc data/records_test.cc data/shards_test.cc
   kernels/cpu_test.cc kernels/key_index_test.cc
   kernels/offload_file_test.cc optim/schedule_test.cc
   launcher/history_test.cc launcher/hosts_test.cc launcher/logs_test.cc runtime/communicator_test.cc
@@ -89,7 +90,7 @@ endif()
 
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   tbe_test(threads-of-parts LABEL threads COMMAND ${tests}
-    --gtest_filter=Communicators.*:*Direct.*:Meetings.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
+    --gtest_filter=Communicators.*:*Direct.*:Meetings.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Orders.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
   tbe_test(threads-of-programs LABEL threads ${pytest} ${programs}/test_threads.py)
 endif()
 

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/poll.h"
 #include "base/text.h"
+#include "config/run_format.h"
 #include "dense/logistic.h"
 #include "job/control/run_files.h"
 #include "job/file_list.h"
@@ -24,11 +25,13 @@ void Checkpointer::try_latest_batch() {
   run_.save_replays += run_.context.device().kernels().replays() - replays;
   run_.model->metrics().set_on(true);
   run_.context.timer().set_on(was_timing);
-  std::array sums = {0.0, run_.latest_batch->positives()};
+  const Samples& batch = *run_.latest_batch;
+  std::array sums = {0.0, batch.positives(), batch.weight()};
   for (size_t b = 0; b < logits.size(); ++b)
-    sums[0] += log_loss(logits[b], run_.latest_batch->labels[b]);
+    sums[0] += batch.weight_of(b) * log_loss(logits[b], batch.labels[b]);
   run_.peers.sum(sums);
-  const Losses losses{sums[0], static_cast<double>(run_.latest_batch->global_count), sums[1]};
+  const auto losses =
+      Losses::of_weighted(sums[0], static_cast<double>(batch.global_count), sums[1], sums[2]);
   run_.check_loss(losses.mean());
   run_.health.add_trial(losses);
 }
@@ -42,16 +45,18 @@ std::string Checkpointer::write() {
       run_.status,
       run_.journal,
       RunSettings(run_.job),
-      {run_.data.train.size(), run_.data.train.signature(), run_.digest_of_all_ranks()}};
+      {run_.data.train.size(), run_.data.train.signature(), run_.digest_of_all_ranks()},
+      resolved_job_text(run_.job)};
   try {
     Snapshot snapshot = run_.model->snapshot();
     snapshot.manifest.step = run_.step();
     snapshot.manifest.suspect = run_.health.is_suspect();
     snapshot.manifest.changes = run_.journal.in_force(run_.step());
     snapshot.manifest.trainer = saved.json();
-    const auto [checkpoint, warnings] =
-        save_checkpoint(run_.context, std::move(snapshot), run_.folder.checkpoints(),
-                        run_.known_checkpoints, run_.job.checkpoint.keep);
+    const auto [checkpoint, warnings] = save_checkpoint(
+        run_.context, std::move(snapshot), run_.folder.checkpoints(), run_.known_checkpoints,
+        {run_.job.checkpoint.keep,
+         run_.status.best ? std::optional(run_.status.best->step) : std::nullopt});
     run_.saved_step = run_.step();
     const bool is_suspect = checkpoint.manifest.suspect;
     run_.peers.on_first_rank("output", [&] { run_.folder.adopt_job(is_suspect); });

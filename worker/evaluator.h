@@ -1,24 +1,51 @@
-// Scores a run's evaluation data.
+// Holds a model's scores against the labels.
 #pragma once
 
 #include <cmath>
 
+#include "job/group_scores.h"
+#include "job/scores.h"
 #include "worker/input.h"
 
 namespace tbe {
 
-/// Collective.
+/// Both methods are collective.
+class Evaluator {
+ public:
+  Evaluator(Peers& peers, const Job& job) : peers_(peers) {
+    if (!job.data.group.empty()) groups_.emplace(peers);
+  }
+
+  void add(const Samples& samples, const std::vector<float>& logits) {
+    for (size_t b = 0; b < logits.size(); ++b) {
+      if (!std::isnan(samples.labels[b]))
+        scores_.add(logits[b], samples.labels[b], samples.weight_of(b));
+    }
+    if (groups_) groups_->add(samples, logits);
+  }
+
+  Evaluation result() {
+    Evaluation evaluation =
+        scores_.evaluation([this](std::span<double> counts) { peers_.sum(counts); });
+    if (groups_) groups_->add_figures_to(evaluation);
+    return evaluation;
+  }
+
+ private:
+  Peers& peers_;
+  Scores scores_;
+  std::optional<GroupScores> groups_;
+};
+
+/// Collective. Scores a run's evaluation data.
 inline Evaluation evaluate(Run& run, const RunInput& input) {
-  Scores scores;
+  Evaluator evaluator(run.peers, run.job);
   input.for_batches(run.data.eval, batches_per_epoch(run.job, run.data.eval), false,
                     [&](const Samples& samples) {
                       run.activity.enter("evaluating");
-                      const std::vector<float> logits = run.model->predict(samples);
-                      for (size_t b = 0; b < logits.size(); ++b)
-                        scores.add(logits[b], samples.labels[b]);
+                      evaluator.add(samples, run.model->predict(samples));
                     });
-  const Evaluation result =
-      scores.evaluation([&](std::span<double> counts) { run.peers.sum(counts); });
+  const Evaluation result = evaluator.result();
   if (!std::isfinite(result.logloss)) run.check_loss(result.logloss);
   return result;
 }

@@ -12,8 +12,9 @@ Feed::Feed(Device& device, size_t slots) : device_(device), staging_(device, 0, 
 Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
   slots_[slot].idle->wait_on(Stream::kPrepare);
 
-  const size_t bytes = (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
-                       (samples.dense.size() + samples.labels.size()) * sizeof(float);
+  const size_t bytes =
+      (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
+      (samples.dense.size() + samples.labels.size() + samples.weights.size()) * sizeof(float);
   char* staging = staging_.reserve(bytes);
   char* memory = slots_[slot].memory.reserve(bytes);
   size_t used = 0;
@@ -25,7 +26,8 @@ Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
   };
   const Inputs inputs{.batch = {pack(samples.indices), pack(samples.offsets)},
                       .dense = pack(samples.dense).data(),
-                      .labels = pack(samples.labels).data()};
+                      .labels = pack(samples.labels).data(),
+                      .weights = samples.weights.empty() ? nullptr : pack(samples.weights).data()};
   device_.copy(memory, staging, bytes, Stream::kPrepare);
   return inputs;
 }

@@ -19,6 +19,8 @@ class Feed {
     Batch batch;
     const float* dense = nullptr;
     const float* labels = nullptr;
+    /// Null if the samples have none.
+    const float* weights = nullptr;
   };
 
   /// Queues the copy on Stream::kPrepare. The host must wait for that stream, as `prepare` does,

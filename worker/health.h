@@ -5,12 +5,16 @@
 
 namespace tbe {
 
-/// Sums over some samples of all ranks.
+/// Sums over some samples of all ranks. Their weights are scaled to a mean of 1.
 struct Losses {
   double loss = 0;
   double samples = 0;
   double positives = 0;
 
+  static Losses of_weighted(double loss, double samples, double positives, double weight) {
+    const double scale = weight > 0 ? samples / weight : 0;
+    return {scale * loss, samples, scale * positives};
+  }
   double mean() const { return loss / samples; }
   /// The mean loss of giving every sample the rate of positives: the best that a model does which
   /// has learned nothing.

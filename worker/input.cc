@@ -1,7 +1,9 @@
 #include "worker/input.h"
 
+#include "data/read_ahead.h"
 #include "job/control/heartbeat.h"
 #include "job/control/run_files.h"
+#include "job/ranks.h"
 
 namespace tbe {
 
@@ -12,28 +14,36 @@ const Samples& RunInput::next_batch(Reader& reader) const {
       const bool is_there = reader.await(seconds);
       read = PhaseTimer::Clock::now();
       return is_there;
-    } catch (const Reader::Stall&) {
+    } catch (const ReadingStall&) {
       const Beat own{.host = host_name(), .step = run.step(), .phase = "reading"};
       throw SystemError(with_advice(tell_of(run.peers.rank(), own, "is late"),
                                     run.job.embeddings.runtime.timeout_seconds));
     }
   };
-  for (bool all_have_it = false; !all_have_it;) {
+  for (;;) {
     run.activity.enter("reading");
     look();
     const auto begin = PhaseTimer::Clock::now();
-    all_have_it = all_have_a_batch(run.peers, run.job, await);
+    const bool all_have_it = all_have_a_batch(run.peers, run.job, await);
+    const bool interrupted = run.peers.any_raised(Peers::kInterrupt);
+    if (all_have_it && !interrupted) {
+      const auto met = PhaseTimer::Clock::now();
+      const Samples& samples = reader.next();
+      run.context.timer().add_input_wait(begin, read + (PhaseTimer::Clock::now() - met));
+      return samples;
+    }
     run.context.timer().add_input_wait(begin, read);
-    if (run.peers.any_raised(Peers::kInterrupt)) handle();
+    if (interrupted) handle();
+    if (all_have_it) return reader.next();
   }
-  return reader.next();
 }
 
 void RunInput::for_batches(const Dataset& dataset, int64_t batches, bool shuffles,
                            const std::function<void(const Samples&)>& use) const {
-  Reader reader(run.job, dataset, {batches, run.peers.rank(), run.peers.size(), 0, shuffles});
+  const std::unique_ptr reader =
+      make_reader(run.job, dataset, {batches, 0, shuffles}, ranks_of(run.peers));
   run.context.timer().set_on(false);
-  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(reader));
+  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(*reader));
   run.context.timer().set_on(true);
 }
 

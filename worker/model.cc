@@ -61,7 +61,7 @@ void Model::learn_from(int64_t index) {
   if (last && staged() > 1) slots_[slot_of(learned_ + 1, 0)].prepared.wait();
   dense([&] {
     dlrm_.forward_top();
-    dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0);
+    dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0, part.inputs.weights);
   });
   Handle backward = engine_.backward(ticket, {pooled.gradient, last}, exchange_mode_);
   dense([&] { dlrm_.backward_bottom(index > 0); });

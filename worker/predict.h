@@ -1,4 +1,4 @@
-// `tbe-worker predict`: scores from a run's model, as CSV.
+// `tbe predict`: scores from a run's model.
 #pragma once
 
 #include <filesystem>
@@ -12,10 +12,12 @@
 namespace tbe {
 
 struct PredictOptions {
+  /// A run, or one checkpoint.
   std::filesystem::path run;
   /// Empty takes the run's evaluation data.
   std::vector<std::string> data;
   std::filesystem::path out;
+  /// Each names a column, or several with commas between them.
   std::vector<std::string> keys;
   std::vector<std::string> overrides;
   bool raw_keys = false;

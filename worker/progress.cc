@@ -61,10 +61,8 @@ void Progress::show(const Status& status) {
   }
   if (const std::optional<Evaluation>& result = status.evaluation) {
     end_bar();
-    say(fmt::format(
-        "evaluation at step {}: {}, log loss {:.4f}, {} samples\n", status.step,
-        result->auc ? fmt::format("AUC {:.4f}", *result->auc) : "no AUC (all labels are the same)",
-        result->logloss, result->samples));
+    say(fmt::format("evaluation at step {}: {}, {} samples\n", status.step, result->text(4),
+                    result->samples));
   }
 }
 

@@ -19,6 +19,7 @@ class Progress {
   ~Progress() { end_bar(); }
 
   void show(const Status& status);
+  void end_at(int64_t step) { total_steps_ = step; }
   /// A line of its own, between the figures.
   void tell(const std::string& text);
 

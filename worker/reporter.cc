@@ -28,9 +28,11 @@ bool Reporter::begin(const Plan& plan, const std::string& origin, bool resumes) 
         file_list_text(run_.job, run_.data,
                        resumes && run_.step() <= run_.bad_data_step ? run_.bad_data_step : -1));
     log_event(run_.options.out, "start", run_.step(), ranks);
-    progress_->tell(fmt::format("{}\n{}\n{} to train on in {}, {} to evaluate on", ranks,
-                                sharding_summary(plan), counted(run_.data.train.size(), "sample"),
-                                counted(run_.steps, "step"), run_.data.eval.size()));
+    progress_->tell(
+        fmt::format("{}\n{}\n{} to train on in {}, {} to evaluate on", ranks,
+                    sharding_summary(plan), counted(run_.data.train.size(), "sample"),
+                    (run_.job.train.patience > 0 ? "at most " : "") + counted(run_.steps, "step"),
+                    run_.data.eval.size()));
   });
   owes_a_line = run_.peers.any(owes_a_line);
   if (!origin.empty()) note("load", origin);
@@ -51,9 +53,10 @@ void Reporter::update_status() {
   run_.model->metrics().publish_all();
   const Model::Counts own = run_.model->take_counts();
   std::array sums = {run_.model->take_loss(), static_cast<double>(own.samples),
-                     static_cast<double>(own.bad_ids), std::exchange(run_.positives, 0)};
+                     static_cast<double>(own.bad_ids), std::exchange(run_.positives, 0),
+                     std::exchange(run_.weight, 0)};
   run_.peers.sum(sums);
-  const auto [loss, samples, bad_ids, positives] = sums;
+  const auto [loss, samples, bad_ids, positives, weight] = sums;
   const Skips skips = run_.model->skips();
   if (std::exchange(run_.status.skipped_updates, skips.count) < skips.count &&
       run_.peers.rank() == 0) {
@@ -65,14 +68,16 @@ void Reporter::update_status() {
     warn({fmt::format("{} of Shampoo failed since this start; the earlier ones stay in use",
                       counted(failed, "inverse root"))});
   }
-  run_.check_loss(loss / samples);
-  run_.health.add_training({loss, samples, positives});
+  const auto losses = Losses::of_weighted(loss, samples, positives, weight);
+  run_.check_loss(losses.mean());
+  if (weight > 0) run_.health.add_training(losses);
   run_.status.step = run_.step();
-  run_.status.epoch = 1 + (run_.step() - 1) / batches_per_epoch(run_.job, run_.data.train);
+  run_.status.epoch = 1 + (run_.status.holdout_step.value_or(run_.step()) - 1) /
+                              batches_per_epoch(run_.job, run_.data.train);
   run_.status.samples += std::llround(samples);
   run_.status.bad_ids += std::llround(bad_ids);
   run_.status.unlogged_loss += loss;
-  run_.status.unlogged_samples += std::llround(samples);
+  run_.status.unlogged_samples += weight;
   run_.status.seconds += watch_.lap();
   metrics_.lap(true);
   run_.status.evaluation.reset();
@@ -86,14 +91,14 @@ void Reporter::rest() {
 void Reporter::close_line() {
   update_status();
   if (std::exchange(run_.status.logged_step, run_.step()) == run_.step()) return;
-  run_.status.loss = std::exchange(run_.status.unlogged_loss, 0) /
-                     static_cast<double>(std::exchange(run_.status.unlogged_samples, 0));
+  if (const double weight = std::exchange(run_.status.unlogged_samples, 0); weight > 0)
+    run_.status.loss = std::exchange(run_.status.unlogged_loss, 0) / weight;
 }
 
 void Reporter::log(const RunInput* input) {
   close_line();
   const Job latest = changed(run_.job, run_.journal.in_force(run_.step() - 1));
-  const int64_t updates = run_.step() - run_.status.skipped_updates;
+  const int64_t updates = run_.status.updates();
   run_.status.learning_rate = scheduled_rate(latest.embeddings.optimizer, updates);
   metrics_.set_dense_rate(scheduled_rate(latest.dense_optimizer, updates));
   if (input != nullptr && run_.data.eval.size() > 0) {
@@ -109,6 +114,12 @@ void Reporter::log(const RunInput* input) {
   if (run_.peers.any_raised(Peers::kInterrupt)) write_totals();
   metrics_.show(run_.status);
   report();
+}
+
+void Reporter::end_at(int64_t step) {
+  run_.steps = step;
+  metrics_.set_last_step(step);
+  if (progress_) progress_->end_at(step);
 }
 
 void Reporter::write_totals() {
@@ -138,13 +149,15 @@ void Reporter::report() {
 
 void Reporter::finish() {
   run_.activity.enter("finishing");
+  if (run_.status.best) metrics_.show(run_.status.best->evaluation);
   write_totals();
   run_.peers.on_first_rank("output", [&] {
     run_.folder.adopt_job(run_.health.is_suspect());
     run_.folder.finish(
         run_.status, run_.context,
         {run_.data.train.bad_rows + run_.data.eval.bad_rows,
-         run_.context.device().kernels().replays() - run_.save_replays, run_.eval_identity()});
+         run_.context.device().kernels().replays() - run_.save_replays, run_.eval_identity(),
+         run_.last_training_step(run_.status) < run_.planned_steps});
     if (run_.health.is_suspect()) {
       warn(
           {"the loss has exploded, and the model has done no better than a constant guess since. "
@@ -153,6 +166,13 @@ void Reporter::finish() {
     if (run_.status.bad_ids > 0)
       warn({fmt::format("{} ids of the training data lay outside their tables",
                         run_.status.bad_ids)});
+    if (const std::optional<Best>& best = run_.status.best) {
+      progress_->tell(fmt::format(
+          "the best model was that of step {}: {}\n{}", best->step, best->evaluation.text(4),
+          run_.status.holdout_step ? "it has since learned the held-out samples too, and predict "
+                                     "and export take the result"
+                                   : "predict and export take that one"));
+    }
     note("finish", fmt::format("trained on {} samples in {:.1f} s; the results are in {}",
                                run_.status.samples, run_.status.seconds,
                                printable(run_.options.out.string())));

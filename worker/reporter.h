@@ -7,7 +7,7 @@
 
 namespace tbe {
 
-/// All methods but `note`, `report` and `rest` are collective.
+/// All methods but `end_at`, `note`, `report` and `rest` are collective.
 class Reporter {
  public:
   explicit Reporter(Run& run) : run_(run), metrics_(run.context) {}
@@ -23,6 +23,8 @@ class Reporter {
   void close_line();
   /// Writes this step's line of the history. With an input, it evaluates the model for that line.
   void log(const RunInput* input);
+  /// Moves the run's last step.
+  void end_at(int64_t step);
   /// Writes what each rank has done since it started, for the page.
   void write_totals();
   void finish();

@@ -32,7 +32,8 @@ void check_trained_data(Run& run, const RunInput& input, const SavedRun& saved,
     run.trained_digest = run.peers.rank() == 0 ? trained.digest : 0;
     return;
   }
-  const int64_t batches = std::min(saved.status.step, batches_per_epoch(run.job, run.data.train));
+  const int64_t batches = std::min(saved.status.holdout_step.value_or(saved.status.step),
+                                   batches_per_epoch(run.job, run.data.train));
   input.for_batches(run.data.train, batches, run.job.train.shuffle,
                     [&](const Samples& samples) { run.trained_digest += samples.digest; });
   if (run.digest_of_all_ranks() == trained.digest || trained.spot_check) {
@@ -52,6 +53,18 @@ void check_trained_data(Run& run, const RunInput& input, const SavedRun& saved,
                   "sample"),
           setting.empty() ? "" : ", since " + setting, kInitFromAdvice),
       true);
+}
+
+// Once the model has begun to learn its holdout, nothing is left to judge more training by.
+void check_same_holdout(const Run& run, const Status& saved) {
+  if (!saved.holdout_step ||
+      (run.job.train.learn_holdout && run.last_training_step(saved) == saved.holdout_step &&
+       saved.best && saved.best->data == run.eval_contents()))
+    return;
+  throw ConfigError(
+      fmt::format("it has gone on to learn its held-out samples, so those, train.learn_holdout and "
+                  "the end of its training at step {} can no longer change{}",
+                  *saved.holdout_step, kInitFromAdvice));
 }
 
 bool is_finished(Run& run, const SavedRun& saved) {
@@ -89,8 +102,10 @@ bool resume(Run& run, const RunInput& input, const LoadedJob& loaded) {
   SavedRun saved;
   const auto check = [&](const Manifest& manifest) {
     saved = SavedRun::of(manifest, run.options.out);
-    saved.check_same_run(run.job, run.data.train, run.steps, manifest.step <= run.bad_data_step);
-    if (manifest.step < run.steps) return;
+    check_same_holdout(run, saved.status);
+    saved.check_same_run(run.job, run.data.train, run.last_step(saved.status),
+                         manifest.step <= run.bad_data_step);
+    if (manifest.step < run.last_step(saved.status)) return;
     Job ended = run.job;
     keep_schedule_ends(loaded, saved.settings.training, ended);
     saved.check_same_training(ended);
@@ -100,6 +115,7 @@ bool resume(Run& run, const RunInput& input, const LoadedJob& loaded) {
   if (run.peers.rank() == 0) warn(taken.warnings);
   check_trained_data(run, input, saved, taken.checkpoint.path);
   run.status = saved.status;
+  run.steps = run.last_step(run.status);
   run.journal = saved.journal;
   run.health = Health(taken.checkpoint.manifest.suspect, run.status.loss);
   run.activity.step = run.saved_step = run.status.step;
@@ -145,7 +161,8 @@ Start restore_run(Run& run, const RunInput& input, const LoadedJob& loaded, bool
     KnownCheckpoints unused;
     const Loaded taken = run.model->load(
         run.options.init_from, unused,
-        {.check = [&](const Manifest& saved) { SavedRun::of(saved).check_same_model(run.job); }},
+        {.check = [&](const Manifest& saved) { SavedRun::of(saved).check_same_model(run.job); },
+         .find = [](const auto& path) { return checkpoints_to_use(path); }},
         true);
     run.peers.on_first_rank("output", [&] {
       warn(taken.warnings);

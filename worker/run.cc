@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "data/reader.h"
+
 namespace tbe {
 namespace {
 
@@ -13,6 +15,10 @@ Config config_to_start_with(Config config) {
   config.runtime.timeout_seconds = last_resort(config.runtime.timeout_seconds);
   if (config.optimizer.total_steps == 0) config.optimizer.total_steps = 1;
   return config;
+}
+
+std::string by_group(const Job& job) {
+  return job.data.group.empty() ? "" : " by " + job.data.group;
 }
 
 }  // namespace
@@ -45,7 +51,32 @@ uint64_t Run::digest_of_all_ranks() {
 
 std::string Run::eval_identity() const {
   const Dataset& eval = data.eval;
-  return eval.size() == 0 ? "" : fmt::format("{} {:016x}", eval.size(), eval.signature());
+  return eval.size() == 0
+             ? ""
+             : fmt::format("{} {:016x}{}", eval.size(), eval.signature(), by_group(job));
+}
+
+std::string Run::eval_contents() const {
+  return fmt::format("{} {:016x}{}", data.eval.size(), data.eval.contents(), by_group(job));
+}
+
+int64_t Run::eval_every_steps() const {
+  const int64_t given = job.train.eval_every_steps;
+  return given == 0 && job.train.patience > 0 ? batches_per_epoch(job, data.train) : given;
+}
+
+bool Run::has_lost_patience(const Status& at) const {
+  return job.train.patience > 0 && at.best &&
+         at.reviewed_step == at.holdout_step.value_or(at.step) &&
+         (at.reviewed_step - at.best->step) / job.train.patience >= eval_every_steps();
+}
+
+int64_t Run::last_training_step(const Status& at) const {
+  return has_lost_patience(at) ? std::min(planned_steps, at.reviewed_step) : planned_steps;
+}
+
+int64_t Run::last_step(const Status& at) const {
+  return last_training_step(at) + (job.train.learn_holdout ? batches_per_epoch(job, data.eval) : 0);
 }
 
 }  // namespace tbe

@@ -23,8 +23,20 @@ struct Run {
   void check_loss(double mean_loss);
   /// Collective. Adds up the ranks' `trained_digest`.
   uint64_t digest_of_all_ranks();
-  /// Tells the evaluation data from any other.
+  /// Both tell the evaluation data from any other. The second is the same for its copies too.
   std::string eval_identity() const;
+  std::string eval_contents() const;
+
+  // A run takes the steps of its training data until it ends or stops early, and then any steps of
+  // its holdout. These tell, by the job's settings, what is in store for a run of some status.
+
+  /// Whether the run keeps the checkpoint that does best on the evaluation data.
+  bool keeps_best() const { return job.train.patience > 0 || job.train.learn_holdout; }
+  /// It is 0 if only the end is evaluated.
+  int64_t eval_every_steps() const;
+  bool has_lost_patience(const Status& at) const;
+  int64_t last_training_step(const Status& at) const;
+  int64_t last_step(const Status& at) const;
 
   /// The job as it was given, without what `tbe set` has changed.
   Job job;
@@ -35,6 +47,8 @@ struct Run {
   Peers& peers = context.peers();
   RunFolder folder{options.out};
   JobData data;
+  /// The steps of the training data if the run does not stop early, and the last step of all.
+  int64_t planned_steps = 0;
   int64_t steps = 0;
   std::unique_ptr<Model> model;
   Journal journal;
@@ -45,9 +59,10 @@ struct Run {
   const Samples* latest_batch = nullptr;
   /// The step at which bad data ended an earlier start in the first epoch, or -1.
   int64_t bad_data_step = -1;
-  /// This rank's part of TrainedData::digest, and its positive samples since the status was
-  /// updated.
+  /// This rank's part of TrainedData::digest, and the weight of its samples and of its positive
+  /// ones since the status was updated.
   uint64_t trained_digest = 0;
+  double weight = 0;
   double positives = 0;
 
   KnownCheckpoints known_checkpoints;

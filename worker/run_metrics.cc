@@ -53,9 +53,13 @@ RunMetrics::RunMetrics(Context& context)
 
 void RunMetrics::begin(const Status& status, int64_t last_step) {
   set_step(status.step);
-  metrics_.series(families::kLastStep).Set(static_cast<double>(last_step));
+  set_last_step(last_step);
   metrics_.reset(families::kCheckpointAge);
   if (status.logged_step > 0) show(status);
+}
+
+void RunMetrics::set_last_step(int64_t step) {
+  metrics_.series(families::kLastStep).Set(static_cast<double>(step));
 }
 
 void RunMetrics::set_paused(bool paused) { metrics_.series(families::kPaused).Set(paused ? 1 : 0); }
@@ -66,9 +70,18 @@ void RunMetrics::set_dense_rate(double rate) {
 
 void RunMetrics::show(const Status& status) {
   metrics_.series(families::kLoss).Set(status.loss);
-  if (!status.evaluation) return;
-  metrics_.series(families::kLogLoss).Set(status.evaluation->logloss);
-  if (status.evaluation->auc) metrics_.series(families::kAuc).Set(*status.evaluation->auc);
+  if (status.evaluation) show(*status.evaluation);
+}
+
+void RunMetrics::show(const Evaluation& evaluation) {
+  const auto set = [this](const auto& family, std::optional<double> value) {
+    if (value) metrics_.series(family).Set(*value);
+  };
+  set(families::kLogLoss, evaluation.logloss);
+  set(families::kAuc, evaluation.auc);
+  set(families::kNormalizedEntropy, evaluation.normalized_entropy);
+  set(families::kCalibration, evaluation.calibration);
+  set(families::kGroupAuc, evaluation.group_auc);
 }
 
 void RunMetrics::lap(bool trained) {

@@ -20,6 +20,8 @@ class RunMetrics {
   void set_paused(bool paused);
   void set_dense_rate(double rate);
   void show(const Status& status);
+  void show(const Evaluation& evaluation);
+  void set_last_step(int64_t step);
   /// Says whether the waits for peers since the last call were part of training.
   void lap(bool trained);
 

@@ -9,6 +9,7 @@
 #include "data/safetensors/sample_shard.h"
 #include "job/control/heartbeat.h"
 #include "job/file_list.h"
+#include "job/ranks.h"
 #include "job/saved_run.h"
 #include "runtime/checkpoint/directory.h"
 
@@ -70,19 +71,12 @@ JobFiles choose_files(Run& run, LoadedJob& loaded, bool resumes) {
 void count_data(Run& run, const JobFiles& files, bool resumes) {
   run.activity.enter("counting the data");
   try {
-    run.peers.work_at_length("counting", [&](const Peers::Progress& progress) {
-      const auto on_read = [&] {
-        if (Supervision::is_told_to_stop()) throw SystemError("the job was told to stop");
-        progress();
-      };
-      run.data = open_data(run.job, files, {}, on_read);
-      for (const auto& file : run.data.train.files) {
-        if (!run.job.train.shuffle || file->can_shuffle()) continue;
-        throw ConfigError(fmt::format(
-            "train.shuffle needs sample shards, and {} is text: tbe convert writes them",
-            printable(file->listed.path)));
-      }
-      if (!resumes) check_both_labels(run.job, run.data.train, on_read);
+    const Ranks ranks = ranks_of(run.peers, [] {
+      if (Supervision::is_told_to_stop()) throw SystemError("the job was told to stop");
+    });
+    run.data = open_data(run.job, files, {}, ranks);
+    ranks.work_at_length([&](const OnRead& on_read) {
+      if (!resumes && ranks.rank == 0) check_both_labels(run.job, run.data.train, on_read);
     });
   } catch (const Error& error) {
     if (error.on_every_rank() && run.peers.any(Supervision::is_told_to_stop()))
@@ -93,16 +87,13 @@ void count_data(Run& run, const JobFiles& files, bool resumes) {
     warn(run.data.train.warnings);
     warn(run.data.eval.warnings);
   }
-  run.peers.compare({fmt::format("{} samples to train on", run.data.train.size()),
-                     fmt::format("{} samples to evaluate on", run.data.eval.size()),
-                     fmt::format("training data of hash {:016x}", run.data.train.contents()),
-                     fmt::format("evaluation data of hash {:016x}", run.data.eval.contents()),
-                     "data.id_text = " + name_of(run.job.data.rules.id_text)});
 }
 
 void count_steps(Run& run) {
-  run.steps = run.job.train.epochs * batches_per_epoch(run.job, run.data.train);
-  if (run.job.train.max_steps > 0) run.steps = std::min(run.steps, run.job.train.max_steps);
+  run.planned_steps = run.job.train.epochs * batches_per_epoch(run.job, run.data.train);
+  if (run.job.train.max_steps > 0)
+    run.planned_steps = std::min(run.planned_steps, run.job.train.max_steps);
+  run.steps = run.last_step({});
   for (const auto& [section, optimizer] : {std::pair("optimizer", &run.job.embeddings.optimizer),
                                            {"dense_optimizer", &run.job.dense_optimizer}}) {
     if (optimizer->total_steps == 0) optimizer->total_steps = run.steps;
@@ -149,6 +140,7 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   take_rules(run, loaded, resumes);
   const JobFiles files = choose_files(run, loaded, resumes);
   run.job.data.rules = loaded.job.data.rules;
+  run.peers.compare({"data.id_text = " + name_of(run.job.data.rules.id_text)});
   count_data(run, files, resumes);
   count_steps(run);
   // A malformed row there would otherwise show only when the training is over.

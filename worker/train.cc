@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/console.h"
+#include "job/ranks.h"
+#include "worker/early_stopping.h"
 #include "worker/start_up.h"
 #include "worker/steering.h"
 #include "worker/tracer.h"
@@ -21,18 +23,15 @@ class Trainer {
         steering_(run, reporter, checkpointer_),
         tracer_(run),
         input_{run, [this] { look(); }, [this] { interrupt(); }},
-        reader_(
-            run.job, run.data.train,
-            {run.steps, run.peers.rank(), run.peers.size(), run.step(), run.job.train.shuffle}) {}
+        early_stopping_(run, reporter, checkpointer_, input_) {}
 
-  // The last save comes before the last evaluation, which may fail or take long.
   void train(bool owes_a_line) {
     try {
-      take_steps(owes_a_line);
+      if (!run_.status.holdout_step) {
+        run_.keeps_best() ? train_keeping_best(owes_a_line) : train_to_the_end(owes_a_line);
+      }
+      if (run_.job.train.learn_holdout) learn_holdout(owes_a_line);
       tracer_.finish();
-      reporter_.close_line();
-      if (!run_.is_saved()) checkpointer_.write();
-      log(true);
       reporter_.finish();
     } catch (const Stopped&) {
       tracer_.finish();
@@ -43,34 +42,101 @@ class Trainer {
   }
 
  private:
-  // The last step's line and checkpoint are left to the caller.
-  void take_steps(bool owes_a_line) {
-    if (run_.step() == run_.steps) return;
-    const TrainConfig& config = run_.job.train;
-    const int64_t log_every = config.log_every_steps > 0
-                                  ? config.log_every_steps
-                                  : std::clamp<int64_t>(run_.steps / 100, 1, 100);
-    if (owes_a_line) log(is_multiple(run_.step(), config.eval_every_steps));
-    if (config.pipeline) stage();
-    for (;;) {
-      tracer_.reach(run_.step());
-      stage();
-      learn();
+  // The last save comes before the last evaluation, which may fail or take long.
+  void train_to_the_end(bool owes_a_line) {
+    if (run_.step() < run_.steps) {
+      run_.status.best.reset();
+      if (owes_a_line) log(is_multiple(run_.step(), run_.eval_every_steps()));
+      read(run_.data.train, 0, run_.steps);
+      take_steps(run_.steps);
+    }
+    tracer_.finish();
+    save_last_step();
+    log(true);
+  }
 
-      const int64_t step = run_.step();
-      if (step == run_.steps) return;
-      const bool evaluates = is_multiple(step, config.eval_every_steps);
-      if (evaluates || is_multiple(step, log_every)) log(evaluates);
-      if (is_multiple(step, run_.job.checkpoint.every_steps) && !run_.is_saved())
-        checkpointer_.try_to_save();
+  // Any evaluation may end the training, so no step is staged across one.
+  void train_keeping_best(bool owes_a_line) {
+    early_stopping_.take_up();
+    const int64_t every =
+        run_.job.train.patience > 0 ? run_.eval_every_steps() : run_.planned_steps;
+    const auto is_reviewed = [&](int64_t step) {
+      return step > 0 && (step % every == 0 || step == run_.planned_steps);
+    };
+    if (is_reviewed(run_.step()) && run_.status.reviewed_step != run_.step()) {
+      early_stopping_.review();
+    } else if (owes_a_line) {
+      log(is_multiple(run_.step(), run_.eval_every_steps()));
+    }
+    read(run_.data.train, 0, run_.last_training_step(run_.status));
+    while (run_.step() < run_.last_training_step(run_.status)) {
+      take_steps(std::min(run_.planned_steps, (run_.step() / every + 1) * every));
+      early_stopping_.review();
+      save_if_due();
     }
   }
 
-  // Reads and stages the next batch, if there is one. Either way the ranks meet. Bad data throws
-  // only from `learn`, when its step is due.
-  void stage() {
+  void learn_holdout(bool owes_a_line) {
+    if (!run_.status.holdout_step) {
+      early_stopping_.go_back_to_best();
+    } else if (owes_a_line && run_.step() < run_.steps) {
+      log(false);
+    }
+    read(run_.data.eval, run_.status.holdout_step.value_or(0), run_.steps);
+    take_steps(run_.steps);
+    save_last_step();
+    log(false);
+  }
+
+  void read(const Dataset& dataset, int64_t first_step, int64_t last_step) {
+    run_.latest_batch = nullptr;
+    reader_.reset();
+    reader_ =
+        make_reader(run_.job, dataset,
+                    {last_step - first_step, run_.step() - first_step, run_.job.train.shuffle},
+                    ranks_of(run_.peers));
+  }
+
+  // The line and the checkpoint of the step `end` are left to the caller.
+  void take_steps(int64_t end) {
+    if (run_.step() == end) return;
+    const TrainConfig& config = run_.job.train;
+    const int64_t log_every =
+        config.log_every_steps > 0
+            ? config.log_every_steps
+            : std::clamp<int64_t>(
+                  (config.patience > 0 ? 10 * run_.eval_every_steps() : run_.planned_steps) / 100,
+                  1, 100);
+    if (config.pipeline) stage(end);
+    for (;;) {
+      tracer_.reach(run_.step());
+      stage(end);
+      learn();
+
+      const int64_t step = run_.step();
+      if (step == end) return;
+      const bool evaluates =
+          !run_.status.holdout_step && is_multiple(step, run_.eval_every_steps());
+      if (evaluates || is_multiple(step, log_every)) log(evaluates);
+      save_if_due();
+    }
+  }
+
+  void save_if_due() {
+    if (is_multiple(run_.step(), run_.job.checkpoint.every_steps) && !run_.is_saved())
+      checkpointer_.try_to_save();
+  }
+
+  void save_last_step() {
+    reporter_.close_line();
+    if (!run_.is_saved()) checkpointer_.write();
+  }
+
+  // Reads and stages the next batch, if there is one before `end`. Either way the ranks meet. Bad
+  // data throws only from `learn`, when its step is due.
+  void stage(int64_t end) {
     const int64_t batch = run_.step() + run_.model->staged();
-    if (bad_data_ || batch == run_.steps) {
+    if (bad_data_ || batch == end) {
       look();
       run_.peers.barrier("reading");
       const bool interrupted = run_.peers.any_raised(Peers::kInterrupt);
@@ -79,14 +145,14 @@ class Trainer {
       return;
     }
     try {
-      const Samples& samples = input_.next_batch(reader_);
+      const Samples& samples = input_.next_batch(*reader_);
       run_.activity.enter("training");
       run_.latest_batch = nullptr;
       run_.model->stage(samples);
       run_.latest_batch = &samples;
-      staged_[batch % 2] = {
-          batch < batches_per_epoch(run_.job, run_.data.train) ? samples.digest : 0,
-          samples.positives()};
+      const bool is_new =
+          !run_.status.holdout_step && batch < batches_per_epoch(run_.job, run_.data.train);
+      staged_[batch % 2] = {is_new ? samples.digest : 0, samples.weight(), samples.positives()};
     } catch (const Error& error) {
       if (!error.on_every_rank() || error.kind() != ErrorKind::kInput) throw;
       bad_data_ = std::current_exception();
@@ -101,6 +167,7 @@ class Trainer {
     run_.model->learn();
     run_.may_save = true;
     run_.trained_digest += staged_[run_.step() % 2].digest;
+    run_.weight += staged_[run_.step() % 2].weight;
     run_.positives += staged_[run_.step() % 2].positives;
     ++run_.activity.step;
     reporter_.metrics().set_step(run_.step());
@@ -130,10 +197,12 @@ class Trainer {
   Steering steering_;
   Tracer tracer_;
   RunInput input_;
-  Reader reader_;
+  EarlyStopping early_stopping_;
+  std::unique_ptr<Reader> reader_;
   std::exception_ptr bad_data_;
   struct Staged {
     uint64_t digest = 0;
+    double weight = 0;
     double positives = 0;
   };
   /// It holds the two steps that may be staged, by the parity of their numbers.

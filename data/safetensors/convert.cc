@@ -10,10 +10,8 @@
 #include "base/output.h"
 #include "config/names.h"
 #include "config/write.h"
-#include "data/files.h"
+#include "data/cursor.h"
 #include "data/safetensors/sample_shard.h"
-#include "data/skipped.h"
-#include "data/text/row.h"
 
 namespace tbe {
 namespace {
@@ -70,119 +68,77 @@ class TensorWriter {
   std::map<std::string, std::pair<TensorEntry, std::string>> tensors_;
 };
 
-// Keeps hashes and not rows, so that the tables' sizes may change later.
-class ShardWriter {
- public:
-  ShardWriter(const Job& job, fs::path folder)
-      : job_(job),
-        folder_(std::move(folder)),
-        dense_(job.data.dense.size()),
-        inputs_(Batcher(job).inputs()) {}
-
-  int64_t bytes() const { return 8 * values_; }
-  int64_t shards() const { return shards_; }
-
-  void add(const TextRow& row, const Columns& columns) {
-    try {
-      labels_.push_back(static_cast<uint8_t>(row.label()));
-      for (size_t d = 0; d < dense_.size(); ++d) dense_[d].push_back(row.number(columns.dense[d]));
-      for (size_t f = 0; f < inputs_.size(); ++f) add_bag(row, columns.features[f], inputs_[f]);
-    } catch (const BadRow&) {
-      keep_whole_samples();
-      throw;
-    }
-    ++samples_;
-    values_ += std::ssize(dense_) + std::ssize(inputs_);
+void add_bags(const IdInput& input, std::map<std::string, std::vector<int64_t>>& offsets_of,
+              TensorWriter& tensors) {
+  input.rows_of == nullptr ? tensors.add("hashes." + input.column, Dtype::kU64, input.ids)
+                           : tensors.add_narrowest<int32_t>("ids." + input.column,
+                                                            {Dtype::kI32, Dtype::kI64}, input.ids);
+  std::vector<int64_t> offsets = {0};
+  offsets.insert(offsets.end(), input.ends.begin(), input.ends.end());
+  if (offsets_of.emplace(input.column, offsets).first->second != offsets) {
+    throw InputError(
+        "column " + quote(input.column) +
+        " gives two tables different bags, and a sample shard holds one for each column: they "
+        "differ in their separator, or only one of them takes NA for an id");
   }
+  if (std::ranges::adjacent_find(offsets, [](int64_t a, int64_t b) { return b != a + 1; }) !=
+      offsets.end())
+    tensors.add_narrowest<int32_t>("offsets." + input.column, {Dtype::kI32, Dtype::kI64}, offsets);
+}
 
-  void flush() {
-    if (samples_ == 0) return;
-    TensorWriter tensors;
-    tensors.add("label", Dtype::kU8, labels_);
-    for (size_t d = 0; d < dense_.size(); ++d)
-      tensors.add_narrowest<float>("dense." + job_.data.dense[d], {Dtype::kF32, Dtype::kF64},
-                                   dense_[d]);
-    std::map<std::string, std::vector<int64_t>> offsets_of;
-    for (const Input& input : inputs_) {
-      input.table->ids != Ids::kIndex
-          ? tensors.add("hashes." + input.column, Dtype::kU64, input.ids)
-          : tensors.add_narrowest<int32_t>("ids." + input.column, {Dtype::kI32, Dtype::kI64},
-                                           input.ids);
-      std::vector<int64_t> offsets = {0};
-      offsets.insert(offsets.end(), input.ends.begin(), input.ends.end());
-      if (offsets_of.emplace(input.column, offsets).first->second != offsets) {
-        throw InputError(
-            "column " + quote(input.column) +
-            " gives two tables different bags, and a sample shard holds one for each column: they "
-            "differ in their separator, or only one of them takes NA for an id");
-      }
-      if (std::ranges::adjacent_find(offsets, [](int64_t a, int64_t b) { return b != a + 1; }) !=
-          offsets.end())
-        tensors.add_narrowest<int32_t>("offsets." + input.column, {Dtype::kI32, Dtype::kI64},
-                                       offsets);
-    }
-    tensors.write(folder_ / fmt::format("part-{:06}.safetensors", shards_++),
-                  job_.data.rules.id_text);
-    samples_ = values_ = 0;
-    keep_whole_samples();
+// It keeps hashes and not rows, and numbers as they are, so that the job may still change.
+void write_shard(const Job& job, const Inputs& inputs, const fs::path& path) {
+  TensorWriter tensors;
+  const auto add_numbers = [&](const std::string& name, const std::vector<double>& values) {
+    tensors.add_narrowest<float>(name, {Dtype::kF32, Dtype::kF64}, values);
+  };
+  job.data.label_threshold
+      ? add_numbers("label", inputs.labels)
+      : tensors.add("label", Dtype::kU8,
+                    std::vector<uint8_t>(inputs.labels.begin(), inputs.labels.end()));
+  std::map<std::string, std::string> format_of_column;
+  for (const NumberInput& input : inputs.numbers) {
+    if (format_of_column.emplace(input.column, input.time_format).first->second !=
+        input.time_format)
+      throw InputError("column " + quote(input.column) +
+                       " is read in two formats, and a sample shard holds one for each column");
+    add_numbers("dense." + input.column, input.values);
   }
+  std::map<std::string, std::vector<int64_t>> offsets_of;
+  for (const IdInput& input : inputs.bags) add_bags(input, offsets_of, tensors);
+  tensors.write(path, job.data.rules.id_text);
+}
 
- private:
-  void add_bag(const TextRow& row, size_t column, Input& input) {
-    row.for_ids(column, input, [&](std::string_view id) {
-      ++values_;
-      if (input.table->ids != Ids::kIndex) {
-        input.ids.push_back(static_cast<int64_t>(hash_id(id)));
-      } else if (const std::optional<int64_t> index = row.index(column, id, input)) {
-        input.ids.push_back(*index);
-      }
-    });
-    input.end_bag();
+int64_t bytes_of(const Inputs& inputs) {
+  size_t values = inputs.count() * (inputs.numbers.size() + inputs.bags.size());
+  for (const IdInput& input : inputs.bags) values += input.ids.size();
+  return static_cast<int64_t>(values * sizeof(int64_t));
+}
+
+void convert_files(const Job& job, const FileList& files, const char* key, const fs::path& folder,
+                   int64_t shard_bytes, Converted& done) {
+  for (const ListedFile& file : files) {
+    if (is_safetensors(file.path))
+      throw InputError(printable(file.path) + " is a sample shard already");
   }
-
-  void keep_whole_samples() {
-    labels_.resize(samples_);
-    for (std::vector<double>& values : dense_) values.resize(samples_);
-    for (Input& input : inputs_) {
-      input.ends.resize(samples_);
-      input.ids.resize(samples_ == 0 ? 0 : input.ends.back());
-    }
-  }
-
-  const Job& job_;
-  fs::path folder_;
-  int64_t shards_ = 0;
-  int64_t samples_ = 0;
-  int64_t values_ = 0;
-  std::vector<uint8_t> labels_;
-  std::vector<std::vector<double>> dense_;
-  std::vector<Input> inputs_;
-};
-
-void convert_files(const Job& job, const std::vector<std::string>& files, const char* key,
-                   const fs::path& folder, int64_t shard_bytes, Converted& done) {
+  const Dataset data = open_files(job, files, key);
   make_folders(folder);
-  ShardWriter writer(job, folder);
-  Skipped skipped;
-  for (const std::string& path : files) {
-    if (is_safetensors(path)) throw InputError(printable(path) + " is a sample shard already");
-    const Columns columns = find_columns(job, {}, path);
-    for (Records records = open_samples(path, columns); records.next();) {
-      try {
-        writer.add(TextRow(records, columns), columns);
-        ++done.samples;
-      } catch (const BadRow& bad) {
-        if (job.data.bad_rows == BadRows::kError) throw;
-        skipped.add(bad, records.lines());
-      }
-      if (writer.bytes() >= shard_bytes) writer.flush();
-    }
+  Cursor cursor(job, data, false, [] {});
+  Inputs inputs(job);
+  const int64_t run = std::clamp<int64_t>(shard_bytes >> 18, 1, Cursor::kLongestRun);
+  std::vector<int64_t> samples;
+  for (int64_t next = 0, shards = 0; next < data.size();) {
+    samples.resize(std::min(run, data.size() - next));
+    for (int64_t& sample : samples) sample = next++;
+    cursor.add_to(inputs, samples);
+    if (bytes_of(inputs) < shard_bytes && next < data.size()) continue;
+    write_shard(job, inputs, folder / fmt::format("part-{:06}.safetensors", shards++));
+    inputs.clear();
+    ++done.shards;
   }
-  writer.flush();
-  if (writer.shards() == 0) skipped.refuse_no_samples(key, files.front(), files.size() > 1);
   sync_folder(folder);
-  done.shards += writer.shards();
-  if (skipped.rows > 0) done.warnings.push_back(skipped.report(key));
+  done.samples += data.size();
+  std::ranges::copy(data.warnings, std::back_inserter(done.warnings));
 }
 
 }  // namespace
@@ -199,8 +155,9 @@ Converted convert(const Job& job, const fs::path& folder, int64_t shard_bytes) {
           quote(path)));
     }
   }
-  const std::vector<std::string> train = list_files(job.data.train, job.data.rules.order);
-  const std::vector<std::string> eval = list_files(job.data.eval, job.data.rules.order);
+  const FileList train = list_data(job, job.data.train, "data.train");
+  const FileList eval =
+      job.data.eval.empty() ? FileList() : list_data(job, job.data.eval, "data.eval");
 
   Job converted = job;
   converted.data.train = {"."};

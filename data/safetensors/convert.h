@@ -1,4 +1,4 @@
-// `tbe convert`: a job's text as sample shards.
+// `tbe convert`: a job's text or Parquet files as sample shards.
 #pragma once
 
 #include <cstdint>

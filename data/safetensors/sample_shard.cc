@@ -4,42 +4,37 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "config/id_text.h"
 #include "config/names.h"
-#include "config/validate.h"
-#include "data/text/byte_stream.h"
 
 namespace tbe {
 namespace {
 
 struct SampleShardFile final : DataFile {
+  void count(Counting& counting) override;
+  nlohmann::json notes() const override { return {}; }
+  void take_notes(const nlohmann::json& /*notes*/) override {}
+
   std::unique_ptr<Source> open(const Job& job, const Wanted& wanted,
                                const OnRead& /*on_read*/) const override {
     auto shard = std::make_unique<SampleShard>(listed.path, job, wanted, begin);
-    if (shard->size() != end - begin) refuse_changed_file(listed.path);
+    if (shard->size() != samples || shard->spot_check() != contents)
+      refuse_changed_file(listed.path);
     return shard;
   }
-  bool can_shuffle() const override { return true; }
-  void check_unchanged() const override {
-    const uint64_t now = signature_of(listed.path);
-    if (now != signature) refuse_changed_file(listed.path, now == 0 ? "gone" : "changed");
-  }
+  bool is_mapped() const override { return true; }
 };
 
-}  // namespace
-
-std::shared_ptr<DataFile> count_sample_shard(const ListedFile& listed, Counting& counting) {
+void SampleShardFile::count(Counting& counting) {
   const DataConfig& config = counting.job.data;
-  const auto file = std::make_shared<SampleShardFile>();
-  file->listed.path = listed.path;
-  file->signature = signature_of(listed.path);
   const SampleShard shard(listed.path, counting.job, counting.wanted);
-  file->begin = counting.samples;
-  file->end = file->begin + shard.size();
-  file->contents = file->spot_check = shard.spot_check();
+  listed = {listed.path};
+  samples = shard.size();
+  signature = own_signature;
+  contents = spot_check = shard.spot_check();
   if (config.bad_rows == BadRows::kSkip)
     counting.warnings["bad rows"] =
         fmt::format("data.bad_rows has no effect on the sample shards of {}", counting.key);
@@ -49,12 +44,15 @@ std::shared_ptr<DataFile> count_sample_shard(const ListedFile& listed, Counting&
         "than their text would: convert the text again with this job",
         printable(listed.path), name_of(config.rules.id_text));
   }
-  return file;
 }
+
+}  // namespace
+
+std::shared_ptr<DataFile> make_sample_shard_file() { return std::make_shared<SampleShardFile>(); }
 
 SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& wanted,
                          int64_t first)
-    : file_(path), first_(first), needs_label_(wanted.label) {
+    : file_(path), first_(first), rules_(job.data, wanted) {
   if (const std::string version = file_.metadata("tbe_samples");
       !version.empty() && version != kShardVersion) {
     file_.refuse(fmt::format("it has format version {}, and this version of tbe reads {}",
@@ -65,15 +63,25 @@ SampleShard::SampleShard(const std::string& path, const Job& job, const Wanted& 
   if (wanted.label || file_.has("label")) {
     const MappedTensor& labels = label_.emplace(column("label", "training"));
     const int64_t seen = std::min<int64_t>(size_, NegativeLabel::kFirstLabels);
-    for (int64_t sample = 0; sample < seen && negative_.see(labels.number(sample));) ++sample;
+    for (int64_t sample = 0; sample < seen && rules_.negative.see(labels.number(sample));) ++sample;
   }
-  for (const std::string& name : job.data.dense)
-    dense_.push_back(column("dense." + name, "data.dense"));
-  for (const TableConfig& table : job.embeddings.tables) {
-    for (const std::string& name : features_of(table)) features_.push_back(bags_of(name, table));
+  const Inputs inputs(job);
+  const auto lacks = [&](const Input& input, const char* prefix) {
+    return input.goes_with_label && !wanted.label && !file_.has(prefix + input.column);
+  };
+  for (const NumberInput& input : inputs.numbers) {
+    numbers_.emplace_back();
+    if (!lacks(input, "dense.")) numbers_.back() = column("dense." + input.column, input.key);
   }
+  bool has_hashes = false;
+  for (const IdInput& input : inputs.bags) {
+    bags_.emplace_back();
+    if (lacks(input, "ids.") && lacks(input, "hashes.")) continue;
+    has_hashes = bags_.back().emplace(bags_of(input)).hashed || has_hashes;
+  }
+  group_ = inputs.group;
   // `tbe convert` wrote no such entry while there was only the literal rule.
-  if (!file_.metadata("tbe_samples").empty() && std::ranges::any_of(features_, &Bags::hashed))
+  if (!file_.metadata("tbe_samples").empty() && has_hashes)
     id_text_ = parse_name<IdText>(file_.metadata(kShardIdText)).value_or(IdText::kLiteral);
   file_.drop_header();
 }
@@ -88,11 +96,12 @@ MappedTensor SampleShard::column(const std::string& name, const std::string& key
   return tensor;
 }
 
-SampleShard::Bags SampleShard::bags_of(const std::string& name, const TableConfig& table) {
-  const std::string key = "tables." + table.name + ".features";
-  Bags bags{.values = {},
-            .offsets = {},
-            .hashed = table.ids != Ids::kIndex && file_.has("hashes." + name)};
+SampleShard::MappedBags SampleShard::bags_of(const IdInput& input) {
+  const std::string& name = input.column;
+  const std::string& key = input.key;
+  MappedBags bags{.values = {},
+                  .offsets = {},
+                  .hashed = input.rows_of == nullptr && file_.has("hashes." + name)};
   const std::string values = (bags.hashed ? "hashes." : "ids.") + name;
   if (file_.has("offsets." + name)) bags.offsets = column("offsets." + name, key, 1);
   bags.values = bags.offsets ? file_.get(values, key) : column(values, key);
@@ -111,54 +120,65 @@ SampleShard::Bags SampleShard::bags_of(const std::string& name, const TableConfi
 
 uint64_t SampleShard::spot_check() const {
   uint64_t all = size_;
-  for (const Bags& bags : features_) {
-    const auto bytes = std::min<int64_t>(64, bags.values.size * size_of(bags.values.type));
-    all = XXH3_64bits_withSeed(bags.values.data, bytes, all);
+  for (size_t i = 0; i < bags_.size(); ++i) {
+    const std::optional<MappedBags>& bags = bags_[i];
+    if (!bags || i == group_) continue;
+    const auto bytes = std::min<int64_t>(64, bags->values.size * size_of(bags->values.type));
+    all = XXH3_64bits_withSeed(bags->values.data, bytes, all);
   }
   return all;
 }
 
-float SampleShard::label_of(int64_t sample) const {
-  const double label = label_ ? label_->number(sample) : NAN;
-  // This is true of all but -1, 0 and 1. A branch on which it is could not be predicted.
-  if (label_ && std::abs(label) - label * label != 0 && (needs_label_ || !std::isnan(label)))
-    fail(*label_, sample, fmt::format("{} is not a label, 0 or 1", label));
-  if (label_ && negative_.refuses(label)) fail(*label_, sample, NegativeLabel::kRefusal);
-  return label == -1 ? 0 : static_cast<float>(label);
+// Shuffled samples miss the cache. Asking for all columns first lets the misses overlap.
+void SampleShard::prefetch(std::span<const int64_t> samples) const {
+  const auto fetch = [&](const MappedTensor& tensor) {
+    for (const int64_t sample : samples) tensor.prefetch(sample - first_);
+  };
+  for (const std::optional<MappedBags>& bags : bags_) {
+    if (bags) fetch(bags->offsets ? *bags->offsets : bags->values);
+  }
+  for (const std::optional<MappedTensor>& tensor : numbers_) {
+    if (tensor) fetch(*tensor);
+  }
+  for (const std::optional<MappedBags>& bags : bags_) {
+    if (!bags || !bags->offsets) continue;
+    for (const int64_t sample : samples)
+      bags->values.prefetch(
+          std::clamp<int64_t>(bags->offsets->integer(sample - first_), 0, bags->values.size));
+  }
 }
 
-[[gnu::flatten]] void SampleShard::add_to(Batcher& batcher, std::span<const int64_t> samples) {
-  const auto for_samples = [&](const auto& take) {
-    for (const int64_t sample : samples) take(sample - first_);
+[[gnu::flatten]] void SampleShard::add_to(Inputs& inputs, std::span<const int64_t> samples) {
+  if (samples.size() == 1 || samples.back() - samples.front() >= std::ssize(samples))
+    prefetch(samples);
+  const auto add_numbers = [&](const std::optional<MappedTensor>& tensor,
+                               std::vector<double>& values, const auto& checked) {
+    if (!tensor) return values.resize(values.size() + samples.size(), NAN);
+    for (const int64_t sample : samples) {
+      try {
+        values.push_back(checked(tensor->number(sample - first_)));
+      } catch (const BadCell& bad) {
+        fail(*tensor, sample - first_, bad.what());
+      }
+    }
   };
-  // Shuffled samples miss the cache. Asking for all columns first lets the misses overlap.
-  if (samples.size() == 1 || samples.back() - samples.front() >= std::ssize(samples)) {
-    for (const Bags& bags : features_)
-      for_samples(
-          [&](int64_t sample) { (bags.offsets ? *bags.offsets : bags.values).prefetch(sample); });
-    for (const MappedTensor& tensor : dense_)
-      for_samples([&](int64_t sample) { tensor.prefetch(sample); });
-    for (const Bags& bags : features_) {
-      if (!bags.offsets) continue;
-      for_samples([&](int64_t sample) {
-        bags.values.prefetch(
-            std::clamp<int64_t>(bags.offsets->integer(sample), 0, bags.values.size));
-      });
+  add_numbers(label_, inputs.labels, [&](double label) { return rules_.checked_label(label); });
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    NumberInput& input = inputs.numbers[i];
+    add_numbers(numbers_[i], input.values,
+                [&](double value) { return rules_.checked(value, input); });
+  }
+  for (size_t i = 0; i < bags_.size(); ++i) {
+    const std::optional<MappedBags>& bags = bags_[i];
+    for (const int64_t sample : samples) {
+      if (bags) add_bag(*bags, sample - first_, inputs.bags[i]);
+      inputs.bags[i].end_bag();
     }
   }
-  for (const int64_t sample : samples) batcher.add_origin(sample);
-  for_samples([&](int64_t sample) { batcher.add_label(label_of(sample)); });
-  for (size_t d = 0; d < dense_.size(); ++d) {
-    for_samples([&](int64_t sample) {
-      const double value = dense_[d].number(sample);
-      batcher.add_number(d, std::isinf(value) ? NAN : value);
-    });
-  }
-  for (size_t f = 0; f < features_.size(); ++f)
-    for_samples([&](int64_t sample) { add_bag(features_[f], sample, batcher.inputs()[f]); });
+  inputs.origins.insert(inputs.origins.end(), samples.begin(), samples.end());
 }
 
-void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const {
+void SampleShard::add_bag(const MappedBags& bags, int64_t sample, IdInput& input) const {
   int64_t begin = sample;
   int64_t end = sample + 1;
   if (bags.offsets) {
@@ -173,7 +193,7 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const 
     const int64_t id = bags.values.integer(at);
     if (bags.hashed) {
       input.add_hash(id);
-    } else if (input.table->ids != Ids::kIndex) {
+    } else if (input.rows_of == nullptr) {
       const fmt::format_int text = bags.values.type == Dtype::kU64
                                        ? fmt::format_int(static_cast<uint64_t>(id))
                                        : fmt::format_int(id);
@@ -183,7 +203,6 @@ void SampleShard::add_bag(const Bags& bags, int64_t sample, Input& input) const 
       input.ids.push_back(id);
     }
   }
-  input.end_bag();
 }
 
 [[gnu::noinline]] void SampleShard::fail(const MappedTensor& tensor, int64_t sample,

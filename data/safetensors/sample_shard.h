@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "config/job.h"
-#include "data/labels.h"
 #include "data/safetensors/tensors.h"
 #include "data/source.h"
+#include "data/text/cells.h"
 
 namespace tbe {
 
@@ -28,10 +28,10 @@ class SampleShard final : public Source {
   uint64_t spot_check() const;
   /// None unless it has hashes, and tells how they were made.
   std::optional<IdText> id_text() const { return id_text_; }
-  void add_to(Batcher& batcher, std::span<const int64_t> samples) override;
+  void add_to(Inputs& inputs, std::span<const int64_t> samples) override;
 
  private:
-  struct Bags {
+  struct MappedBags {
     MappedTensor values;
     /// Without them, each sample has one value.
     std::optional<MappedTensor> offsets;
@@ -39,21 +39,22 @@ class SampleShard final : public Source {
   };
 
   MappedTensor column(const std::string& name, const std::string& key, int64_t extra = 0);
-  Bags bags_of(const std::string& name, const TableConfig& table);
-  float label_of(int64_t sample) const;
-  void add_bag(const Bags& bags, int64_t sample, Input& input) const;
+  MappedBags bags_of(const IdInput& input);
+  void prefetch(std::span<const int64_t> samples) const;
+  void add_bag(const MappedBags& bags, int64_t sample, IdInput& input) const;
   [[noreturn]] void fail(const MappedTensor& tensor, int64_t sample,
                          const std::string& problem) const;
 
   TensorFile file_;
   int64_t first_;
-  bool needs_label_;
+  CellRules rules_;
   std::optional<IdText> id_text_;
   int64_t size_ = -1;
+  /// Only the label and what goes with it may be missing.
   std::optional<MappedTensor> label_;
-  NegativeLabel negative_;
-  std::vector<MappedTensor> dense_;
-  std::vector<Bags> features_;
+  std::vector<std::optional<MappedTensor>> numbers_;
+  std::vector<std::optional<MappedBags>> bags_;
+  size_t group_ = kNoColumn;
 };
 
 }  // namespace tbe

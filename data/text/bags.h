@@ -41,6 +41,15 @@ class BagReader {
     }
   }
 
+  /// The same for text that is one id, or none.
+  template <class Take>
+  void take_one(std::string_view text, const Take& take) {
+    const NormalId id = is_plain_id(text) ? NormalId{text}
+                        : is_literal_     ? NormalId{literal_id(text)}
+                                          : normalizer_.normalize(text);
+    if (!id.text.empty()) take(id);
+  }
+
   /// True if the cell is a single id that needs no normalizing, given that "|" separates ids.
   static bool is_one_id(std::string_view cell) {
     return !cell.empty() && is_plain_id(cell) && cell.front() != '[';
@@ -56,14 +65,6 @@ class BagReader {
     if (separator.empty()) return cell.size();
     return std::min(cell.size(),
                     separator.size() == 1 ? cell.find(separator[0]) : cell.find(separator));
-  }
-
-  template <class Take>
-  void take_one(std::string_view text, const Take& take) {
-    const NormalId id = is_plain_id(text) ? NormalId{text}
-                        : is_literal_     ? NormalId{literal_id(text)}
-                                          : normalizer_.normalize(text);
-    if (!id.text.empty()) take(id);
   }
 
   bool is_literal_;

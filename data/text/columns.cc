@@ -4,11 +4,8 @@
 
 #include <algorithm>
 
-#include "base/encoding.h"
 #include "base/text.h"
-#include "config/validate.h"
 #include "data/text/first_rows.h"
-#include "data/text/numbers.h"
 
 namespace tbe {
 namespace {
@@ -30,14 +27,6 @@ Names names_of_header(Records& records) {
   Names names;
   for (const std::string_view cell : records.cells()) names.emplace_back(without_padding(cell));
   return names;
-}
-
-bool names_match(std::string_view a, std::string_view b) {
-  if (same_but_case(a, b)) return true;
-  std::string scratch_a;
-  std::string scratch_b;
-  return !is_ascii(a) && !is_ascii(b) &&
-         same_but_case(composed(a, scratch_a), composed(b, scratch_b));
 }
 
 // A row that may be the header, under one separator.
@@ -67,8 +56,7 @@ Candidate find_header(const std::string& path, const Names& sought, const DataCo
           continue;
         }
         found.matches = std::ranges::count_if(sought, [&](const std::string& name) {
-          return std::ranges::any_of(found.columns.names,
-                                     [&](const auto& own) { return names_match(name, own); });
+          return !places_of(name, found.columns.names).empty();
         });
         // A lone name is a header under any separator, and a comma is the likeliest.
         const bool lone = found.columns.names.size() == 1 && found.matches > 0;
@@ -89,6 +77,7 @@ Candidate find_header(const std::string& path, const Names& sought, const DataCo
 
 // What lies above the header is dropped, so it must not be data.
 void check_titles(const std::string& path, const Columns& columns) {
+  const size_t label = columns.places.label;
   Records records(path, columns.dialect);
   while (records.next() && records.position().offset < columns.start.offset) {
     size_t width = 0;
@@ -96,9 +85,8 @@ void check_titles(const std::string& path, const Columns& columns) {
       const std::vector<std::string_view>& cells = records.cells();
       width = cells.size();
       if (width == 1 || (columns.has_header && width != columns.names.size()) ||
-          (columns.label ? *columns.label >= width ||
-                               !read_label(cells[*columns.label], columns.rules.numbers)
-                         : 2 * std::ranges::count(cells, "") >= std::ssize(cells)))
+          (label != kNoColumn ? label >= width || !columns.rules.looks_like_label(cells[label])
+                              : 2 * std::ranges::count(cells, "") >= std::ssize(cells)))
         continue;
     } catch (const BadRow&) {
       continue;
@@ -114,15 +102,6 @@ void check_titles(const std::string& path, const Columns& columns) {
 
 }  // namespace
 
-std::vector<size_t> places_of(const std::string& name, const Names& names) {
-  std::vector<size_t> exact;
-  std::vector<size_t> near;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names_match(without_spaces(name), names[i])) (name == names[i] ? exact : near).push_back(i);
-  }
-  return exact.empty() ? near : exact;
-}
-
 Records open_samples(const std::string& path, const Columns& columns, std::function<void()> on_read,
                      Rereading rereading) {
   Records records(path, columns.dialect, std::move(on_read), rereading);
@@ -132,12 +111,16 @@ Records open_samples(const std::string& path, const Columns& columns, std::funct
 }
 
 Columns find_columns(const Job& job, const Wanted& wanted, const std::string& path) {
-  Names sought = job.data.dense;
-  if (wanted.label) sought.push_back(job.data.label);
-  for (const TableConfig& table : job.embeddings.tables)
-    std::ranges::copy(features_of(table), std::back_inserter(sought));
+  const Inputs inputs(job);
+  Names sought(wanted.label ? 1 : 0, job.data.label);
+  const auto seek = [&](const Input& input) {
+    if (wanted.label || !input.goes_with_label) sought.push_back(input.column);
+  };
+  std::ranges::for_each(inputs.numbers, seek);
+  std::ranges::for_each(inputs.bags, seek);
   auto [columns, matches] = find_header(path, sought, job.data);
-  columns.rules = job.data.rules;
+  columns.rules = {job.data, wanted};
+  columns.rules.commas_separate = columns.dialect.separator == ',';
   Names& names = columns.names;
   if (names.empty()) return columns;
 
@@ -155,38 +138,16 @@ Columns find_columns(const Job& job, const Wanted& wanted, const std::string& pa
     names = criteo_names(names.size() == kCriteoColumns);
   }
 
-  const auto find = [&](const std::string& name, const std::string& key) {
-    const std::vector<size_t> places = places_of(name, names);
-    if (places.size() == 1) return places.front();
-    const std::string advice =
-        !places.empty() ? ""
-        : like_criteo && columns.has_header
-            ? R"(; for Criteo rows with no header, set data.format = "criteo")"
-            : suggestion(name, names);
-    throw InputError(fmt::format("{}: there is {} column {}, which {} names{}", where,
-                                 places.empty() ? "no" : "more than one", quote(name),
-                                 printable(key), advice));
-  };
-  columns.needs_label = wanted.label;
-  if (wanted.label || !places_of(job.data.label, names).empty())
-    columns.label = find(job.data.label, "data.label");
-  const auto find_input = [&](const std::string& name, const std::string& key) {
-    const size_t place = find(name, key);
-    if (place != columns.label) return place;
-    throw InputError(fmt::format("{}: {} names the label's column", where, printable(key)));
-  };
-  for (const std::string& name : job.data.dense)
-    columns.dense.push_back(find_input(name, "data.dense"));
-  for (const TableConfig& table : job.embeddings.tables) {
-    for (const std::string& name : features_of(table))
-      columns.features.push_back(find_input(name, "tables." + table.name + ".features"));
-  }
-  for (const std::string& name : wanted.keys) columns.keys.push_back(find(name, "--keep"));
+  columns.places =
+      find_places(job, wanted, names, where,
+                  like_criteo && columns.has_header
+                      ? R"(; for Criteo rows with no header, set data.format = "criteo")"
+                      : "");
   check_titles(path, columns);
-  columns.decimal = columns.stated_decimal = job.data.decimal;
-  if (columns.decimal == Decimal::kAuto) columns.decimal = find_decimal(path, columns);
-  columns.negative = find_negative_label(path, columns);
-  refuse_rounded_ids(path, job, columns);
+  if (job.data.decimal == Decimal::kAuto)
+    columns.rules.decimal = find_decimal(path, inputs, columns);
+  columns.rules.negative = find_negative_label(path, columns);
+  refuse_rounded_ids(path, inputs, columns);
   return columns;
 }
 

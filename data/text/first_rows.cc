@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/text.h"
-#include "config/validate.h"
 #include "data/text/bags.h"
 #include "data/text/numbers.h"
 
@@ -39,7 +38,7 @@ struct SeenIds {
 
 void refuse_rounded_column(const std::string& path, const Columns& columns, size_t column,
                            std::string_view separator) {
-  BagReader bags(columns.rules.id_text, IdNormalizer(columns.stated_decimal));
+  BagReader bags(columns.rules.reading.id_text, IdNormalizer(columns.rules.stated_decimal));
   std::map<size_t, SeenIds> by_length;
   for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
     const std::string_view cell = records.cells()[column];
@@ -70,20 +69,21 @@ struct AmbiguousMarks {
 
 }  // namespace
 
-std::string ambiguity_of(std::string_view number) {
-  return quote(number) +
-         R"( may be a fraction or thousands: set data.decimal to "point" or "comma")";
-}
-
-Decimal find_decimal(const std::string& path, const Columns& columns) {
-  if (columns.dense.empty()) return Decimal::kAuto;
-  std::vector<AmbiguousMarks> ambiguous(columns.dense.size());
+Decimal find_decimal(const std::string& path, const Inputs& inputs, const Columns& columns) {
+  std::vector<size_t> places = columns.places.numbers;
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (inputs.numbers[i].kind == NumberInput::Kind::kTime) places[i] = kNoColumn;
+  }
+  if (columns.rules.label_is_number) places.push_back(columns.places.label);
+  std::erase(places, kNoColumn);
+  if (places.empty()) return Decimal::kAuto;
+  std::vector<AmbiguousMarks> ambiguous(places.size());
   Decimal found = Decimal::kAuto;
   for_first_rows(path, columns, kRowsOfNumbers, [&](Records& records) {
     for (size_t d = 0; d < ambiguous.size(); ++d) {
-      const std::string_view cell = records.cells()[columns.dense[d]];
-      const std::optional<double> by_point = read_number(cell, '.', columns.rules.numbers);
-      const std::optional<double> by_comma = read_number(cell, ',', columns.rules.numbers);
+      const std::string_view cell = records.cells()[places[d]];
+      const std::optional<double> by_point = read_number(cell, '.', columns.rules.reading.numbers);
+      const std::optional<double> by_comma = read_number(cell, ',', columns.rules.reading.numbers);
       if (by_point.has_value() != by_comma.has_value()) {
         found = by_point ? Decimal::kPoint : Decimal::kComma;
         return false;
@@ -92,8 +92,8 @@ Decimal find_decimal(const std::string& path, const Columns& columns) {
       if (by_point && by_point == by_comma) marks.has_integers = true;
       if (by_point == by_comma || marks.count++ > 0) continue;
       marks.mark = cell[cell.find_first_of(".,")];
-      marks.message = fmt::format("{}: column {} ({}): {}", records.where(), columns.dense[d] + 1,
-                                  quote(columns.names[columns.dense[d]]), ambiguity_of(cell));
+      marks.message = fmt::format("{}: column {} ({}): {}", records.where(), places[d] + 1,
+                                  quote(columns.names[places[d]]), ambiguity_of(cell));
     }
     return true;
   });
@@ -116,31 +116,29 @@ Decimal find_decimal(const std::string& path, const Columns& columns) {
 
 NegativeLabel find_negative_label(const std::string& path, const Columns& columns) {
   NegativeLabel negative;
-  if (!columns.label) return negative;
-  const size_t column = *columns.label;
+  const size_t column = columns.places.label;
+  if (column == kNoColumn || columns.rules.label_is_number) return negative;
   for_first_rows(path, columns, NegativeLabel::kFirstLabels, [&](Records& records) {
-    return negative.see(read_label(records.cells()[column], columns.rules.numbers).value_or(1));
+    return negative.see(
+        read_label(records.cells()[column], columns.rules.reading.numbers).value_or(1));
   });
   return negative;
 }
 
-void refuse_rounded_ids(const std::string& path, const Job& job, const Columns& columns) {
-  if (columns.rules.id_text == IdText::kLiteral) return;
+void refuse_rounded_ids(const std::string& path, const Inputs& inputs, const Columns& columns) {
+  if (columns.rules.reading.id_text == IdText::kLiteral) return;
   std::set<size_t> with_exponents;
   for_first_rows(path, columns, kRowsOfIds, [&](Records& records) {
     if (records.text().find('+') == std::string_view::npos) return true;
-    for (const size_t column : columns.features) {
-      if (records.cells()[column].find('+') != std::string_view::npos)
+    for (const size_t column : columns.places.bags) {
+      if (column != kNoColumn && records.cells()[column].find('+') != std::string_view::npos)
         with_exponents.insert(column);
     }
     return true;
   });
-  auto column = columns.features.begin();
-  for (const TableConfig& table : job.embeddings.tables) {
-    for (size_t f = features_of(table).size(); f > 0; --f, ++column) {
-      if (with_exponents.contains(*column))
-        refuse_rounded_column(path, columns, *column, table.separator);
-    }
+  for (size_t i = 0; i < inputs.bags.size(); ++i) {
+    if (const size_t column = columns.places.bags[i]; with_exponents.contains(column))
+      refuse_rounded_column(path, columns, column, inputs.bags[i].separator);
   }
 }
 

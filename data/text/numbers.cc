@@ -3,8 +3,10 @@
 #include <fast_float/fast_float.h>
 
 #include <algorithm>
-#include <array>
+#include <chrono>
 #include <cmath>
+#include <cstring>
+#include <ctime>
 #include <string>
 
 #include "base/text.h"
@@ -97,8 +99,16 @@ std::optional<double> read_formatted(std::string_view text, char decimal_mark) {
   return (negative ? -*value : *value) / (is_percent ? 100 : 1);
 }
 
-float squash(double value) {
-  return static_cast<float>(std::copysign(std::log1p(std::abs(value)), value));
+// Returns what follows the time, or null.
+const char* read_iso_time(const char* text, std::tm& time) {
+  const char* rest =
+      std::strspn(text, "0123456789") == 4 ? strptime(text, "%Y-%m-%d", &time) : nullptr;
+  if (rest == nullptr || (*rest != 'T' && *rest != ' ')) return rest;
+  rest = strptime(rest + 1, "%H:%M", &time);
+  if (rest != nullptr && *rest == ':') rest = strptime(rest, ":%S", &time);
+  if (rest != nullptr && *rest == '.') rest += 1 + std::strspn(rest + 1, "0123456789");
+  if (rest == nullptr || *rest == 0) return rest;
+  return strptime(rest, std::string_view(rest) == " UTC" ? " UTC" : "%z", &time);
 }
 
 }  // namespace
@@ -140,17 +150,30 @@ std::optional<float> read_label(std::string_view text, Numbers rule) {
   return std::nullopt;
 }
 
-float squashed(double value) {
-  static const std::array of_counts = [] {
-    std::array<float, 4096> table{};
-    for (size_t count = 0; count < table.size(); ++count)
-      table[count] = squash(static_cast<double>(count));
-    return table;
-  }();
-  if (value >= 0 && value < of_counts.size()) {
-    if (const auto count = static_cast<int>(value); count == value) return of_counts[count];
-  }
-  return squash(value);
+std::optional<double> read_boolean(std::string_view text) {
+  text = without_spaces(text);
+  if (same_but_case(text, "true")) return 1;
+  return same_but_case(text, "false") ? std::optional(0.0) : std::nullopt;
+}
+
+std::optional<double> read_time(std::string_view text, const std::string& format) {
+  using namespace std::chrono;
+  const std::string ended(without_spaces(text));
+  const auto start = [] {
+    std::tm time{};
+    time.tm_year = 70;
+    time.tm_mday = 1;
+    return time;
+  };
+  std::tm time = start();
+  const char* rest = read_iso_time(ended.c_str(), time);
+  if ((rest == nullptr || *rest != 0) && !format.empty())
+    rest = strptime(ended.c_str(), format.c_str(), &(time = start()));
+  const year_month_day date = year(1900 + time.tm_year) / (1 + time.tm_mon) / time.tm_mday;
+  if (rest == nullptr || *rest != 0 || !date.ok()) return std::nullopt;
+  const sys_seconds moment = sys_days(date) + hours(time.tm_hour) + minutes(time.tm_min) +
+                             seconds(time.tm_sec - time.tm_gmtoff);
+  return static_cast<double>(moment.time_since_epoch().count());
 }
 
 }  // namespace tbe

@@ -1,7 +1,8 @@
-// Numbers and labels as people write them.
+// Numbers, labels and times as people write them.
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "config/job.h"
@@ -18,7 +19,11 @@ std::optional<double> read_number(std::string_view text, char decimal_mark, Numb
 /// Reads 0 or 1 from a number or a word such as true or no. Numbers::kFormatted also reads -1.
 std::optional<float> read_label(std::string_view text, Numbers rule);
 
-/// Returns sign(x) log(1 + |x|), which is what the model gets.
-float squashed(double value);
+/// Reads 0 or 1 from false or true.
+std::optional<double> read_boolean(std::string_view text);
+
+/// Returns the seconds from 1970, in UTC, of a time that follows ISO 8601 or else strptime's
+/// `format`.
+std::optional<double> read_time(std::string_view text, const std::string& format);
 
 }  // namespace tbe

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/skipped.h"
 #include "data/text/text_stream.h"
 #include "tbe/error.h"
 
@@ -15,12 +16,6 @@ namespace tbe {
 
 constexpr size_t kLongestRecord = size_t{16} << 20;
 constexpr size_t kMostColumns = size_t{1} << 16;
-
-/// What is wrong with one row, which `bad_rows = "skip"` can pass over.
-class BadRow : public InputError {
- public:
-  explicit BadRow(const std::string& message) : InputError(message) {}
-};
 
 /// The text is not in the stated encoding. No setting can skip this error.
 class BadEncoding : public InputError {

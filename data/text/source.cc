@@ -2,44 +2,68 @@
 
 #include "data/source.h"
 
+#include <cmath>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "config/id_text.h"
 #include "data/text/row.h"
 
 namespace tbe {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AccessPoint, packed, unpacked, bits, window)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIndex, bytes, blocks, points)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, offset, line)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dialect, separator, quotes, encoding)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReadingRules, order, id_text, numbers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NegativeLabel, refused)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CellRules, reading, decimal, stated_decimal, commas_separate,
+                                   needs_label, label_is_number, negative)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Places, label, numbers, bags, keys)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Columns, dialect, start, has_header, names, rules, places)
+
 namespace {
 
 struct TextFile final : DataFile {
-  static constexpr int64_t kMarkDistance = 1 << 16;
+  void count(Counting& counting) override;
+  void count_rows(Counting& counting, int64_t most_bytes);
+
+  nlohmann::json notes() const override { return std::tie(columns, marks, bad_rows, index); }
+  void take_notes(const nlohmann::json& notes) override {
+    std::tie(columns, marks, bad_rows, index) =
+        notes.get<std::tuple<Columns, std::vector<Position>, std::vector<int64_t>, FileIndex>>();
+  }
 
   std::unique_ptr<Source> open(const Job& job, const Wanted& wanted,
                                const OnRead& on_read) const override;
+  // Each block is checked against its hash when it is read.
+  void check_unchanged() const override {}
 
   Columns columns{};
-  /// Where its first sample starts, and where every `kMarkDistance`-th one after that does.
+  /// Where each of the samples of `starts` is.
   std::vector<Position> marks;
   /// The offsets of the rows that are skipped.
   std::vector<int64_t> bad_rows;
-  FileHashes hashes;
+  FileIndex index;
 };
 
 class TextSource final : public Source {
  public:
-  TextSource(const TextFile& file, const OnRead& on_read) : file_(file), on_read_(on_read) {}
+  TextSource(const TextFile& file, const OnRead& on_read)
+      : file_(file), on_read_(on_read), rows_(file.columns) {}
 
-  void add_to(Batcher& batcher, std::span<const int64_t> samples) override {
+  void add_to(Inputs& inputs, std::span<const int64_t> samples) override {
     for (const int64_t sample : samples) {
-      Records& record = record_of(sample);
+      Records& record = record_of(sample - file_.begin);
       auto origin = static_cast<uint64_t>(sample);
       // XXH3 is quickest on up to 128 bytes.
       const std::string_view text = record.text();
       for (size_t at = 0; at < text.size(); at += 128)
         origin =
             XXH3_64bits_withSeed(text.data() + at, std::min<size_t>(128, text.size() - at), origin);
-      TextRow(record, file_.columns).add_to(batcher);
-      batcher.add_origin(origin);
+      rows_.add_to(inputs, record);
+      inputs.origins.push_back(origin);
     }
   }
 
@@ -47,13 +71,13 @@ class TextSource final : public Source {
   Records& record_of(int64_t sample) {
     if (!records_ || sample < next_) {
       records_.emplace(file_.listed.path, file_.columns.dialect, on_read_,
-                       Rereading{.expects = &file_.hashes});
+                       Rereading{.expects = &file_.index});
       next_ = -1;
     }
-    const int64_t mark = (sample - file_.begin) / TextFile::kMarkDistance;
-    if (const int64_t marked = file_.begin + mark * TextFile::kMarkDistance; marked > next_) {
-      records_->seek(file_.marks[mark]);
-      next_ = marked;
+    if (sample > next_) {
+      const auto start = std::ranges::upper_bound(file_.starts, sample) - 1;
+      if (*start > next_) records_->seek(file_.marks[start - file_.starts.begin()]);
+      next_ = std::max(next_, *start);
     }
     while (next_ <= sample) {
       if (!records_->next()) refuse_changed_file(file_.listed.path);
@@ -64,8 +88,9 @@ class TextSource final : public Source {
 
   const TextFile& file_;
   const OnRead& on_read_;
+  RowReader rows_;
   std::optional<Records> records_;
-  /// The sample that `records_` gives next.
+  /// The sample of the file that `records_` gives next.
   int64_t next_ = 0;
 };
 
@@ -79,57 +104,63 @@ bool has_only_grown(const ListedFile& file, const OnRead& on_read) {
   if (file.bytes == 0 ||
       std::cmp_less_equal(std::filesystem::file_size(file.path, missing), file.bytes))
     return false;
-  FileHashes start;
+  FileIndex start;
   ByteStream(file.path, {.records = &start, .most_bytes = file.bytes}).pass_over(on_read);
   return start.whole() == file.hash;
 }
 
-// Cells are parsed only if bad rows are to be skipped.
-void count_rows(Counting& counting, int64_t most_bytes, TextFile& file) {
-  const Job& job = counting.job;
-  const OnRead& on_read = counting.on_read;
-  Batcher unused(job);
-  Records records = open_samples(file.listed.path, file.columns, on_read,
-                                 {.records = &file.hashes, .most_bytes = most_bytes});
-  while (records.next()) {
-    const bool is_mark = (file.end - file.begin) % TextFile::kMarkDistance == 0;
-    const std::string_view text = records.text();
-    const uint64_t hash =
-        is_mark ? XXH3_64bits_withSeed(text.data(), text.size(), file.spot_check) : 0;
-    if (job.data.bad_rows == BadRows::kSkip) {
-      try {
-        unused.clear();
-        TextRow(records, file.columns).add_to(unused);
-      } catch (const BadRow& bad) {
-        counting.skipped.add(bad, records.lines());
-        file.bad_rows.push_back(records.position().offset);
-        continue;
-      }
-    }
-    ++file.end;
-    if (!is_mark) continue;
-    file.marks.push_back(records.position());
-    file.spot_check = hash;
-  }
-  file.listed.bytes = file.hashes.bytes;
-  file.listed.hash = file.contents = file.signature = file.hashes.whole();
+// An access point takes 32 KiB, so their number grows only with the root of the data's size.
+int64_t point_distance(int64_t all_bytes) {
+  return std::llround(std::max(0x1p19, 256 * std::sqrt(static_cast<double>(all_bytes))));
 }
 
-}  // namespace
-
-std::shared_ptr<DataFile> count_text(const ListedFile& listed, Counting& counting) {
+void TextFile::count(Counting& counting) {
   const bool has_grown = has_only_grown(listed, counting.on_read);
   if (has_grown) {
     counting.warnings["grown"] =
         printable(listed.path) + " has grown since the run began; its new rows are left out";
   }
-  const auto file = std::make_shared<TextFile>();
-  file->listed.path = listed.path;
-  file->begin = file->end = counting.samples;
-  file->columns = find_columns(counting.job, counting.wanted, listed.path);
-  if (!file->columns.names.empty())
-    count_rows(counting, has_grown ? listed.bytes : INT64_MAX, *file);
-  return file;
+  columns = find_columns(counting.job, counting.wanted, listed.path);
+  if (!columns.names.empty()) count_rows(counting, has_grown ? listed.bytes : INT64_MAX);
+  listed.bytes = index.bytes;
+  listed.hash = contents = signature = columns.names.empty() ? 0 : index.whole();
 }
+
+// Cells are parsed only if bad rows are to be skipped.
+void TextFile::count_rows(Counting& counting, int64_t most_bytes) {
+  constexpr int64_t kSpotDistance = 1 << 16;
+  Inputs unused(counting.job);
+  RowReader rows(columns);
+  Records records = open_samples(listed.path, columns, counting.on_read,
+                                 {&index, nullptr, most_bytes, point_distance(counting.all_bytes)});
+  starts.clear();
+  while (records.next()) {
+    const std::string_view text = records.text();
+    const uint64_t hash = samples % kSpotDistance == 0
+                              ? XXH3_64bits_withSeed(text.data(), text.size(), spot_check)
+                              : spot_check;
+    const Position position = records.position();
+    if (counting.job.data.bad_rows == BadRows::kSkip) {
+      try {
+        unused.clear();
+        rows.add_to(unused, records);
+      } catch (const BadRow& bad) {
+        counting.skipped.add(bad, records.lines());
+        bad_rows.push_back(position.offset);
+        continue;
+      }
+    }
+    if (marks.empty() || position.offset >= records.source().next_start(marks.back().offset)) {
+      marks.push_back(position);
+      starts.push_back(samples);
+    }
+    spot_check = hash;
+    ++samples;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<DataFile> make_text_file() { return std::make_shared<TextFile>(); }
 
 }  // namespace tbe

@@ -23,8 +23,7 @@ struct Signature {
 };
 
 constexpr std::array kSignatures = std::to_array<Signature>({
-    {"PAR1\x15", "a Parquet file"},
-    {"PAR1\0"sv, "a Parquet file"},
+    {"PAR1\x15", "a Parquet file inside gzip"},
     {"PK\3\4", "a zip archive"},
     {"PK\5\6", "a zip archive"},
     {"\xd0\xcf\x11\xe0", "an Excel xls workbook"},
@@ -46,7 +45,6 @@ constexpr std::array kSignatures = std::to_array<Signature>({
 const char* foreign_format(std::string_view start) {
   const auto holds = [&](std::string_view part) { return start.find(part) != start.npos; };
   if (start.starts_with("PK\3\4") && holds("xl/")) return "an Excel xlsx workbook";
-  if (start.starts_with("PAR1") && holds("\0"sv)) return "a Parquet file";
   for (const auto& [bytes, format, offset] : kSignatures) {
     if (offset <= start.size() && start.substr(offset).starts_with(bytes)) return format;
   }
@@ -59,8 +57,9 @@ TextStream::TextStream(const std::string& path, const std::string& encoding, Rer
     : name_(printable(path)), file_(path, rereading), ready_(kBlock, '\0') {
   ready_.resize(file_.read(ready_));
   if (const char* format = foreign_format(ready_)) {
-    throw InputError(fmt::format("{} is {}, which tbe does not read: save it as CSV, plain or gzip",
-                                 name_, format));
+    throw InputError(fmt::format(
+        "{} is {}, which tbe does not read: save it as Parquet, or as CSV, plain or gzip", name_,
+        format));
   }
   encoding_ = marked_encoding(ready_, encoding);
   if (!same_but_case(encoding_, "UTF-8"))

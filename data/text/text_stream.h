@@ -26,8 +26,9 @@ class TextStream {
   const std::string& encoding() const { return encoding_; }
   /// Returns how many bytes it has filled, which is 0 only at the end.
   size_t read(std::span<char> to);
-  /// Only an uncompressed UTF-8 file can skip. Returns false if nothing was done.
+  /// These two are ByteStream's, but only a UTF-8 file can skip.
   bool skip(int64_t bytes);
+  int64_t next_start(int64_t after) const { return decoder_ ? INT64_MAX : file_.next_start(after); }
   /// The bytes of the file that each byte of text has taken so far.
   double density() const;
 

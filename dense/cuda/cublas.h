@@ -1,4 +1,4 @@
-// Matrix products on a GPU. cuBLAS multiplies in full float32, as it does unless told otherwise.
+// Matrix products on a GPU. Their sums and results are float32.
 #pragma once
 
 #include <cublas_v2.h>
@@ -7,15 +7,16 @@
 #include <memory>
 #include <string>
 
+#include "config/job.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/library.h"
 #include "tbe/error.h"
 
 namespace tbe::cuda {
 
-/// A row-major matrix.
+/// A row-major matrix of float32 or, for a product in that precision, of bf16.
 struct Operand {
-  const float* data;
+  const void* data;
   int64_t stride;
   cublasOperation_t transpose = CUBLAS_OP_N;
 };
@@ -30,14 +31,17 @@ class Cublas {
   }
 
   /// c[m, n] = a[m, k] b[k, n]. cuBLAS reads by columns, so it is asked for the transpose of that.
-  void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float* c,
-                bool adds = false) const {
+  void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float* c, bool adds = false,
+                ProductPrecision precision = ProductPrecision::kFp32) const {
     const auto narrow = [](int64_t value) { return static_cast<int>(value); };
     const float one = 1;
     const float keep = adds ? 1 : 0;
-    check(cublasSgemm_v2(handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m), narrow(k),
-                         &one, b.data, narrow(b.stride), a.data, narrow(a.stride), &keep, c,
-                         narrow(n)));
+    const cudaDataType type = precision == ProductPrecision::kBf16 ? CUDA_R_16BF : CUDA_R_32F;
+    check(cublasGemmEx(
+        handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m), narrow(k), &one, b.data,
+        type, narrow(b.stride), a.data, type, narrow(a.stride), &keep, c, CUDA_R_32F, narrow(n),
+        precision == ProductPrecision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+        CUBLAS_GEMM_DEFAULT));
   }
 
  private:
@@ -52,7 +56,12 @@ class Cublas {
   TBE_LOADED_FUNCTION(file_, cublasDestroy_v2);
   TBE_LOADED_FUNCTION(file_, cublasGetStatusString);
   TBE_LOADED_FUNCTION(file_, cublasSetStream_v2);
-  TBE_LOADED_FUNCTION(file_, cublasSgemm_v2);
+  // The header has a second function of this name, for programs that were written for cuBLAS 10.
+  using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                const void*, const void*, cudaDataType, int, const void*,
+                                cudaDataType, int, const void*, void*, cudaDataType, int,
+                                cublasComputeType_t, cublasGemmAlgo_t);
+  GemmEx* cublasGemmEx = reinterpret_cast<GemmEx*>(find_function(file_, "cublasGemmEx"));
   // NOLINTEND(readability-identifier-naming)
   std::unique_ptr<cublasContext, decltype(&::cublasDestroy_v2)> handle_;
 };

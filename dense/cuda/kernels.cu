@@ -1,6 +1,6 @@
 #include "dense/cuda/kernels.h"
-#include "dense/logistic.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/precision.h"
 
 namespace tbe::cuda {
 namespace {
@@ -25,6 +25,21 @@ TBE_KERNEL mask_each(Tensor output, int64_t count) {
 TBE_KERNEL set_each_to_one(float* values, int64_t count) {
   const Group thread;
   for (int64_t i = thread.first; i < count; i += thread.stride) values[i] = 1;
+}
+
+TBE_KERNEL narrow_each(uint16_t* to, const float* from, int64_t count) {
+  const Group thread;
+  for (int64_t i = thread.first; i < count; i += thread.stride) to[i] = Bf16Format::narrow(from[i]);
+}
+
+TBE_KERNEL cross_each(CrossArgs args) {
+  const Group thread;
+  for (int64_t i = thread.first; i < args.count; i += thread.stride) args.forward(i);
+}
+
+TBE_KERNEL uncross_each(CrossArgs args) {
+  const Group thread;
+  for (int64_t i = thread.first; i < args.count; i += thread.stride) args.backward(i);
 }
 
 __device__ void copy_together(float* to, const float* from, int64_t count) {
@@ -129,11 +144,7 @@ TBE_KERNEL add_losses(LossArgs args) {
   __shared__ double sums[kThreads];
   double sum = 0;
   const Group thread;
-  for (int64_t b = thread.first; b < args.samples; b += thread.stride) {
-    const double logit = args.logits.values[b];
-    sum += log_loss(logit, args.labels[b]);
-    args.logits.gradient[b] = static_cast<float>(args.scale * (sigmoid(logit) - args.labels[b]));
-  }
+  for (int64_t b = thread.first; b < args.samples; b += thread.stride) sum += args.learn(b);
   sums[threadIdx.x] = sum;
   __syncthreads();
   if (threadIdx.x > 0) return;
@@ -156,6 +167,18 @@ void mask_gradient(const Queue& queue, const LayerArgs& args) {
 
 void fill_with_ones(const Queue& queue, float* values, int64_t count) {
   launch(queue, {count}, set_each_to_one, values, count);
+}
+
+void narrow_to_bf16(const Queue& queue, uint16_t* to, const float* from, int64_t count) {
+  launch(queue, {count}, narrow_each, to, from, count);
+}
+
+void cross_forward(const Queue& queue, const CrossArgs& args) {
+  launch(queue, {args.count}, cross_each, args);
+}
+
+void cross_backward(const Queue& queue, const CrossArgs& args) {
+  launch(queue, {args.count}, uncross_each, args);
 }
 
 void interact_forward(const Queue& queue, const InteractionArgs& args) {

@@ -1,39 +1,51 @@
 #include <fmt/format.h>
 
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
 #include "base/text.h"
 #include "data/reader.h"
 #include "diagnostics/bench/measure.h"
+#include "job/ranks.h"
+#include "worker/input.h"
 #include "worker/stopwatch.h"
 
 namespace tbe {
+namespace {
+
+// Those of all threads of this process.
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+}  // namespace
 
 BenchResults bench_reader(const Job& job, bool json,
                           const std::shared_ptr<Communicator>& communicator) {
   Peers peers(communicator);
   Stopwatch watch;
-  Dataset data;
-  peers.agree("counting", [&] {
-    data = open_files(job, list_data(job, job.data.train, "data.train"), "data.train");
-  });
+  const Ranks ranks = ranks_of(peers);
+  Job whole = job;
+  whole.data.holdout = 0;
+  whole.data.eval.clear();
+  const double cpu_at_start = cpu_seconds();
+  const Dataset data = open_data(whole, {}, {}, ranks).train;
   const double counting = watch.lap();
-  const bool shuffles =
-      job.train.shuffle && std::ranges::all_of(data.files, &DataFile::can_shuffle);
-  peers.agree("reading", [&] {
-    const int64_t batches = batches_per_epoch(job, data);
-    Reader reader(
-        job, data,
-        {.batches = batches, .rank = peers.rank(), .ranks = peers.size(), .shuffles = shuffles});
-    for (int64_t batch = 0; batch < batches; ++batch) reader.next();
-  });
+  const bool shuffles = job.train.shuffle;
+  const int64_t batches = batches_per_epoch(job, data);
+  const std::unique_ptr reader = make_reader(job, data, {batches, 0, shuffles}, ranks);
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    while (!all_have_a_batch(peers, job, [&](double seconds) { return reader->await(seconds); })) {
+    }
+    reader->next();
+  }
   const double reading = watch.lap();
+  const double cpu = cpu_seconds() - cpu_at_start;
   const double peak = max_over_ranks(peers, process_memory("VmHWM:"));
   if (peers.rank() > 0) return {};
   const BenchResult result = {{"stage", "reader"},          {"samples", data.size()},
                               {"shuffled", shuffles},       {"counting_seconds", counting},
-                              {"reading_seconds", reading}, {"peak_bytes", std::llround(peak)}};
+                              {"reading_seconds", reading}, {"peak_bytes", std::llround(peak)},
+                              {"cpu_seconds", cpu}};
   say(json ? result.dump() + "\n"
            : fmt::format(
                  "counted {} in {:.3f} s, and read them {} in {:.3f} s; memory peaked at {}\n",

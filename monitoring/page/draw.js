@@ -69,3 +69,27 @@ function chart(lines, { fromZero = false, label = String, otherwise }) {
       svg("text", { x: x(step), y: 166, "text-anchor": "middle" }, step ? compact.format(step) : "step 0")),
     known.map(draw));
 }
+
+// Each line has the `bins` of an evaluation and a `tone`. A calibrated model lies on the diagonal.
+function calibrationPlot(lines) {
+  const known = lines.filter((line) => line.bins?.length > 0);
+  if (known.length === 0) return quiet("No evaluation yet.");
+  const levels = ticks(0, Math.max(...known.flatMap((line) => line.bins.flatMap((bin) => [bin.score, bin.rate]))));
+  const top = levels.at(-1);
+  const x = (score) => 40 + (310 * score) / top;
+  const y = (rate) => 150 - (142 * rate) / top;
+  const draw = ({ bins, tone }) =>
+    svg("g", { tone },
+      svg("polyline", { points: bins.map((bin) => `${x(bin.score)},${y(bin.rate)}`).join(" ") }),
+      bins.map(({ score, rate, share }) =>
+        svg("circle", { cx: x(score), cy: y(rate), r: 2.6 },
+          svg("title", {}, `${percent(share)} of the samples: score ${score.toPrecision(3)}, rate ${rate.toPrecision(3)}`))));
+  return svg("svg", { viewBox: "0 0 364 170", role: "img" },
+    levels.map((level) => [
+      svg("line", { x1: x(0), x2: x(top), y1: y(level), y2: y(level) }),
+      svg("text", { x: 34, y: y(level) + 3, "text-anchor": "end" }, String(level)),
+      svg("text", { x: x(level), y: 166, "text-anchor": "middle" }, String(level)),
+    ]),
+    svg("line", { x1: x(0), y1: y(0), x2: x(top), y2: y(top), class: "ideal" }),
+    known.map(draw));
+}

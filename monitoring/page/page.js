@@ -14,7 +14,7 @@ const SHARDS = {
 const TONES = {
   running: "teal", finished: "blue", finish: "blue", checkpoint: "teal", failed: "red", failure: "red",
   give_up: "red", damage: "red", checkpoint_failure: "red", stop_failure: "red", restart: "amber",
-  restarting: "amber", paused: "amber", pause: "amber", host: "amber", set: "violet",
+  restarting: "amber", paused: "amber", pause: "amber", host: "amber", set: "violet", early_stop: "blue", holdout: "blue",
 };
 const MOST_SHARDS = 64;
 const MOST_TABLES = 6;
@@ -38,16 +38,21 @@ function stateOf({ live, held, summary, events }) {
   return { stop: "stopped", failure: "failed", give_up: "failed" }[events.at(-1)?.kind] ?? "not finished";
 }
 
+const evaluationOf = ({ summary, curves }) => summary?.eval ?? curves.latest_eval ?? {};
+
 function tiles({ live, summary, curves }, step, steps) {
   const latest = curves.latest;
-  const [evaluated, auc] = curves.eval_auc.at(-1) ?? [];
+  const { auc, normalized_entropy: entropy, calibration, group_auc: byGroup } = evaluationOf({ summary, curves });
+  const evaluated = summary?.best_step ?? curves.eval_auc.at(-1)?.[0];
   const speed = live ? curves.samples_per_second.at(-1)?.[1] : latest?.samples_per_second;
   const left = live && latest && steps ? `, ${duration((latest.seconds / latest.step) * (steps - step))} to go` : "";
   const saved = live?.checkpoint_step ? `saved at ${whole(live.checkpoint_step)}` : "no checkpoint yet";
   return [
     ["Step", whole(step), steps ? `of ${whole(steps)}${left}` : ""],
     ["Training loss", latest?.loss?.toFixed(4), latest && `learning rate ${Number(latest.learning_rate?.toPrecision(3))}`],
-    ["Evaluation AUC", auc?.toFixed(4), evaluated && `at step ${whole(evaluated)}`],
+    ["Evaluation AUC", auc?.toFixed(4), evaluated && `at step ${whole(evaluated)}${summary?.best_step ? ", the best" : ""}`],
+    ...(byGroup ? [["AUC by group", byGroup.toFixed(4), "mean within groups"]] : []),
+    ["Normalized entropy", entropy?.toFixed(4), calibration && `calibration ${calibration.toFixed(3)}`],
     ["Samples a second", speed && compact.format(speed), latest && `${compact.format(latest.samples)} in ${duration(latest.seconds)}`],
     live ? ["Restarts", whole(live.restarts), saved]
       : ["Skipped updates", summary && whole(summary.skipped_updates), summary && `${whole(summary.bad_ids)} bad ids`],
@@ -146,11 +151,12 @@ function render(data) {
   show("state", (state) => html("span", { class: "pill", tone: TONES[state] ?? "quiet" }, state), stateOf(data));
   show("hardware", String, data.events.findLast((event) => event.kind === "start")?.text ?? "");
   show("progress", (width) => html("div", { width, tone: "blue" }), steps ? step / steps : 0);
-  show("tiles", () => tiles(data, step, steps), step, steps, curves.latest, live?.restarts, live?.checkpoint_step);
+  show("tiles", () => tiles(data, step, steps), step, steps, curves.latest, summary, live?.restarts, live?.checkpoint_step);
   const lines = (...each) => each.map(([points, tone, dots]) => ({ points, tone, dots }));
   show("loss", chart, lines([curves.loss, "blue"], [curves.eval_logloss, "amber", true]), { otherwise: "No step has been logged yet." });
   show("auc", chart, lines([curves.eval_auc, "teal", true]), { otherwise: "No evaluation yet. train.eval_every_steps sets how often." });
   show("speed", chart, lines([curves.samples_per_second, "violet"]), { fromZero: true, label: compact.format, otherwise: "No step has been logged yet." });
+  show("calibration", calibrationPlot, [{ bins: evaluationOf(data).calibration_bins, tone: "teal" }]);
   show("time", time, ranks);
   show("plan", plan, data.plan, ranks.map((rank) => rank.memory_bytes), ranks.map((rank) => rank.keys?.held));
   show("tables", busiest, ranks);
@@ -172,8 +178,12 @@ async function follow(data) {
 }
 
 const given = JSON.parse(document.getElementById("data").textContent);
-show("loss-legend", legend, { training: "blue", evaluation: "amber" });
-show("phase-legend", legend, PHASES);
-show("plan-legend", legend, SHARDS);
-render(given);
-if (given.live) setTimeout(follow, 1000, given);
+if (given.runs) {
+  compare(given);
+} else {
+  show("loss-legend", legend, { training: "blue", evaluation: "amber" });
+  show("phase-legend", legend, PHASES);
+  show("plan-legend", legend, SHARDS);
+  render(given);
+  if (given.live) setTimeout(follow, 1000, given);
+}

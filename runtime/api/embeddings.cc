@@ -222,7 +222,7 @@ void Embeddings::save(const std::string& folder, int64_t keep, const std::string
         difference(hyperparameters_of(impl_->given), hyperparameters_of(config()));
     snapshot.manifest.notes = notes;
     const Saved saved =
-        save_checkpoint(impl_->context, std::move(snapshot), folder, impl_->checkpoints, keep);
+        save_checkpoint(impl_->context, std::move(snapshot), folder, impl_->checkpoints, {keep});
     if (!saved.warnings.empty()) impl_->add_warnings(saved.warnings);
   });
 }

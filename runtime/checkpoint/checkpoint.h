@@ -40,9 +40,9 @@ struct Saved {
 };
 
 /// Writes the snapshot into a temporary folder, and commits it by a rename. Then it deletes earlier
-/// checkpoints until `keep` sound ones are left. A failure leaves the folder as it was.
+/// checkpoints until only those of `retention` are left. A failure leaves the folder as it was.
 Saved save_checkpoint(Context& context, Snapshot snapshot, const std::filesystem::path& folder,
-                      KnownCheckpoints& known, int64_t keep = 1);
+                      KnownCheckpoints& known, Retention retention = {});
 
 /// Throws ConfigError if the folder's disk has no room for the snapshot.
 void check_room_for_checkpoint(Peers& peers, Snapshot snapshot,
@@ -59,6 +59,9 @@ struct LoadOptions {
   std::function<void()> before_writing = [] {};
   /// Collective. Reads what `arrays` leaves out and, if it `stores`, keeps it.
   std::function<void(const Checkpoint&, bool stores)> read_more = [](const Checkpoint&, bool) {};
+  /// Rank 0 calls it for the checkpoints to try, in their order.
+  std::function<std::vector<std::filesystem::path>(const std::filesystem::path&)> find =
+      find_checkpoints;
 };
 
 /// For `check`: throws ConfigError if the checkpoint and the job differ in `what`.
@@ -66,12 +69,12 @@ void expect_same(const std::string& what, const std::string& there, const std::s
 
 struct Loaded {
   Checkpoint checkpoint;
-  /// Later ones that were passed over, and a warning for each.
+  /// Those that were passed over, and a warning for each.
   std::vector<std::filesystem::path> damaged{};
   std::vector<std::string> warnings{};
 };
 
-/// Takes the latest sound one that `find_checkpoints(path)` gives.
+/// Takes the first sound one that `options.find(path)` gives.
 Loaded load_checkpoint(Context& context, const std::filesystem::path& path, KnownCheckpoints& known,
                        const LoadOptions& options);
 

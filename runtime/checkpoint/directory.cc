@@ -102,6 +102,10 @@ std::vector<fs::path> find_checkpoints(const fs::path& path) {
                                fs::is_directory(path, ignored) ? "" : ": it is not a folder"));
 }
 
+bool is_of_step(const fs::path& checkpoint, int64_t step) {
+  return checkpoint.filename().string().ends_with(fmt::format("{}{}", kStep, step));
+}
+
 void set_aside(const fs::path& checkpoint, SetAside reason) {
   const std::string prefix(reason == SetAside::kDamaged ? kDamaged : kDiverged);
   move(checkpoint, checkpoint.parent_path() / (prefix + checkpoint.filename().string()));

@@ -48,6 +48,9 @@ class CheckpointDirectory {
 /// InputError if there is none.
 std::vector<std::filesystem::path> find_checkpoints(const std::filesystem::path& path);
 
+/// Tells by its name.
+bool is_of_step(const std::filesystem::path& checkpoint, int64_t step);
+
 void set_aside(const std::filesystem::path& checkpoint, SetAside reason);
 
 /// Moves a checkpoint into the folder `trash`. Any file that its user has put into it stays.

@@ -88,7 +88,7 @@ Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints&
                        const LoadOptions& options) {
   Peers& peers = context.peers();
   std::vector<fs::path> candidates;
-  peers.on_first_rank("load", [&] { candidates = find_checkpoints(path); });
+  peers.on_first_rank("load", [&] { candidates = options.find(path); });
   Loaded loaded;
   for (size_t i = 0;; ++i) {
     // Hosts may mount the folder elsewhere.

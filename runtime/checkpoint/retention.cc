@@ -62,11 +62,12 @@ std::string verify_together(Peers& peers, const fs::path& checkpoint) {
 // Rank 0's walk through the checkpoints, from the latest to the earliest.
 class RetentionWalk {
  public:
-  RetentionWalk(std::vector<fs::path> checkpoints, const Manifest& saved, int64_t keep,
+  RetentionWalk(std::vector<fs::path> checkpoints, const Manifest& saved, Retention retention,
                 KnownCheckpoints& known, fs::path trash)
       : checkpoints_(std::move(checkpoints)),
         traits_(traits_of(saved)),
-        wanted_(keep),
+        wanted_(retention.latest),
+        kept_step_(retention.step),
         known_(known),
         trash_(std::move(trash)) {}
 
@@ -88,6 +89,7 @@ class RetentionWalk {
       if (!manifest || traits_of(*manifest) != traits_) continue;
       if_sound_ = manifest->suspect ? Condition::kSuspect : Condition::kHealthy;
       if (wanted_ > 0 || !(has_healthy_ || manifest->suspect)) return path.filename();
+      if (manifest->step == kept_step_) continue;
       discard(path, *manifest, trash_);
       known_.forget(path);
     }
@@ -102,6 +104,7 @@ class RetentionWalk {
   std::vector<fs::path> checkpoints_;
   std::vector<std::string> traits_;
   int64_t wanted_;
+  std::optional<int64_t> kept_step_;
   KnownCheckpoints& known_;
   fs::path trash_;
   size_t next_ = 0;
@@ -154,9 +157,9 @@ void refuse_other_model(const CheckpointDirectory& directory, const Manifest& sa
 
 std::vector<std::string> retire_checkpoints(Peers& peers, const fs::path& folder,
                                             std::vector<fs::path> listed, const Manifest& saved,
-                                            int64_t keep, KnownCheckpoints& known,
+                                            Retention retention, KnownCheckpoints& known,
                                             const fs::path& trash) {
-  RetentionWalk walk(std::move(listed), saved, keep, known, trash);
+  RetentionWalk walk(std::move(listed), saved, retention, known, trash);
   std::vector<std::string> warnings;
   // A checkpoint that changes while it is read would be asked about for ever.
   for (std::string name, before;; before = name) {

@@ -13,6 +13,14 @@
 
 namespace tbe {
 
+/// The checkpoints that stay, beside the latest that is not suspect.
+struct Retention {
+  /// So many of the latest sound ones.
+  int64_t latest = 1;
+  /// Those of this step, however old.
+  std::optional<int64_t> step{};
+};
+
 enum class Condition { kHealthy, kSuspect, kUnusable };
 
 /// What this process has learned of checkpoints by writing or reading them. That holds until one of
@@ -40,12 +48,11 @@ class KnownCheckpoints {
 /// Throws InputError if the folder's latest checkpoint is of another model than `saving`.
 void refuse_other_model(const CheckpointDirectory& directory, const Manifest& saving);
 
-/// Collective. Of the checkpoints in `folder`, which rank 0 has `listed`, it keeps the latest
-/// `keep` that are sound, and the latest that is not suspect. The earlier ones of this model move
-/// to `trash`. Returns a warning for each damaged one that it finds.
+/// Collective. Of the checkpoints in `folder`, which rank 0 has `listed`, those of this model that
+/// need not stay move to `trash`. Returns a warning for each damaged one that it finds.
 std::vector<std::string> retire_checkpoints(Peers& peers, const std::filesystem::path& folder,
                                             std::vector<std::filesystem::path> listed,
-                                            const Manifest& saved, int64_t keep,
+                                            const Manifest& saved, Retention retention,
                                             KnownCheckpoints& known,
                                             const std::filesystem::path& trash);
 

@@ -121,7 +121,7 @@ void write_snapshot(Context& context, Snapshot snapshot, const fs::path& folder,
 }
 
 Saved commit(Peers& peers, Uncommitted& written, const fs::path& folder, KnownCheckpoints& known,
-             int64_t keep) {
+             Retention retention) {
   auto& [manifest, unfinished, directory, temporary] = written;
   fs::path path;
   std::vector<fs::path> listed;
@@ -130,19 +130,19 @@ Saved commit(Peers& peers, Uncommitted& written, const fs::path& folder, KnownCh
     sync_folder(unfinished);
     path = directory->publish(unfinished, manifest.step);
     known.note(path, manifest);
-    if (directory->named_like_checkpoints() > keep) listed = directory->checkpoints();
+    if (directory->named_like_checkpoints() > retention.latest) listed = directory->checkpoints();
   });
 
   Saved saved{{folder / peers.broadcast(path.filename()), std::move(manifest)}};
   try {
     saved.warnings = retire_checkpoints(peers, folder, std::move(listed), saved.checkpoint.manifest,
-                                        keep, known, unfinished.parent_path());
+                                        retention, known, unfinished.parent_path());
   } catch (const SystemError& error) {
     if (!error.on_every_rank()) throw;
     saved.warnings = {fmt::format("an earlier checkpoint was not deleted: {}", error.what())};
   }
   empty_temporary(peers, temporary);
-  if (directory && directory->named_like_checkpoints() <= keep)
+  if (directory && directory->named_like_checkpoints() <= retention.latest)
     known.keep_listing(std::move(*directory));
   return saved;
 }
@@ -180,13 +180,13 @@ void check_room_for_checkpoint(Peers& peers, Snapshot snapshot, const fs::path& 
 }
 
 Saved save_checkpoint(Context& context, Snapshot snapshot, const fs::path& folder,
-                      KnownCheckpoints& known, int64_t keep) {
+                      KnownCheckpoints& known, Retention retention) {
   Registry& metrics = context.metrics();
   const auto begin = snapshot.begun;
   try {
     Uncommitted written;
     write_snapshot(context, std::move(snapshot), folder, known, written);
-    Saved saved = commit(context.peers(), written, folder, known, keep);
+    Saved saved = commit(context.peers(), written, folder, known, retention);
     metrics.series(families::kCheckpoints, {0.1, 1, 3, 10, 30, 100, 300, 1000})
         .Observe(std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
     metrics.reset(families::kCheckpointAge);

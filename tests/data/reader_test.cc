@@ -3,23 +3,16 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "data/files.h"
-#include "tests/support/bags.h"
 #include "tests/support/checks.h"
+#include "tests/support/reading.h"
 #include "tests/support/scratch.h"
 
 namespace tbe::test {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-IdList iota(int64_t begin, int64_t end) {
-  IdList all(end - begin);
-  std::iota(all.begin(), all.end(), begin);
-  return all;
-}
 
 class Readers : public testing::Test {
  protected:
@@ -30,19 +23,9 @@ class Readers : public testing::Test {
     job.data.train.push_back(scratch.write(fmt::format("{}.csv", job.data.train.size()), text));
   }
 
-  Samples first_batch(const std::string& text, int rank = 0, int ranks = 1) {
+  Samples first_batch(const std::string& text) {
     job.data.train = {scratch.write("data.csv", text)};
-    return Reader(job, open_data(job).train, {1, rank, ranks}).next();
-  }
-
-  // The ids of each global batch.
-  std::vector<IdList> batches(const Dataset& dataset, int count, int ranks) const {
-    std::vector<IdList> all(count);
-    for (int rank = 0; rank < ranks; ++rank) {
-      Reader reader(job, dataset, {count, rank, ranks});
-      for (IdList& batch : all) std::ranges::copy(reader.next().indices, std::back_inserter(batch));
-    }
-    return all;
+    return first_batch_of(job);
   }
 
   Scratch scratch;
@@ -56,16 +39,15 @@ TEST_F(Readers, UnevenFilesGiveTheSameBatchesAtAnyNumberOfRanks) {
   add_numbered_file(13, 13);
   job.train.batch_size = 8;
   const std::vector twice = {iota(0, 8), iota(8, 13), iota(0, 8), iota(8, 13)};
-  for (const int ranks : {1, 3, 7}) EXPECT_EQ(batches(open_data(job).train, 4, ranks), twice);
+  for (const int ranks : {1, 3, 7}) EXPECT_EQ(batches_of(job, {4}, ranks), twice);
 }
 
 TEST_F(Readers, TheHoldoutIsTheEndOfTheDataFarIntoAFile) {
   add_numbered_file(0, 200'000);
   job.data.holdout = 0.25;
   job.train.batch_size = 140'000;
-  const JobData data = open_data(job);
-  EXPECT_TRUE(batches(data.train, 2, 2) == (std::vector{iota(0, 140'000), iota(140'000, 150'000)}));
-  EXPECT_TRUE(batches(data.eval, 1, 3) == std::vector(1, iota(150'000, 200'000)));
+  EXPECT_TRUE(batches_of(job, {2}, 2) == (std::vector{iota(0, 140'000), iota(140'000, 150'000)}));
+  EXPECT_TRUE(ids_of(job, {1}, 3, &JobData::eval) == iota(150'000, 200'000));
 }
 
 TEST_F(Readers, CellsBecomeLabelsScaledNumbersAndBags) {
@@ -112,10 +94,6 @@ TEST_F(Readers, AMalformedRowIsNamedByFileLineAndColumn) {
   EXPECT_TRUE(refused("1,1,1,1", "column 4: the row has 4 columns"));
 }
 
-TEST_F(Readers, ARankParsesOnlyItsOwnSamples) {
-  EXPECT_EQ(first_batch("label,id\nnot,parsed\n1,5\n", 1, 2).indices, IdList{5});
-}
-
 TEST_F(Readers, MissingColumnsAndSamplesAreRefused) {
   const auto refused = [&](const std::string& text, const std::string& part) {
     return fails(ErrorKind::kInput, {part}, [&] { first_batch(text); });
@@ -132,7 +110,8 @@ TEST_F(Readers, AFileThatShrinksDuringTheRunIsAnError) {
   add_numbered_file(0, 9);
   const JobData data = open_data(job);
   scratch.write("0.csv", "label,id\n1,1\n");
-  EXPECT_TRUE(fails(ErrorKind::kInput, {"shorter"}, [&] { batches(data.train, 1, 1); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::kInput, {"shorter"}, [&] { make_reader(job, data.train, {1})->next(); }));
 }
 
 TEST_F(Readers, FoldersAndGlobsGiveTheirFilesInOrder) {

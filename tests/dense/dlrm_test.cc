@@ -1,4 +1,4 @@
-// The DLRM against a forward pass in float64 that is written from its definition.
+// The dense models against a forward pass in float64 that is written from its definition.
 
 #include "dense/dlrm.h"
 
@@ -21,19 +21,25 @@ constexpr int64_t kSamples = 5;
 constexpr std::array<int64_t, 6> kDims = {3, 19, 19, 1, 3, 19};
 constexpr int64_t kPooledDim = 64;
 
-Job make_job(const RuntimeConfig& runtime, bool dense_columns) {
-  Job job{.embeddings = {.runtime = runtime}, .model = {.bottom = {6}, .top = {7, 4}}};
+constexpr int64_t kCrossLayers = 2;
+constexpr int64_t kCrossRank = 5;
+
+Job make_job(const RuntimeConfig& runtime, bool dense_columns, ModelType type = ModelType::kDlrm) {
+  Job job{.embeddings = {.runtime = runtime},
+          .model = {type, {6}, {7, 4}, kCrossLayers, kCrossRank}};
   for (size_t t = 0; t < kDims.size(); ++t)
     job.embeddings.tables.push_back({.name = std::to_string(t), .rows = 1, .dim = kDims[t]});
   if (dense_columns) job.data.dense = {"x", "y"};
   return job;
 }
 
-struct Inputs {
+struct ModelValues {
+  ModelType type = ModelType::kDlrm;
   Vector parameters;
   Vector pooled;
   Vector dense;
   Vector labels = {1, 0, 0, 1, 1};
+  Vector weights = {1, 0.5, 2, 0, 1};
 };
 
 Vector random_vector(uint64_t key, int64_t count) {
@@ -56,7 +62,19 @@ Vector mlp(Vector x, const std::vector<int64_t>& widths, bool last_relu, const d
   return x;
 }
 
-double logit_of(const Inputs& in, int64_t b) {
+Vector crossed(const Vector& first, const double*& next) {
+  Vector x = first;
+  for (int64_t layer = 0; layer < kCrossLayers; ++layer) {
+    Vector low(kCrossRank);
+    for (double& value : low)
+      value = std::inner_product(x.begin(), x.end(), std::exchange(next, next + x.size()), 0.0);
+    const Vector high = mlp(low, {std::ssize(x)}, false, next);
+    for (size_t i = 0; i < x.size(); ++i) x[i] += first[i] * high[i];
+  }
+  return x;
+}
+
+double logit_of(const ModelValues& in, int64_t b) {
   const double* next = in.parameters.data();
   std::vector<Vector> vectors;
   if (!in.dense.empty())
@@ -68,6 +86,10 @@ double logit_of(const Inputs& in, int64_t b) {
   }
   Vector joined;
   for (const Vector& vector : vectors) joined.insert(joined.end(), vector.begin(), vector.end());
+  if (in.type == ModelType::kDcnV2) {
+    joined = crossed(joined, next);
+    return mlp(joined, {7, 4, 1}, false, next)[0];
+  }
   for (const size_t dim : {3, 19}) {
     for (size_t i = 0; i < vectors.size(); ++i) {
       for (size_t j = 0; j < i; ++j) {
@@ -80,16 +102,16 @@ double logit_of(const Inputs& in, int64_t b) {
   return mlp(joined, {7, 4, 1}, false, next)[0];
 }
 
-double mean_loss(const Inputs& in) {
+double mean_loss(const ModelValues& in) {
   double sum = 0;
   for (int64_t b = 0; b < kSamples; ++b) {
     const double p = 1 / (1 + std::exp(-logit_of(in, b)));
-    sum -= std::log(in.labels[b] == 1 ? p : 1 - p);
+    sum -= in.weights[b] * std::log(in.labels[b] == 1 ? p : 1 - p);
   }
   return sum / kSamples;
 }
 
-Vector finite_differences(Inputs in, Vector Inputs::* array) {
+Vector finite_differences(ModelValues in, Vector ModelValues::* array) {
   Vector slopes;
   for (double& value : in.*array) {
     const double middle = std::exchange(value, value + 1e-6);
@@ -102,16 +124,17 @@ Vector finite_differences(Inputs in, Vector Inputs::* array) {
 }
 
 // A model that has run forward and backward on samples [begin, end).
-struct Pass {
+struct Backward {
   Context context;
   Dlrm dlrm;
-  Inputs inputs;
+  ModelValues inputs;
   std::vector<float> logits;
 
-  Pass(const Job& job, const Comm& comm, int64_t begin = 0, int64_t end = kSamples)
+  Backward(const Job& job, const Comm& comm, int64_t begin = 0, int64_t end = kSamples)
       : context(job.embeddings, comm), dlrm(context, job, kSamples) {
     const std::vector<float> initial = parameters();
-    inputs = {{initial.begin(), initial.end()},
+    inputs = {job.model.type,
+              {initial.begin(), initial.end()},
               random_vector(1, kSamples * kPooledDim),
               random_vector(2, kSamples * std::ssize(job.data.dense))};
     const auto own = [&](const Vector& all) {
@@ -119,12 +142,13 @@ struct Pass {
       return Buffer(context.device(),
                     std::vector<float>(all.begin() + begin * width, all.begin() + end * width));
     };
-    const std::array buffers = {own(inputs.pooled), own(inputs.dense), own(inputs.labels)};
+    const std::array buffers = {own(inputs.pooled), own(inputs.dense), own(inputs.labels),
+                                own(inputs.weights)};
     context.device().copy(dlrm.pooled().values, buffers[0].data(),
                           buffers[0].size() * sizeof(float), Stream::kCompute);
     dlrm.forward_bottom(end - begin, buffers[1].data());
     logits = context.device().download(dlrm.forward_top(), end - begin);
-    dlrm.backward_top(buffers[2].data(), kSamples);
+    dlrm.backward_top(buffers[2].data(), kSamples, false, buffers[3].data());
     dlrm.backward_bottom();
   }
 
@@ -134,22 +158,45 @@ struct Pass {
 };
 
 TEST_P(DenseModel, LogitsLossAndGradientsAgreeWithFiniteDifferences) {
-  for (const bool dense_columns : {true, false}) {
-    Pass pass(make_job(runtime(), dense_columns), alone());
+  for (const int variant : {0, 1, 2, 3}) {
+    const ModelType type = variant < 2 ? ModelType::kDlrm : ModelType::kDcnV2;
+    Backward pass(make_job(runtime(), variant % 2 == 0, type), alone());
     Vector logits(kSamples);
     for (int64_t b = 0; b < kSamples; ++b) logits[b] = logit_of(pass.inputs, b);
     EXPECT_TRUE(close(pass.logits, logits));
     EXPECT_NEAR(pass.dlrm.take_loss() / kSamples, mean_loss(pass.inputs), 1e-6);
     EXPECT_EQ(pass.dlrm.take_loss(), 0);
 
-    for (const auto& [tensor, array] : {std::pair(pass.dlrm.parameters(), &Inputs::parameters),
-                                        std::pair(pass.dlrm.pooled(), &Inputs::pooled)}) {
+    for (const auto& [tensor, array] : {std::pair(pass.dlrm.parameters(), &ModelValues::parameters),
+                                        std::pair(pass.dlrm.pooled(), &ModelValues::pooled)}) {
       const Vector slopes = finite_differences(pass.inputs, array);
       // Dead units would make the comparison one of zeros.
       EXPECT_GT(std::ranges::count_if(slopes, [](double slope) { return std::abs(slope) > 1e-5; }),
                 slopes.size() / 3);
       EXPECT_TRUE(
           close(pass.context.device().download(tensor.gradient, slopes.size()), slopes, 1e-7));
+    }
+  }
+}
+
+// TF32 keeps 10 bits of a fraction and bf16 keeps 7.
+TEST_P(DenseModel, RoundedProductsAreAsCloseAsTheirBitsAllow) {
+  for (const auto& [precision, unit] :
+       {std::pair(ProductPrecision::kTf32, 0x1p-11), {ProductPrecision::kBf16, 0x1p-8}}) {
+    Job job = make_job(runtime(), true, ModelType::kDcnV2);
+    job.model.precision = precision;
+    Backward pass(job, alone());
+    const Vector slopes = finite_differences(pass.inputs, &ModelValues::parameters);
+    const std::vector<float> gradient =
+        pass.context.device().download(pass.dlrm.parameters().gradient, slopes.size());
+    double error = 0;
+    for (size_t i = 0; i < slopes.size(); ++i) error += std::pow(gradient[i] - slopes[i], 2);
+    error =
+        std::sqrt(error / std::inner_product(slopes.begin(), slopes.end(), slopes.begin(), 0.0));
+    EXPECT_LT(error, 4 * unit);
+    // cuBLAS may take products as small as these in float32, though TF32 is allowed.
+    if (precision == ProductPrecision::kBf16) {
+      EXPECT_GT(error, unit / 16);
     }
   }
 }
@@ -161,12 +208,12 @@ TEST_P(DenseModel, UnevenAndEmptyRanksTakeTheStepOfTheGlobalMeanLoss) {
       Job job = make_job(runtime(), true);
       job.dense_optimizer = {.type = type, .learning_rate = 0.5, .eps = 0.1, .weight_decay = 0.2};
       const std::array<int64_t, 4> bounds = {0, 1, 1, kSamples};
-      Pass pass(job, comm, bounds[comm->rank()], bounds[comm->rank() + 1]);
+      Backward pass(job, comm, bounds[comm->rank()], bounds[comm->rank() + 1]);
       pass.dlrm.send_gradients(ExchangeMode::kOverlapped);
       pass.dlrm.update();
 
       // In their first step, Adagrad and Adam both divide by the gradient's size.
-      Vector expected = finite_differences(pass.inputs, &Inputs::parameters);
+      Vector expected = finite_differences(pass.inputs, &ModelValues::parameters);
       for (size_t i = 0; i < expected.size(); ++i) {
         const double divisor = type == OptimizerType::kSgd ? 1 : std::abs(expected[i]) + 0.1;
         expected[i] = 0.9 * pass.inputs.parameters[i] - 0.5 * expected[i] / divisor;

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "data/cursor.h"
+#include "data/features.h"
 #include "data/files.h"
 
 namespace tbe::test {
@@ -23,8 +24,12 @@ inline Samples read_all(const Job& job, const std::string& path, const Wanted& w
   const Dataset data = open_files(job, files, "data.train", wanted);
   std::vector<int64_t> all(data.size());
   std::iota(all.begin(), all.end(), 0);
+  Inputs inputs(job);
+  Cursor(job, data, false, [] {}).add_to(inputs, all);
+  Features features;
+  features.take(job, inputs);
   Samples samples;
-  Cursor(job, data, false, [] {}).read(all, samples);
+  features.copy_to(samples);
   if (samples.count() != data.size() || samples.offsets.back() != std::ssize(samples.indices) ||
       std::ranges::any_of(samples.indices, [](int64_t id) { return id < 0 || id >= 9; }) ||
       !std::ranges::all_of(samples.dense, [](float value) { return std::isfinite(value); }))

@@ -55,6 +55,19 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
     assert summary(gpu)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
 
 
+def test_dcnv2_keeps_its_auc_on_the_tensor_cores(job, tmp_path):
+    model = ["model.type=dcnv2", "model.cross_layers=2", "model.cross_rank=8"]
+    settings = ["tables.*.rows=2000", "train.batch_size=200", *model]
+    train(job, tmp_path / "cpu", *settings)
+    exact = summary(tmp_path / "cpu")
+    assert exact["eval"]["auc"] > 0.6
+    for precision, ranks, margin in [("fp32", 2, 5e-4), ("tf32", 1, 3e-3), ("bf16", 1, 3e-3)]:
+        out = tmp_path / precision
+        emulated(2, ranks, *training(job, out, *settings, f"model.precision={precision}")[1:])
+        assert summary(out)["eval"]["auc"] == pytest.approx(exact["eval"]["auc"], abs=margin)
+    assert summary(tmp_path / "bf16")["loss"] != pytest.approx(exact["loss"], abs=1e-6)
+
+
 def test_key_tables_hold_the_cpus_keys_and_resume_to_the_same_bits(job, tmp_path):
     # Its tags are hot rows, whose sums must not depend on the slots that a load gives them.
     settings = [

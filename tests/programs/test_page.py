@@ -135,3 +135,23 @@ def test_the_report_counts_the_keys_of_each_key_table(job, out, browser):
     assert ODD in shown
     assert "tags" not in shown
     browser.assert_sound()
+
+
+def test_a_comparison_shows_each_runs_figures_and_the_settings_that_differ(job, tmp_path, browser):
+    runs = [tmp_path / "plain", tmp_path / ODD, tmp_path / "other"]
+    train(job, runs[0], "tables.*.rows=999", "data.group=user")
+    train(job, runs[1], "tables.*.rows=999", "data.group=user", "model.type=dcnv2")
+    printed = run(TBE, "report", *runs[:2], tmp_path / "both.html").stdout
+    browser.get((tmp_path / "both.html").as_uri())
+    for figures in (summary(each)["eval"] for each in runs[:2]):
+        for name in ("auc", "normalized_entropy", "group_auc"):
+            assert f"{figures[name]:.4f}" in browser.text("results")
+            assert f"{figures[name]:.4f}" in printed
+    assert ODD in browser.text("results")
+    assert "dcnv2" in browser.text("settings")
+    assert "batch_size" not in browser.text("settings")
+    assert browser.count("#calibration circle") == 2 * 10
+    assert browser.text("caveat") == ""
+    browser.assert_sound()
+    train(job, runs[2], "tables.*.rows=999", "data.holdout=0.1")
+    assert "not all evaluated on the same" in run(TBE, "report", *runs, tmp_path / "all.html").stdout

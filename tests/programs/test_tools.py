@@ -169,3 +169,8 @@ def test_the_build_refuses_an_include_of_a_later_folder(tmp_path):
     script = ["cmake", "-DLAYERS=low;high", "-P", ROOT / "cmake/layers.cmake"]
     printed = run("env", f"--chdir={tmp_path}", *script, status=1).stderr
     assert re.findall(r"/(\w+)/a\.h\s+has", printed) == ["low"]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("trian", "train"), ("predcit", "predict")])
+def test_a_mistyped_command_gets_a_suggestion(typed, meant):
+    assert f'did you mean "{meant}"' in run(TBE, typed, "--out", "x", status=2).stderr

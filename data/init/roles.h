@@ -1,4 +1,4 @@
-// How `tbe init` decides whether a column is a number, a category or of no use.
+// How `tbe init` decides whether a column is a number, a category, a time or of no use.
 #pragma once
 
 #include <string>
@@ -8,12 +8,15 @@
 namespace tbe {
 
 struct Role {
-  enum class Kind { kNone, kNumber, kCategory };
+  enum class Kind { kNone, kNumber, kCategory, kTime };
   Kind kind;
   /// The reason becomes a comment in the job file.
   std::string reason;
 };
 
 Role role_of(const ColumnSurvey& column, const Survey& survey);
+
+/// Whether the name is that of a day, a week or the like.
+bool names_a_period(const std::string& name);
 
 }  // namespace tbe

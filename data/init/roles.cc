@@ -1,9 +1,11 @@
-#include "launcher/roles.h"
+#include "data/init/roles.h"
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <utility>
+
+#include "data/inputs.h"
 
 namespace tbe {
 namespace {
@@ -84,17 +86,28 @@ bool is_skewed(const ColumnSurvey& column) {
   return 5 * rows > 3 * column.numbers;
 }
 
+bool has_many_values(const ColumnSurvey& column) {
+  return column.cells >= kFewCells && 2 * column.distinct_ids > column.cells;
+}
+
+bool counts_from_1970(const ColumnSurvey& column) {
+  const Words words = words_of(column.name);
+  const auto within = [&](double unit) {
+    return column.by_number.begin()->first > 6e8 * unit &&
+           column.by_number.rbegin()->first < 4e9 * unit;
+  };
+  return kind_by_name(words) != kCategory &&
+         (within(1) || within(1e3) || within(1e6) || within(1e9)) &&
+         (has_many_values(column) || column.falls == 0 ||
+          has_any(words, " at date time timestamp ts "));
+}
+
 Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
   const double low = column.by_number.begin()->first;
   const double high = column.by_number.rbegin()->first;
-  const Words words = words_of(column.name);
-  const Role::Kind named = kind_by_name(words);
+  const Role::Kind named = kind_by_name(words_of(column.name));
   const bool named_id = named == kCategory;
-  const bool many = column.cells >= kFewCells && 2 * column.distinct_ids > column.cells;
-  const auto within = [&](double unit) { return low > 6e8 * unit && high < 4e9 * unit; };
-  if (!named_id && (within(1) || within(1e3) || within(1e6) || within(1e9)) &&
-      (many || column.falls == 0 || has_any(words, " at date time timestamp ts ")))
-    return {kNone, "it holds times, which never come again"};
+  const bool many = has_many_values(column);
   if (is_unique &&
       (named_id || column.falls == 0 || high - low < 2.0 * static_cast<double>(column.cells)))
     return {kNone, "it numbers the rows"};
@@ -115,22 +128,32 @@ Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
 
 }  // namespace
 
+bool names_a_period(const std::string& name) {
+  return has_any(words_of(name), " date day ds dt hour month period time ts week year ");
+}
+
 Role role_of(const ColumnSurvey& column, const Survey& survey) {
-  if (!column.can_be_named) {
-    return {kNone, column.name.empty() ? "it has no name, like the row numbers that pandas writes"
-                                       : "not every file has exactly one column of this name"};
-  }
+  if (!column.obstacle.empty()) return {kNone, column.obstacle};
+  if (!survey.data.weight.empty() && !places_of(survey.data.weight, {column.name}).empty())
+    return {kNone, "it holds the weights"};
   if (survey.data.format == DataFormat::kCriteo)
     return {column.name.starts_with('I') ? kNumber : kCategory, ""};
   if (column.cells == 0) return {kNone, "it is always empty"};
   if (column.distinct_ids == 1 && column.cells == survey.rows && survey.rows > 1)
     return {kNone, "it is constant"};
-  if (2 * column.dates > column.cells) return {kNone, "it holds dates or times"};
+  if (2 * column.dates > column.cells) {
+    return 100 * column.times >= 99 * column.cells
+               ? Role{kTime, ""}
+               : Role{kNone,
+                      "it holds times whose form is not clear, or which may have the day or the "
+                      "month first. A derived column with a format can read them"};
+  }
   const bool is_unique =
       column.cells >= kFewCells && 1000 * column.distinct_ids >= 999 * column.ids;
   if (column.fractions > 0 && column.grouped == column.fractions && !is_unique &&
       kind_by_name(words_of(column.name)) == kCategory)
     return {kCategory, "integers that are codes, by their name"};
+  if (column.numbers == column.cells && counts_from_1970(column)) return {kTime, ""};
   if (column.numbers == column.cells)
     return column.fractions > 0 ? Role{kNumber, ""} : role_of_integers(column, is_unique);
   if (2 * column.fractions > column.cells ||

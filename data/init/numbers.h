@@ -1,0 +1,16 @@
+// What `tbe init` makes of a column of numbers or times.
+#pragma once
+
+#include "data/init/column.h"
+
+namespace tbe {
+
+/// Gives the values a mean of 0 and a deviation of 1, after a logarithm if that makes them less
+/// lopsided.
+ScalingConfig scaling_for(const ColumnSurvey& column);
+
+/// Cuts the values into buckets where the labels clearly change, as a decision tree would. It then
+/// halves large buckets, since a number may also matter only together with another column.
+std::vector<double> boundaries_for(const ColumnSurvey& column, const std::vector<float>& labels);
+
+}  // namespace tbe

@@ -1,0 +1,60 @@
+#include "data/init/order.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace tbe {
+namespace {
+
+// Far fewer neighbours differ in their labels than by chance, as also when each file is sorted.
+bool labels_come_in_runs(const Survey& survey) {
+  int64_t changes = 0;
+  for (size_t row = 1; row < survey.labels.size(); ++row)
+    changes += survey.labels[row] != survey.labels[row - 1] ? 1 : 0;
+  const int64_t by_chance = 2 * survey.positives * (survey.rows - survey.positives) / survey.rows;
+  return changes == 0 || 5 * changes < by_chance;
+}
+
+// A log's times may be a little out of order, so it compares ten parts of it.
+bool rises(const ColumnSurvey& column) {
+  constexpr int64_t kParts = 10;
+  std::vector<double> values = column.values;
+  std::erase_if(values, [](double value) { return std::isnan(value); });
+  if (std::ssize(values) < 10 * kParts) return column.falls == 0;
+  double last_high = -HUGE_VAL;
+  for (int64_t part = 0; part < kParts; ++part) {
+    const auto begin = values.begin() + std::ssize(values) * part / kParts;
+    const auto end = values.begin() + std::ssize(values) * (part + 1) / kParts;
+    std::sort(begin, end);
+    if (begin[(end - begin) / 2] < std::exchange(last_high, begin[(end - begin) * 4 / 5]))
+      return false;
+  }
+  return true;
+}
+
+// Each id has about one run of rows, where chance would give it many.
+bool comes_in_runs(const ColumnSurvey& column) {
+  return column.distinct_ids > 1 && column.ids <= column.cells &&
+         2 * column.changes < column.cells && 10 * column.changes <= 11 * column.distinct_ids;
+}
+
+}  // namespace
+
+RowOrder order_of_rows(const Survey& survey, const std::vector<Role>& roles) {
+  using enum RowOrder::Kind;
+  if (labels_come_in_runs(survey)) return {kByLabel};
+  for (size_t c = 0; c < roles.size(); ++c) {
+    const ColumnSurvey& column = survey.columns[c];
+    const bool is_time = roles[c].kind == Role::Kind::kTime ||
+                         (names_a_period(column.name) && column.numbers == column.cells);
+    if (is_time && column.distinct_ids > 1 && rises(column)) return {kByTime, column.name};
+  }
+  for (size_t c = 0; c < roles.size(); ++c) {
+    if (roles[c].kind == Role::Kind::kCategory && comes_in_runs(survey.columns[c]))
+      return {kById, survey.columns[c].name};
+  }
+  return {};
+}
+
+}  // namespace tbe

@@ -1,0 +1,158 @@
+#include "data/init/proposal.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "data/features.h"
+#include "data/init/crosses.h"
+#include "data/init/numbers.h"
+
+namespace tbe {
+namespace {
+
+constexpr int64_t kDim = 16;
+constexpr int kMostTableRows = 1 << 24;
+constexpr size_t kMostCrosses = 8;
+
+// Estimates the distinct ids of all the data. They grow with a power of the rows, whose exponent
+// comes from the two halves of the surveyed rows.
+double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
+  const auto seen = static_cast<double>(std::max<int64_t>(1, column.distinct_ids));
+  const double power =
+      std::log2(seen / static_cast<double>(std::max<int64_t>(1, column.early_distinct_ids)));
+  return seen * std::pow(std::max(1.0, survey.all_rows / static_cast<double>(survey.rows)),
+                         std::min(1.0, power));
+}
+
+class Proposer {
+ public:
+  explicit Proposer(const Survey& survey) : survey_(survey) {
+    for (const ColumnSurvey& column : survey.columns) {
+      roles_.push_back(role_of(column, survey));
+      names_.insert(column.name);
+    }
+    found_.job.data = survey.data;
+    found_.order = order_of_rows(survey, roles_);
+  }
+
+  Proposal propose() && {
+    for (size_t c = 0; c < roles_.size(); ++c) add_column(survey_.columns[c], roles_[c]);
+    if (found_.job.embeddings.tables.empty())
+      throw InputError(fmt::format("no column holds ids, categories or numbers that vary. {}",
+                                   fmt::join(found_.notes, " ")));
+    for (const auto& [a, b] : find_crosses(categories_, survey_.labels, kMostCrosses)) {
+      add_derived({fmt::format("{} x {}", category_names_[a], category_names_[b]),
+                   Derivation::kCross,
+                   {category_names_[a], category_names_[b]}},
+                  "in the sample, the labels depend on this combination");
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void add_column(const ColumnSurvey& column, const Role& role) {
+    switch (role.kind) {
+      case Role::Kind::kNone:
+        return found_.notes.push_back(
+            fmt::format("{} is left out: {}.", quote(column.name), role.reason));
+      case Role::Kind::kCategory:
+        return add_category(column, role.reason);
+      case Role::Kind::kNumber:
+        if (!role.reason.empty())
+          found_.notes.push_back(fmt::format("{} holds {}.", quote(column.name), role.reason));
+        return add_number(column);
+      case Role::Kind::kTime:
+        return add_time(column);
+    }
+  }
+
+  // Every id gets a row of its own. Only a column with very many gets a limit.
+  void add_category(const ColumnSurvey& column, const std::string& reason) {
+    const double distinct = all_distinct_ids(column, survey_);
+    TableConfig& table = add_table(
+        column.name,
+        fmt::format("{}about {:.0f} distinct ids", reason.empty() ? "" : reason + "; ", distinct));
+    table.separator = column.separator;
+    if (2 * distinct > kMostTableRows) table.rows = kMostTableRows;
+    if (column.ids > column.cells) {
+      table.bag_size =
+          std::round(10 * static_cast<double>(column.ids) / static_cast<double>(survey_.rows)) / 10;
+      table.pooling = table.bag_size > 4 ? Pooling::kMean : Pooling::kSum;
+    } else {
+      offer_for_crosses(column.name, column.hashes);
+    }
+  }
+
+  // The bottom MLP learns what is smooth in a number, and a table of its buckets what is not.
+  void add_number(const ColumnSurvey& column) {
+    found_.job.data.dense.push_back(column.name);
+    found_.job.scaling.push_back(scaling_for(column));
+    DerivedConfig derived{column.name + " bucket", Derivation::kBuckets, {column.name}};
+    derived.boundaries = boundaries_for(column, survey_.labels);
+    if (!derived.boundaries.empty()) add_from_numbers(derived, column);
+  }
+
+  // A part of the time is of use only if the data goes through it at least twice.
+  void add_time(const ColumnSurvey& column) {
+    std::set<double> hours;
+    for (const double time : column.values) {
+      if (!std::isnan(time)) hours.insert(std::floor(in_seconds(time) / 3600));
+    }
+    const double span = *hours.rbegin() - *hours.begin() + 1;
+    const bool has_hours = std::ranges::any_of(
+        hours, [&](double hour) { return std::fmod(hour - *hours.begin(), 24) != 0; });
+    if (has_hours && span >= 2 * 24)
+      add_from_numbers(
+          {column.name + " hour", Derivation::kHour, {column.name}, column.time_format}, column);
+    if (span > 13 * 24)
+      add_from_numbers(
+          {column.name + " weekday", Derivation::kWeekday, {column.name}, column.time_format},
+          column);
+    if (span <= 13 * 24 && !(has_hours && span >= 2 * 24))
+      found_.notes.push_back(quote(column.name) +
+                             " is left out: it holds times, of too few days for their hours or "
+                             "weekdays to come again.");
+  }
+
+  void add_from_numbers(const DerivedConfig& derived, const ColumnSurvey& column) {
+    Categories ids;
+    for (const double value : column.values)
+      ids.push_back(id_of_number(derived, value).value_or(-1));
+    offer_for_crosses(add_derived(derived, ""), std::move(ids));
+  }
+
+  std::string add_derived(DerivedConfig derived, const std::string& comment) {
+    while (!names_.insert(derived.name).second || derived.name == survey_.data.label)
+      derived.name += "'";
+    add_table(derived.name, comment);
+    return found_.job.derived.emplace_back(std::move(derived)).name;
+  }
+
+  TableConfig& add_table(const std::string& name, const std::string& comment) {
+    found_.comments[name] = comment;
+    return found_.job.embeddings.tables.emplace_back(
+        TableConfig{.name = name, .dim = kDim, .ids = Ids::kKey});
+  }
+
+  void offer_for_crosses(const std::string& name, Categories ids) {
+    category_names_.push_back(name);
+    categories_.push_back(std::move(ids));
+  }
+
+  const Survey& survey_;
+  std::vector<Role> roles_;
+  std::set<std::string> names_;
+  std::vector<std::string> category_names_;
+  std::vector<Categories> categories_;
+  Proposal found_;
+};
+
+}  // namespace
+
+Proposal propose_inputs(const Survey& survey) { return Proposer(survey).propose(); }
+
+}  // namespace tbe

@@ -1,0 +1,96 @@
+"""Early stopping, and learning the holdout afterwards."""
+
+import re
+import shutil
+import signal
+
+import pytest
+
+from live import checkpoints, events, exported, running, saved_steps, wait_for
+from programs import TBE, history, run, summary, train, training
+
+#: It overfits within a few of its epochs, which have 40 steps.
+STOPPING = [
+    "tables.*.ids=key",
+    "tables.*.rows=0",
+    "optimizer.schedule=constant",
+    "dense_optimizer.schedule=constant",
+    "train.batch_size=100",
+    "train.shuffle=true",
+    "train.epochs=30",
+    "train.patience=3",
+    "train.eval_every_steps=0",
+    "checkpoint.keep=1",
+]
+LEARNING = [*STOPPING, "train.learn_holdout=true"]
+
+
+def evaluations(out):
+    return {line["step"]: line["eval"] for line in history(out) if "eval" in line}
+
+
+def predicted_loss(path, *data):
+    done = run(TBE, "predict", path, *data, "--out", "-")
+    return float(re.search(r"log loss ([\d.]+)", done.stderr)[1])
+
+
+@pytest.mark.parametrize(("metric", "sign"), [("logloss", 1), ("auc", -1)])
+def test_the_best_model_outlasts_the_rest_and_is_the_one_that_is_used(job, tmp_path, out, metric, sign):
+    train(job, out, *STOPPING, f"train.stop_metric={metric}", "checkpoint.every_steps=7")
+    seen = evaluations(out)
+    best = min(seen, key=lambda step: sign * seen[step][metric])
+    assert summary(out)["stopped_early"]
+    assert (summary(out)["best_step"], summary(out)["eval"]) == (best, seen[best])
+    assert saved_steps(out) == [best, best + 3 * 40]
+    assert predicted_loss(out) == pytest.approx(seen[best]["logloss"], abs=1e-5)
+    assert predicted_loss(checkpoints(out)[1]) == pytest.approx(seen[best + 120]["logloss"], abs=1e-5)
+
+    train(job, tmp_path / "short", *STOPPING, "train.patience=0", f"train.max_steps={best}")
+    assert exported(out) == exported(tmp_path / "short")
+    alone = shutil.copytree(checkpoints(out)[0], tmp_path / "a/copy")
+    assert exported(alone) == exported(out)
+    assert predicted_loss(alone) == predicted_loss(out)
+
+
+def test_a_run_that_has_stopped_goes_on_only_with_more_patience(job, tmp_path, out):
+    train(job, out, *STOPPING)
+    steps = summary(out)["steps"]
+    train(job, out, *STOPPING)
+    assert summary(out)["steps"] == steps
+    for folder in (out, tmp_path / "whole"):
+        train(job, folder, *STOPPING, "train.patience=5")
+    assert summary(out)["steps"] == steps + 2 * 40
+    assert evaluations(out) == evaluations(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_best_model_learns_the_holdout_and_is_not_judged_on_it_again(job, clicks, tmp_path, out, ranks):
+    plain, held = tmp_path / "plain", tmp_path / "held.csv"
+    lines = clicks.read_text().splitlines(keepends=True)
+    held.write_text("".join(lines[:1] + lines[4001:]))
+    train(job, plain, *STOPPING, ranks=ranks)
+    train(job, out, *LEARNING, ranks=ranks)
+    assert summary(out)["steps"] == summary(plain)["steps"] + 10
+    assert summary(out)["eval"] == summary(plain)["eval"]
+    assert predicted_loss(out) == predicted_loss(plain)
+    assert predicted_loss(out, held) < predicted_loss(plain, held) - 0.01
+
+
+def test_kills_at_any_stage_change_no_bit(job, tmp_path, out):
+    settings = [*LEARNING, "train.batch_size=20", "checkpoint.every_steps=5"]
+    train(job, tmp_path / "whole", *settings)
+    last = summary(tmp_path / "whole")["steps"]
+    for step in [190, 200, 410, last - 55, last - 50, last - 40, last - 5]:
+        with running(training(job, out, *settings), out) as live:
+            wait_for(lambda step=step: max(saved_steps(out), default=0) >= step)
+            live.process.send_signal(signal.SIGKILL)
+    train(job, out, *settings)
+    assert exported(out) == exported(tmp_path / "whole")
+    assert evaluations(out) == evaluations(tmp_path / "whole")
+    assert events(out, "holdout")
+
+
+@pytest.mark.parametrize("setting", ["train.patience=2", "train.learn_holdout=true"])
+def test_both_need_data_to_evaluate_on(job, out, setting):
+    done = train(job, out, "data.holdout=0", "train.eval_every_steps=0", setting, status=2)
+    assert "needs data to evaluate on" in done.stderr
