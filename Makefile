@@ -50,7 +50,7 @@ test: configure-python
 
 # The PyTorch modules. Their environment takes 5 GB, and has the peers too.
 test-torch: configure-python
-	cmake --build build -j $(JOBS) --target _native _shampoo tbe
+	cmake --build build -j $(JOBS) --target _native _shampoo $(PROGRAMS)
 	scripts/venv .venv-peer bench/requirements.txt
 	$(PYTEST) tests/torch
 
@@ -92,6 +92,9 @@ test-long: test test-torch test-cluster test-sanitize test-threads
 	$(PYTEST) tests/long
 	scripts/venv .venv-newest tests/long/newest-torchrec.txt
 	$(subst peer,newest,$(PYTEST)) tests/torch/test_sharder*.py
+	@scripts/install-deps default-jre-headless
+	scripts/venv .venv-spark tests/long/spark.txt
+	PYTHONPATH=tests/programs .venv-spark/bin/python -m pytest -q tests/python/test_parquet.py -k spark
 	$(MAKE) fuzz FUZZ_SECONDS=30
 
 lint: configure-python

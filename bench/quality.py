@@ -41,18 +41,26 @@ class Task:
         job = tomllib.loads(self.job)
         self.labels = self.rows["label"].astype(int).to_numpy()[: self.known]
         self.numbers = self.rows[job["data"]["dense"]].astype(float)
-        self.ids = self.rows[[t["name"] for t in job["tables"] if t["name"] in self.rows]].fillna("")
+        self.ids = self.rows[[t["name"] for t in job["tables"] if t["name"] in self.rows]].fillna(
+            ""
+        )
         for each in job.get("derived", []):
             if each["type"] in ("hour", "weekday"):
                 cells = self.rows[each["columns"][0]]
                 is_count = cells.str.isdigit().all()
-                times = pd.to_datetime(cells.astype(int), unit="s") if is_count else pd.to_datetime(cells)
+                times = (
+                    pd.to_datetime(cells.astype(int), unit="s")
+                    if is_count
+                    else pd.to_datetime(cells)
+                )
                 part = times.dt.hour if each["type"] == "hour" else times.dt.day_of_week
                 self.ids[each["name"]] = part.astype(str)
         order = np.arange(self.known)
         if job["data"]["holdout_from"] == "random":
             np.random.default_rng(0).shuffle(order)
-        self.fitting, self.tuning = np.split(order, [int((1 - job["data"]["holdout"]) * self.known)])
+        self.fitting, self.tuning = np.split(
+            order, [int((1 - job["data"]["holdout"]) * self.known)]
+        )
 
     def counts(self, column: str) -> scipy.sparse.csr_matrix:
         counter = CountVectorizer(analyzer=lambda cell: cell.split("|"))
@@ -61,7 +69,9 @@ class Task:
 
 def logistic_regression(task: Task) -> Scores:
     """It gets each number plain and as a logarithm, both standardized, and missing flags."""
-    numbers = pd.concat([task.numbers, np.sign(task.numbers) * np.log1p(task.numbers.abs())], axis=1)
+    numbers = pd.concat(
+        [task.numbers, np.sign(task.numbers) * np.log1p(task.numbers.abs())], axis=1
+    )
     known = numbers[: task.known]
     scaled = ((numbers - known.mean().to_numpy()) / known.std().to_numpy()).clip(-5, 5).fillna(0)
     dense = np.hstack([scaled.to_numpy(), task.numbers.isna().to_numpy()])
@@ -91,7 +101,9 @@ def boosted_trees(task: Task) -> Scores:
 
     fitting = data(task.fitting)
     stopping = [lightgbm.early_stopping(50, verbose=False)]
-    tuned = lightgbm.train(settings, fitting, 2000, [data(task.tuning, fitting)], callbacks=stopping)
+    tuned = lightgbm.train(
+        settings, fitting, 2000, [data(task.tuning, fitting)], callbacks=stopping
+    )
     model = lightgbm.train(settings, data(np.arange(task.known)), tuned.best_iteration)
     return np.asarray(model.predict(x[task.known :]))
 

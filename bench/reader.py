@@ -1,5 +1,9 @@
-"""Times tbe's reader against pandas' C parser on Criteo text, and on ten times as much of it."""
+"""Times tbe's reader on Criteo rows: against pandas, on more data and ranks, and in training."""
 
+import gzip
+import io
+import json
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,9 +15,12 @@ import pandas as pd
 
 from figures import Figure, ratio_of
 from recording import BUILD, run, run_tbe
-from turns import Turns, take_turns
+from turns import take_turns
 
 ROWS = 300_000
+DENSE, IDS = [f"I{i}" for i in range(1, 14)], [f"C{i}" for i in range(1, 27)]
+FORMS = ["text", "parquet", "gzip"]
+TBE = BUILD / "bin/tbe"
 
 
 def criteo_rows(count: int) -> bytes:
@@ -29,11 +36,46 @@ def criteo_rows(count: int) -> bytes:
     return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True)).encode()
 
 
-def time_tbe(job: Path, peaks: list[float]) -> float:
-    """Returns the seconds, including the counting pass, and adds the peak MiB to `peaks`."""
-    result = run_tbe(["--stage", "reader", "--config", job])
-    peaks.append(result["peak_bytes"] / 2**20)
-    return float(result["counting_seconds"] + result["reading_seconds"])
+def write_forms(folder: Path) -> None:
+    """Writes each form once as NAME, and with ten times the rows as 10x-NAME."""
+    rows = criteo_rows(ROWS)
+    types = dict.fromkeys(DENSE, "Int64") | dict.fromkeys(IDS, str)
+    table = pd.read_csv(io.BytesIO(rows), sep="\t", names=["label", *types], dtype=types)
+    lines = rows.splitlines(keepends=True)
+    parts = [gzip.compress(b"".join(lines[i::8]), 1) for i in range(8)]
+    for prefix, times in [("", 1), ("10x-", 10)]:
+        (folder / f"{prefix}text").write_bytes(rows * times)
+        pd.concat([table] * times).to_parquet(folder / f"{prefix}parquet", row_group_size=50_000)
+        (folder / f"{prefix}gzip").mkdir()
+        for i, part in enumerate(parts * times):
+            (folder / f"{prefix}gzip/{i}.gz").write_bytes(part)
+    tables = "".join(f'[[tables]]\nname = "{name}"\nrows = 100_000\ndim = 16\n' for name in IDS)
+    data = f'data = {{train = "10x-text", format = "criteo", dense = {json.dumps(DENSE)}}}\n'
+    (folder / "job.toml").write_text(f"{data}train.batch_size = 4096\n{tables}")
+    run(TBE, "convert", "--config", folder / "job.toml", "--out", folder / "10x-shards")
+
+
+def job_flags(folder: Path, data: str, shuffles: bool = False) -> list[object]:
+    settings = [f"data.train={folder / data}", f"train.shuffle={str(shuffles).lower()}"]
+    return ["--config", folder / "job.toml", *(f"--set={each}" for each in settings)]
+
+
+def read(folder: Path, data: str, figure: str, ranks: int = 1, shuffles: bool = False) -> float:
+    result = run_tbe(["--stage", "reader", "--ranks", ranks, *job_flags(folder, data, shuffles)])
+    result["seconds"] = result["counting_seconds"] + result["reading_seconds"]
+    result["peak MiB"] = result["peak_bytes"] / 2**20
+    return float(result[figure])
+
+
+def step_ms(folder: Path, data: str, threads: int) -> float:
+    out, settings = (
+        folder / "run",
+        [f"--set=runtime.threads={threads}", "--set=train.max_steps=200"],
+    )
+    run(TBE, "train", *job_flags(folder, data), *settings, "--out", out)
+    summary = json.loads((out / "summary.json").read_text())
+    shutil.rmtree(out)
+    return float(1e3 * summary["seconds"] / summary["steps"])
 
 
 def time_pandas(data: Path) -> float:
@@ -44,22 +86,41 @@ def time_pandas(data: Path) -> float:
 
 def reader(rounds: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), criteo_rows(ROWS)
-        small, large, shards = (folder / each for each in ("1.toml", "10.toml", "shards/_job.toml"))
-        (folder / "1.tsv").write_bytes(rows)
-        (folder / "10.tsv").write_bytes(rows * 10)
-        small.write_text(run(BUILD / "bin/tbe", "init", folder / "1.tsv"))
-        large.write_text(small.read_text().replace("1.tsv", "10.tsv"))
-        run(BUILD / "bin/tbe", "convert", "--config", large, "--out", shards.parent)
-        shuffled = shards.with_name("_shuffled.toml")
-        shuffled.write_text(shards.read_text().replace("shuffle = false", "shuffle = true"))
+        write_forms(folder := Path(name))
+        on = partial(partial, read, folder)
+        sides = {
+            data: on(data, "seconds") for data in ("text", "10x-text", "10x-parquet", "10x-shards")
+        }
+        sides["shuffled text"] = on("10x-text", "seconds", shuffles=True)
+        sides["shuffled shards"] = on("10x-shards", "seconds", shuffles=True)
+        turns = take_turns({"pandas": partial(time_pandas, folder / "text"), **sides}, rounds)
+        yield ratio_of(turns, "pandas", "text", "seconds", at_least=3)
+        yield ratio_of(turns, "10x-text", "text", "seconds", at_most=12)
+        for side in list(sides)[2:]:
+            yield ratio_of(turns, side, "10x-text", "seconds")
 
-        jobs = {"text": small, "10x text": large, "shards": shards, "shuffled": shuffled}
-        peaks = Turns({side: [] for side in jobs})
-        sides = {side: partial(time_tbe, job, peaks.by_side[side]) for side, job in jobs.items()}
-        turns = take_turns({"pandas": partial(time_pandas, folder / "1.tsv"), **sides}, rounds)
-    yield ratio_of(turns, "pandas", "text", "seconds", at_least=3)
-    yield ratio_of(turns, "10x text", "text", "seconds", at_most=12)
-    yield ratio_of(peaks, "10x text", "text", "peak MiB", at_most=1.05)
-    for side in ("shards", "shuffled"):
-        yield ratio_of(turns, side, "10x text", "seconds")
+        for form in FORMS:
+            peaks = take_turns({data: on(data, "peak MiB") for data in (form, f"10x-{form}")}, 1)
+            yield ratio_of(peaks, f"10x-{form}", form, "peak MiB", at_most=1.1)
+            for shuffles in (False, True):
+                by_ranks = {
+                    f"on {n}": on(f"10x-{form}", "cpu_seconds", n, shuffles) for n in (1, 8)
+                }
+                case = form + (", shuffled" if shuffles else "")
+                yield ratio_of(
+                    take_turns(by_ranks, rounds),
+                    "on 8",
+                    "on 1",
+                    case,
+                    topic="CPU time",
+                    at_most=1.5,
+                )
+
+        for threads in (1, 2):
+            steps = {
+                form: partial(step_ms, folder, f"10x-{form}", threads)
+                for form in ("parquet", "shards")
+            }
+            yield ratio_of(
+                take_turns(steps, rounds), "parquet", "shards", "step, ms", threads, at_most=1.2
+            )

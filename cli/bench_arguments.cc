@@ -72,6 +72,8 @@ void add_model(CLI::App& app, BenchOptions& options) {
   app.add_option("--top", options.model.top, "Likewise")
       ->check(up_to(kMaxDim))
       ->capture_default_str();
+  add_choice(app, "--model", options.model.type, "The model stage's");
+  add_choice(app, "--model-precision", options.model.precision, "Of its matrix products");
   app.add_flag("!--no-pipeline", options.pipeline, "Let the model stage wait for each exchange");
 }
 
@@ -121,6 +123,9 @@ class BenchArguments {
         ->description(
             "A job, for the reader stage its data and for the optimizer stage its dense model");
     app.get_option("--set")->needs("--config");
+    app.add_option("--ranks", ranks_,
+                   "For the reader stage: so many ranks as threads of this process")
+        ->check(up_to(256));
     app.add_option("--warmup", options_.warmup, "Steps before them")
         ->check(CLI::Range(0, 1 << 20).description(""))
         ->capture_default_str();
@@ -158,10 +163,10 @@ class BenchArguments {
   }
 
   Measure of_reader() const {
-    allow_only({});
+    allow_only({"--ranks"});
     if (job_.config.empty()) throw ConfigError("--stage reader needs --config FILE");
-    return [job = load_job(job_.config, job_.overrides).job, json = options_.json](
-               const auto& communicator) { return bench_reader(job, json, communicator); };
+    return [job = load_job(job_.config, job_.overrides).job, json = options_.json, ranks = ranks_](
+               const auto& communicator) { return bench_reader(job, json, ranks, communicator); };
   }
 
   Measure of_optimizers() const {
@@ -194,8 +199,9 @@ class BenchArguments {
 
   Measure of_tables() const {
     BenchOptions options = options_;
-    refuse({"--config"});
-    if (stage_ != Stage::kModel) refuse({"--bottom", "--top", "--no-pipeline"});
+    refuse({"--config", "--ranks"});
+    if (stage_ != Stage::kModel)
+      refuse({"--bottom", "--top", "--model", "--model-precision", "--no-pipeline"});
     if (stage_ != Stage::kStep) refuse({"--keys"});
     for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
     const bool resized = tables_ || rows_ || !dims_.empty() || bag_ || batch_ || zipf_ || reuse_;
@@ -260,6 +266,7 @@ class BenchArguments {
   JobArguments job_;
   std::string baseline_;
   double tolerance_ = 0.1;
+  int ranks_ = 1;
   BenchOptions options_;
   std::map<std::string, Shape> shapes_;
   std::vector<std::string> names_;

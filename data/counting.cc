@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "config/id_text.h"
 #include "data/dataset.h"
 
 namespace tbe {
@@ -44,7 +45,8 @@ class FileCounter {
       counters_.push_back(static_cast<int>(idlest - loads.begin()));
       *idlest += 1 + bytes;
       all_bytes_ += bytes;
-      sizes_ = random_bits(random_bits(sizes_, static_cast<uint64_t>(format)), bytes);
+      glimpse_ = random_bits(random_bits(glimpse_, bytes),
+                             hash_id(start_of(entry.path, std::min<int64_t>(bytes, 4096))));
     }
   }
 
@@ -101,8 +103,8 @@ class FileCounter {
 
   // All ranks must have the same, or they would not deal the files out alike.
   std::string summary() const {
-    return fmt::format("{} of {} bytes in {} (sizes {:08x})", counted(std::ssize(files_), "file"),
-                       all_bytes_, key_, sizes_ >> 32);
+    return fmt::format("{} of {} bytes in {} (hash {:08x})", counted(std::ssize(files_), "file"),
+                       all_bytes_, key_, glimpse_ >> 32);
   }
 
  private:
@@ -114,8 +116,8 @@ class FileCounter {
   /// The rank that counts each file.
   std::vector<int> counters_;
   int64_t all_bytes_ = 0;
-  /// A hash of their formats and sizes.
-  uint64_t sizes_ = 0;
+  /// A hash of their sizes and starts. A copy that differs further on fails when it is read.
+  uint64_t glimpse_ = 0;
 };
 
 }  // namespace

@@ -80,15 +80,22 @@ DenseCost dense_cost(const Job& job, int64_t samples, int ranks) {
     cost.traffic += sizeof(float) *
                     (3 * parameters +
                      2 * static_cast<double>(state_width(optimizer.type, architecture.parameters)));
-    return cost;
+  } else {
+    std::vector<double> flops(ranks);
+    for (const shampoo::Block& block :
+         shampoo::plan_blocks(optimizer, architecture.shapes(), ranks))
+      flops[block.rank] += shampoo::cost_of(block.shape, optimizer);
+    cost.flops += std::ranges::max(flops);
+    // The directions are gathered, which is half of an all-reduce.
+    cost.sent *= 1.5;
+    ++cost.exchanges;
   }
-  std::vector<double> flops(ranks);
-  for (const shampoo::Block& block : shampoo::plan_blocks(optimizer, architecture.shapes(), ranks))
-    flops[block.rank] += shampoo::cost_of(block.shape, optimizer);
-  cost.flops += std::ranges::max(flops);
-  // The directions are gathered, which is half of an all-reduce.
-  cost.sent *= 1.5;
-  ++cost.exchanges;
+  // An H100's peaks are 67, 495 and 989 TFLOP/s. Only the layers' products gain.
+  const double speed_up = job.model.precision == ProductPrecision::kBf16   ? 989.0 / 67
+                          : job.model.precision == ProductPrecision::kTf32 ? 495.0 / 67
+                                                                           : 1;
+  cost.on_tensor_cores -=
+      6 * parameters * static_cast<double>(samples) * (1 - 1 / speed_up) / cost.flops;
   return cost;
 }
 

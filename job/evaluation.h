@@ -1,4 +1,4 @@
-// How good some scores are (docs/model.md has the definitions).
+// How good some scores are (docs/evaluation.md has the definitions).
 #pragma once
 
 #include <cstdint>

@@ -221,7 +221,9 @@ class Launcher {
 int launch(const LaunchOptions& options) {
   const LoadedJob loaded = load_job(options.config, options.overrides);
   RunFolder::check(options.out);
-  find_program(options.mpirun.front(), ": the launcher needs Open MPI (on Debian or Ubuntu, openmpi-bin). tbe-worker trains on one rank without it");
+  find_program(options.mpirun.front(),
+               ": the launcher needs Open MPI (on Debian or Ubuntu, openmpi-bin). tbe-worker "
+               "trains on one rank without it");
   if (!spans_hosts(options.hosts)) find_program(options.worker);
   forget_enclosing_job();
   catch_signals();

@@ -43,7 +43,8 @@ void adopt_orphans();
 /// `adopt_orphans`.
 void end_orphans();
 
-/// Returns a program's path. It searches the PATH unless `name` is a path. Throws ConfigError, whose message ends with the `advice`.
+/// Returns a program's path. It searches the PATH unless `name` is a path. Throws ConfigError,
+/// whose message ends with the `advice`.
 std::string find_program(const std::string& name, const std::string& advice = "");
 /// Returns the path of `name` in this program's folder or, if it is not there, the name alone.
 std::string sibling_program(const std::string& name);

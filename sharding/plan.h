@@ -143,6 +143,8 @@ struct DenseCost {
   double traffic = 0;
   double sent = 0;
   int exchanges = 0;
+  /// The time that tensor cores take for those operations, as a share of that in float32.
+  double on_tensor_cores = 1;
 };
 
 /// The predicted seconds of each part of a step.

@@ -69,9 +69,11 @@ Speeds::Speeds(const Config& config, const Cluster& cluster)
   const DenseCost& dense = cluster.dense;
   // A step exchanges counts, ids, outputs, gradients and, if they are checked, their flag.
   const int exchanges = (config.runtime.check_gradients ? 5 : 4) + dense.exchanges;
+  const double flops =
+      dense.flops * (hardware_.preset == HardwarePreset::kH100 ? dense.on_tensor_cores : 1);
   fixed_ = {.latency = (cluster.ranks > 1 ? exchanges * hardware_.latency_seconds : 0) +
                        (cluster.on_gpus ? kGpuLaunchSeconds : 0),
-            .dense_model = dense.flops / hardware_.flops + dense.traffic * per_byte_,
+            .dense_model = flops / hardware_.flops + dense.traffic * per_byte_,
             .dense_exchange = dense.sent * per_reduced_byte_};
 }
 

@@ -136,11 +136,13 @@ ColumnSurvey survey_column(const SampledColumn& sampled, const std::vector<float
     const std::string_view cell = without_spaces(cells[row]);
     if (is_missing(cell, Numbers::kFormatted)) continue;
     ++column.cells;
+    const int64_t ids_before = column.ids;
     bags.for_ids(cell, column.separator, [&](const NormalId& id) {
       seen.insert(hash_id(id.text));
       column.hashes[row] = random_bits(column.hashes[row], hash_id(id.text));
       ++column.ids;
     });
+    column.has_bags = column.has_bags || column.ids > ids_before + 1;
     column.dates += is_date(cell) ? 1 : 0;
     const std::optional<double> number =
         column.separator == "|" ? number_in(cell, mark) : std::nullopt;

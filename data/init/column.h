@@ -24,6 +24,7 @@ struct ColumnSurvey {
   /// What stands between the ids of its bags.
   std::string separator = "|";
   int64_t ids = 0;
+  bool has_bags = false;
   int64_t distinct_ids = 0;
   /// The distinct ids in the first half of the rows.
   int64_t early_distinct_ids = 0;

@@ -35,8 +35,8 @@ bool rises(const ColumnSurvey& column) {
 
 // Each id has about one run of rows, where chance would give it many.
 bool comes_in_runs(const ColumnSurvey& column) {
-  return column.distinct_ids > 1 && column.ids <= column.cells &&
-         2 * column.changes < column.cells && 10 * column.changes <= 11 * column.distinct_ids;
+  return column.distinct_ids > 1 && !column.has_bags && 2 * column.changes < column.cells &&
+         10 * column.changes <= 11 * column.distinct_ids;
 }
 
 }  // namespace

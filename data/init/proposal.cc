@@ -78,7 +78,7 @@ class Proposer {
         fmt::format("{}about {:.0f} distinct ids", reason.empty() ? "" : reason + "; ", distinct));
     table.separator = column.separator;
     if (2 * distinct > kMostTableRows) table.rows = kMostTableRows;
-    if (column.ids > column.cells) {
+    if (column.has_bags) {
       table.bag_size =
           std::round(10 * static_cast<double>(column.ids) / static_cast<double>(survey_.rows)) / 10;
       table.pooling = table.bag_size > 4 ? Pooling::kMean : Pooling::kSum;

@@ -63,8 +63,9 @@ BenchResults bench_model(const BenchOptions& options,
 /// Times saving and loading, beside plain writes and reads of as many bytes, `steps` times each.
 BenchResults bench_checkpoints(const BenchOptions& options,
                                const std::shared_ptr<Communicator>& communicator);
-/// Times the counting pass, and then one epoch of batches.
-BenchResults bench_reader(const Job& job, bool json,
+/// Times the counting pass, and then one epoch of batches. `own_ranks` above 1 makes so many ranks
+/// of this process's threads. They sleep while they wait, so the CPU time is that of reading alone.
+BenchResults bench_reader(const Job& job, bool json, int own_ranks,
                           const std::shared_ptr<Communicator>& communicator);
 /// Times the step of each job's dense optimizer, on a gradient that is computed once.
 BenchResults bench_optimizers(const std::vector<Job>& jobs, const BenchOptions& options,

@@ -6,6 +6,7 @@
 
 #include "base/console.h"
 #include "base/random.h"
+#include "config/names.h"
 #include "diagnostics/bench/measure.h"
 #include "sharding/describe.h"
 #include "worker/stopwatch.h"
@@ -57,7 +58,9 @@ BenchResult time_model(const Job& job, const Shape& shape, const BenchOptions& o
   peers.sum(sums);
   BenchResult result = settings_of("model", shape, options, context);
   result.update(
-      {{"bottom", job.model.bottom},
+      {{"model", name_of(job.model.type)},
+       {"model_precision", name_of(job.model.precision)},
+       {"bottom", job.model.bottom},
        {"top", job.model.top},
        {"pipeline", job.train.pipeline},
        {"step_ms", median_ms(seconds)},

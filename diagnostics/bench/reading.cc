@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <ctime>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
@@ -17,10 +18,8 @@ namespace {
 // Those of all threads of this process.
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
-}  // namespace
-
-BenchResults bench_reader(const Job& job, bool json,
-                          const std::shared_ptr<Communicator>& communicator) {
+BenchResults read_an_epoch(const Job& job, bool json,
+                           const std::shared_ptr<Communicator>& communicator) {
   Peers peers(communicator);
   Stopwatch watch;
   const Ranks ranks = ranks_of(peers);
@@ -28,6 +27,7 @@ BenchResults bench_reader(const Job& job, bool json,
   whole.data.holdout = 0;
   whole.data.eval.clear();
   const double cpu_at_start = cpu_seconds();
+  peers.barrier("the start");
   const Dataset data = open_data(whole, {}, {}, ranks).train;
   const double counting = watch.lap();
   const bool shuffles = job.train.shuffle;
@@ -38,6 +38,7 @@ BenchResults bench_reader(const Job& job, bool json,
     }
     reader->next();
   }
+  peers.barrier("the end");
   const double reading = watch.lap();
   const double cpu = cpu_seconds() - cpu_at_start;
   const double peak = max_over_ranks(peers, process_memory("VmHWM:"));
@@ -52,6 +53,18 @@ BenchResults bench_reader(const Job& job, bool json,
                  counted(data.size(), "sample"), counting, shuffles ? "shuffled" : "in order",
                  reading, format_bytes(peak)));
   return BenchResults(1, result);
+}
+
+}  // namespace
+
+BenchResults bench_reader(const Job& job, bool json, int own_ranks,
+                          const std::shared_ptr<Communicator>& communicator) {
+  if (own_ranks == 1) return read_an_epoch(job, json, communicator);
+  if (communicator->size() > 1) throw ConfigError("--ranks is for a process without mpirun", true);
+  std::vector<std::future<BenchResults>> results;
+  for (const auto& each : in_process_communicators(own_ranks))
+    results.push_back(std::async(std::launch::async, read_an_epoch, job, json, each));
+  return results.front().get();
 }
 
 }  // namespace tbe

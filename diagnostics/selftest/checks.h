@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "config/job.h"
 #include "runtime/device/context.h"
 
 namespace tbe {
@@ -12,8 +13,8 @@ namespace tbe {
 /// moves a rank's own extent.
 std::string check_exchange(Context& context, Communicator& exchange, bool to_self);
 
-/// Collective. Trains a DLRM for a few steps on the backend and on the CPU, and compares them.
-std::string check_model(const RuntimeConfig& runtime,
+/// Collective. Trains a model for a few steps on the backend and on the CPU, and compares them.
+std::string check_model(const RuntimeConfig& runtime, ModelType type, ProductPrecision precision,
                         const std::shared_ptr<Communicator>& communicator);
 
 /// Runs on this rank alone, in a temporary folder: the CPU saves, the backend loads and saves, and

@@ -19,11 +19,12 @@ Shape make_shape(int ranks) {
   return {"", std::vector<int64_t>(35, 50), std::vector<int64_t>(35, 2), {36}, kSamples * ranks, 1};
 }
 
-Job make_job(const Shape& shape, const RuntimeConfig& runtime) {
+Job make_job(const Shape& shape, const RuntimeConfig& runtime, ModelType type,
+             ProductPrecision precision) {
   // With plain SGD, a difference in rounding stays as small as it began.
   Job job{.embeddings = {.optimizer = {.learning_rate = 2}, .runtime = runtime},
           .data = {.dense = {"x", "y"}},
-          .model = {.bottom = {9}, .top = {24, 7}},
+          .model = {type, {9}, {24, 7}, 2, 16, precision},
           .dense_optimizer = {.learning_rate = 0.3},
           .train = {.batch_size = shape.batch}};
   for (size_t t = 0; t < shape.rows.size(); ++t) {
@@ -46,10 +47,10 @@ Samples make_samples(const Shape& shape, int64_t step, int rank) {
 }
 
 // Returns the logits of the first batch after training, followed by the loss.
-std::vector<float> train(const RuntimeConfig& runtime,
+std::vector<float> train(const RuntimeConfig& runtime, ModelType type, ProductPrecision precision,
                          const std::shared_ptr<Communicator>& communicator) {
   const Shape shape = make_shape(communicator->size());
-  const Job job = make_job(shape, runtime);
+  const Job job = make_job(shape, runtime, type, precision);
   Context context(job.embeddings, communicator);
   std::unique_ptr<Model> model;
   context.peers().agree("allocation", [&] {
@@ -63,19 +64,22 @@ std::vector<float> train(const RuntimeConfig& runtime,
 
 }  // namespace
 
-std::string check_model(const RuntimeConfig& runtime,
+std::string check_model(const RuntimeConfig& runtime, ModelType type, ProductPrecision precision,
                         const std::shared_ptr<Communicator>& communicator) {
   std::vector<float> actual;
   try {
-    actual = train(runtime, communicator);
+    actual = train(runtime, type, precision, communicator);
   } catch (const SystemError& error) {
     if (!error.on_every_rank()) throw;
     return error.what();  // such as a missing cuBLAS, which need not stop the other checks
   }
-  const std::vector<float> expected = train(
-      {.backend = BackendType::kCpu, .timeout_seconds = runtime.timeout_seconds}, communicator);
+  const std::vector<float> expected =
+      train({.backend = BackendType::kCpu, .timeout_seconds = runtime.timeout_seconds}, type,
+            precision, communicator);
+  // A sum that differs in its last bit may round the next product's input the other way.
+  const double margin = precision == ProductPrecision::kFp32 ? 1e-4 : 2e-2;
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::abs(actual[i] - expected[i]) <= 1e-4) continue;
+    if (std::abs(actual[i] - expected[i]) <= margin) continue;
     return fmt::format("{} is {}, not {}", i < kSamples ? "a logit" : "the loss", actual[i],
                        expected[i]);
   }

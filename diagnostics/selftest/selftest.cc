@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "config/names.h"
 #include "diagnostics/bench/bench.h"
 #include "diagnostics/selftest/checks.h"
 #include "diagnostics/selftest/scenario.h"
@@ -39,7 +40,7 @@ class Selftest {
                .difference);
     report("key tables agree with it",
            check_scenarios({.runtime = runtime, .keys = true}, options_.seeds, world_).difference);
-    if (on_gpu) report("a DLRM trains as on the CPU", check_model(runtime, world_));
+    if (on_gpu) check_models();
     if (context_.ranks() == 1) {
       report("3 ranks in this process agree with the reference", on_threads(3));
       if (on_gpu) report("graphs replay under a changing rate", through_graphs());
@@ -51,6 +52,16 @@ class Selftest {
   }
 
  private:
+  void check_models() {
+    using enum ProductPrecision;
+    const RuntimeConfig& runtime = options_.runtime;
+    report("a DLRM trains as on the CPU", check_model(runtime, ModelType::kDlrm, kFp32, world_));
+    for (const ProductPrecision precision : {kFp32, kTf32, kBf16}) {
+      report(fmt::format("a DCNv2 in {} trains as on the CPU", name_of(precision)),
+             check_model(runtime, ModelType::kDcnV2, precision, world_));
+    }
+  }
+
   std::string on_threads(int ranks) const {
     std::vector<std::future<std::string>> results;
     for (const Comm& comm : in_process_communicators(ranks)) {

@@ -19,6 +19,8 @@ LONG = [
     "checkpoint.every_steps=200",
     "optimizer.schedule=linear",
 ]
+#: A rank that waits for no other needs slower steps, or it may finish before a command reaches it.
+LONG_ALONE = [*LONG, "model.top=[512, 256]"]
 ENDLESS = [*LONG, "train.epochs=1000000", "checkpoint.every_steps=0"]
 
 

@@ -50,6 +50,11 @@ def summary(out):
     return json.loads((out / "summary.json").read_text())
 
 
+def eval_figures(out):
+    """Those of the evaluation that rounding can move only a little."""
+    return {key: summary(out)["eval"][key] for key in ("auc", "logloss", "calibration", "samples")}
+
+
 def history(out):
     return [json.loads(line) for line in (out / "history.jsonl").read_text().splitlines()]
 

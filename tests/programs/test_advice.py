@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from live import ENDLESS, LONG, running
+from live import ENDLESS, LONG_ALONE, running
 from programs import TBE, errors, run, summary, train, training
 
 SMALL = ["tables.*.rows=999"]
@@ -94,7 +94,9 @@ def test_a_longer_timeout_outlasts_slow_data(job, tmp_path, out):
     """A pipe in the file's place holds the reader up, and the file itself then comes through it."""
     data, text = tmp_path / "clicks.csv", (tmp_path / "clicks.csv").read_text()
     for timeout in (1, 100):
-        with running(training(job, out, *LONG, f"runtime.timeout_seconds={timeout}"), out) as live:
+        with running(
+            training(job, out, *LONG_ALONE, f"runtime.timeout_seconds={timeout}"), out
+        ) as live:
             live.hold(lambda now: now["step"] > 0)
             data.unlink()
             os.mkfifo(tmp_path / "pipe")

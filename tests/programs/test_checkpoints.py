@@ -5,8 +5,20 @@ import shutil
 
 import pytest
 
-from live import LONG, checkpoints, events, exported, running, saved_steps
-from programs import SHAMPOO, TBE, WORKER, errors, history, on_ranks, run, summary, train, training
+from live import LONG_ALONE, checkpoints, events, exported, running, saved_steps
+from programs import (
+    SHAMPOO,
+    TBE,
+    WORKER,
+    errors,
+    eval_figures,
+    history,
+    on_ranks,
+    run,
+    summary,
+    train,
+    training,
+)
 
 #: 24 steps, with rates that do not depend on how many a job is to take.
 STEADY = ["train.epochs=3", "dense_optimizer.total_steps=24", "tables.*.rows=999"]
@@ -53,7 +65,7 @@ def test_other_ranks_and_shardings_go_on_from_the_same_state(job, tmp_path, out,
     assert [line["samples"] for line in history(out)] == [
         line["samples"] for line in history(whole)
     ]
-    assert summary(out)["eval"] == pytest.approx(summary(whole)["eval"], abs=2e-4)
+    assert eval_figures(out) == pytest.approx(eval_figures(whole), abs=2e-4)
 
 
 def test_the_same_ranks_keep_their_plan(job, out):
@@ -281,7 +293,7 @@ def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
 
 
 def test_a_history_that_the_disk_does_not_take_leaves_the_job_running(job, out):
-    with running(training(job, out, *LONG), out) as live:
+    with running(training(job, out, *LONG_ALONE), out) as live:
         live.hold()
         (out / "history.jsonl").unlink()
         (out / "history.jsonl").symlink_to("/dev/full")

@@ -200,8 +200,10 @@ def stall_the_reader(data, pid):
 )
 def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(job, out, rank, fault, says):
     data = shutil.copyfile(job.parent / "clicks.csv", job.parent / "own.csv")
-    usual = training(job, out, *ENDLESS, "runtime.timeout_seconds=3")
-    with running(with_odd_rank(3, usual, [*usual, f"--set=data.train={data}"]), out) as live:
+    # Each rank reads one of the files.
+    files = [str(shutil.copyfile(data, job.parent / name)) for name in "ab"] + [str(data)]
+    settings = [*ENDLESS, "runtime.timeout_seconds=3", f"data.train={files}"]
+    with running([*on_ranks(3), *training(job, out, *settings)], out) as live:
         pid = live.hold()["ranks"][rank]["pid"]
         live.tbe("resume")
         fault(data, pid)

@@ -13,6 +13,7 @@ from programs import (
     TBE,
     WORKER,
     errors,
+    eval_figures,
     history,
     on_ranks,
     run,
@@ -52,7 +53,7 @@ def test_a_training_run_matches_the_cpus(job, tmp_path, gpus, ranks, setting, sa
     assert summary(gpu)["graph_replays"] == (2 * 12 + 1 if "graph" in setting else 0)
     losses = [[line["loss"] for line in history(out)] for out in (cpu, gpu)]
     assert losses[1] == pytest.approx(losses[0], abs=2e-5)
-    assert summary(gpu)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
+    assert eval_figures(gpu) == pytest.approx(eval_figures(cpu), abs=5e-4)
 
 
 def test_dcnv2_keeps_its_auc_on_the_tensor_cores(job, tmp_path):
@@ -83,7 +84,7 @@ def test_key_tables_hold_the_cpus_keys_and_resume_to_the_same_bits(job, tmp_path
         emulated(2, 2, *training(job, resumed, *settings, f"train.max_steps={steps}")[1:])
     assert exported(resumed) == exported(whole)
     assert exported_keys(whole) == exported_keys(cpu)
-    assert summary(whole)["eval"] == pytest.approx(summary(cpu)["eval"], abs=5e-4)
+    assert eval_figures(whole) == pytest.approx(eval_figures(cpu), abs=5e-4)
 
 
 def test_a_trace_has_each_span_on_its_stream(job, out):
@@ -113,7 +114,7 @@ def test_a_malformed_row_ends_all_gpu_ranks_with_one_message(job, out):
     assert "clicks.csv:501" in message
 
 
-@pytest.mark.parametrize(("ranks", "checks"), [(1, 9), (2, 5)])
+@pytest.mark.parametrize(("ranks", "checks"), [(1, 12), (2, 8)])
 def test_the_selftest_passes(ranks, checks):
     output = emulated(ranks, ranks, "selftest", "--seeds", 2, "--mebibytes", 1).stdout
     assert len(re.findall("^ok ", output, re.MULTILINE)) == checks
@@ -135,7 +136,7 @@ def test_the_real_worker_holds_device_code_and_links_no_library_of_nvidia():
 def test_a_plan_for_gpus_needs_none(job):
     def buffers(backend):
         settings = [f"runtime.backend={backend}", "runtime.memory_budget=1GiB", "runtime.threads=1"]
-        settings.append("train.batch_size=65536")
+        settings += ["train.batch_size=65536", "data.train=[]", "data.holdout=0"]
         plan = run(TBE, "plan", "--json", "--config", job, *(f"--set={each}" for each in settings))
         return json.loads(plan.stdout)["ranks"][0]["buffer_bytes"]
 

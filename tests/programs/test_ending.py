@@ -9,7 +9,17 @@ import subprocess
 
 import pytest
 
-from live import ENDLESS, LONG, checkpoints, exported, launching, running, saved_steps, wait_for
+from live import (
+    ENDLESS,
+    LONG,
+    LONG_ALONE,
+    checkpoints,
+    exported,
+    launching,
+    running,
+    saved_steps,
+    wait_for,
+)
 from programs import SANITIZED, TBE, errors, history, on_ranks, run, summary, train, training
 
 SMALL = ["tables.*.rows=999", "train.batch_size=100", "dense_optimizer.schedule=constant"]
@@ -195,7 +205,7 @@ def test_a_loss_above_the_limit_is_divergence_until_the_limit_is_raised(job, out
 
 @pytest.mark.parametrize("key", ["dense_optimizer.learning_rate", "tables.user.gradient_scale"])
 def test_the_advised_flag_undoes_a_bad_change(job, tmp_path, out, key):
-    settings = [*LONG, "optimizer.type=sgd"]
+    settings = [*LONG_ALONE, "optimizer.type=sgd"]
     with running(training(job, out, *settings), out) as live:
         live.hold_past_a_checkpoint()
         live.tbe("set", f"{key}=1e12")

@@ -244,7 +244,7 @@ def archive(member):
 
 
 REFUSALS = {
-    "is a Parquet file": b"PAR1\x15\x04\x15",
+    "is damaged or unfinished": b"PAR1\x15\x04\x15",
     "is an Excel xlsx workbook": archive("xl/workbook.xml"),
     "is a zip archive": archive("data.csv"),
     "is JSON": '{"label": 1}\n',

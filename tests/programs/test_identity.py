@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from live import ENDLESS, LONG, exported, launching, running, saved_steps
+from live import ENDLESS, LONG, LONG_ALONE, exported, launching, running, saved_steps
 from programs import TBE, WORKER, contents, errors, run, summary, train, training, with_odd_rank
 
 #: 40 steps to an epoch.
@@ -49,15 +49,15 @@ def move_over(file, content):
 @pytest.mark.parametrize("swap", [move_over, lambda file, content: file.write_bytes(content)])
 def test_text_that_is_swapped_under_a_job_is_not_trained_on(job, data, tmp_path, out, swap):
     right = data.read_text()
-    with running(training(job, out, *LONG), out) as live:
+    with running(training(job, out, *LONG_ALONE), out) as live:
         live.hold(lambda now: now["step"] > 0)
         swap(data, flipped(right).encode())
         live.tbe("resume")
         assert "clicks.csv has changed" in errors(live.ends(status=2))[0]
-    assert "has trained on has changed" in refusal(job, out, *LONG)
+    assert "has trained on has changed" in refusal(job, out, *LONG_ALONE)
     data.write_text(right)
-    assert f"of step {saved_steps(out)[-1]}\n" in train(job, out, *LONG).stdout
-    train(job, tmp_path / "whole", *LONG)
+    assert f"of step {saved_steps(out)[-1]}\n" in train(job, out, *LONG_ALONE).stdout
+    train(job, tmp_path / "whole", *LONG_ALONE)
     assert exported(out) == exported(tmp_path / "whole")
 
 
@@ -151,13 +151,20 @@ def test_a_setting_that_changes_what_the_bytes_mean_is_refused(job, data, out, s
     assert setting.split("=")[0] + " is " in refusal(job, out, *SMALL, setting)
 
 
-def test_ranks_whose_copies_of_the_data_differ_are_refused(job, data, tmp_path, out):
-    (tmp_path / "copy.csv").write_text(flipped(data.read_text(), slice(9, 10)))
+@pytest.mark.parametrize(
+    ("line", "says"), [(9, "bytes in data.train (hash"), (90_000, "has changed")]
+)
+def test_ranks_whose_copies_of_the_data_differ_are_refused(job, data, tmp_path, out, line, says):
+    header, rows = data.read_text().split("\n", 1)
+    data.write_text(header + "\n" + rows * 20)
+    (tmp_path / "copy.csv").write_text(
+        flipped(data.read_text(), slice(line // 2, line, 1 + line // 100))
+    )
     usual = training(job, out, *SMALL)
     done = run(
         *with_odd_rank(2, usual, [*usual, f"--set=data.train={tmp_path}/copy.csv"]), status=2
     )
-    assert "training data of hash" in errors(done.stderr)[0]
+    assert says in errors(done.stderr)[0]
 
 
 @pytest.mark.parametrize(
@@ -208,10 +215,10 @@ def test_a_restart_goes_on_with_a_job_that_has_not_yet_saved(job, out):
 
 
 def test_a_stopped_run_can_be_finished_where_it_stands(job, out):
-    with running(training(job, out, *LONG), out) as live:
+    with running(training(job, out, *LONG_ALONE), out) as live:
         step = live.hold(lambda now: now["step"] > 0)["step"]
         live.tbe("stop")
-    train(job, out, *LONG, f"train.max_steps={step}")
+    train(job, out, *LONG_ALONE, f"train.max_steps={step}")
     assert summary(out)["steps"] == step
     assert "total_steps = 4000" in (out / "job.toml").read_text()
 

@@ -14,7 +14,12 @@ def ratings(count=6000):
     draw = random.Random(5)
     effects = [draw.gauss(0, 1) for _ in range(50)]
     for i in range(count):
-        item, price, device, place = draw.randrange(50), draw.uniform(0, 100), draw.randrange(2), draw.randrange(2)
+        item, price, device, place = (
+            draw.randrange(50),
+            draw.uniform(0, 100),
+            draw.randrange(2),
+            draw.randrange(2),
+        )
         logit = effects[item] + (price > 37) * 2 + (device == place) * 2 - 2
         yield {
             "label": int(draw.random() < 1 / (1 + math.exp(-logit))),
@@ -43,11 +48,19 @@ def test_it_scales_numbers_and_finds_steps_crosses_and_times(tmp_path):
     assert (income["log"], income["missing_flag"]) == (True, True)
     assert (income["center"], income["scale"]) == pytest.approx((10, 1), rel=0.05)
     derived = {each["name"]: each for each in job["derived"]}
-    assert {*derived} == {"time hour", "time weekday", "price bucket", "income bucket", "device x place"}
+    assert {*derived} == {
+        "time hour",
+        "time weekday",
+        "price bucket",
+        "income bucket",
+        "device x place",
+    }
     assert min(abs(each - 37) for each in derived["price bucket"]["boundaries"]) < 0.5
 
 
-@pytest.mark.parametrize(("column", "holdout"), [("time", "end"), ("label", "random"), ("user", "random")])
+@pytest.mark.parametrize(
+    ("column", "holdout"), [("time", "end"), ("label", "random"), ("user", "random")]
+)
 def test_its_job_is_as_good_however_the_rows_are_sorted(tmp_path, out, column, holdout):
     job = init(tmp_path, sorted(ratings(), key=lambda row: row[column]))
     assert job["data"]["holdout_from"] == holdout

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from live import exported, exported_keys
-from programs import TBE, WORKER, errors, run, summary, train
+from programs import TBE, WORKER, errors, eval_figures, run, train
 
 KEYS = ["tables.*.ids=key", "tables.*.rows=0", "train.batch_size=100"]
 EVICTING = [*KEYS, "tables.user.rows=300", "tables.item.min_count=2", "tables.tags.expire_steps=2"]
@@ -32,7 +32,7 @@ def test_the_keys_do_not_depend_on_the_ranks_the_plan_or_the_pipeline(job, tmp_p
     ]:
         train(job, out := tmp_path / str(ranks), *EVICTING, *settings, ranks=ranks)
         assert exported_keys(out) == exported_keys(first)
-        assert summary(out)["eval"] == pytest.approx(summary(first)["eval"], abs=1e-3)
+        assert eval_figures(out) == pytest.approx(eval_figures(first), abs=1e-3)
 
 
 def test_sample_shards_give_the_exported_keys_their_text(job, tmp_path):

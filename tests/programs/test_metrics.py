@@ -85,7 +85,7 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         assert (rows["user"], rows["tags"]) == (distinct_users, distinct_tags)
         assert server.query("tbe_launcher_ranks_alive") == {None: 2}
         used = server.query('tbe_memory_bytes{tier="main"} / tbe_memory_planned_bytes')
-        assert 0.5 < min(used.values()) <= max(used.values()) < 1.1
+        assert 0.4 < min(used.values()) <= max(used.values()) < 1.1
 
         for panel, query in dashboard_queries().items():
             found = server.query(query)

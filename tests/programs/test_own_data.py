@@ -69,7 +69,7 @@ def test_init_tells_the_columns_apart_and_its_job_trains_from_any_folder(
     monkeypatch.chdir(tmp_path)
     job = init("log [1].csv", tmp_path / "elsewhere", "--label", "bought")
     settings = tomllib.loads(job.read_text())
-    tables = {table["name"]: table for table in settings["tables"]}
+    tables = {table["name"]: table for table in settings["tables"] if "bucket" not in table["name"]}
     assert list(tables) == ["userId", "c7", "weekday", 'a "town"\n# \\', "tags"]
     assert settings["data"]["dense"] == ["price", "earlier", "Price (EUR)"]
     assert tables["tags"]["bag_size"] == 2
@@ -108,7 +108,7 @@ def test_init_estimates_the_ids_beyond_its_sample(tmp_path):
         ("label,user\n3,a\n4,b\n5,c\n", '"3" is not a label'),
         (",".join(f"f{i}" for i in range(40)) + ("\n1" + ",1" * 39) * 20, 'no column "label"'),
         ("label,user\n" + "1,a\n" * 9 + '0,"b\n' + "x\n" * 99, "never closed"),
-        ("label,x\n1,0.5\n0,1.5\n", "no column holds ids"),
+        ("label,x\n1,0.5\n0,0.5\n", "no column holds ids"),
         ('label,user,x\n1,a,"1,234"\n0,b,2\n', "data.decimal"),
     ],
 )
@@ -170,12 +170,13 @@ def test_shards_train_and_score_as_their_text_does(job, clicks, tmp_path, out, r
     assert predict(out, shards)[0] == predict(out, clicks)[0]
 
 
-def test_a_shuffled_run_resumes_to_the_same_bits_and_needs_shards(job, tmp_path, out):
+@pytest.mark.parametrize("window", [0, 700])
+def test_a_shuffled_run_resumes_to_the_same_bits_from_text_or_shards(job, tmp_path, out, window):
     settings = [*SMALL, "train.shuffle=true", "train.epochs=2", "dense_optimizer.total_steps=80"]
-    assert "tbe convert" in train(job, out, *settings, status=2).stderr
+    settings.append(f"train.shuffle_window={window}")
     run(TBE, "convert", "--config", job, "--out", f"{tmp_path}/shards/")
-    job, whole, plain = tmp_path / "shards/_job.toml", tmp_path / "whole", tmp_path / "plain"
-    train(job, whole, *settings)
+    whole, plain = tmp_path / "whole", tmp_path / "plain"
+    train(tmp_path / "shards/_job.toml", whole, *settings)
     train(job, plain, *settings, "train.shuffle=false")
     assert history(plain)[0]["loss"] != history(whole)[0]["loss"]
     train(job, out, *settings, "train.max_steps=55")

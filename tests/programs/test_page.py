@@ -154,4 +154,6 @@ def test_a_comparison_shows_each_runs_figures_and_the_settings_that_differ(job, 
     assert browser.text("caveat") == ""
     browser.assert_sound()
     train(job, runs[2], "tables.*.rows=999", "data.holdout=0.1")
-    assert "not all evaluated on the same" in run(TBE, "report", *runs, tmp_path / "all.html").stdout
+    assert (
+        "not all evaluated on the same" in run(TBE, "report", *runs, tmp_path / "all.html").stdout
+    )

@@ -226,7 +226,7 @@ def test_init_finds_the_bags_in_a_column(tmp_path, form, separator):
         price = draw.choice(["${:.2f}", "{:.2f}", "inf"]).format(draw.uniform(1, 9999))
         rows.append([i % 2, form(draw.sample(range(300), draw.randrange(2, 7))), place, price])
     settings = init(write(tmp_path / "data", rows))
-    tags, place = settings["tables"]
+    tags, place, _ = settings["tables"]
     assert (tags.get("separator"), tags["bag_size"]) == (separator, pytest.approx(4, abs=0.2))
     assert "separator" not in place
     assert settings["data"]["dense"] == ["price"]
@@ -271,7 +271,8 @@ def test_a_guarded_key_is_told_of_and_can_be_had_unchanged(model, tmp_path):
 def test_a_job_whose_labels_are_all_alike_fails(job, tmp_path, out, labels, settings):
     file = write(tmp_path / "data", [["label", "id"], *([y, i % 5] for i, y in enumerate(labels))])
     assert "nothing to learn" in errors(train(job, out, *settings, ranks=2, status=2).stderr)[0]
-    assert run(TBE, "init", file, status=2).stdout == ""
+    if len(set(labels) & {0, 1}) == 1:
+        assert run(TBE, "init", file, status=2).stdout == ""
 
 
 def test_the_auc_of_close_scores_is_exact(job, tmp_path, out):
@@ -296,7 +297,9 @@ def test_a_user_can_work_in_the_folder_of_the_data(clicks, tmp_path):
         {worker} --config job.toml --out runs/third > train.log
     """
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, timeout=300)
-    assert [summary(each)["samples"] for each in (tmp_path / "runs").iterdir()] == [4000] * 3
+    assert [summary(each)["eval"]["samples"] for each in (tmp_path / "runs").iterdir()] == [
+        1000
+    ] * 3
 
 
 def test_more_shards_than_a_process_can_map_are_shuffled(job, tmp_path, out):

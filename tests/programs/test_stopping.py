@@ -35,7 +35,9 @@ def predicted_loss(path, *data):
 
 
 @pytest.mark.parametrize(("metric", "sign"), [("logloss", 1), ("auc", -1)])
-def test_the_best_model_outlasts_the_rest_and_is_the_one_that_is_used(job, tmp_path, out, metric, sign):
+def test_the_best_model_outlasts_the_rest_and_is_the_one_that_is_used(
+    job, tmp_path, out, metric, sign
+):
     train(job, out, *STOPPING, f"train.stop_metric={metric}", "checkpoint.every_steps=7")
     seen = evaluations(out)
     best = min(seen, key=lambda step: sign * seen[step][metric])
@@ -43,7 +45,9 @@ def test_the_best_model_outlasts_the_rest_and_is_the_one_that_is_used(job, tmp_p
     assert (summary(out)["best_step"], summary(out)["eval"]) == (best, seen[best])
     assert saved_steps(out) == [best, best + 3 * 40]
     assert predicted_loss(out) == pytest.approx(seen[best]["logloss"], abs=1e-5)
-    assert predicted_loss(checkpoints(out)[1]) == pytest.approx(seen[best + 120]["logloss"], abs=1e-5)
+    assert predicted_loss(checkpoints(out)[1]) == pytest.approx(
+        seen[best + 120]["logloss"], abs=1e-5
+    )
 
     train(job, tmp_path / "short", *STOPPING, "train.patience=0", f"train.max_steps={best}")
     assert exported(out) == exported(tmp_path / "short")
@@ -64,7 +68,9 @@ def test_a_run_that_has_stopped_goes_on_only_with_more_patience(job, tmp_path, o
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_the_best_model_learns_the_holdout_and_is_not_judged_on_it_again(job, clicks, tmp_path, out, ranks):
+def test_the_best_model_learns_the_holdout_and_is_not_judged_on_it_again(
+    job, clicks, tmp_path, out, ranks
+):
     plain, held = tmp_path / "plain", tmp_path / "held.csv"
     lines = clicks.read_text().splitlines(keepends=True)
     held.write_text("".join(lines[:1] + lines[4001:]))

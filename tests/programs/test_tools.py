@@ -144,7 +144,7 @@ def test_the_gpu_bundle_runs_on_its_own_libraries(tmp_path):
     bundle = tmp_path / "a bundle"
     run(ROOT / "scripts/gpu-bundle", BUILD, bundle)
     loaded = run("env", "LD_DEBUG=libs", bundle / "tbe-worker", "--version").stderr
-    assert f"calling init: {bundle}/lib/libmpi" in loaded
+    assert f"calling init: {bundle}/lib/libopenblas" in loaded
     # No GPU is visible, so a step fails unless it is told to take the CPU.
     run(bundle / "run", "cpu", "nccl")
     run(bundle / "run", "selftest", status=1)

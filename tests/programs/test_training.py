@@ -7,7 +7,19 @@ import subprocess
 
 import pytest
 
-from programs import BUILD, MPIRUN, ROOT, TBE, history, on_ranks, run, summary, train, training
+from programs import (
+    BUILD,
+    MPIRUN,
+    ROOT,
+    TBE,
+    eval_figures,
+    history,
+    on_ranks,
+    run,
+    summary,
+    train,
+    training,
+)
 
 
 def test_the_demo_learns_most_of_the_planted_signal(tmp_path):
@@ -25,7 +37,7 @@ def test_any_ranks_and_sharding_train_the_same_model(job, tmp_path, ranks, shard
     train(job, many, "train.epochs=2", f"tables.*.sharding={sharding}", ranks=ranks)
     result = summary(many)
     assert (result["steps"], result["samples"], result["world_size"]) == (16, 8000, ranks)
-    assert result["eval"] == pytest.approx(summary(one)["eval"], abs=2e-4)
+    assert eval_figures(many) == pytest.approx(eval_figures(one), abs=2e-4)
     assert [line["loss"] for line in history(many)] == pytest.approx(
         [line["loss"] for line in history(one)], abs=1e-4
     )
@@ -55,7 +67,7 @@ def test_micro_batches_train_the_model_of_whole_batches(job, tmp_path, ranks, pa
     whole, split = tmp_path / "whole", tmp_path / "split"
     train(job, whole)
     train(job, split, f"train.micro_batches={parts}", ranks=ranks)
-    assert summary(split)["eval"] == pytest.approx(summary(whole)["eval"], abs=2e-4)
+    assert eval_figures(split) == pytest.approx(eval_figures(whole), abs=2e-4)
     assert [line["loss"] for line in history(split)] == pytest.approx(
         [line["loss"] for line in history(whole)], abs=1e-4
     )

@@ -39,8 +39,18 @@ def summary_of(root, out):
 
 def test_it_trains_a_job_from_a_csv_and_a_step_from_numpy(root):
     run(*entering(root), "tbe-worker", *TRAINING, "/alone")
-    assert summary_of(root, "alone")["auc"] > 0.99
+    assert summary_of(root, "alone")["eval"]["auc"] > 0.99
     assert run(*entering(root), "python", "-c", STEP).stdout == "[[0.0], [1.0]]\n"
+
+
+def test_it_writes_and_reads_parquet(root):
+    run(*entering(root), "tbe", "train", *TRAINING, "/first")
+    kept = ["--keep", "clicked,user,price", "--out", "/all.parquet"]
+    from_csv = run(*entering(root), "tbe", "predict", "/first", "/clicks.csv", *kept).stdout
+    again = run(
+        *entering(root), "tbe", "predict", "/first", "/all.parquet", "--out", "/b.csv"
+    ).stdout
+    assert from_csv.splitlines()[1:] == again.splitlines()[1:] != []
 
 
 def test_it_has_the_cuda_backend(root):

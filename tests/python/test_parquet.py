@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import json
 import random
 import shutil
 from decimal import Decimal
@@ -99,12 +100,19 @@ def assert_trains_as_the_csv(job, data):
 
 
 def cast(table, **types):
-    return pa.table({name: table[name].cast(types.get(name)) if name in types else table[name] for name in table.column_names})
+    return pa.table(
+        {
+            name: table[name].cast(types.get(name)) if name in types else table[name]
+            for name in table.column_names
+        }
+    )
 
 
 def with_pandas(path):
     frame = TABLE.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
-    frame.assign(town=frame["town"].astype("category")).sample(frac=1).sort_index().to_parquet(path, index=True)
+    frame.assign(town=frame["town"].astype("category")).sample(frac=1).sort_index().to_parquet(
+        path, index=True
+    )
 
 
 def in_uneven_parts(path):
@@ -160,7 +168,9 @@ def test_sparks_folder_trains_to_the_bits_of_its_csv(job, tmp_path, monkeypatch)
     settings = {"spark.ui.enabled": False, "spark.sql.session.timeZone": "UTC"}
     with sql.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
         frame = spark.createDataFrame(TABLE).coalesce(1)
-        frame.write.option("maxRecordsPerFile", 900).parquet(str(tmp_path / "data"), partitionBy="part")
+        frame.write.option("maxRecordsPerFile", 900).parquet(
+            str(tmp_path / "data"), partitionBy="part"
+        )
     assert_trains_as_the_csv(job, tmp_path / "data")
 
 
@@ -181,7 +191,9 @@ def test_init_writes_the_job_that_it_writes_for_the_csv(job, tmp_path):
     )
     theirs["data"]["train"] = ours["data"]["train"]
     assert ours == theirs
-    assert {"user", "tags", "seen", "when hour", "part"} <= {each["name"] for each in ours["tables"]}
+    assert {"user", "tags", "seen", "when hour", "part"} <= {
+        each["name"] for each in ours["tables"]
+    }
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -190,15 +202,19 @@ def test_predict_writes_parquet_with_the_kept_columns_in_their_types(job, tmp_pa
     kept, scores = ["user", "tags", "town", "when", "member"], tmp_path / "scores.parquet"
     predict = [TBE, "predict", job.with_name("run")]
     for _ in range(2):
-        run(*on_ranks(ranks), *predict, tmp_path / "data", "--keep", ",".join(kept), "--out", scores)
+        run(
+            *on_ranks(ranks), *predict, tmp_path / "data", "--keep", ",".join(kept), "--out", scores
+        )
     written = pq.read_table(scores)
     assert written.column_names == [*kept, "score"]
     for name in ["user", "when", "member"]:
         assert written[name].equals(TABLE[name]), name
-    assert written["tags"].to_pylist() == [row["tags"] or [] for row in ROWS]
+    assert list(map(json.loads, written["tags"].to_pylist())) == [row["tags"] or [] for row in ROWS]
     as_csv = run(*predict, job.with_name("data.csv"), "--out", "-").stdout.split()
     assert written["score"].to_pylist() == pytest.approx(list(map(float, as_csv[1:])), abs=1e-6)
-    refused = run(*predict, "--out", shutil.copy(tmp_path / "data", tmp_path / "mine.parquet"), status=2)
+    refused = run(
+        *predict, "--out", shutil.copy(tmp_path / "data", tmp_path / "mine.parquet"), status=2
+    )
     assert "--force" in refused.stderr
 
 
@@ -213,7 +229,7 @@ def replaced(name, values):
         (replaced("tags", [[["x"]]] * 5000), 'column "tags" has the type list<'),
         (replaced("price", [[1.0]] * 5000), 'column "price" has the type list<'),
         (replaced("user", [2.0**62] * 5000), 'column "user": "4.611686018427388e+18"'),
-        (replaced("ratio", [1.0] * 2999 + [float("inf")] * 2001), 'row 3000: column "ratio"'),
+        (replaced("ratio", ["1.0"] * 2999 + ["one"] + ["2"] * 2000), 'row 3000: column "ratio"'),
         (replaced("label", [0, 1] * 1000 + [None] + [1] * 2999), 'row 2001: column "label"'),
         (TABLE.drop_columns("town"), 'no column "town"'),
     ],
@@ -228,7 +244,11 @@ def test_what_cannot_be_used_is_named_by_file_and_column(job, tmp_path, table, s
 
 def test_bad_rows_can_be_skipped(job, tmp_path):
     bad = pa.Table.from_pylist([ROWS[0] | {"seen": [50]}], SCHEMA)
-    pq.write_table(pa.concat_tables([bad, TABLE[:2500], bad, bad, TABLE[2500:]]), tmp_path / "data", row_group_size=2100)
+    pq.write_table(
+        pa.concat_tables([bad, TABLE[:2500], bad, bad, TABLE[2500:]]),
+        tmp_path / "data",
+        row_group_size=2100,
+    )
     done = train(job, tmp_path / "run", f"data.train={tmp_path}/data", "data.bad_rows=skip")
     assert "3 bad rows" in done.stderr
     assert result(tmp_path / "run") == result(job.with_name("run"))
@@ -241,13 +261,18 @@ def test_damage_is_named_and_does_no_harm_in_a_column_that_is_not_read(job, tmp_
 
     def damage(column):
         at = group.column(column).data_page_offset + 200
-        file.write_bytes(whole[:at] + bytes(byte ^ 1 for byte in whole[at : at + 9]) + whole[at + 9 :])
+        file.write_bytes(
+            whole[:at] + bytes(byte ^ 1 for byte in whole[at : at + 9]) + whole[at + 9 :]
+        )
 
     damage(SCHEMA.names.index("count"))
     failure = train(job, tmp_path / "failed", f"data.train={file}", status=2).stderr
     assert f'{file}: column "count" is damaged' in failure
     file.write_bytes(whole[:-100])
-    assert f"{file}: the Parquet file is damaged or unfinished" in run(TBE, "init", file, status=2).stderr
+    assert (
+        f"{file}: the Parquet file is damaged or unfinished"
+        in run(TBE, "init", file, status=2).stderr
+    )
     damage(len(SCHEMA))
     assert_trains_as_the_csv(job, file)
 
