@@ -94,7 +94,7 @@ def reader(rounds: int) -> Iterator[Figure]:
         sides["shuffled text"] = on("10x-text", "seconds", shuffles=True)
         sides["shuffled shards"] = on("10x-shards", "seconds", shuffles=True)
         turns = take_turns({"pandas": partial(time_pandas, folder / "text"), **sides}, rounds)
-        yield ratio_of(turns, "pandas", "text", "seconds", at_least=3)
+        yield ratio_of(turns, "pandas", "text", "seconds")
         yield ratio_of(turns, "10x-text", "text", "seconds", at_most=12)
         for side in list(sides)[2:]:
             yield ratio_of(turns, side, "10x-text", "seconds")

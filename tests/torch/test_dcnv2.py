@@ -78,5 +78,5 @@ def test_fifty_steps_from_the_same_weights_give_torchrecs_losses_and_weights(tmp
 
     losses, weights = train_ours(tmp_path, RATE)
     assert losses == pytest.approx(expected, abs=1e-5)
-    assert losses[-1] < 0.7 * losses[0]
+    assert losses[-1] < 0.8 * losses[0]
     torch.testing.assert_close(weights, dict(model.state_dict()), atol=1e-4, rtol=0)

@@ -138,7 +138,7 @@ class ArrowReader final : public ParquetReader {
     pages.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties arrays(false);
     arrays.set_pre_buffer(false);
-    arrays.set_batch_size(4096);
+    arrays.set_batch_size(8192);
     arrays.set_arrow_extensions_enabled(false);
     arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
 
