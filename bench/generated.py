@@ -75,6 +75,22 @@ def steps(draws: Draws, rows: int) -> pd.DataFrame:
     return labelled(draws, logits, shop=named("s", shop), **numbers)
 
 
+def wide(draws: Draws, rows: int) -> pd.DataFrame:
+    """A tenth of the rows, and many numbers that each matter a little."""
+    x = draws.normal(size=(100, rows // 10))
+    numbers = {f"x{i}": column.round(4) for i, column in enumerate(x)}
+    return labelled(draws, draws.normal(0, 0.15, 100) @ x, **numbers)
+
+
+def rare_clicks(draws: Draws, rows: int) -> pd.DataFrame:
+    """About one row in a hundred is positive."""
+    ad, site, x = zipf(draws, 500, rows), zipf(draws, 50, rows), draws.normal(size=(3, rows))
+    logits = 0.8 * draws.normal(size=500)[ad] + 0.5 * draws.normal(size=50)[site] - 5.3
+    logits += 0.6 * x[0] - 0.4 * np.maximum(x[1], 0)
+    numbers = {f"x{i}": column.round(4) for i, column in enumerate(x)}
+    return labelled(draws, logits, ad=named("a", ad), site=named("s", site), **numbers)
+
+
 KINDS: dict[str, Callable[[Draws, int], pd.DataFrame]] = {
-    kind.__name__: kind for kind in (interactions, drift, rare_ids, steps)
+    kind.__name__: kind for kind in (interactions, drift, rare_ids, steps, wide, rare_clicks)
 }

@@ -1,6 +1,6 @@
 """Prints the AUC, log loss and time of `tbe init`'s job, logistic regression and LightGBM.
 
-Without arguments it generates four logs. Otherwise each argument is a file with a column `label`,
+Without arguments it generates six logs. Otherwise each argument is a file with a column `label`,
 or Criteo rows, whose last fifth is the test data; or it is TRAIN,TEST.
 """
 
@@ -45,7 +45,7 @@ class Task:
             ""
         )
         for each in job.get("derived", []):
-            if each["type"] in ("hour", "weekday"):
+            if each["type"] in ("hour", "weekday", "period"):
                 cells = self.rows[each["columns"][0]]
                 is_count = cells.str.isdigit().all()
                 times = (
@@ -53,8 +53,11 @@ class Task:
                     if is_count
                     else pd.to_datetime(cells)
                 )
-                part = times.dt.hour if each["type"] == "hour" else times.dt.day_of_week
-                self.ids[each["name"]] = part.astype(str)
+                if each["type"] == "period":
+                    self.numbers[each["name"]] = (times - times.min()).dt.total_seconds()
+                else:
+                    part = times.dt.hour if each["type"] == "hour" else times.dt.day_of_week
+                    self.ids[each["name"]] = part.astype(str)
         order = np.arange(self.known)
         if job["data"]["holdout_from"] == "random":
             np.random.default_rng(0).shuffle(order)
@@ -75,7 +78,9 @@ def logistic_regression(task: Task) -> Scores:
     known = numbers[: task.known]
     scaled = ((numbers - known.mean().to_numpy()) / known.std().to_numpy()).clip(-5, 5).fillna(0)
     dense = np.hstack([scaled.to_numpy(), task.numbers.isna().to_numpy()])
-    x = scipy.sparse.hstack([dense, *map(task.counts, task.ids)], format="csr", dtype=float)
+    x = scipy.sparse.hstack(
+        [scipy.sparse.csr_matrix(dense), *map(task.counts, task.ids)], format="csr", dtype=float
+    )
 
     def fit(strength: float, rows: NDArray[np.int64]) -> LogisticRegression:
         return LogisticRegression(C=strength, max_iter=1000).fit(x[rows], task.labels[rows])
@@ -149,7 +154,7 @@ def tasks(files: list[str], rows: int, seed: int) -> Iterator[tuple[str, pd.Data
         yield Path(given.split(",")[0]).parent.name, pd.concat(parts, ignore_index=True), known
     for name, kind in ({} if files else KINDS).items():
         table = kind(np.random.default_rng(seed), rows)
-        yield name, table.astype(str).where(table.notna()), rows * 4 // 5
+        yield name, table.astype(str).where(table.notna()), len(table) * 4 // 5
 
 
 def main() -> None:

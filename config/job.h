@@ -19,8 +19,8 @@ enum class BadRows { kError, kSkip };
 enum class FileOrder { kNatural, kBytes };
 enum class IdText { kNormalized, kLiteral };
 enum class Numbers { kFormatted, kPlain };
-enum class HoldoutFrom { kEnd, kRandom };
-enum class Derivation { kHour, kWeekday, kCross, kBuckets };
+enum class HoldoutFrom { kEnd, kRandom, kStart };
+enum class Derivation { kHour, kWeekday, kCross, kBuckets, kPeriod };
 enum class ModelType { kDlrm, kDcnV2 };
 enum class ProductPrecision { kFp32, kTf32, kBf16 };
 enum class StopMetric { kLogLoss, kAuc };
@@ -74,7 +74,10 @@ struct DerivedConfig {
   std::string format{};
   std::vector<double> boundaries{};
 
-  bool reads_times() const { return type == Derivation::kHour || type == Derivation::kWeekday; }
+  bool reads_times() const { return type != Derivation::kCross && type != Derivation::kBuckets; }
+  bool has_boundaries() const {
+    return type == Derivation::kBuckets || type == Derivation::kPeriod;
+  }
   /// Its ids lie below this number, except those of a cross, which are hashes.
   int64_t distinct_ids() const {
     return type == Derivation::kHour      ? 24
@@ -90,6 +93,8 @@ struct ModelConfig {
   int64_t cross_layers = 3;
   int64_t cross_rank = 512;
   ProductPrecision precision = ProductPrecision::kFp32;
+  /// The score that an untrained model gives, roughly.
+  double base_rate = 0.5;
 };
 
 struct TrainConfig {

@@ -41,8 +41,10 @@ constexpr auto spellings(BadRows) { return std::array{"error", "skip"}; }
 constexpr auto spellings(FileOrder) { return std::array{"natural", "bytes"}; }
 constexpr auto spellings(IdText) { return std::array{"normalized", "literal"}; }
 constexpr auto spellings(Numbers) { return std::array{"formatted", "plain"}; }
-constexpr auto spellings(HoldoutFrom) { return std::array{"end", "random"}; }
-constexpr auto spellings(Derivation) { return std::array{"hour", "weekday", "cross", "buckets"}; }
+constexpr auto spellings(HoldoutFrom) { return std::array{"end", "random", "start"}; }
+constexpr auto spellings(Derivation) {
+  return std::array{"hour", "weekday", "cross", "buckets", "period"};
+}
 constexpr auto spellings(ModelType) { return std::array{"dlrm", "dcnv2"}; }
 constexpr auto spellings(ProductPrecision) { return std::array{"fp32", "tf32", "bf16"}; }
 constexpr auto spellings(StopMetric) { return std::array{"logloss", "auc"}; }

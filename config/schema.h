@@ -236,8 +236,9 @@ void describe(Visitor& v, DerivedConfig& c) {
   v.field("columns", c.columns, {.required = true});
   v.field("format", c.format, {.unused = c.reads_times() ? nullptr : "it reads no times"});
   Traits boundaries = kAnyNumber;
-  boundaries.required = c.type == Derivation::kBuckets;
-  boundaries.unused = boundaries.required ? nullptr : R"(the type is not "buckets")";
+  boundaries.required = c.has_boundaries();
+  boundaries.unused =
+      boundaries.required ? nullptr : R"(the type is neither "buckets" nor "period")";
   v.field("boundaries", c.boundaries, boundaries);
 }
 
@@ -249,6 +250,7 @@ void describe(Visitor& v, ModelConfig& c) {
   const char* const dlrm = c.type == ModelType::kDlrm ? R"(only "dcnv2" uses it)" : nullptr;
   v.field("cross_layers", c.cross_layers, {.min = 1, .max = 64, .unused = dlrm});
   v.field("cross_rank", c.cross_rank, {.min = 1, .max = kMaxDim, .unused = dlrm});
+  v.field("base_rate", c.base_rate, {.min = 1e-9, .max = 1 - 1e-9});
   v.field("precision", c.precision, {});
 }
 

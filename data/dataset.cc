@@ -43,7 +43,6 @@ FileList Dataset::list() const {
 }
 
 uint64_t Dataset::signature() const { return chained(*this, &DataFile::signature); }
-uint64_t Dataset::contents() const { return chained(*this, &DataFile::contents); }
 uint64_t Dataset::spot_check() const { return chained(*this, &DataFile::spot_check); }
 
 FileList list_data(const Job& job, const std::vector<std::string>& paths, const char* key) {

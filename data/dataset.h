@@ -25,9 +25,8 @@ struct Dataset {
   std::vector<int64_t> blocks() const;
   bool is_mapped() const;
   FileList list() const;
-  /// Each of these three chains the hashes of that name of all its files.
+  /// Each of these two chains the hashes of that name of all its files.
   uint64_t signature() const;
-  uint64_t contents() const;
   uint64_t spot_check() const;
 };
 

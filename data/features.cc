@@ -1,7 +1,5 @@
 #include "data/features.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,8 +7,6 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "base/text.h"
-#include "tbe/error.h"
 
 namespace tbe {
 namespace {
@@ -43,13 +39,9 @@ void scale_numbers(const Job& job, const Inputs& inputs, std::vector<float>& den
 }
 
 // Trained tables depend on these ids, so they must never change.
-IdBags crossed(const IdBags& left, const IdBags& right, const DerivedConfig& cross) {
+IdBags crossed(const IdBags& left, const IdBags& right) {
   IdBags both;
   for (size_t b = 0; b < left.ends.size(); ++b) {
-    if ((left.ends[b] - left.begin_of(b)) * (right.ends[b] - right.begin_of(b)) > kLargestBag) {
-      throw InputError(fmt::format("the cross {} gives a sample more than {} ids",
-                                   quote(cross.name), kLargestBag));
-    }
     for (int64_t i = left.begin_of(b); i < left.ends[b]; ++i) {
       for (int64_t j = right.begin_of(b); j < right.ends[b]; ++j)
         both.ids.push_back(
@@ -74,7 +66,7 @@ void follow(const Recipe& recipe, Inputs& inputs, IdBags& bags) {
   follow(recipe.members.front(), inputs, bags);
   for (IdBags more; const Recipe& member : std::span(recipe.members).subspan(1)) {
     follow(member, inputs, more);
-    bags = crossed(bags, more, *recipe.derived);
+    bags = crossed(bags, more);
   }
 }
 
@@ -175,7 +167,8 @@ void Features::copy_to(Samples& samples, std::span<const int64_t> order) const {
 }
 
 std::optional<int64_t> id_of_number(const DerivedConfig& derived, double value) {
-  if (derived.type == Derivation::kBuckets) {
+  if (derived.has_boundaries()) {
+    if (derived.reads_times()) value = in_seconds(value);
     const std::vector<double>& boundaries = derived.boundaries;
     return std::isnan(value) ? derived.distinct_ids() - 1
                              : std::ranges::upper_bound(boundaries, value) - boundaries.begin();

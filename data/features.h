@@ -27,7 +27,7 @@ struct Features {
   void copy_to(Samples& samples, std::span<const int64_t> order = {}) const;
 };
 
-/// The hour, the weekday or the bucket of a number. A missing time has none.
+/// The hour, weekday, period or bucket of a number. A missing time has no hour or weekday.
 std::optional<int64_t> id_of_number(const DerivedConfig& derived, double value);
 
 /// The seconds from 1970 of a time in seconds, or in thousandths, millionths or billionths of one.

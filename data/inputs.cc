@@ -27,8 +27,10 @@ Recipe add_derived(const Job& job, const DerivedConfig& derived, const TableConf
   if (derived.type != Derivation::kCross) {
     using enum NumberInput::Kind;
     recipe.input = inputs.numbers.size();
-    inputs.numbers.push_back(
-        {{derived.columns.front(), key}, derived.reads_times() ? kTime : kNumber, derived.format});
+    inputs.numbers.push_back({{derived.columns.front(), key},
+                              derived.reads_times() ? kTime : kNumber,
+                              derived.format,
+                              derived.type == Derivation::kBuckets});
     return recipe;
   }
   for (const std::string& column : derived.columns) {
@@ -40,6 +42,18 @@ Recipe add_derived(const Job& job, const DerivedConfig& derived, const TableConf
     inputs.bags.push_back({{column, key}, {}, separator_of_column(job, column, table)});
   }
   return recipe;
+}
+
+// It stops at the first product that is too large, even if a later bag is empty.
+int64_t most_ids(const Inputs& inputs, const Recipe& recipe, size_t sample) {
+  if (recipe.derived == nullptr)
+    return inputs.bags[recipe.input].ends[sample] - inputs.bags[recipe.input].begin_of(sample);
+  int64_t product = 1;
+  for (const Recipe& member : recipe.members) {
+    if (product <= kLargestBag)
+      product = std::max<int64_t>(1, product) * most_ids(inputs, member, sample);
+  }
+  return product;
 }
 
 bool names_match(std::string_view a, std::string_view b) {
@@ -62,6 +76,7 @@ Inputs::Inputs(const Job& job) {
   for (const TableConfig& table : job.embeddings.tables) {
     for (const std::string& column : features_of(table)) {
       if (const DerivedConfig* derived = job.derived_column(column)) {
+        if (derived->type == Derivation::kCross) crosses.push_back(features.size());
         features.push_back(add_derived(job, *derived, table, *this));
         continue;
       }
@@ -88,6 +103,15 @@ void Inputs::keep_whole_samples() {
   for (NumberInput& input : numbers) input.values.resize(count());
   for (IdInput& input : bags) input.keep_first(count());
   keys.resize(count() * key_columns);
+}
+
+std::string Inputs::crowding_of(size_t sample) const {
+  for (const size_t feature : crosses) {
+    if (most_ids(*this, features[feature], sample) > kLargestBag)
+      return fmt::format("the cross {} has more than {} ids",
+                         quote(features[feature].derived->name), kLargestBag);
+  }
+  return "";
 }
 
 void Inputs::clear() {

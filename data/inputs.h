@@ -27,6 +27,8 @@ struct NumberInput : Input {
   enum class Kind { kNumber, kTime, kWeight };
   Kind kind = Kind::kNumber;
   std::string time_format{};
+  /// It is compared with boundaries, so its last bits matter.
+  bool is_compared = false;
   /// NaN stands for a missing value.
   std::vector<double> values{};
 };
@@ -77,6 +79,8 @@ struct Inputs {
   /// Drops what a source has added of the samples that it did not finish.
   void keep_whole_samples();
   void clear();
+  /// Says why a cross would give this sample too many ids, or returns "".
+  std::string crowding_of(size_t sample) const;
 
   /// 0 or 1 or, under a threshold, the column's number. NaN if there is none.
   std::vector<double> labels;
@@ -91,6 +95,8 @@ struct Inputs {
 
   /// There is one for each feature of each table, in order.
   std::vector<Recipe> features;
+  /// The places of those that are crosses.
+  std::vector<size_t> crosses;
   /// The place of the weight among the numbers, and of the group among the bags.
   size_t weight = kNoColumn;
   size_t group = kNoColumn;

@@ -71,10 +71,9 @@ struct DataFile {
   /// The samples at which reading can start at little cost, counted from its first. They cut it
   /// into *blocks*.
   std::vector<int64_t> starts = {0};
-  /// While `signature` stays the same, so does the file. `contents` is the same for its copies too.
-  /// `spot_check` is a hash of a few samples, which checkpoints of run format 1 know their data by.
+  /// While `signature` stays the same, so does the file. `spot_check` is a hash of a small part of
+  /// it, which checkpoints of run format 1 know their data by.
   uint64_t signature = 0;
-  uint64_t contents = 0;
   uint64_t spot_check = 0;
   /// What this rank's file system said of it before it was counted.
   uint64_t own_signature = 0;

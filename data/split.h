@@ -15,25 +15,29 @@ class Split {
  public:
   Split() = default;
   Split(int64_t samples, int64_t held, HoldoutFrom from)
-      : samples_(samples), held_(held), is_random_(from == HoldoutFrom::kRandom && held > 0) {}
+      : samples_(samples),
+        held_(held),
+        is_random_(from == HoldoutFrom::kRandom && held > 0),
+        first_held_(from == HoldoutFrom::kStart ? 0 : kept()) {}
 
   int64_t held() const { return held_; }
   int64_t kept() const { return samples_ - held_; }
 
   /// The number in the files of the i-th sample that is held out, and of the i-th that is not.
   int64_t held_sample(int64_t i) const {
-    if (!is_random_) return kept() + i;
+    if (!is_random_) return first_held_ + i;
     const int64_t begin = stratum_begin(i);
     return begin + static_cast<int64_t>(random_bits(0, i) % (stratum_begin(i + 1) - begin));
   }
   int64_t kept_sample(int64_t i) const {
-    if (!is_random_) return i;
+    if (!is_random_) return i < first_held_ ? i : i + held_;
     const int64_t stratum = last_stratum_up_to(i, kept());
     return i + stratum + (i + stratum >= held_sample(stratum) ? 1 : 0);
   }
 
   int64_t held_below(int64_t sample) const {
-    if (!is_random_ || sample == samples_) return std::max<int64_t>(0, sample - kept());
+    if (!is_random_ || sample == samples_)
+      return std::clamp<int64_t>(sample - first_held_, 0, held_);
     const int64_t stratum = last_stratum_up_to(sample, samples_);
     return stratum + (held_sample(stratum) < sample ? 1 : 0);
   }
@@ -50,6 +54,8 @@ class Split {
   int64_t samples_ = 0;
   int64_t held_ = 0;
   bool is_random_ = false;
+  /// Unless the holdout is random, its samples follow this one.
+  int64_t first_held_ = 0;
 };
 
 }  // namespace tbe

@@ -71,6 +71,11 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
   for (const auto& [name, layer] : architecture_.layers())
     name.starts_with("cross") ? initialize_cross(layer, job.embeddings.seed)
                               : initialize(layer, job.embeddings.seed);
+  float* last_bias = weights_.data() + architecture_.top.back().biases();
+  const double odds = job.model.base_rate / (1 - job.model.base_rate);
+  const float bias =
+      context_.device().download(last_bias, 1)[0] + static_cast<float>(std::log(odds));
+  context_.device().upload(last_bias, &bias, sizeof(bias));
 }
 
 // Weights and biases start as those of PyTorch's linear layers do.

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/console.h"
 #include "base/text.h"
 #include "config/hyperparameters.h"
 #include "config/names.h"
@@ -63,6 +64,7 @@ Json run_settings(const Job& job) {
        name_of(job.data.holdout > 0 ? job.data.holdout_from : HoldoutFrom::kEnd)},
       {"data.label_threshold", job.data.label_threshold ? Json(*job.data.label_threshold) : Json()},
       {"data.weight", job.data.weight}};
+  if (job.train.patience > 0) settings["train.stop_metric"] = name_of(job.train.stop_metric);
   for (const std::string& column : job.data.dense) {
     const ScalingConfig* own = job.scaling_of(column);
     settings["scaling." + column + ".*"] = own == nullptr
@@ -79,7 +81,7 @@ Json run_settings(const Job& job) {
   }
   for (const DerivedConfig& derived : job.derived) {
     Json& entry = settings["derived." + derived.name + ".*"] = {{"type", name_of(derived.type)}};
-    if (derived.type == Derivation::kBuckets) entry["boundaries"] = derived.boundaries;
+    if (derived.has_boundaries()) entry["boundaries"] = derived.boundaries;
     if (derived.type == Derivation::kCross) entry["columns"] = derived.columns.size();
     settings["derived." + derived.name + ".columns"] = derived.columns;
   }
@@ -157,7 +159,7 @@ std::vector<std::string> differences(const Settings& there, const Settings& here
   return all;
 }
 
-void refuse_any(const std::vector<std::string>& differences, const char* advice = "") {
+void refuse_any(const std::vector<std::string>& differences, const std::string& advice = "") {
   if (!differences.empty()) throw ConfigError(differences.front() + advice);
 }
 
@@ -295,7 +297,11 @@ std::vector<std::filesystem::path> checkpoints_to_use(const std::filesystem::pat
     if (trainer.is_object() && trainer["best"].is_object() &&
         (on_holdout || trainer["holdout_step"].is_null())) {
       const int64_t step = trainer["best"].at("step");
-      std::ranges::stable_partition(all, [=](const auto& each) { return is_of_step(each, step); });
+      const auto is_best = [=](const auto& each) { return is_of_step(each, step); };
+      std::ranges::stable_partition(all, is_best);
+      if (std::error_code ignored;
+          !is_best(all.front()) && !std::filesystem::equivalent(all.front(), path, ignored))
+        warn({fmt::format("the run's best checkpoint, of step {}, is gone", step)});
     }
     break;
   }
@@ -361,10 +367,14 @@ void SavedRun::check_same_training(const Job& job) const {
   Settings here = RunSettings(job).training;
   for (const auto& [key, value] : here) there.emplace(key, "not set");
   for (const auto& [key, value] : there) here.emplace(key, "not set");
-  refuse_any(
-      differences(there, here),
-      ", but the run has no steps left to take with that. To train on, raise train.epochs or "
-      "train.max_steps; to train anew, give --out a new folder");
+  const std::string advice =
+      status.holdout_step
+          ? kInitFromAdvice
+          : fmt::format(". To train on, raise {}; to train anew, give --out a new folder",
+                        job.train.patience > 0 ? "train.patience and perhaps train.epochs"
+                                               : "train.epochs or train.max_steps");
+  refuse_any(differences(there, here),
+             ", but the run has no steps left to take with that" + advice);
 }
 
 std::string SavedRun::other_reading(const Job& job) const {

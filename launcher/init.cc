@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <filesystem>
@@ -80,13 +81,17 @@ double holdout_of(const Survey& survey) {
 std::string holdout_lines(const RowOrder& order, double holdout) {
   using enum RowOrder::Kind;
   if (holdout == 0) return "";
-  const std::string why = order.kind == kUnknown ? "the last rows, which in a log are the latest"
+  const std::string why = order.kind == kUnknown ? "the rows show no order"
                           : order.kind == kByLabel
                               ? "the rows are sorted by their label"
                               : "the rows are sorted by " + quote(order.column);
   return fmt::format(
       "holdout = {}    # the share of the rows to evaluate on\nholdout_from = \"{}\"    # {}\n",
-      holdout, order.kind == kByLabel || order.kind == kById ? "random" : "end", why);
+      holdout,
+      order.kind == kByLabel || order.kind == kByColumn ? "random"
+      : order.kind == kNewestFirst                      ? "start"
+                                                        : "end",
+      why);
 }
 
 std::string data_section(const Survey& survey, const Proposal& proposal) {
@@ -123,6 +128,24 @@ int64_t shuffle_window_for(const Survey& survey, const Proposal& proposal) {
                                        static_cast<uint64_t>(most)));
 }
 
+struct Weights {
+  double mean = 1;
+  /// Their share of all weight.
+  double of_positives = 0;
+
+  explicit Weights(const Survey& survey) {
+    const auto column = std::ranges::find_if(
+        survey.columns, [&](const auto& each) { return survey.holds_weights(each); });
+    // One sample of each label keeps the share away from 0 and 1.
+    std::array sums = {0.0, 0.0};
+    for (size_t row = 0; row < survey.labels.size(); ++row)
+      sums[survey.labels[row] == 1 ? 1 : 0] +=
+          column == survey.columns.end() ? 1 : std::fmax(0, column->values[row]);
+    if (sums[0] + sums[1] > 0) mean = (sums[0] + sums[1]) / static_cast<double>(survey.rows);
+    of_positives = std::min(0.999, (sums[1] + mean) / (sums[0] + sums[1] + 2 * mean));
+  }
+};
+
 // The settings follow the size of the data. bench/quality.py judges them.
 std::string training_sections(const Survey& survey, const Proposal& proposal) {
   constexpr double kTableRate = 0.07;
@@ -130,30 +153,40 @@ std::string training_sections(const Survey& survey, const Proposal& proposal) {
   const double rows = (1 - holdout_of(survey)) * survey.all_rows;
   const auto batch = static_cast<double>(std::bit_floor(static_cast<uint64_t>(
       std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 2.5e5), 1.0, 16.0))));
+  const Weights weights(survey);
+  const bool is_large = survey.with_rarer_label() > 200'000;
   const double decay = std::min(0.01, kMostDecayInAnEpoch / (kTableRate * rows / batch));
-  std::string text = fmt::format(R"(
+  using fmt::arg;
+  std::string text = fmt::format(
+      R"(
 [optimizer]    # of the tables
 type = "rowwise_adagrad"
-learning_rate = {}
-eps = {}    # it keeps the first step of a rare id small
-weight_decay = {}
+learning_rate = {rate}
+eps = {eps}    # it keeps the first step of a rare id small
+weight_decay = {decay}
 weight_decay_mode = "decouple_global"    # also rows that are not looked up fade
 
 [model]
-top = [64]
+top = {top}    # the hidden layers before the score, which pay only with much data
+base_rate = {base_rate:.3g}    # it starts from this share of positives
 
 [dense_optimizer]
 type = "adam"
-learning_rate = 0.001
+learning_rate = {dense_rate}
+weight_decay = {l2}
+weight_decay_mode = "l2"
 
 [train]
-batch_size = {}
+batch_size = {batch}
 shuffle = true
-shuffle_window = {}    # the samples that are shuffled together, in memory
+shuffle_window = {window}    # the samples that are shuffled together, in memory
 epochs = 20
 )",
-                                 kTableRate, rounded(0.025 / batch), rounded(decay), batch,
-                                 shuffle_window_for(survey, proposal));
+      arg("rate", kTableRate), arg("eps", rounded(0.04 * weights.mean / batch)),
+      arg("decay", rounded(decay)), arg("top", is_large ? "[64]" : "[]"),
+      arg("base_rate", weights.of_positives), arg("dense_rate", is_large ? 0.001 : 0.002),
+      arg("l2", rounded(5 * weights.mean / std::max(rows, 1e3))), arg("batch", batch),
+      arg("window", shuffle_window_for(survey, proposal)));
   if (holdout_of(survey) == 0) return text;
   return text + fmt::format(R"(patience = {}    # it stops after so many epochs without a new best
 learn_holdout = true    # the best model then learns the held-out rows too
@@ -192,7 +225,8 @@ void try_job(const Job& job, Survey& survey) {
   const std::string alike = fmt::format("all {} rows that were read have the label {}", survey.rows,
                                         survey.positives > 0 ? 1 : 0);
   if (survey.all_rows < static_cast<double>(survey.rows + survey.skipped.rows) + 1)
-    throw InputError(alike + ", so there is nothing to learn");
+    throw InputError(alike + (survey.data.label_threshold ? " by that --label-threshold" : "") +
+                     ", so there is nothing to learn");
   warn({alike + ", so the job takes the data to be sorted by it"});
 }
 
@@ -203,6 +237,7 @@ std::string propose_job(DataConfig data) {
   Survey survey = Survey::of(data);
   const Proposal proposal = propose_inputs(survey);
   try_job(proposal.job, survey);
+  warn(proposal.warnings);
 
   std::string text =
       fmt::format("# Written by tbe init from {} of about {:.0f} rows, {:.1f}% of them positive.\n",

@@ -41,12 +41,12 @@ std::string Checkpointer::write() {
   run_.activity.enter("saving");
   Stopwatch watch;
   try_latest_batch();
-  const SavedRun saved{
-      run_.status,
-      run_.journal,
-      RunSettings(run_.job),
-      {run_.data.train.size(), run_.data.train.signature(), run_.digest_of_all_ranks()},
-      resolved_job_text(run_.job)};
+  const SavedRun saved{run_.status,
+                       run_.journal,
+                       RunSettings(run_.job),
+                       {run_.data.train.size(), run_.data.train.signature(),
+                        run_.sum_over_ranks(run_.trained_digest)},
+                       resolved_job_text(run_.job)};
   try {
     Snapshot snapshot = run_.model->snapshot();
     snapshot.manifest.step = run_.step();

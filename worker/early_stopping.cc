@@ -68,7 +68,7 @@ bool EarlyStopping::is_better(const Evaluation& now) const {
 void EarlyStopping::review() {
   reporter_.log(&input_);
   Status& status = run_.status;
-  const std::optional<Best> earlier = status.best;
+  const std::pair earlier(status.best, status.reviewed_step);
   const bool improves = status.evaluation && is_better(*status.evaluation);
   if (improves) status.best = {run_.step(), *status.evaluation, run_.eval_contents()};
   status.reviewed_step = run_.step();
@@ -84,7 +84,8 @@ void EarlyStopping::review() {
   if (run_.is_saved()) run_.saved_step = -1;
   if (ends) return void(checkpointer_.write());
   checkpointer_.try_to_save();
-  if (!run_.is_saved()) status.best = earlier;
+  // Unless the new best is saved, this evaluation counts neither for the run nor against it.
+  if (!run_.is_saved()) std::tie(status.best, status.reviewed_step) = earlier;
 }
 
 void EarlyStopping::go_back_to_best() {

@@ -114,14 +114,15 @@ std::string text_of_unknown_ids(Model& model, const Job& job, std::vector<std::s
   for (size_t t = 0; t < job.embeddings.tables.size(); ++t) {
     const TableConfig& table = job.embeddings.tables[t];
     const KeyCounts counts = table.has_keys() ? model.key_counts(t) : KeyCounts();
-    if (counts.lookups == 0) continue;
+    if (counts.lookups == 0 || (counts.missed == 0 && job.derived_column(table.name) != nullptr))
+      continue;
     const double share = static_cast<double>(counts.missed) / static_cast<double>(counts.lookups);
     text += fmt::format("{:>6.1f}% of {} had no row in table {}\n", 100 * share,
                         counted(counts.lookups, "id"), quote(table.name));
     if (share < kAlmostAll) continue;
     warnings.push_back(fmt::format(
         "table {} knows almost none of these ids, so the scores hardly depend on them: check that "
-        "they are written as in the training data",
+        "their columns are filled and written as in the training data",
         quote(table.name)));
   }
   return text;
@@ -149,11 +150,16 @@ void score(Context& context, const Job& job, PredictOptions options) {
     model = std::make_unique<Model>(context, job, plan_job(job, context.cluster()));
   });
   KnownCheckpoints unused;
-  const Loaded loaded = model->load(
-      options.run, unused,
-      {.check = [&](const Manifest& saved) { SavedRun::of(saved).check_same_rows(job); },
-       .find =
-           [&](const fs::path& path) { return checkpoints_to_use(path, options.data.empty()); }});
+  const auto check = [&](const Manifest& manifest) {
+    const SavedRun saved = SavedRun::of(manifest);
+    saved.check_same_rows(job);
+    if (options.data.empty() && manifest.step > saved.status.holdout_step.value_or(manifest.step))
+      throw ConfigError("it has learned the run's evaluation data, so name the data to score");
+  };
+  const Loaded loaded =
+      model->load(options.run, unused, {.check = check, .find = [&](const fs::path& path) {
+                                          return checkpoints_to_use(path, options.data.empty());
+                                        }});
   peers.on_first_rank("output", [&] { format->begin(*file, data.list()); });
 
   Evaluator evaluator(peers, job);

@@ -168,7 +168,9 @@ void Reporter::finish() {
                         run_.status.bad_ids)});
     if (const std::optional<Best>& best = run_.status.best) {
       progress_->tell(fmt::format(
-          "the best model was that of step {}: {}\n{}", best->step, best->evaluation.text(4),
+          "the {} model was that of step {}: {}\n{}",
+          run_.job.train.patience > 0 ? "best" : "last evaluated", best->step,
+          best->evaluation.text(4),
           run_.status.holdout_step ? "it has since learned the held-out samples too, and predict "
                                      "and export take the result"
                                    : "predict and export take that one"));

@@ -36,7 +36,7 @@ void check_trained_data(Run& run, const RunInput& input, const SavedRun& saved,
                                    batches_per_epoch(run.job, run.data.train));
   input.for_batches(run.data.train, batches, run.job.train.shuffle,
                     [&](const Samples& samples) { run.trained_digest += samples.digest; });
-  if (run.digest_of_all_ranks() == trained.digest || trained.spot_check) {
+  if (run.sum_over_ranks(run.trained_digest) == trained.digest || trained.spot_check) {
     if (run.peers.rank() > 0 || run.data.train.size() <= trained.samples) return;
     return warn({fmt::format("the mended data has {} to train on, where the run began with {}",
                              counted(run.data.train.size(), "sample"), trained.samples)});
@@ -57,12 +57,13 @@ void check_trained_data(Run& run, const RunInput& input, const SavedRun& saved,
 
 // Once the model has begun to learn its holdout, nothing is left to judge more training by.
 void check_same_holdout(const Run& run, const Status& saved) {
-  if (!saved.holdout_step ||
-      (run.job.train.learn_holdout && run.last_training_step(saved) == saved.holdout_step &&
-       saved.best && saved.best->data == run.eval_contents()))
-    return;
+  if (!saved.holdout_step) return;
+  if (!saved.best || saved.best->data != run.eval_contents())
+    throw ConfigError(
+        fmt::format("it has learned other held-out samples than this job has{}", kInitFromAdvice));
+  if (run.job.train.learn_holdout && run.last_training_step(saved) == saved.holdout_step) return;
   throw ConfigError(
-      fmt::format("it has gone on to learn its held-out samples, so those, train.learn_holdout and "
+      fmt::format("it has gone on to learn its held-out samples, so train.learn_holdout and "
                   "the end of its training at step {} can no longer change{}",
                   *saved.holdout_step, kInitFromAdvice));
 }
@@ -166,7 +167,13 @@ Start restore_run(Run& run, const RunInput& input, const LoadedJob& loaded, bool
         true);
     run.peers.on_first_rank("output", [&] {
       warn(taken.warnings);
-      warn(SavedRun::of(taken.checkpoint.manifest).other_inputs(run.job));
+      const SavedRun source = SavedRun::of(taken.checkpoint.manifest);
+      warn(source.other_inputs(run.job));
+      const Status& status = source.status;
+      if (status.holdout_step && status.best && status.best->data == run.eval_contents())
+        warn(
+            {"--init-from: that model has learned this job's evaluation data, so the figures will "
+             "be too good"});
     });
     origin = "took the model of " + printable(taken.checkpoint.path.string());
   }

@@ -42,10 +42,9 @@ void Run::check_loss(double mean_loss) {
       true);
 }
 
-uint64_t Run::digest_of_all_ranks() {
+uint64_t Run::sum_over_ranks(uint64_t digest) {
   uint64_t sum = 0;
-  for (const std::string& part : peers.gather(std::to_string(trained_digest)))
-    sum += std::stoull(part);
+  for (const std::string& part : peers.gather(std::to_string(digest))) sum += std::stoull(part);
   return sum;
 }
 
@@ -57,7 +56,7 @@ std::string Run::eval_identity() const {
 }
 
 std::string Run::eval_contents() const {
-  return fmt::format("{} {:016x}{}", data.eval.size(), data.eval.contents(), by_group(job));
+  return fmt::format("{} {:016x}{}", data.eval.size(), eval_digest, by_group(job));
 }
 
 int64_t Run::eval_every_steps() const {

@@ -21,8 +21,8 @@ struct Run {
   Job job_now() const { return changed(job, journal.in_force(step())); }
   /// Throws NumericError on every rank if this loss shows that the model has diverged.
   void check_loss(double mean_loss);
-  /// Collective. Adds up the ranks' `trained_digest`.
-  uint64_t digest_of_all_ranks();
+  /// Collective.
+  uint64_t sum_over_ranks(uint64_t digest);
   /// Both tell the evaluation data from any other. The second is the same for its copies too.
   std::string eval_identity() const;
   std::string eval_contents() const;
@@ -47,6 +47,8 @@ struct Run {
   Peers& peers = context.peers();
   RunFolder folder{options.out};
   JobData data;
+  /// The digest of all evaluation samples.
+  uint64_t eval_digest = 0;
   /// The steps of the training data if the run does not stop early, and the last step of all.
   int64_t planned_steps = 0;
   int64_t steps = 0;

@@ -151,6 +151,9 @@ std::unique_ptr<ScoreFile> make_score_file(const PredictOptions& options) {
   const std::string ending = options.out.extension();
   if (same_but_case(ending, ".parquet") || same_but_case(ending, ".pq"))
     return std::make_unique<ParquetScores>(options);
+  if (same_but_case(ending, ".gz"))
+    throw ConfigError(
+        "predict does not compress: pipe --out - into gzip, or write a .parquet file");
   return std::make_unique<CsvScores>(options);
 }
 

@@ -145,7 +145,8 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   count_steps(run);
   // A malformed row there would otherwise show only when the training is over.
   input.for_batches(run.data.eval, batches_per_epoch(run.job, run.data.eval), false,
-                    [](const Samples&) {});
+                    [&](const Samples& samples) { run.eval_digest += samples.digest; });
+  run.eval_digest = run.sum_over_ranks(run.eval_digest);
   run.activity.enter("allocating");
   run.peers.agree("allocation",
                   [&] { run.model = std::make_unique<Model>(run.context, run.job, plan); });

@@ -1,7 +1,9 @@
 #include "data/init/column.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <ctime>
 #include <unordered_set>
 #include <utility>
 
@@ -12,8 +14,21 @@
 namespace tbe {
 namespace {
 
-// Accepts 2024-01-31, 31.01.2024 or 1/31/24, with or without a time, or a time alone.
+constexpr std::array kDateFormats = {"%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y",  "%d-%m-%Y", "%m-%d-%Y",
+                                     "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%Y/%m/%d"};
+
+bool starts_with_a_named_month(const std::string& text) {
+  std::tm time{};
+  return std::ranges::any_of(kDateFormats, [&](std::string_view format) {
+    return format.find("%b") != format.npos &&
+           strptime(text.c_str(), std::data(format), &time) != nullptr;
+  });
+}
+
+// Accepts 2024-01-31, 31.01.2024, 1/31/24 or 31 Jan 2024, with or without a time, or a time alone.
 bool is_date(std::string_view text) {
+  if (text.find_first_of(" -") != text.npos && starts_with_a_named_month(std::string(text)))
+    return true;
   text = text.substr(0, text.find_first_of(" T"));
   std::string shape;
   for (const char c : text) {
@@ -91,8 +106,7 @@ std::optional<std::string> time_format_of(const std::vector<std::string>& cells)
   };
   std::optional<std::string> best = "";
   int64_t most = fitting("");
-  for (const char* date :
-       {"%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d"}) {
+  for (const char* date : kDateFormats) {
     for (const char* time : {"", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"}) {
       const std::string format = std::string(date) + time;
       const int64_t count = fitting(format);

@@ -47,10 +47,10 @@ class SortedRows {
     size_t place = 0;
   };
 
-  SortedRows(const ColumnSurvey& column, const std::vector<float>& labels) {
+  SortedRows(const std::vector<double>& values, const std::vector<float>& labels) {
     std::vector<std::pair<double, float>> rows;
     for (size_t row = 0; row < labels.size(); ++row) {
-      if (std::abs(column.values[row]) < 1e300) rows.emplace_back(column.values[row], labels[row]);
+      if (std::abs(values[row]) < 1e300) rows.emplace_back(values[row], labels[row]);
     }
     std::ranges::sort(rows);
     for (const auto& [value, label] : rows) {
@@ -60,7 +60,18 @@ class SortedRows {
   }
 
   size_t size() const { return values_.size(); }
-  double value(size_t place) const { return values_[place]; }
+
+  // A number of few digits that lies well between the values on the two sides, so that a change of
+  // type moves no value across it.
+  double boundary_at(size_t place) const {
+    const double gap = values_[place] - values_[place - 1];
+    const double middle = values_[place] - gap / 2;
+    for (int digits = 1; digits < 17; ++digits) {
+      const double rounded = std::strtod(fmt::format("{:.{}g}", middle, digits).c_str(), nullptr);
+      if (std::abs(rounded - middle) < 0.4 * gap) return rounded;
+    }
+    return values_[place];
+  }
 
   // Of the places at which the value changes, the one that is worth most.
   Cut best_cut(size_t begin, size_t end, const auto& worth_of) const {
@@ -82,6 +93,27 @@ class SortedRows {
     const double rate = (positives_[end] - positives_[begin]) / all;
     const double excess = positives_[place] - positives_[begin] - rate * left;
     return excess * excess / (rate * (1 - rate) * left * (1 - left / all) + 1);
+  }
+
+  // Pearson's statistic for the buckets' rates of positives, against the best line through the
+  // ranks of their values.
+  double distance_from_a_line(const std::vector<size_t>& edges) const {
+    const auto all = static_cast<double>(size());
+    const double rate = positives_.back() / std::max(1.0, all);
+    double scatter = 0;
+    double covariance = 0;
+    double variance = 1e-9;
+    for (size_t i = 1; i < edges.size() && all > 0; ++i) {
+      const auto rows = static_cast<double>(edges[i] - edges[i - 1]);
+      const double excess = positives_[edges[i]] - positives_[edges[i - 1]] - rate * rows;
+      const double middle = static_cast<double>(edges[i] + edges[i - 1]) / 2 / all;
+      // The logit spreads the ranks out as a bell curve's values are spread.
+      const double x = std::log(middle / (1 - middle));
+      scatter += excess * excess / rows;
+      covariance += excess * x;
+      variance += rows * x * x;
+    }
+    return (scatter - covariance * covariance / variance) / (rate * (1 - rate) + 1e-9);
   }
 
  private:
@@ -113,10 +145,10 @@ ScalingConfig scaling_for(const ColumnSurvey& column) {
   return scaling;
 }
 
-std::vector<double> boundaries_for(const ColumnSurvey& column, const std::vector<float>& labels) {
+Buckets buckets_for(const std::vector<double>& values, const std::vector<float>& labels) {
   constexpr size_t kMostBuckets = 32;
   constexpr double kClearly = 9;
-  const SortedRows rows(column, labels);
+  const SortedRows rows(values, labels);
   std::vector<size_t> edges = {0, rows.size()};
   const auto cut_while_above = [&](double least, const auto& worth_of) {
     while (edges.size() <= kMostBuckets) {
@@ -129,13 +161,17 @@ std::vector<double> boundaries_for(const ColumnSurvey& column, const std::vector
       edges.insert(std::ranges::upper_bound(edges, best.place), best.place);
     }
   };
-  cut_while_above(kClearly, std::bind_front(&SortedRows::chi_squared, &rows));
+  const auto chi_squared = std::bind_front(&SortedRows::chi_squared, &rows);
+  cut_while_above(kClearly, chi_squared);
   cut_while_above(static_cast<double>(rows.size()) / 8, [](size_t begin, size_t place, size_t end) {
     return static_cast<double>(std::min(place - begin, end - place));
   });
-  std::vector<double> boundaries;
-  for (size_t i = 1; i + 1 < edges.size(); ++i) boundaries.push_back(rows.value(edges[i]));
-  return boundaries;
+  Buckets buckets{
+      .matter = rows.best_cut(0, rows.size(), chi_squared).worth > 2 * kClearly,
+      .bend = rows.distance_from_a_line(edges) > 2 * kClearly + static_cast<double>(edges.size())};
+  for (size_t i = 1; i + 1 < edges.size(); ++i)
+    buckets.boundaries.push_back(rows.boundary_at(edges[i]));
+  return buckets;
 }
 
 }  // namespace tbe

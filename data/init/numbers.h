@@ -9,8 +9,15 @@ namespace tbe {
 /// lopsided.
 ScalingConfig scaling_for(const ColumnSurvey& column);
 
+struct Buckets {
+  std::vector<double> boundaries{};
+  /// Whether the labels clearly depend on the values, and whether they do otherwise than steadily.
+  bool matter = false;
+  bool bend = false;
+};
+
 /// Cuts the values into buckets where the labels clearly change, as a decision tree would. It then
 /// halves large buckets, since a number may also matter only together with another column.
-std::vector<double> boundaries_for(const ColumnSurvey& column, const std::vector<float>& labels);
+Buckets buckets_for(const std::vector<double>& values, const std::vector<float>& labels);
 
 }  // namespace tbe

@@ -17,21 +17,25 @@ bool labels_come_in_runs(const Survey& survey) {
 }
 
 // A log's times may be a little out of order, so it compares ten parts of it.
-bool rises(const ColumnSurvey& column) {
+bool rises(std::vector<double> values) {
   constexpr int64_t kParts = 10;
-  std::vector<double> values = column.values;
   std::erase_if(values, [](double value) { return std::isnan(value); });
-  if (std::ssize(values) < 10 * kParts) return column.falls == 0;
+  if (std::ssize(values) < 10 * kParts)
+    return std::ranges::is_sorted(values) && !values.empty() && values.front() < values.back();
   double last_high = -HUGE_VAL;
+  double first_middle = NAN;
   for (int64_t part = 0; part < kParts; ++part) {
     const auto begin = values.begin() + std::ssize(values) * part / kParts;
     const auto end = values.begin() + std::ssize(values) * (part + 1) / kParts;
     std::sort(begin, end);
     if (begin[(end - begin) / 2] < std::exchange(last_high, begin[(end - begin) * 4 / 5]))
       return false;
+    if (part == 0) first_middle = begin[(end - begin) / 2];
   }
-  return true;
+  return first_middle < values[values.size() - values.size() / (2 * kParts) - 1];
 }
+
+bool falls(const std::vector<double>& values) { return rises({values.rbegin(), values.rend()}); }
 
 // Each id has about one run of rows, where chance would give it many.
 bool comes_in_runs(const ColumnSurvey& column) {
@@ -48,11 +52,15 @@ RowOrder order_of_rows(const Survey& survey, const std::vector<Role>& roles) {
     const ColumnSurvey& column = survey.columns[c];
     const bool is_time = roles[c].kind == Role::Kind::kTime ||
                          (names_a_period(column.name) && column.numbers == column.cells);
-    if (is_time && column.distinct_ids > 1 && rises(column)) return {kByTime, column.name};
+    if (is_time && rises(column.values)) return {kOldestFirst, column.name};
+    if (is_time && falls(column.values)) return {kNewestFirst, column.name};
   }
   for (size_t c = 0; c < roles.size(); ++c) {
-    if (roles[c].kind == Role::Kind::kCategory && comes_in_runs(survey.columns[c]))
-      return {kById, survey.columns[c].name};
+    const ColumnSurvey& column = survey.columns[c];
+    if (roles[c].kind == Role::Kind::kCategory ? comes_in_runs(column)
+                                               : roles[c].kind == Role::Kind::kNumber &&
+                                                     (rises(column.values) || falls(column.values)))
+      return {kByColumn, column.name};
   }
   return {};
 }

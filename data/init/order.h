@@ -6,7 +6,7 @@
 namespace tbe {
 
 struct RowOrder {
-  enum class Kind { kUnknown, kByTime, kByLabel, kById };
+  enum class Kind { kUnknown, kOldestFirst, kNewestFirst, kByLabel, kByColumn };
   Kind kind = Kind::kUnknown;
   /// The column, unless it is the label's.
   std::string column{};

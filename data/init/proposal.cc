@@ -4,8 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
+#include <unordered_map>
 
 #include "data/features.h"
 #include "data/init/crosses.h"
@@ -28,6 +30,25 @@ double all_distinct_ids(const ColumnSurvey& column, const Survey& survey) {
                          std::min(1.0, power));
 }
 
+// The positives have values of their own, or all lie on one side of the negatives.
+bool gives_labels_away(const ColumnSurvey& column, const Survey& survey) {
+  constexpr int64_t kFewest = 50;
+  if (std::min(survey.positives, survey.rows - survey.positives) < kFewest) return false;
+  std::unordered_map<uint64_t, float> label_of;
+  std::array lows = {HUGE_VAL, HUGE_VAL};
+  std::array highs = {-HUGE_VAL, -HUGE_VAL};
+  bool values_tell = kFewest * column.distinct_ids < survey.rows;
+  for (size_t row = 0; row < survey.labels.size(); ++row) {
+    const float label = survey.labels[row];
+    values_tell = values_tell && label_of.emplace(column.hashes[row], label).first->second == label;
+    const size_t side = label == 1 ? 1 : 0;
+    lows[side] = std::fmin(lows[side], column.values[row]);
+    highs[side] = std::fmax(highs[side], column.values[row]);
+  }
+  return values_tell ||
+         (column.numbers == survey.rows && (highs[0] < lows[1] || highs[1] < lows[0]));
+}
+
 class Proposer {
  public:
   explicit Proposer(const Survey& survey) : survey_(survey) {
@@ -41,24 +62,39 @@ class Proposer {
 
   Proposal propose() && {
     for (size_t c = 0; c < roles_.size(); ++c) add_column(survey_.columns[c], roles_[c]);
-    if (found_.job.embeddings.tables.empty())
-      throw InputError(fmt::format("no column holds ids, categories or numbers that vary. {}",
-                                   fmt::join(found_.notes, " ")));
+    std::vector<DerivedConfig>& derived = found_.job.derived;
     for (const auto& [a, b] : find_crosses(categories_, survey_.labels, kMostCrosses)) {
       add_derived({fmt::format("{} x {}", category_names_[a], category_names_[b]),
                    Derivation::kCross,
                    {category_names_[a], category_names_[b]}},
                   "in the sample, the labels depend on this combination");
+      for (const size_t member : {a, b}) spare_.erase(category_names_[member]);
     }
+    std::vector<TableConfig>& tables = found_.job.embeddings.tables;
+    if (tables.empty())
+      throw InputError(fmt::format("no column holds ids, categories or numbers that vary. {}",
+                                   fmt::join(found_.notes, " ")));
+    // A model needs at least one table.
+    if (spare_.size() == tables.size()) spare_.erase(tables.front().name);
+    const auto is_spare = [this](const auto& each) { return spare_.contains(each.name); };
+    std::erase_if(tables, is_spare);
+    std::erase_if(derived, is_spare);
     return std::move(found_);
   }
 
  private:
   void add_column(const ColumnSurvey& column, const Role& role) {
+    if (role.kind != Role::Kind::kNone && gives_labels_away(column, survey_)) {
+      found_.warnings.push_back(
+          found_.notes.emplace_back(quote(column.name) +
+                                    " alone tells every label of the sample. Unless it is known "
+                                    "before the label is, take it out of the job."));
+    }
     switch (role.kind) {
       case Role::Kind::kNone:
-        return found_.notes.push_back(
-            fmt::format("{} is left out: {}.", quote(column.name), role.reason));
+        found_.notes.push_back(fmt::format("{} is left out: {}.", quote(column.name), role.reason));
+        if (role.is_lost) found_.warnings.push_back(found_.notes.back());
+        return;
       case Role::Kind::kCategory:
         return add_category(column, role.reason);
       case Role::Kind::kNumber:
@@ -91,9 +127,29 @@ class Proposer {
   void add_number(const ColumnSurvey& column) {
     found_.job.data.dense.push_back(column.name);
     found_.job.scaling.push_back(scaling_for(column));
-    DerivedConfig derived{column.name + " bucket", Derivation::kBuckets, {column.name}};
-    derived.boundaries = boundaries_for(column, survey_.labels);
-    if (!derived.boundaries.empty()) add_from_numbers(derived, column);
+    const Buckets buckets = buckets_for(column.values, survey_.labels);
+    if (buckets.boundaries.empty()) return;
+    add_from_numbers(
+        {column.name + " bucket", Derivation::kBuckets, {column.name}, "", buckets.boundaries},
+        column);
+    // With few samples for each column, a table that is not clearly needed mostly learns noise.
+    if (!buckets.bend && survey_.with_rarer_label() < 50 * static_cast<double>(roles_.size()))
+      spare_.insert(category_names_.back());
+  }
+
+  // The times by which the rows are sorted get no periods, since all new rows would be in the last.
+  bool add_periods(const ColumnSurvey& column) {
+    std::vector<double> seconds(column.values.size());
+    std::ranges::transform(column.values, seconds.begin(), in_seconds);
+    const Buckets buckets = buckets_for(seconds, survey_.labels);
+    if (!buckets.matter || column.name == found_.order.column) return false;
+    add_from_numbers({column.name + " period",
+                      Derivation::kPeriod,
+                      {column.name},
+                      column.time_format,
+                      buckets.boundaries},
+                     column);
+    return true;
   }
 
   // A part of the time is of use only if the data goes through it at least twice.
@@ -112,7 +168,7 @@ class Proposer {
       add_from_numbers(
           {column.name + " weekday", Derivation::kWeekday, {column.name}, column.time_format},
           column);
-    if (span <= 13 * 24 && !(has_hours && span >= 2 * 24))
+    if (!add_periods(column) && span <= 13 * 24 && !(has_hours && span >= 2 * 24))
       found_.notes.push_back(quote(column.name) +
                              " is left out: it holds times, of too few days for their hours or "
                              "weekdays to come again.");
@@ -146,6 +202,8 @@ class Proposer {
   const Survey& survey_;
   std::vector<Role> roles_;
   std::set<std::string> names_;
+  /// The derived columns that stay only if a cross needs them.
+  std::set<std::string> spare_;
   std::vector<std::string> category_names_;
   std::vector<Categories> categories_;
   Proposal found_;

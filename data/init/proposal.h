@@ -13,6 +13,8 @@ struct Proposal {
   RowOrder order;
   /// Sentences on the columns that are left out or may be misjudged.
   std::vector<std::string> notes{};
+  /// Those of the notes that must not be overlooked.
+  std::vector<std::string> warnings{};
   /// By a table's name, what there is to say of it.
   std::map<std::string, std::string> comments{};
 };

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "data/inputs.h"
-
 namespace tbe {
 namespace {
 
@@ -44,7 +42,8 @@ Role::Kind kind_by_name(const Words& words) {
       " account ad artist brand campaign category city country customer device item movie product "
       "seller session shop store user visitor ";
   constexpr std::string_view kQuantities =
-      " age amount clicks cost count days duration length n num number price qty quantity revenue "
+      " age amount clicks cost count days duration length n num number price qty quantity rank "
+      "revenue "
       "seconds spend total views visits ";
   if (words.empty()) return kNone;
   const std::string& last = words.back();
@@ -96,10 +95,10 @@ bool counts_from_1970(const ColumnSurvey& column) {
     return column.by_number.begin()->first > 6e8 * unit &&
            column.by_number.rbegin()->first < 4e9 * unit;
   };
-  return kind_by_name(words) != kCategory &&
+  const bool is_named_so = has_any(words, " at date time timestamp ts ");
+  return kind_by_name(words) != kCategory && (is_named_so || kind_by_name(words) != kNumber) &&
          (within(1) || within(1e3) || within(1e6) || within(1e9)) &&
-         (has_many_values(column) || column.falls == 0 ||
-          has_any(words, " at date time timestamp ts "));
+         (has_many_values(column) || column.falls == 0 || is_named_so);
 }
 
 Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
@@ -108,8 +107,8 @@ Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
   const Role::Kind named = kind_by_name(words_of(column.name));
   const bool named_id = named == kCategory;
   const bool many = has_many_values(column);
-  if (is_unique &&
-      (named_id || column.falls == 0 || high - low < 2.0 * static_cast<double>(column.cells)))
+  if (is_unique && (named_id || column.falls == 0 ||
+                    (named != kNumber && high - low < 2.0 * static_cast<double>(column.cells))))
     return {kNone, "it numbers the rows"};
   if (named_id) return {kCategory, "integers that are codes, by their name"};
   if (low > 0x1p53 && named != kNumber) return {kCategory, "integers too large to be quantities"};
@@ -133,9 +132,8 @@ bool names_a_period(const std::string& name) {
 }
 
 Role role_of(const ColumnSurvey& column, const Survey& survey) {
-  if (!column.obstacle.empty()) return {kNone, column.obstacle};
-  if (!survey.data.weight.empty() && !places_of(survey.data.weight, {column.name}).empty())
-    return {kNone, "it holds the weights"};
+  if (!column.obstacle.empty()) return {kNone, column.obstacle, true};
+  if (survey.holds_weights(column)) return {kNone, "it holds the weights"};
   if (survey.data.format == DataFormat::kCriteo)
     return {column.name.starts_with('I') ? kNumber : kCategory, ""};
   if (column.cells == 0) return {kNone, "it is always empty"};
@@ -146,7 +144,8 @@ Role role_of(const ColumnSurvey& column, const Survey& survey) {
                ? Role{kTime, ""}
                : Role{kNone,
                       "it holds times whose form is not clear, or which may have the day or the "
-                      "month first. A derived column with a format can read them"};
+                      "month first. A derived column with a format can read them",
+                      true};
   }
   const bool is_unique =
       column.cells >= kFewCells && 1000 * column.distinct_ids >= 999 * column.ids;
@@ -159,7 +158,13 @@ Role role_of(const ColumnSurvey& column, const Survey& survey) {
   if (2 * column.fractions > column.cells ||
       (20 * column.numbers > 19 * column.cells && column.ids == column.cells &&
        kind_by_name(words_of(column.name)) != kCategory && !neighbours_differ(column)))
-    return {kNone, "it holds numbers, but also " + quote(column.first_text)};
+    return {
+        kNone,
+        "it holds numbers, but also " + quote(column.first_text) + ". Empty such cells to have it",
+        true};
+  if (is_unique && column.has_bags)
+    return {kNone, "no element of its lists comes twice. A vector needs a column for each number",
+            true};
   if (is_unique) return {kNone, "no value comes twice, as with the ids of rows"};
   return {kCategory, ""};
 }

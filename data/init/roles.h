@@ -12,6 +12,8 @@ struct Role {
   Kind kind;
   /// The reason becomes a comment in the job file.
   std::string reason;
+  /// The column is left out, though it would be of use once mended.
+  bool is_lost = false;
 };
 
 Role role_of(const ColumnSurvey& column, const Survey& survey);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "data/init/column.h"
+#include "data/inputs.h"
 
 namespace tbe {
 
@@ -18,6 +19,15 @@ struct Survey {
   Skipped skipped;
   /// All columns but the label's.
   std::vector<ColumnSurvey> columns{};
+
+  /// The rows of all files that have the less common label. They limit what can be learned.
+  double with_rarer_label() const {
+    return all_rows * static_cast<double>(std::min(positives, rows - positives)) /
+           static_cast<double>(rows);
+  }
+  bool holds_weights(const ColumnSurvey& column) const {
+    return !data.weight.empty() && !places_of(data.weight, {column.name}).empty();
+  }
 
   /// Throws InputError for bad data, such as a label column that holds no labels.
   static Survey of(const DataConfig& data) {

@@ -76,7 +76,7 @@ class ParquetReader {
 class ParquetWriter {
  public:
   virtual ~ParquetWriter() = default;
-  /// `keys` is [sample, column], as text. An empty one is null, unless its column is of text.
+  /// `keys` is [sample, column], as text. An empty one is null.
   virtual void add(std::span<const std::string> keys, std::span<const float> scores) = 0;
   virtual void finish() = 0;
 };

@@ -108,7 +108,10 @@ class ParquetInputs {
                                rows_.first_loaded() + rows.front() + 1, quote(column->name),
                                bad.what()));
     }
-    for (const int64_t row : rows) {
+    for (size_t sample = inputs.count(); const int64_t row : rows) {
+      if (const std::string problem = inputs.crowding_of(sample++); !problem.empty())
+        throw BadRow(
+            fmt::format("{}: row {}: {}", rows_.name(), rows_.first_loaded() + row + 1, problem));
       for (const size_t place : places_.keys)
         inputs.keys.push_back(rows_.columns()[place].text_of_row(row));
     }
@@ -165,7 +168,7 @@ class ParquetSource final : public Source {
 std::unique_ptr<Source> ParquetFile::open(const Job& job, const Wanted& wanted,
                                           const OnRead& /*on_read*/) const {
   ParquetRows rows(listed.path);
-  if (rows.footer_hash() != contents) refuse_changed_file(listed.path);
+  if (rows.footer_hash() != spot_check) refuse_changed_file(listed.path);
   return std::make_unique<ParquetSource>(*this,
                                          ParquetInputs(std::move(rows), job, wanted, negative));
 }
@@ -199,7 +202,7 @@ void ParquetFile::count(Counting& counting) {
   const std::vector<int64_t> row_groups = rows.row_groups();
   listed = {listed.path};
   signature = own_signature;
-  contents = spot_check = rows.footer_hash();
+  spot_check = rows.footer_hash();
   // An empty part may have no columns, or none with a type.
   if (row_groups.back() == 0) return;
   negative = ParquetInputs(std::move(rows), counting.job, counting.wanted, {})

@@ -21,7 +21,7 @@ struct SampleShardFile final : DataFile {
   std::unique_ptr<Source> open(const Job& job, const Wanted& wanted,
                                const OnRead& /*on_read*/) const override {
     auto shard = std::make_unique<SampleShard>(listed.path, job, wanted, begin);
-    if (shard->size() != samples || shard->spot_check() != contents)
+    if (shard->size() != samples || shard->spot_check() != spot_check)
       refuse_changed_file(listed.path);
     return shard;
   }
@@ -34,7 +34,7 @@ void SampleShardFile::count(Counting& counting) {
   listed = {listed.path};
   samples = shard.size();
   signature = own_signature;
-  contents = spot_check = shard.spot_check();
+  spot_check = shard.spot_check();
   if (config.bad_rows == BadRows::kSkip)
     counting.warnings["bad rows"] =
         fmt::format("data.bad_rows has no effect on the sample shards of {}", counting.key);
@@ -174,6 +174,10 @@ void SampleShard::prefetch(std::span<const int64_t> samples) const {
       if (bags) add_bag(*bags, sample - first_, inputs.bags[i]);
       inputs.bags[i].end_bag();
     }
+  }
+  for (size_t i = 0; i < samples.size() && !inputs.crosses.empty(); ++i) {
+    if (const std::string problem = inputs.crowding_of(inputs.count() + i); !problem.empty())
+      file_.refuse(fmt::format("sample {}: {}", samples[i] - first_, problem));
   }
   inputs.origins.insert(inputs.origins.end(), samples.begin(), samples.end());
 }

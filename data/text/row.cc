@@ -38,6 +38,8 @@ void RowReader::add_to(Inputs& inputs, Records& records) {
   } catch (const BadCell& bad) {
     fail(records, column, bad.what());
   }
+  if (const std::string problem = inputs.crowding_of(inputs.labels.size() - 1); !problem.empty())
+    throw BadRow(records.where() + ": " + problem);
   for (const size_t place : places.keys) inputs.keys.emplace_back(row[place]);
 }
 

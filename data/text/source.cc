@@ -123,7 +123,7 @@ void TextFile::count(Counting& counting) {
   columns = find_columns(counting.job, counting.wanted, listed.path);
   if (!columns.names.empty()) count_rows(counting, has_grown ? listed.bytes : INT64_MAX);
   listed.bytes = index.bytes;
-  listed.hash = contents = signature = columns.names.empty() ? 0 : index.whole();
+  listed.hash = signature = columns.names.empty() ? 0 : index.whole();
 }
 
 // Cells are parsed only if bad rows are to be skipped.

@@ -67,6 +67,10 @@ TEST_F(ModelInputs, ACrossHasAnIdForEachCombination) {
   EXPECT_EQ(std::set(samples.indices.begin(), samples.indices.end()).size(), 6);
   // Trained tables depend on this value for good.
   EXPECT_EQ(samples.indices[0], 6143782044055222043);
+  std::string bag = "x";
+  while (bag.size() < 600) bag += "|x";
+  EXPECT_TRUE(fails(ErrorKind::kInput, {R"(data.csv:3: the cross "both" has more)"},
+                    [&] { read("label,a,b\n1,x,y\n1," + bag + "," + bag); }));
 }
 
 TEST_F(ModelInputs, AThresholdMakesLabelsOfNumbers) {

@@ -60,8 +60,16 @@ TEST(Shuffles, StayAsTheyAre) {
 }
 
 TEST(Splits, PutEachSampleOnOneSide) {
-  for (const auto& [samples, held] : {std::pair(2, 1), {10, 9}, {97, 13}, {1000, 1}, {1000, 500}}) {
-    const Split split(samples, held, HoldoutFrom::kRandom);
+  using enum HoldoutFrom;
+  EXPECT_EQ(Split(10, 3, kStart).kept_sample(0), 3);
+  for (const auto& [samples, held, from] : {std::tuple(2, 1, kRandom),
+                                            {10, 9, kRandom},
+                                            {97, 13, kRandom},
+                                            {1000, 1, kRandom},
+                                            {1000, 500, kRandom},
+                                            {10, 3, kStart},
+                                            {10, 3, kEnd}}) {
+    const Split split(samples, held, from);
     std::array<IdList, 2> sides;
     for (int64_t i = 0; i < split.kept(); ++i) sides[0].push_back(split.kept_sample(i));
     for (int64_t i = 0; i < split.held(); ++i) sides[1].push_back(split.held_sample(i));

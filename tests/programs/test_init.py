@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 
 import pytest
 import tomllib
@@ -59,10 +60,17 @@ def test_it_scales_numbers_and_finds_steps_crosses_and_times(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "holdout"), [("time", "end"), ("label", "random"), ("user", "random")]
+    ("key", "holdout"),
+    [
+        (lambda row: row["time"], "end"),
+        (lambda row: -row["time"], "start"),
+        (lambda row: row["label"], "random"),
+        (lambda row: row["user"], "random"),
+        (lambda row: float(row["price"]), "random"),
+    ],
 )
-def test_its_job_is_as_good_however_the_rows_are_sorted(tmp_path, out, column, holdout):
-    job = init(tmp_path, sorted(ratings(), key=lambda row: row[column]))
+def test_its_job_is_as_good_however_the_rows_are_sorted(tmp_path, out, key, holdout):
+    job = init(tmp_path, sorted(ratings(), key=key))
     assert job["data"]["holdout_from"] == holdout
     run(TBE, "train", "--config", tmp_path / "job.toml", "--out", out)
     assert summary(out)["stopped_early"]
@@ -80,6 +88,58 @@ def test_a_threshold_weights_and_groups_reach_the_evaluation(tmp_path, out):
     assert 0.7 < figures["group_auc"] < figures["auc"]
     scores = run(TBE, "predict", out, "--out", "-").stdout.split()[1:]
     assert sum(map(float, scores)) / len(scores) > 0.65
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M:%S"])
+def test_times_are_found_however_they_are_written(tmp_path, form):
+    rows = [row | {"time": time.strftime(form, time.gmtime(row["time"]))} for row in ratings()]
+    derived = init(tmp_path, rows)["derived"]
+    assert [each["type"] for each in derived if each["columns"] == ["time"]] == ["hour", "weekday"]
+
+
+def test_a_column_that_one_cell_spoils_gets_a_warning(tmp_path):
+    init(tmp_path, [*ratings(99), next(ratings()) | {"price": "#REF!"}])
+    warning = run(TBE, "init", tmp_path / "data.csv").stderr
+    assert '"price" is left out: it holds numbers, but also "#REF!"' in warning
+
+
+def test_a_date_that_matters_gets_periods_and_a_large_quantity_is_no_date(tmp_path, out):
+    draw, rows = random.Random(1), []
+    for _ in range(3000):
+        joined, revenue = (
+            draw.randrange(1_600_000_000, 1_700_000_000),
+            draw.randrange(10**9, 3 * 10**9),
+        )
+        label = draw.random() < (0.8 if joined > 1_650_000_000 else 0.2)
+        rows.append(
+            {"label": label, "joined": time.strftime("%F", time.gmtime(joined)), "revenue": revenue}
+        )
+    assert init(tmp_path, rows)["data"]["dense"] == ["revenue"]
+    train(tmp_path / "job.toml", out)
+    assert summary(out)["eval"]["auc"] > 0.75
+
+
+def test_rare_positives_are_well_calibrated_from_the_first_step(tmp_path, out):
+    init(tmp_path, [row | {"label": int(i % 50 == 7)} for i, row in enumerate(ratings())])
+    train(tmp_path / "job.toml", out, "train.max_steps=1")
+    assert summary(out)["eval"]["calibration"] == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "leak", [lambda label: "no" if label else "n/a", lambda label: 3 * label + 0.5]
+)
+def test_a_column_that_tells_the_label_gets_a_warning(tmp_path, leak):
+    init(tmp_path, [row | {"later": leak(row["label"])} for row in ratings(999)])
+    [warning] = run(TBE, "init", tmp_path / "data.csv").stderr.splitlines()
+    assert '"later" alone tells every label' in warning
+
+
+def test_a_model_that_has_learned_the_holdout_or_other_scales_gets_warnings(tmp_path, out):
+    init(tmp_path, list(ratings(999)))
+    train(tmp_path / "job.toml", out)
+    again = [TBE, "train", "--config", tmp_path / "job.toml", "--init-from", out, "--out"]
+    assert "has learned this job's evaluation data" in run(*again, tmp_path / "a").stderr
+    assert "scaling.price" in run(*again, tmp_path / "b", "--set=scaling.price.scale=1").stderr
 
 
 def test_numbers_alone_and_a_handful_of_rows_still_give_a_job(tmp_path, out):

@@ -96,6 +96,42 @@ def test_kills_at_any_stage_change_no_bit(job, tmp_path, out):
     assert events(out, "holdout")
 
 
+def test_without_its_best_checkpoint_a_run_gives_no_figure_of_rows_that_it_has_learned(job, out):
+    train(job, out, *LEARNING)
+    shutil.rmtree(checkpoints(out)[0])
+    said = run(TBE, "predict", out, "--out", "-", status=2).stderr
+    assert f"best checkpoint, of step {summary(out)['best_step']}, is gone" in said
+    assert "has learned the run's evaluation data" in said
+
+
+def test_a_best_model_that_cannot_be_saved_does_not_end_the_training(job, tmp_path, out):
+    slow = [
+        "optimizer.learning_rate=0.001",
+        "dense_optimizer.learning_rate=1e-5",
+        "model.top=[512, 256]",
+    ]
+    settings = [*LEARNING, *slow, "train.batch_size=4", "train.patience=1", "train.epochs=4"]
+    with running(training(job, out, *settings), out) as live:
+        live.hold(lambda now: now["step"] > 1000)
+        (out / "checkpoints").rename(tmp_path / "aside")
+        (out / "checkpoints").touch()
+        live.tbe("resume")
+        live.hold(lambda _: events(out, "checkpoint_failure"))
+        (out / "checkpoints").unlink()
+        (tmp_path / "aside").rename(out / "checkpoints")
+        live.tbe("resume")
+        live.ends()
+    assert (summary(out)["best_step"], summary(out)["steps"]) == (4000, 4250)
+
+
+def test_a_run_keeps_to_the_figure_by_which_it_has_chosen(job, out):
+    train(job, out, *STOPPING)
+    assert (
+        "train.stop_metric is"
+        in train(job, out, *STOPPING, "train.stop_metric=auc", status=2).stderr
+    )
+
+
 @pytest.mark.parametrize("setting", ["train.patience=2", "train.learn_holdout=true"])
 def test_both_need_data_to_evaluate_on(job, out, setting):
     done = train(job, out, "data.holdout=0", "train.eval_every_steps=0", setting, status=2)

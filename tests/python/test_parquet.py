@@ -18,12 +18,16 @@ from live import exported
 from programs import TBE, errors, history, on_ranks, run, summary, train
 
 JOB = """
-derived = [{name = "hour", type = "hour", columns = ["when"]}]
+derived = [
+  {name = "hour", type = "hour", columns = ["when"]},
+  {name = "level", type = "buckets", columns = ["ratio"], boundaries = [0.5, 2]},
+  {name = "pairs", type = "cross", columns = ["tags", "seen"]},
+]
 tables = [
   {name = "user", dim = 4, ids = "key"},
   {name = "tags", dim = 4, ids = "key"},
   {name = "seen", dim = 4, rows = 50, ids = "index"},
-  {name = "others", dim = 4, rows = 99, features = ["town", "part", "hour", "member"]},
+  {name = "others", dim = 4, rows = 99, features = ["town", "part", "hour", "member", "level", "pairs"]},
 ]
 data = {train = "data.csv", holdout = 0.2, dense = ["price", "count", "ratio"]}
 train = {batch_size = 500, shuffle = true}
@@ -72,6 +76,7 @@ def make_rows(count=5000):
 
 ROWS = list(make_rows())
 TABLE = pa.Table.from_pylist(ROWS, SCHEMA)
+CROWDED = pa.Table.from_pylist([ROWS[0] | {"seen": [1] * 300, "tags": ["x"] * 300}], SCHEMA)
 
 
 def as_text(value):
@@ -132,11 +137,12 @@ def in_other_types(path):
         "town": pa.dictionary(pa.int32(), pa.string()),
         "when": pa.timestamp("ns", "Asia/Tokyo"),
         "price": pa.decimal256(50, 4),
-        "count": pa.float64(),
         "part": pa.binary(),
     }
     unused = pa.array([{"a": [1]}] * len(ROWS))
-    pq.write_table(cast(TABLE, **types).append_column("unused", unused), path, row_group_size=333)
+    seconds = TABLE["count"].cast(pa.int64()).cast(pa.duration("s"))
+    table = cast(replaced("count", seconds.cast(pa.duration("ns"))), **types)
+    pq.write_table(table.append_column("unused", unused), path, row_group_size=333)
 
 
 WRITERS = {
@@ -218,6 +224,38 @@ def test_predict_writes_parquet_with_the_kept_columns_in_their_types(job, tmp_pa
     assert "--force" in refused.stderr
 
 
+def test_a_float32_on_a_boundary_is_in_the_bucket_of_its_digits(job, tmp_path):
+    train(job, tmp_path / "run", "derived.level.boundaries=[0.7]")
+    pq.write_table(replaced("ratio", pa.array([0.7] * 5000, pa.float32())), tmp_path / "narrow")
+    pq.write_table(replaced("ratio", [0.7] * 5000), tmp_path / "wide")
+    narrow, wide = (
+        list(
+            map(
+                float,
+                run(TBE, "predict", tmp_path / "run", tmp_path / name, "--out", "-").stdout.split()[
+                    1:
+                ],
+            )
+        )
+        for name in ("narrow", "wide")
+    )
+    assert narrow == pytest.approx(wide, abs=1e-6)
+
+
+def test_corrected_labels_get_the_best_model_evaluated_again(job, tmp_path):
+    settings = ["data.holdout=0", f"data.eval={tmp_path}/eval", "train.patience=1"]
+    aucs = []
+    for flip in (False, True):
+        pq.write_table(
+            replaced("label", [row["label"] != flip for row in ROWS]),
+            tmp_path / "eval",
+            compression="none",
+        )
+        train(job, tmp_path / "run", *settings)
+        aucs.append(summary(tmp_path / "run")["eval"]["auc"])
+    assert aucs[1] == pytest.approx(1 - aucs[0]) != pytest.approx(aucs[0])
+
+
 def replaced(name, values):
     return TABLE.drop_columns(name).append_column(name, pa.array(values))
 
@@ -231,6 +269,7 @@ def replaced(name, values):
         (replaced("user", [2.0**62] * 5000), 'column "user": "4.611686018427388e+18"'),
         (replaced("ratio", ["1.0"] * 2999 + ["one"] + ["2"] * 2000), 'row 3000: column "ratio"'),
         (replaced("label", [0, 1] * 1000 + [None] + [1] * 2999), 'row 2001: column "label"'),
+        (pa.concat_tables([TABLE[:9], CROWDED, TABLE[9:]]), 'row 10: the cross "pairs" has more'),
         (TABLE.drop_columns("town"), 'no column "town"'),
     ],
 )
@@ -245,7 +284,7 @@ def test_what_cannot_be_used_is_named_by_file_and_column(job, tmp_path, table, s
 def test_bad_rows_can_be_skipped(job, tmp_path):
     bad = pa.Table.from_pylist([ROWS[0] | {"seen": [50]}], SCHEMA)
     pq.write_table(
-        pa.concat_tables([bad, TABLE[:2500], bad, bad, TABLE[2500:]]),
+        pa.concat_tables([bad, TABLE[:2500], bad, CROWDED, TABLE[2500:]]),
         tmp_path / "data",
         row_group_size=2100,
     )

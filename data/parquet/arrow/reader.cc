@@ -10,6 +10,7 @@
 #include <parquet/metadata.h>
 
 #include <algorithm>
+#include <array>
 
 #include "data/parquet/arrow/arrow.h"
 
@@ -44,13 +45,17 @@ ValueType type_of(const arrow::DataType& type) {
   }
 }
 
+int64_t ticks_per_second(arrow::TimeUnit::type unit) {
+  return std::array{1, 1000, 1'000'000, 1'000'000'000}.at(unit);
+}
+
 ParquetColumn describe(const arrow::Field& field) {
   const bool is_list = field.type()->id() == Type::LIST;
   const arrow::DataType& type = is_list ? *field.type()->field(0)->type() : *field.type();
   ParquetColumn column{field.name(), type_of(type), is_list};
   column.type_name = field.type()->ToString();
   if (const auto* time = dynamic_cast<const arrow::TimestampType*>(&type)) {
-    for (int unit = 0; unit < time->unit(); ++unit) column.ticks_per_second *= 1000;
+    column.ticks_per_second = ticks_per_second(time->unit());
     column.has_time_zone = !time->timezone().empty();
   }
   return column;
@@ -143,6 +148,15 @@ class ArrowReader final : public ParquetReader {
     arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
 
     std::unique_ptr file = parquet::ParquetFileReader::OpenFile(path, false, pages);
+    // Only the writer's own schema tells a duration from an integer.
+    std::shared_ptr<arrow::Schema> written;
+    check(parquet::arrow::FromParquetSchema(file->metadata()->schema(), arrays,
+                                            file->metadata()->key_value_metadata(), &written));
+    for (const auto& field : written->fields()) {
+      const auto* duration = dynamic_cast<const arrow::DurationType*>(field->type().get());
+      streams_.push_back(
+          {.ticks_of_duration = duration == nullptr ? 0 : ticks_per_second(duration->unit())});
+    }
     // Without the types that the writer's arrays had, dictionaries, views and all kinds of lists
     // come as the plain types that Parquet has stored.
     if (const auto& notes = file->metadata()->key_value_metadata();
@@ -150,12 +164,14 @@ class ArrowReader final : public ParquetReader {
       check(const_cast<arrow::KeyValueMetadata&>(*notes).Delete("ARROW:schema"));
     file_ = checked(
         parquet::arrow::FileReader::Make(arrow::system_memory_pool(), std::move(file), arrays));
-    streams_.resize(fields().size());
   }
 
   std::vector<ParquetColumn> columns() const override {
     std::vector<ParquetColumn> all;
     for (const parquet::arrow::SchemaField& field : fields()) all.push_back(describe(*field.field));
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (streams_[i].ticks_of_duration > 0) all[i].type = ValueType::kDouble;
+    }
     return all;
   }
 
@@ -171,7 +187,7 @@ class ArrowReader final : public ParquetReader {
   void start(size_t column, int row_group) override {
     const parquet::arrow::SchemaField* leaf = &fields()[column];
     while (!leaf->is_leaf()) leaf = &leaf->children.at(0);
-    streams_[column] = {};
+    streams_[column] = {.ticks_of_duration = streams_[column].ticks_of_duration};
     streams_[column].batches =
         checked(file_->GetRecordBatchReader({row_group}, {leaf->column_index}));
   }
@@ -186,7 +202,14 @@ class ArrowReader final : public ParquetReader {
 
   void convert(size_t column, ParquetValues& values) const override {
     const arrow::Array& rows = *streams_[column].rows;
-    if (rows.type_id() != Type::LIST) return convert_values(rows, values);
+    if (rows.type_id() != Type::LIST) {
+      convert_values(rows, values);
+      if (const auto ticks = static_cast<double>(streams_[column].ticks_of_duration); ticks > 0) {
+        values.reals.assign(values.integers.begin(), values.integers.end());
+        for (double& value : values.reals) value /= ticks;
+      }
+      return;
+    }
     const auto& lists = dynamic_cast<const arrow::ListArray&>(rows);
     values.offsets.assign(lists.raw_value_offsets(), lists.raw_value_offsets() + rows.length() + 1);
     convert_values(*lists.values(), values);
@@ -194,8 +217,10 @@ class ArrowReader final : public ParquetReader {
 
  private:
   struct Stream {
-    std::unique_ptr<arrow::RecordBatchReader> batches;
-    std::shared_ptr<arrow::Array> rows;
+    std::unique_ptr<arrow::RecordBatchReader> batches{};
+    std::shared_ptr<arrow::Array> rows{};
+    /// Those in a second, if the column holds durations.
+    int64_t ticks_of_duration = 0;
   };
 
   const std::vector<parquet::arrow::SchemaField>& fields() const {

@@ -78,7 +78,7 @@ class ArrowWriter final : public ParquetWriter {
     const int columns = rows_->num_fields() - 1;
     for (size_t i = 0; i < keys.size(); ++i) {
       arrow::ArrayBuilder& builder = *rows_->GetField(static_cast<int>(i % columns));
-      check(keys[i].empty() && builder.type()->id() != arrow::Type::STRING
+      check(keys[i].empty()
                 ? builder.AppendNull()
                 : builder.AppendScalar(*checked(arrow::Scalar::Parse(builder.type(), keys[i]))));
     }
