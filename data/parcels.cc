@@ -91,10 +91,9 @@ class Packer {
 
   void read_wanted(size_t cursor) {
     if (samples_.empty()) return;
-    if (!cursors_[cursor])
-      cursors_[cursor].emplace(course_.job, course_.dataset, false,
-                               [this] { queue_.note_progress(); });
-    cursors_[cursor]->add_to(inputs_, samples_);
+    std::optional<Cursor>& own = cursors_[cursor];
+    if (!own) own.emplace(course_.job, course_.dataset, false, [this] { queue_.note_progress(); });
+    own->add_to(inputs_, samples_);
     pack_inputs();
   }
 

@@ -17,7 +17,7 @@ struct Ranks {
 
   int rank = 0;
   int size = 1;
-  std::function<Texts(Texts)> exchange = [](Texts own) { return own; };
+  std::function<Texts(Texts)> exchange = std::identity();
   std::function<void(const Work&)> work_at_length = [](const Work& work) { work([] {}); };
   std::function<void(const Texts&)> compare = [](const Texts&) {};
 };

@@ -97,8 +97,7 @@ class WaitGuard {
   void quiesce() noexcept {
     try {
       drain();
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): the exchange has been aborted
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): the exchange has been aborted
     }
   }
 };

@@ -148,14 +148,14 @@ struct Weights {
 
 // The settings follow the size of the data. bench/quality.py judges them.
 std::string training_sections(const Survey& survey, const Proposal& proposal) {
-  constexpr double kTableRate = 0.07;
+  constexpr double kTableRate = 0.1;
   constexpr double kMostDecayInAnEpoch = 0.4;
   const double rows = (1 - holdout_of(survey)) * survey.all_rows;
   const auto batch = static_cast<double>(std::bit_floor(static_cast<uint64_t>(
       std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 2.5e5), 1.0, 16.0))));
   const Weights weights(survey);
   const bool is_large = survey.with_rarer_label() > 200'000;
-  const double decay = std::min(0.01, kMostDecayInAnEpoch / (kTableRate * rows / batch));
+  const double decay = std::min(0.005, kMostDecayInAnEpoch / (kTableRate * rows / batch));
   using fmt::arg;
   std::string text = fmt::format(
       R"(

@@ -142,9 +142,10 @@ void SampleShard::prefetch(std::span<const int64_t> samples) const {
   }
   for (const std::optional<MappedBags>& bags : bags_) {
     if (!bags || !bags->offsets) continue;
+    const MappedTensor& values = bags->values;
+    const MappedTensor& offsets = *bags->offsets;
     for (const int64_t sample : samples)
-      bags->values.prefetch(
-          std::clamp<int64_t>(bags->offsets->integer(sample - first_), 0, bags->values.size));
+      values.prefetch(std::clamp<int64_t>(offsets.integer(sample - first_), 0, values.size));
   }
 }
 

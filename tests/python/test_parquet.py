@@ -27,7 +27,8 @@ tables = [
   {name = "user", dim = 4, ids = "key"},
   {name = "tags", dim = 4, ids = "key"},
   {name = "seen", dim = 4, rows = 50, ids = "index"},
-  {name = "others", dim = 4, rows = 99, features = ["town", "part", "hour", "member", "level", "pairs"]},
+  {name = "others", dim = 4, rows = 99, features = ["town", "part", "member"]},
+  {name = "made", dim = 4, rows = 99, features = ["hour", "level", "pairs"]},
 ]
 data = {train = "data.csv", holdout = 0.2, dense = ["price", "count", "ratio"]}
 train = {batch_size = 500, shuffle = true}

@@ -73,6 +73,7 @@ template <class Array, class Value>
 void fill(const arrow::Array& array, std::vector<Value>& values, const auto& value_at) {
   values.resize(array.length());
   const auto& typed = static_cast<const Array&>(array);
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number
   for (int64_t i = 0; i < array.length(); ++i) values[i] = static_cast<Value>(value_at(typed, i));
 }
 

@@ -29,7 +29,7 @@ class PaddedEngine(Engine):
     def empty_bags(self, batch: Batch) -> Tensor | None:
         """A bag that holds only padding counts as empty."""
         indices, offsets = batch[:2]
-        ends = torch.nn.functional.pad((indices != self._padding).cumsum(0), (1, 0))
+        ends = torch.nn.functional.pad(indices.ne(self._padding).cumsum(0), (1, 0))
         return super().empty_bags((indices, ends[offsets], None, None, None))
 
     def _padding_row(self) -> Tensor | None:

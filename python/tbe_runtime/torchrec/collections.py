@@ -56,7 +56,7 @@ class ShardedCollection(ShardedModule, FusedOptimizerModule):
         options.sharded.append(list(weights))
         # As a child, it would put its own name into the keys of the state dict.
         self._inner: TwoPhaseEmbeddings
-        vars(self)["_inner"] = inner
+        object.__setattr__(self, "_inner", inner)
         self.add_module(self.member, getattr(inner, self.member))
         self.tables = inner.tables
         self._names = [name for names in get_embedding_names_by_table(configs) for name in names]
