@@ -19,6 +19,8 @@ class CudaDenseOps final : public DenseOps {
         narrow_gradient_(device) {}
 
   void layer_forward(const LayerArgs& args) override {
+    // While the queue lives its device is current, which cuBLAS needs too.
+    const cuda::Queue queue = device_.queue();
     const Layer& layer = args.layer;
     const int64_t in = layer.inputs;
     const void* x = operand(args.input.values, args.samples * in, narrow_inputs_);
@@ -26,7 +28,7 @@ class CudaDenseOps final : public DenseOps {
         operand(args.parameters.values + layer.weights, in * layer.outputs, narrow_weights_);
     cublas_.multiply(args.samples, layer.outputs, in, {x, in}, {w, in, CUBLAS_OP_T},
                      args.output.values, false, precision_);
-    if (layer.has_biases) cuda::activate(device_.queue(), args);
+    if (layer.has_biases) cuda::activate(queue, args);
   }
 
   void layer_backward(const LayerArgs& args) override {

@@ -54,7 +54,7 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
     # With so many rows, no two ids of a batch share one.
     settings = [*ENDLESS, "tables.tags.placement=cached", "tables.tags.sharding=row"]
     settings += ["tables.user.rows=1000003", "tables.tags.rows=100003", "tables.*.dim=4"]
-    settings += ["tables.1.ids=key"]
+    settings += ["tables.1.ids=key", "data.group=user"]
     settings += ["cache.fraction=0.0001", "train.eval_every_steps=300", f"monitoring.port={port}"]
     with running(launching(job, out, *settings), out) as live, prometheus(tmp_path) as server:
         live.hold()
