@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -28,7 +30,8 @@ class PaddedEngine(Engine):
 
     def empty_bags(self, batch: Batch) -> Tensor | None:
         """A bag that holds only padding counts as empty."""
-        indices, offsets = batch[:2]
+        # The modules that use this class take no tickets.
+        indices, offsets = cast(Tensor, batch[0]), batch[1]
         ends = torch.nn.functional.pad(indices.ne(self._padding).cumsum(0), (1, 0))
         return super().empty_bags((indices, ends[offsets], None, None, None))
 
