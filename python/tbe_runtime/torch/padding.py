@@ -1,8 +1,6 @@
 """What PyTorch's `padding_idx` needs beyond a table's `padding_id`."""
 
-from typing import Any
-
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
