@@ -81,7 +81,7 @@ bool starts_with_a_sample(const std::string& path, const DataConfig& data) {
     const Columns columns = find_columns(job, {}, path);
     Records records = open_samples(path, columns);
     Inputs inputs(job);
-    if (records.next()) RowReader(columns).add_to(inputs, records);
+    if (records.next()) RecordReader(columns).add_to(inputs, records);
     return !inputs.labels.empty();
   } catch (const InputError&) {
     return false;
@@ -147,7 +147,7 @@ class RowSampler {
     const std::vector<size_t> places = match(columns.names, columns.places.label);
     const Job job{.data = found_.data};
     Inputs inputs(job);
-    RowReader rows(columns);
+    RecordReader rows(columns);
     return for_sampled_records(path, columns, files_, [&](Records& records) {
       try {
         inputs.clear();
@@ -235,7 +235,7 @@ Skipped try_reading(const Job& job, int64_t& rows) {
   for (const std::string& path : paths) {
     if (format_of(path) == FileFormat::kText) {
       const Columns columns = find_columns(job, {}, path);
-      RowReader reader(columns);
+      RecordReader reader(columns);
       for_sampled_records(path, columns, files, [&](Records& records) {
         attempt(records.lines(), [&] { reader.add_to(inputs, records); });
       });

@@ -8,7 +8,7 @@
 
 namespace tbe {
 
-const std::vector<std::string_view>& RowReader::cells(Records& records) const {
+const std::vector<std::string_view>& RecordReader::cells(Records& records) const {
   const std::vector<std::string_view>& found = records.cells();
   const size_t wanted = columns_.names.size();
   if (records.lines() > 2) refuse_swallowed_rows(records);
@@ -17,7 +17,7 @@ const std::vector<std::string_view>& RowReader::cells(Records& records) const {
        fmt::format("the row has {} columns, not {}", found.size(), wanted));
 }
 
-void RowReader::add_to(Inputs& inputs, Records& records) {
+void RecordReader::add_to(Inputs& inputs, Records& records) {
   const std::vector<std::string_view>& row = cells(records);
   const Places& places = columns_.places;
   size_t column = 0;
@@ -44,7 +44,7 @@ void RowReader::add_to(Inputs& inputs, Records& records) {
 }
 
 // Two stray quotes, as in an unquoted file of titles, make one cell of all rows between them.
-void RowReader::refuse_swallowed_rows(Records& records) const {
+void RecordReader::refuse_swallowed_rows(Records& records) const {
   const char separator = columns_.dialect.separator;
   const size_t label = columns_.places.label;
   for (std::string_view cell : records.cells()) {
@@ -62,8 +62,8 @@ void RowReader::refuse_swallowed_rows(Records& records) const {
   }
 }
 
-[[gnu::noinline]] void RowReader::fail(const Records& records, size_t column,
-                                       const std::string& problem) const {
+[[gnu::noinline]] void RecordReader::fail(const Records& records, size_t column,
+                                          const std::string& problem) const {
   const std::vector<std::string>& names = columns_.names;
   throw BadRow(fmt::format("{}: column {}{}: {}", records.where(), column + 1,
                            column < names.size() ? " (" + quote(names[column]) + ")" : "",

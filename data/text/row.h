@@ -6,10 +6,10 @@
 namespace tbe {
 
 /// Whatever is malformed throws BadRow, with its file, line and column.
-class RowReader {
+class RecordReader {
  public:
   /// `columns` must outlive it.
-  explicit RowReader(const Columns& columns) : columns_(columns), reader_(columns.rules) {}
+  explicit RecordReader(const Columns& columns) : columns_(columns), reader_(columns.rules) {}
 
   /// Splits the present record, and checks that it has a cell for each column.
   const std::vector<std::string_view>& cells(Records& records) const;

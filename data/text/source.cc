@@ -88,7 +88,7 @@ class TextSource final : public Source {
 
   const TextFile& file_;
   const OnRead& on_read_;
-  RowReader rows_;
+  RecordReader rows_;
   std::optional<Records> records_;
   /// The sample of the file that `records_` gives next.
   int64_t next_ = 0;
@@ -130,7 +130,7 @@ void TextFile::count(Counting& counting) {
 void TextFile::count_rows(Counting& counting, int64_t most_bytes) {
   constexpr int64_t kSpotDistance = 1 << 16;
   Inputs unused(counting.job);
-  RowReader rows(columns);
+  RecordReader rows(columns);
   Records records = open_samples(listed.path, columns, counting.on_read,
                                  {&index, nullptr, most_bytes, point_distance(counting.all_bytes)});
   starts.clear();
