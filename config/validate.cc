@@ -6,6 +6,7 @@
 #include <bit>
 #include <set>
 #include <type_traits>
+#include <utility>
 
 #include "base/encoding.h"
 #include "base/text.h"

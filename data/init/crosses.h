@@ -1,6 +1,7 @@
 // Finds the pairs of columns whose values matter together, for `tbe init`.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>

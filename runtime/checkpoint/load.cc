@@ -71,19 +71,6 @@ void expect_same(const std::string& what, const std::string& there, const std::s
         fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
 }
 
-size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
-                      const std::string& name, int64_t row_bytes) {
-  const std::vector<StoredArray>& arrays = checkpoint.manifest.arrays;
-  const int64_t index = checkpoint.manifest.find(name);
-  const int64_t keys = checkpoint.manifest.find(table.array("keys"));
-  if (index < 0 || keys < 0 || arrays[index].row_bytes() != row_bytes ||
-      arrays[index].plan.rows != table.rows || arrays[index].shard_rows.empty() ||
-      arrays[index].shard_rows != arrays[keys].shard_rows ||
-      arrays[index].plan.ranks != arrays[keys].plan.ranks)
-    report_damage(checkpoint.path / kManifestName, quote(name) + " does not fit its table");
-  return index;
-}
-
 Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints& known,
                        const LoadOptions& options) {
   Peers& peers = context.peers();

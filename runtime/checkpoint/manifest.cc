@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "config/names.h"
 #include "kernels/key_map.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -253,6 +254,19 @@ std::optional<Manifest> manifest_if_readable(const std::filesystem::path& folder
 
 void report_damage(const std::filesystem::path& file, const std::string& problem) {
   throw InputError(fmt::format("{} is damaged: {}", printable(file.string()), problem));
+}
+
+size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
+                      const std::string& name, int64_t row_bytes) {
+  const std::vector<StoredArray>& arrays = checkpoint.manifest.arrays;
+  const int64_t index = checkpoint.manifest.find(name);
+  const int64_t keys = checkpoint.manifest.find(table.array("keys"));
+  if (index < 0 || keys < 0 || arrays[index].row_bytes() != row_bytes ||
+      arrays[index].plan.rows != table.rows || arrays[index].shard_rows.empty() ||
+      arrays[index].shard_rows != arrays[keys].shard_rows ||
+      arrays[index].plan.ranks != arrays[keys].plan.ranks)
+    report_damage(checkpoint.path / kManifestName, quote(name) + " does not fit its table");
+  return index;
 }
 
 }  // namespace tbe

@@ -11,7 +11,7 @@ endif()
 
 file(GLOB_RECURSE data RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/data/*.cc)
 list(FILTER data EXCLUDE REGEX /arrow/)
-set(reached ${data} launcher/init.cc)
+set(reached ${data} launcher/init.cc sharding/plan.cc)
 foreach(name directory export manifest rank_file)
   list(APPEND reached runtime/checkpoint/${name}.cc)
 endforeach()
