@@ -65,6 +65,8 @@ UsePAM no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 """
+#: The machines start with an empty environment, and other kernels of OpenBLAS round differently.
+SAME_BLAS = ["env", "--unset=OPENBLAS_CORETYPE", "--unset=OPENBLAS_L2_SIZE"]
 
 
 def _write_settings(folder):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cluster import cluster, start_slurm
+from cluster import SAME_BLAS, cluster, start_slurm
 from live import LONG, events, exported, launching, saved_steps, wait_for
 from programs import BUILD, ROOT, TBE, errors, run, summary, training
 
@@ -24,7 +24,7 @@ def slurm(tmp_path_factory):
 @pytest.fixture
 def unbroken(job, tmp_path):
     """The weights of the same job on two ranks of this host."""
-    run(*launching(job, tmp_path / "whole", *LONG))
+    run(*SAME_BLAS, *launching(job, tmp_path / "whole", *LONG))
     return exported(tmp_path / "whole")
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cluster import cluster, start_sshd
+from cluster import SAME_BLAS, cluster, start_sshd
 from live import ENDLESS, LONG, events, exported, launching, saved_steps, wait_for
 from programs import TBE, errors, run, training
 
@@ -28,7 +28,7 @@ def far_rank_in_mid_run(first, launcher, out):
 
 def test_a_job_that_loses_its_far_rank_ends_with_the_same_weights(machines, job, out, tmp_path):
     first, second = machines
-    run(*launching(job, tmp_path / "whole", *LONG))
+    run(*SAME_BLAS, *launching(job, tmp_path / "whole", *LONG))
     launcher = first.start("launch", *launching(job, out, *LONG, flags=HOSTS))
     pid = far_rank_in_mid_run(first, launcher, out)
     first.run(TBE, "resume", out)
