@@ -32,6 +32,7 @@ struct Arguments {
   std::string file;
   std::string out;
   std::vector<std::string> changes;
+  Precision precision = Precision::kFp32;
   int ranks = 1;
   double timeout_seconds = 3600;
   double status_timeout_seconds = 10;
@@ -151,10 +152,12 @@ Action add_reader(CLI::App& app, Arguments& given) {
     return [&given] { return inspect(given.run, given.json); };
   }
   app.add_option("FILE", given.file, "Such as tables.safetensors")->required();
+  add_choice(app, "--precision", given.precision,
+             "Of the weights; int8 has a scale and a bias for each row");
   add_force(app, given.force);
   return [&given] {
     remove_temporaries_on_signals();
-    export_model(given.run, given.file, given.force);
+    export_model(given.run, given.file, given.precision, given.force);
     return 0;
   };
 }
@@ -294,7 +297,7 @@ int run(int argc, char** argv) {
   add("set", add_command, "Change hyperparameters of a running job");
   add("report", add_report, "Write a run's page, or a comparison of runs, as one HTML file");
   add("inspect", add_reader, "Describe and verify checkpoints");
-  add("export", add_reader, "Write a checkpoint's tables in float32, for PyTorch");
+  add("export", add_reader, "Write a checkpoint's tables for PyTorch");
   return parse_arguments(app, argc, argv) ? actions.at(app.get_subcommands().front())() : 0;
 }
 

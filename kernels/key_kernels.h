@@ -211,12 +211,15 @@ struct KeyEdit {
   Kind kind = Kind::kErase;
   const int32_t* ages = nullptr;
   const int32_t* uses = nullptr;
+  /// Those of the table's shard.
+  Marks changed{};
 
   template <class Shared>
   TBE_INLINE void apply(int64_t i) const {
     const KeyBlock keys(block);
     if (keys.slots[i] == kZeroSlot) return;
     if (kind == Kind::kErase) return table.release<Shared>(keys.entries[i]);
+    changed.set(keys.slots[i]);
     uint32_t& used = table.index.entries[keys.entries[i]].used;
     if (kind == Kind::kRenew) used = table.tally->now;
     if (ages != nullptr) used = table.tally->now - ages[i];

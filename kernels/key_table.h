@@ -45,6 +45,8 @@ struct UseCounters {
   /// A hash's line is its highest bits, and this shard has those from `first_line` on.
   uint32_t shift = 0;
   uint32_t first_line = 0;
+  /// By line.
+  Marks changed{};
 
   TBE_INLINE uint8_t* line_of(uint64_t hash) const {
     return lines + ((hash >> shift) - first_line) * kLineBytes;
@@ -53,6 +55,7 @@ struct UseCounters {
   /// Returns the key's uses so far, with these. Only one thread may work on a line.
   TBE_INLINE int64_t add(uint64_t hash, int64_t uses) const {
     uint8_t* line = line_of(hash);
+    changed.set((hash >> shift) - first_line);
     const auto counter = [&](int i) -> uint8_t& {
       return line[hash >> (6 * i) & (kLineBytes - 1)];
     };
@@ -78,6 +81,9 @@ struct KeyTable {
   /// If the table has a limit, by partition: its keys.
   uint32_t* held = nullptr;
   UseCounters counters{};
+  /// The hashes of the keys that have left since the last save, as far as there is room for them.
+  uint64_t* released = nullptr;
+  Total room_for_released = 0;
   KeyMap map{};
   /// This shard's partitions.
   uint32_t first_partition = 0;
@@ -126,6 +132,11 @@ struct KeyTable {
     const KeyEntry entry = index.entries[at];
     free_slots[Shared::add(&tally->free_slots, Total{1})] = entry.slot;
     add_to_partition<Shared>(entry.hash, -1);
+    if (const Total place = Shared::add(&tally->released, Total{1}); place < room_for_released) {
+      released[place] = entry.hash;
+    } else {
+      Shared::add(&tally->unlisted, Total{1});
+    }
     index.remove<Shared>(at);
   }
 

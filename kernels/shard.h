@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/random.h"
+#include "kernels/marks.h"
 #include "kernels/precision.h"
 #include "kernels/row_map.h"
 #include "kernels/tally.h"
@@ -107,6 +108,7 @@ struct Shard {
   uint32_t* seeds = nullptr;
   /// Null unless it is a table's.
   TableTally* tally = nullptr;
+  Marks changed{};
 
   /// Lays a shard over [rows, dim] floats, with no state and no stamps.
   static Shard of_floats(float* values, int64_t rows, int64_t dim) {
@@ -131,8 +133,12 @@ struct Shard {
     return at(hit ? cache.records : memory, hit ? slot & Slot::kNumber : row);
   }
 
-  /// One of those who write to a row must call this.
+  /// One of those who write to a row must call this, or do both its parts.
   TBE_INLINE void mark_written(int64_t row) const {
+    changed.set(row);
+    mark_in_cache(row);
+  }
+  TBE_INLINE void mark_in_cache(int64_t row) const {
     if (cached() && (cache.slots[row] & Slot::kCached) != 0) cache.slots[row] |= Slot::kMarked;
   }
 
@@ -145,6 +151,7 @@ struct Shard {
     const Row row = home(index);
     const float factor = pending_decay(row);
     if (factor == 1) return;
+    changed.set(index);
     *row.stamp = clock->decay.now;
     if (precision == Precision::kInt8) {
       QuantParams& levels = *reinterpret_cast<QuantParams*>(row.weights);

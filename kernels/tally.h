@@ -35,6 +35,10 @@ struct KeyTally {
   /// The slots that have ever had a key, and those of them that are free again.
   Total slots;
   Total free_slots;
+  /// The keys that have left since the last save, and those of them that `KeyTable::released`
+  /// lacks.
+  Total released;
+  Total unlisted;
   /// The table's updates, modulo 2^32.
   uint32_t now;
   /// No key that has been pushed out of its bucket lies in this one, or beyond it.

@@ -24,7 +24,8 @@ std::string propose_job(DataConfig data);
 int inspect(const std::filesystem::path& path, bool json);
 
 /// Exports the tables of the checkpoint that `predict` would take.
-void export_model(const std::filesystem::path& path, const std::filesystem::path& file, bool force);
+void export_model(const std::filesystem::path& path, const std::filesystem::path& file,
+                  Precision precision, bool force);
 
 // These act on a running job. Each prints its answer, and returns the exit status.
 

@@ -35,6 +35,8 @@ Json describe(const Manifest& manifest) {
           {"time", manifest.time},
           {"ranks", manifest.ranks()},
           {"bytes", manifest.bytes()},
+          {"new_bytes", manifest.bytes()},
+          {"layers", manifest.layers.size() + 1},
           {"optimizer", name_of(manifest.optimizer)},
           {"samples", trainer.contains("samples") ? trainer["samples"] : Json()},
           {"changes", manifest.changes},
@@ -79,10 +81,18 @@ int inspect(const fs::path& path, bool json) {
       const Checkpoint checkpoint = open_checkpoint(folder);
       const Manifest& manifest = checkpoint.manifest;
       entry.update(describe(manifest));
-      verify(checkpoint);
-      line = fmt::format("sound; {} from {}, saved {}",
-                         format_bytes(static_cast<double>(manifest.bytes())),
-                         counted(manifest.ranks(), "rank"), printable(manifest.time));
+      open_verified(checkpoint);
+      int64_t all_bytes = 0;
+      for (const Manifest& layer : checkpoint.layers) all_bytes += layer.bytes();
+      entry["bytes"] = all_bytes;
+      const std::string changes =
+          manifest.layers.empty()
+              ? ""
+              : fmt::format(" in {} layers, {} of them new,", checkpoint.layers.size(),
+                            format_bytes(static_cast<double>(manifest.bytes())));
+      line =
+          fmt::format("sound; {}{} from {}, saved {}", format_bytes(static_cast<double>(all_bytes)),
+                      changes, counted(manifest.ranks(), "rank"), printable(manifest.time));
       if (latest.empty()) latest = contents(entry);
     } catch (const Error& error) {
       if (!fs::exists(folder)) continue;  // a running job has deleted it
@@ -97,14 +107,14 @@ int inspect(const fs::path& path, bool json) {
   return status;
 }
 
-void export_model(const fs::path& path, const fs::path& file, bool force) {
+void export_model(const fs::path& path, const fs::path& file, Precision precision, bool force) {
   const std::vector<fs::path> folders = checkpoints_to_use(path);
   OutputFile output(file, {"an earlier export", is_export, inputs_of_export(folders), force});
   for (const fs::path& folder : folders) {
     Checkpoint checkpoint;
     try {
       checkpoint = open_checkpoint(folder);
-      export_tables(checkpoint, output);
+      export_tables(checkpoint, output, precision);
     } catch (const InputError& damage) {
       if (folder == folders.back()) throw;
       warn({fmt::format("{}; trying another checkpoint", damage.what())});

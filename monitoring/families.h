@@ -61,6 +61,9 @@ constexpr Family<Age> kCheckpointAge{"tbe_checkpoint_age_seconds",
 // Only tbe-worker has these.
 constexpr Family<Gauge> kStep{"tbe_current_step", "Steps of the run, earlier starts included."};
 constexpr Family<Gauge> kLastStep{"tbe_last_step", "The step at which the run will end."};
+constexpr Family<Gauge> kSavedStep{"tbe_saved_step", "The step of the latest checkpoint."};
+constexpr Family<Counter> kStandstill{"tbe_checkpoint_standstill_seconds_total",
+                                      "Time for which saves have kept the job from training."};
 constexpr Family<Gauge> kPaused{"tbe_paused", "1 while the job is paused."};
 constexpr Family<Gauge> kLoss{"tbe_loss", "The training loss of all ranks, as last logged."};
 constexpr Family<Gauge> kAuc{"tbe_eval_auc", "The AUC of the latest evaluation."};

@@ -1,13 +1,14 @@
 tbe_library(tbe_runtime
   SOURCES api/embeddings.cc api/functional.cc api/keys.cc api/rows.cc api/training.cc
-          checkpoint/directory.cc checkpoint/export.cc checkpoint/live_arrays.cc checkpoint/load.cc
+          checkpoint/chain.cc checkpoint/directory.cc checkpoint/export.cc checkpoint/live_arrays.cc checkpoint/load.cc
           checkpoint/manifest.cc checkpoint/rank_file.cc checkpoint/reshard.cc checkpoint/retention.cc
-          checkpoint/save.cc comm/direct_communicator.cc comm/host_communicator.cc comm/in_process.cc
+          checkpoint/saver.cc checkpoint/shard_writer.cc checkpoint/table_reader.cc
+          comm/direct_communicator.cc comm/host_communicator.cc comm/in_process.cc
           comm/meeting.cc comm/peer_link.cc comm/mpi_communicator.cc comm/mpi_library.cc
           comm/mpi_lifetime.cc comm/overlapping.cc comm/peers.cc comm/rank_environment.cc comm/ring.cc
           comm/transport_communicator.cc device/context.cc device/exchange.cc device/hardware.cc
           device/resources.cc metering/metered_communicator.cc metering/phase_timer.cc
-          metering/step_metrics.cc metering/telemetry.cc step/accumulator.cc step/diagnose.cc
+          metering/step_metrics.cc metering/telemetry.cc step/accumulator.cc step/delta.cc step/diagnose.cc
           step/engine.cc step/gradient_check.cc step/key_snapshot.cc step/layout.cc step/relay.cc
           step/replicas.cc step/routing.cc step/routing_pool.cc step/slices.cc step/snapshot.cc
           step/vector_exchange.cc tables/key_access.cc tables/key_shard.cc tables/key_store.cc

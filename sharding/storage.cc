@@ -16,12 +16,14 @@ Storage::Storage(const Config& config, const TableConfig& table, int64_t rows, i
           weight_bytes(table.precision, columns), state_width, has_stamps(config.optimizer),
           rows)) {
   const auto count = static_cast<double>(rows);
+  load.buffers = static_cast<double>(Marks::words_for(rows) * sizeof(uint32_t));
   if (resident) {
     const double stamp = layout.stamp_stride > 0 ? sizeof(double) : 0;
     const bool shared = layout.stamp_stride > stamp;
     load = {.weights = count * layout.weights_stride,
             .state = count * (layout.state_stride - (shared ? stamp : 0)),
-            .stamps = count * stamp};
+            .stamps = count * stamp,
+            .buffers = load.buffers};
     return;
   }
   load.offloaded = static_cast<double>(layout.bytes);
@@ -33,8 +35,9 @@ Storage::Storage(const Config& config, const TableConfig& table, int64_t rows, i
 
 Load key_load(const TableConfig& table, int64_t keys, bool on_gpus) {
   if (!table.has_keys()) return {};
-  // An index of 17 bytes for an entry is at least 60% full, and a free slot takes 4.
-  const double index = 17 / 0.6 + 4;
+  // An index of 17 bytes for an entry is at least 60% full. A free slot takes 4, and the list of
+  // the keys that have left takes 2.
+  const double index = 17 / 0.6 + 4 + 2;
   const double uses = table.eviction == Eviction::kLfu ? 4 : 0;
   const double seed = table.precision != Precision::kFp32 && table.stochastic_rounding ? 4 : 0;
 

@@ -14,7 +14,7 @@ tbe_library(tbe_test_support
 # These run on every backend and instruction set.
 add_library(tbe_target_tests OBJECT
   dense/dlrm_test.cc dense/shampoo_test.cc runtime/bad_input_test.cc runtime/checkpoint_test.cc
-  runtime/functional_test.cc runtime/kept_gradients_test.cc runtime/key_checkpoint_test.cc
+  runtime/delta_test.cc runtime/functional_test.cc runtime/kept_gradients_test.cc runtime/key_checkpoint_test.cc
   runtime/key_property_test.cc runtime/key_table_test.cc runtime/lookup_test.cc runtime/metrics_test.cc
   runtime/numbers_test.cc runtime/placement_test.cc runtime/precision_test.cc
   runtime/property_test.cc runtime/step_test.cc runtime/update_test.cc

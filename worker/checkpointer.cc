@@ -36,10 +36,37 @@ void Checkpointer::try_latest_batch() {
   run_.health.add_trial(losses);
 }
 
-std::string Checkpointer::write() {
+template <class Part>
+auto Checkpointer::telling_of_failure(const Part& part) {
+  try {
+    return part();
+  } catch (const Error& error) {
+    if (!error.on_every_rank() || run_.saved_step == begun_.step) throw;
+    failed_save_step_ = begun_.step;
+    const std::string text = fmt::format("step {} was not saved: {}", begun_.step, error.what());
+    if (run_.peers.rank() == 0)
+      log_event(run_.options.out, "checkpoint_failure", begun_.step, text);
+    throw SystemError(text, true);
+  }
+}
+
+template <class Part>
+void Checkpointer::warning_of_failure(const Part& part) {
+  try {
+    part();
+  } catch (const SystemError& error) {
+    if (!error.on_every_rank()) throw;
+    if (run_.peers.rank() == 0) warn({error.what()});
+  }
+}
+
+// A run's last checkpoint is whole, so it is the same file whichever saves came before it.
+void Checkpointer::begin(double spare_bytes) {
   reporter_.update_status();
   run_.activity.enter("saving");
-  Stopwatch watch;
+  begun_ = {run_.step(),
+            {run_.job.checkpoint.keep,
+             run_.status.best ? std::optional(run_.status.best->step) : std::nullopt}};
   try_latest_batch();
   const SavedRun saved{run_.status,
                        run_.journal,
@@ -47,43 +74,80 @@ std::string Checkpointer::write() {
                        {run_.data.train.size(), run_.data.train.signature(),
                         run_.sum_over_ranks(run_.trained_digest)},
                        resolved_job_text(run_.job)};
-  try {
-    Snapshot snapshot = run_.model->snapshot();
+  telling_of_failure([&] {
+    const Parent parent = run_.saver.parent(run_.folder.checkpoints());
+    Snapshot snapshot = run_.model->take_snapshot(run_.step() < run_.steps ? parent : Parent());
     snapshot.manifest.step = run_.step();
     snapshot.manifest.suspect = run_.health.is_suspect();
     snapshot.manifest.changes = run_.journal.in_force(run_.step());
     snapshot.manifest.trainer = saved.json();
-    const auto [checkpoint, warnings] = save_checkpoint(
-        run_.context, std::move(snapshot), run_.folder.checkpoints(), run_.known_checkpoints,
-        {run_.job.checkpoint.keep,
-         run_.status.best ? std::optional(run_.status.best->step) : std::nullopt});
-    run_.saved_step = run_.step();
-    const bool is_suspect = checkpoint.manifest.suspect;
-    run_.peers.on_first_rank("output", [&] { run_.folder.adopt_job(is_suspect); });
+    run_.saver.start(std::move(snapshot), run_.folder.checkpoints(), spare_bytes);
+  });
+  begun_.standstill = Stopwatch(begun_.watch).lap();
+}
+
+std::string Checkpointer::commit() {
+  run_.activity.enter("saving");
+  Stopwatch watch;
+  return telling_of_failure([&] {
+    const auto [checkpoint, warnings] = run_.saver.finish(begun_.retention);
+    run_.saved_step = begun_.step;
+    const Manifest& manifest = checkpoint.manifest;
+    run_.peers.on_first_rank("output", [&] { run_.folder.adopt_job(manifest.suspect); });
+    begun_.standstill += watch.lap();
     std::string text = fmt::format(
-        "saved step {} to {}: {} in {:.1f} s", run_.step(), printable(checkpoint.path.string()),
-        format_bytes(static_cast<double>(checkpoint.manifest.bytes())), watch.lap());
+        "saved step {} to {}: {}{} in {:.1f} s", begun_.step, printable(checkpoint.path.string()),
+        format_bytes(static_cast<double>(manifest.bytes())),
+        manifest.layers.empty() ? "" : " of changes", begun_.watch.lap());
     if (run_.peers.rank() == 0) {
       warn(warnings);
-      log_event(run_.options.out, "checkpoint", run_.step(), text);
+      log_event(run_.options.out, "checkpoint", begun_.step, text);
     }
+    reporter_.metrics().show_save(begun_.step, begun_.standstill);
     reporter_.report();
+    return text;
+  });
+}
+
+std::string Checkpointer::write() {
+  finish_save();
+  try {
+    begin(0);
+    std::string text = commit();
     reporter_.rest();
     return text;
-  } catch (const Error& error) {
-    if (!error.on_every_rank() || run_.is_saved()) throw;
-    failed_save_step_ = run_.step();
-    const std::string text = fmt::format("step {} was not saved: {}", run_.step(), error.what());
-    if (run_.peers.rank() == 0)
-      log_event(run_.options.out, "checkpoint_failure", run_.step(), text);
+  } catch (const SystemError&) {
     reporter_.rest();
-    throw SystemError(text, true);
+    throw;
   }
+}
+
+void Checkpointer::ensure_saved() {
+  finish_save();
+  if (!run_.is_saved()) write();
+}
+
+void Checkpointer::start_save() {
+  if (begun_.step == run_.step() && run_.saver.is_under_way()) return;
+  reporter_.update_status();
+  finish_save();
+  warning_of_failure([&] { begin(run_.model->spare_memory()); });
+  wind_clock();
+  poll();
+  reporter_.rest();
+}
+
+void Checkpointer::poll() {
+  if (run_.saver.is_under_way() && !run_.peers.any(run_.saver.is_writing())) finish_save();
+}
+
+void Checkpointer::finish_save() {
+  if (run_.saver.is_under_way()) warning_of_failure([&] { commit(); });
 }
 
 bool Checkpointer::is_due() const {
   return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
-         std::chrono::steady_clock::now() > next_save_;
+         !run_.saver.is_under_way() && std::chrono::steady_clock::now() > next_save_;
 }
 
 void Checkpointer::wind_clock() {
@@ -135,6 +199,7 @@ std::string Checkpointer::set_diverged_aside() {
 void Checkpointer::end_with(const Error& error) {
   std::string text = error.what();
   ErrorKind kind = error.kind();
+  finish_save();
   if (run_.may_save && run_.step() > 0 && failed_save_step_ != run_.step() && !run_.is_saved()) {
     try {
       write();

@@ -19,12 +19,13 @@ std::vector<std::filesystem::path> checkpoints_of_step(const std::filesystem::pa
 }  // namespace
 
 bool EarlyStopping::load(int64_t step) {
+  checkpointer_.finish_save();
   run_.activity.enter("loading");
   const LoadOptions options{.verifies_first = true, .find = [=](const auto& folder) {
                               return checkpoints_of_step(folder, step);
                             }};
   try {
-    run_.model->load(run_.folder.checkpoints(), run_.known_checkpoints, options);
+    run_.model->load(run_.folder.checkpoints(), run_.saver.known(), options);
   } catch (const InputError& damage) {
     if (!damage.on_every_rank()) throw;
     if (run_.peers.rank() == 0)
@@ -66,6 +67,7 @@ bool EarlyStopping::is_better(const Evaluation& now) const {
 }
 
 void EarlyStopping::review() {
+  checkpointer_.finish_save();
   reporter_.log(&input_);
   Status& status = run_.status;
   const std::pair earlier(status.best, status.reviewed_step);

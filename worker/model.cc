@@ -1,6 +1,9 @@
 #include "worker/model.h"
 
+#include "runtime/device/resources.h"
+
 namespace tbe {
+
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
       exchange_mode_(job.train.pipeline ? ExchangeMode::kOverlapped : ExchangeMode::kBlocking),
@@ -101,6 +104,16 @@ Snapshot Model::snapshot() {
   Snapshot all = snapshot_of(engine_);
   std::ranges::move(dlrm_.arrays(), std::back_inserter(all.arrays));
   return all;
+}
+
+double Model::spare_memory() const {
+  const Context& context = engine_.context();
+  const Cluster& cluster = context.cluster();
+  const auto neighbours = std::ranges::count(cluster.hosts, cluster.hosts[context.rank()]);
+  const double of_host = look_at_host().free_memory / static_cast<double>(neighbours);
+  const double planned = std::max(engine_.plan().loads[context.rank()].memory(),
+                                  static_cast<double>(context.device().held(Memory::kDevice)));
+  return (cluster.on_gpus ? of_host : std::min(of_host, cluster.budget - planned)) / 2;
 }
 
 Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,

@@ -33,10 +33,17 @@ class Model {
 
   /// The job may differ from the first in hyperparameters only.
   void reconfigure(const Job& job);
-  /// These two are `snapshot_of` and `restore`, with the dense model beside the tables.
+  /// These are `snapshot_of`, `take_snapshot` and `restore`, with the dense model beside the
+  /// tables.
   Snapshot snapshot();
+  Snapshot take_snapshot(Parent parent) {
+    return tbe::take_snapshot(engine_, parent, dlrm_.arrays());
+  }
   Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,
               bool as_new_job = false);
+
+  /// The bytes of the host's memory that this rank may take for a while.
+  double spare_memory() const;
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }

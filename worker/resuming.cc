@@ -112,7 +112,7 @@ bool resume(Run& run, const RunInput& input, const LoadedJob& loaded) {
     saved.check_same_training(ended);
   };
   const Loaded taken =
-      run.model->load(run.folder.checkpoints(), run.known_checkpoints, {.check = check});
+      run.model->load(run.folder.checkpoints(), run.saver.known(), {.check = check});
   if (run.peers.rank() == 0) warn(taken.warnings);
   check_trained_data(run, input, saved, taken.checkpoint.path);
   run.status = saved.status;

@@ -5,6 +5,7 @@
 #include "data/dataset.h"
 #include "job/journal.h"
 #include "job/run_folder.h"
+#include "runtime/checkpoint/saver.h"
 #include "worker/health.h"
 #include "worker/model.h"
 #include "worker/train.h"
@@ -67,7 +68,7 @@ struct Run {
   double weight = 0;
   double positives = 0;
 
-  KnownCheckpoints known_checkpoints;
+  Saver saver{context};
   int64_t saved_step = -1;
   /// It is false in the middle of a step, and once the model has diverged.
   bool may_save = true;

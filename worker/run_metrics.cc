@@ -55,11 +55,17 @@ void RunMetrics::begin(const Status& status, int64_t last_step) {
   set_step(status.step);
   set_last_step(last_step);
   metrics_.reset(families::kCheckpointAge);
+  show_save(status.step, 0);
   if (status.logged_step > 0) show(status);
 }
 
 void RunMetrics::set_last_step(int64_t step) {
   metrics_.series(families::kLastStep).Set(static_cast<double>(step));
+}
+
+void RunMetrics::show_save(int64_t step, double standstill) {
+  metrics_.series(families::kSavedStep).Set(static_cast<double>(step));
+  metrics_.series(families::kStandstill).Increment(standstill);
 }
 
 void RunMetrics::set_paused(bool paused) { metrics_.series(families::kPaused).Set(paused ? 1 : 0); }

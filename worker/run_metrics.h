@@ -21,6 +21,7 @@ class RunMetrics {
   void set_dense_rate(double rate);
   void show(const Status& status);
   void show(const Evaluation& evaluation);
+  void show_save(int64_t step, double standstill);
   void set_last_step(int64_t step);
   /// Says whether the waits for peers since the last call were part of training.
   void lap(bool trained);

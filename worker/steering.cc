@@ -89,6 +89,7 @@ std::string Steering::perform(const Order& order) {
   if (command == "stop") {
     std::string text = fmt::format("stopped at step {}; the same command resumes the job", step);
     if (!stopped_) {
+      checkpointer_.finish_save();
       if (!run_.is_saved()) checkpointer_.save();
       reporter_.note("stop", text);
     }
@@ -98,6 +99,7 @@ std::string Steering::perform(const Order& order) {
   if (command != "pause" && command != "resume")
     throw InputError("there is no command " + quote(command), true);
   const bool pauses = command == "pause";
+  checkpointer_.finish_save();
   const bool news = std::exchange(paused_, pauses) != pauses;
   run_.activity.enter(pauses ? "paused" : "training");
   reporter_.metrics().set_paused(pauses);

@@ -31,6 +31,7 @@ class Trainer {
         run_.keeps_best() ? train_keeping_best(owes_a_line) : train_to_the_end(owes_a_line);
       }
       if (run_.job.train.learn_holdout) learn_holdout(owes_a_line);
+      checkpointer_.finish_save();
       tracer_.finish();
       reporter_.finish();
     } catch (const Stopped&) {
@@ -124,12 +125,13 @@ class Trainer {
 
   void save_if_due() {
     if (is_multiple(run_.step(), run_.job.checkpoint.every_steps) && !run_.is_saved())
-      checkpointer_.try_to_save();
+      checkpointer_.start_save();
+    checkpointer_.poll();
   }
 
   void save_last_step() {
     reporter_.close_line();
-    if (!run_.is_saved()) checkpointer_.write();
+    checkpointer_.ensure_saved();
   }
 
   // Reads and stages the next batch, if there is one before `end`. Either way the ranks meet. Bad
@@ -173,7 +175,11 @@ class Trainer {
     reporter_.metrics().set_step(run_.step());
   }
 
-  void log(bool evaluates) { reporter_.log(evaluates ? &input_ : nullptr); }
+  // An evaluation may take long, and no save is to wait for it.
+  void log(bool evaluates) {
+    if (evaluates) checkpointer_.finish_save();
+    reporter_.log(evaluates ? &input_ : nullptr);
+  }
 
   // The flag travels with the ranks' verdict on their reading, and so costs no message.
   void look() {
@@ -187,7 +193,7 @@ class Trainer {
     reporter_.write_totals();
     if (!steering_.obey()) throw Stopped();  // NOLINT(*-exception-baseclass)
     run_.peers.agree("training", [&] { run_.model->keys().check_room(); });
-    if (run_.peers.any(checkpointer_.is_due())) checkpointer_.try_to_save();
+    if (run_.peers.any(checkpointer_.is_due())) checkpointer_.start_save();
     reporter_.rest();
   }
 

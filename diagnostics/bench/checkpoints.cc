@@ -5,6 +5,7 @@
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "base/console.h"
 #include "base/files.h"
@@ -13,6 +14,7 @@
 #include "diagnostics/bench/bench.h"
 #include "diagnostics/bench/measure.h"
 #include "kernels/cpu/offload_file.h"
+#include "runtime/checkpoint/saver.h"
 #include "runtime/step/snapshot.h"
 #include "sharding/planner.h"
 #include "worker/stopwatch.h"
@@ -41,14 +43,12 @@ class CheckpointBenchmark {
   }
 
   BenchResult run(int64_t rounds) {
-    std::ofstream("/proc/self/clear_refs") << "5";  // forgets the peak
-    const double before = process_memory("VmRSS:");
     for (int64_t round = 0; round < rounds; ++round) run_round();
-    BenchResult result = {
-        {"world_size", peers_.size()},
-        {"backend", context_.device().name()},
-        {"bytes", saved_.manifest.bytes()},
-        {"extra_memory_bytes", max_over_ranks(peers_, process_memory("VmHWM:") - before)}};
+    BenchResult result = {{"world_size", peers_.size()},
+                          {"backend", context_.device().name()},
+                          {"bytes", saved_.manifest.bytes()},
+                          {"extra_memory_bytes", max_over_ranks(peers_, extra_memory_)}};
+    result["delta_bytes"] = delta_bytes_;
     for (const auto& [name, seconds] : seconds_) result[name + "_seconds"] = median(seconds);
     return result;
   }
@@ -56,11 +56,13 @@ class CheckpointBenchmark {
  private:
   // Plain I/O goes through one small buffer, as that of dd does.
   void run_round() {
-    time("save", [&] {
-      saved_ = save_checkpoint(context_, snapshot_of(*engine_), folder_, known_).checkpoint;
-    });
-    time("resume", [&] { restore(*engine_, folder_, known_, {}); });
-    time("load", [&] { restore(*engine_, folder_, known_, {.verifies_first = true}); });
+    std::ofstream("/proc/self/clear_refs") << "5";  // forgets the peak
+    const double before = process_memory("VmRSS:");
+    time("save", [&] { saved_ = saver_.save(take_snapshot(*engine_, {}), folder_).checkpoint; });
+    time("resume", [&] { restore(*engine_, folder_, saver_.known(), {}); });
+    time("load", [&] { restore(*engine_, folder_, saver_.known(), {.verifies_first = true}); });
+    extra_memory_ = std::max(extra_memory_, process_memory("VmHWM:") - before);
+    time_delta();
     clear();
     peers_.barrier("bench");
     const fs::path path = folder_ / fmt::format("plain-{}", peers_.rank());
@@ -80,6 +82,33 @@ class CheckpointBenchmark {
         blocks([&](int64_t offset, std::span<char> block) { file->read(offset, block); });
     });
     clear();
+  }
+
+  // Writes to a random hundredth of each table's rows.
+  void change_rows() {
+    for (size_t t = 0; t < engine_->config().tables.size(); ++t) {
+      const TableConfig& table = engine_->config().tables[t];
+      std::vector<int64_t> ids;
+      for (int64_t row = peers_.rank(); row < table.rows; row += peers_.size()) {
+        if (random_bits(t, row) % 100 == 0) ids.push_back(row);
+      }
+      engine_->rows(t, RowPart::kWeights).write(ids, std::vector(ids.size() * table.dim, 0.5F));
+    }
+  }
+
+  // Training stands still while a save starts, and while it is committed.
+  void time_delta() {
+    saver_.save(take_snapshot(*engine_, {}), folder_);
+    change_rows();
+    time("delta_start",
+         [&] { saver_.start(take_snapshot(*engine_, saver_.parent(folder_)), folder_, INFINITY); });
+    while (peers_.any(saver_.is_writing()))
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    Stopwatch watch;
+    delta_bytes_ = saver_.finish({}).checkpoint.manifest.bytes();
+    seconds_["delta_commit"].push_back(watch.lap());
+    saver_.parent(folder_);  // it waits until the earlier checkpoint is deleted
+    time("delta_resume", [&] { restore(*engine_, folder_, saver_.known(), {}); });
   }
 
   // Before it times `work`, it drops the files from the page cache and flushes other writes.
@@ -115,9 +144,11 @@ class CheckpointBenchmark {
   /// Only rank 0 has this folder.
   std::optional<TemporaryFolder> temporary_;
   fs::path folder_;
-  KnownCheckpoints known_;
+  Saver saver_{context_};
   std::vector<char> block_ = std::vector<char>(1 << 20);
   Checkpoint saved_;
+  int64_t delta_bytes_ = 0;
+  double extra_memory_ = 0;
   std::map<std::string, std::vector<double>> seconds_;
 };
 
@@ -134,7 +165,13 @@ std::string checkpoint_lines(const BenchResult& result) {
     lines += fmt::format("  {:<6} {:7.2f} s, {:.2f} times a plain {}'s {:.2f} s\n", name, own,
                          own / theirs, plain, theirs);
   }
-  return lines;
+  const double standstill = number("delta_start_seconds") + number("delta_commit_seconds");
+  return lines + fmt::format(
+                     "  with 1% of the rows changed, a save writes {:.3f} of the bytes, and "
+                     "training stands still "
+                     "for {:.3f} s, {:.3f} of the time; a resume then takes {:.2f} s\n",
+                     number("delta_bytes") / number("bytes"), standstill,
+                     standstill / number("save_seconds"), number("delta_resume_seconds"));
 }
 
 }  // namespace

@@ -309,7 +309,7 @@ void update_rows(const UpdateTask& shared) {
       if (narrow)
         round_row(shard.precision, open[i].weights, dim, shard.noise(index, clock.step),
                   open[i].row.weights);
-      shard.mark_written(index);
+      shard.mark_in_cache(index);
     }
   }
 }
@@ -323,7 +323,14 @@ void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
                         [](int64_t) {});
 }
 
+/// An atomic write among the rows' stores would wait for them all, so this is a pass of its own.
+inline void mark_changed(const UpdateTask& task) {
+  const Marks marks = task.shard->changed;
+  for (int64_t run = 0; run < task.run_count; ++run) marks.set(row_of(task.runs[run]));
+}
+
 inline void update(const UpdateTask& task) {
+  mark_changed(task);
   const bool plain =
       task.shard->plain() && (task.summed == nullptr || task.shard->dim == task.shard->table_dim);
   with_rule(task.shard->optimizer, [&]<class Rule>(Rule) {

@@ -145,7 +145,8 @@ __device__ void look_up_head(const Shard& shard, Use<Rule>& use) {
     use.keep = shard.clock->decay.in_update(*row.stamp);
     *row.stamp = shard.clock->decay.now;
   }
-  if (!kPlain) shard.mark_written(use.index);
+  shard.changed.set(use.index);
+  if (!kPlain) shard.mark_in_cache(use.index);
 }
 
 /// Calls `use` with the rule of each optimizer that the work's shards have.

@@ -217,12 +217,11 @@ void Embeddings::save(const std::string& folder, int64_t keep, const std::string
     if (keep < 1) throw InputError(fmt::format("keep must be at least 1, not {}", keep));
   };
   impl_->call("save", 0, check, [&] {
-    Snapshot snapshot = snapshot_of(*impl_->engine);
+    Snapshot snapshot = take_snapshot(*impl_->engine, impl_->saver.parent(folder));
     snapshot.manifest.changes =
         difference(hyperparameters_of(impl_->given), hyperparameters_of(config()));
     snapshot.manifest.notes = notes;
-    const Saved saved =
-        save_checkpoint(impl_->context, std::move(snapshot), folder, impl_->checkpoints, {keep});
+    const Saved saved = impl_->saver.save(std::move(snapshot), folder, {keep});
     if (!saved.warnings.empty()) impl_->add_warnings(saved.warnings);
   });
 }
@@ -236,7 +235,7 @@ std::string Embeddings::load(const std::string& folder) {
   return impl_->call(
       "load", 0, [&] { impl_->check_checkpoint_call(folder); },
       [&] {
-        const Loaded loaded = restore(*impl_->engine, folder, impl_->checkpoints, options);
+        const Loaded loaded = restore(*impl_->engine, folder, impl_->saver.known(), options);
         impl_->engine->reconfigure(with_changes(loaded.checkpoint.manifest));
         impl_->add_warnings(loaded.warnings);
         return loaded.checkpoint.manifest.notes;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/validate.h"
 #include "runtime/api/caller_arrays.h"
+#include "runtime/checkpoint/saver.h"
 #include "runtime/step/snapshot.h"
 
 namespace tbe {
@@ -22,7 +23,7 @@ struct Embeddings::Impl {
   std::vector<std::string> lasting_warnings;
   /// The settings as the constructor got them.
   Config given;
-  KnownCheckpoints checkpoints;
+  Saver saver{context};
 
   /// A call of the engine, and the caller's arrays that it uses.
   struct Started {

@@ -166,6 +166,7 @@ ShardView Embeddings::view(const std::string& table) {
     impl_->engine->count_write();
     impl_->engine->replicas().align();
     impl_->engine->tables().settle(index);
+    impl_->engine->tables().lend(index);
     const Shard& shard = impl_->engine->tables().shard(index);
     const bool expires = shard.cached() || shard.stamped();
     impl_->engine->replicas().note(

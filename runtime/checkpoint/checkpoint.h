@@ -1,5 +1,5 @@
-// Saves and loads named arrays. All calls are collective, and all ranks must see the folder. They
-// throw the same error on every rank, of the kinds that manifest.h gives.
+// What is saved and loaded, which is named arrays. All calls are collective, and all ranks must see
+// the folder. They throw the same error on every rank, of the kinds that manifest.h gives.
 #pragma once
 
 #include <filesystem>
@@ -21,32 +21,31 @@ struct Snapshot {
   std::vector<LiveArray> arrays;
   std::chrono::steady_clock::time_point begun = std::chrono::steady_clock::now();
   int64_t chunk_bytes = 1 << 20;
+  /// The snapshots of an engine are numbered. One that has patches must follow the one before.
+  int64_t serial = 0;
+
+  /// What its arrays take in the files of all ranks, and what they would take without patches.
+  int64_t bytes() const;
+  int64_t whole_bytes() const;
+};
+
+/// The save that the next may build on, and the bytes that its patches may take.
+struct Parent {
+  int64_t serial = -1;
+  int64_t room = 0;
 };
 
 struct Checkpoint {
   std::filesystem::path path;
   Manifest manifest;
+  /// Once it has been opened for reading: the manifests of all its layers, `as_stored`.
+  std::vector<Manifest> layers{};
 };
 
 /// The position of an array that has a row of so many bytes for each key of a table, in the shards
 /// of those keys. Throws InputError if there is none.
 size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
                       const std::string& name, int64_t row_bytes);
-
-struct Saved {
-  Checkpoint checkpoint;
-  /// Of earlier checkpoints that are damaged, or could not be deleted.
-  std::vector<std::string> warnings{};
-};
-
-/// Writes the snapshot into a temporary folder, and commits it by a rename. Then it deletes earlier
-/// checkpoints until only those of `retention` are left. A failure leaves the folder as it was.
-Saved save_checkpoint(Context& context, Snapshot snapshot, const std::filesystem::path& folder,
-                      KnownCheckpoints& known, Retention retention = {});
-
-/// Throws ConfigError if the folder's disk has no room for the snapshot.
-void check_room_for_checkpoint(Peers& peers, Snapshot snapshot,
-                               const std::filesystem::path& folder);
 
 struct LoadOptions {
   std::vector<LiveArray> arrays{};

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/temporary.h"
 #include "base/text.h"
+#include "runtime/checkpoint/chain.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -112,8 +113,12 @@ void set_aside(const fs::path& checkpoint, SetAside reason) {
 }
 
 void discard(const fs::path& checkpoint, const Manifest& manifest, const fs::path& trash) {
-  std::set<std::string> own = {kManifestName};
-  for (int rank = 0; rank < manifest.ranks(); ++rank) own.insert(rank_file_name(rank));
+  std::set<std::string> own;
+  for (int rank = -1; rank < manifest.ranks(); ++rank) {
+    for (const std::string& name :
+         names_by_layer(manifest, rank < 0 ? kManifestName : rank_file_name(rank)))
+      own.insert(name);
+  }
   const fs::path gone = trash / checkpoint.filename();
   std::vector<std::string> names = names_in(checkpoint);
   if (std::erase_if(names, [&](const std::string& name) { return !own.contains(name); }) == 0)

@@ -1,22 +1,16 @@
-// Reads a checkpoint in one process, with no tables in memory.
+// Writes a checkpoint's tables as one file for PyTorch, with no tables in memory.
 #pragma once
 
-#include <filesystem>
-
 #include "base/output.h"
-#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/chain.h"
 
 namespace tbe {
 
-/// Reads the manifest.
-Checkpoint open_checkpoint(const std::filesystem::path& path);
-
-/// Reads every byte.
-void verify(const Checkpoint& checkpoint);
-
-/// Verifies it, and only then writes its tables in float32 with their pending decay, bit for bit as
-/// `read_table` would give them.
-void export_tables(const Checkpoint& checkpoint, OutputFile& file);
+/// Verifies it, and only then writes its tables with their pending decay. In float32 they are bit
+/// for bit as `read_table` would give them. A row of int8 is its levels, its scale and its bias.
+/// Throws NumericError for a weight that the precision cannot hold.
+void export_tables(const Checkpoint& checkpoint, OutputFile& file,
+                   Precision precision = Precision::kFp32);
 
 /// Whether a file that starts so is one that `export_tables` wrote.
 bool is_export(std::string_view start);

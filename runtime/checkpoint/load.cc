@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "config/names.h"
-#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/chain.h"
 #include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/reshard.h"
 
@@ -40,10 +40,10 @@ Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& o
   std::string text;
   peers.on_first_rank("load", [&] { text = read_manifest_text(path); });
   text = peers.broadcast(text);
-  Checkpoint checkpoint{path, {}};
+  Checkpoint checkpoint;
   peers.agree("load", [&] {
     expect_shared(path / kManifestName, context.exchange().timeout_seconds());
-    checkpoint.manifest = parse_manifest(text, path);
+    checkpoint = open_checkpoint(path, parse_manifest(text, path));
     try {
       options.check(checkpoint.manifest);
       check_arrays(checkpoint.manifest, arrays);
@@ -86,8 +86,8 @@ Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints&
     try {
       loaded.checkpoint = load_one(context, candidate, options);
       peers.on_first_rank("load", [&] {
-        known.note(candidate, loaded.checkpoint.manifest);
-        for (const fs::path& damaged : loaded.damaged) known.note(damaged, Condition::kUnusable);
+        known.note(candidate, Soundness::of(loaded.checkpoint.manifest));
+        for (const fs::path& damaged : loaded.damaged) known.note(damaged, {});
       });
       for (std::string& warning : loaded.warnings)
         warning += fmt::format("; took the checkpoint of step {} instead",

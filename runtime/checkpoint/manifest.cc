@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -57,8 +58,15 @@ Json to_json(const StoredArray& array, int world) {
     json["ranks"] = plan.ranks;
   if (!array.shard_rows.empty()) json["shard_rows"] = array.shard_rows;
   if (plan.is_sliced()) json["slices"] = {{"bands", plan.bands}, {"shared", plan.shared}};
+  if (const std::optional<Patch>& patch = array.patch) {
+    Json& entry = json["patch"] = {{"changed", patch->changed}};
+    if (patch->has_keys()) entry.update({{"keys", patch->keys}, {"left", patch->left}});
+    if (patch->aged > 0) entry["aged"] = patch->aged;
+  }
   return json;
 }
+
+Json to_json(uint64_t checksum) { return hex(checksum); }
 
 Json to_json(const StoredFile& file) {
   return {{"bytes", file.bytes}, {"checksum", hex(file.checksum)}};
@@ -84,6 +92,8 @@ int32_t small_number(const Json& object, const char* key, int64_t least = 0,
                      int64_t most = INT32_MAX) {
   return static_cast<int32_t>(number(object, key, least, most));
 }
+
+uint64_t checksum_in(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
 template <class Enum>
 Enum named(const Json& object, const char* key) {
@@ -137,7 +147,41 @@ StoredArray array_of(const Json& json, int ranks) {
   if (!array.plan.is_possible(ranks) || !shard_rows_fit(array))
     throw std::out_of_range(fmt::format("{} cannot have these shards", quote(array.name)));
   array.chunk_rows = number(json, "chunk_rows", 1, kMaxChunkBytes / array.row_bytes());
+  if (json.contains("patch")) {
+    const Json& patch = json["patch"];
+    array.patch = {patch.at("changed"), patch.value("keys", ""), patch.value("left", ""),
+                   patch.contains("aged") ? small_number(patch, "aged") : 0};
+  }
   return array;
+}
+
+using ArraysByName = std::map<std::string_view, const StoredArray*>;
+
+ArraysByName arrays_by_name(const Manifest& manifest) {
+  ArraysByName all;
+  for (const StoredArray& array : manifest.arrays) all.emplace(array.name, &array);
+  return all;
+}
+
+// Each rank that has a shard of a patched array must have one of each array that the patch names.
+void check_patch(const StoredArray& array, const Patch& patch, const ArraysByName& all) {
+  const auto is_list = [&](const std::string& name, Dtype type, bool is_patched = false) {
+    const auto found = all.find(name);
+    if (found == all.end()) return false;
+    const StoredArray& list = *found->second;
+    return list.type == type && list.plan.columns == 1 && !list.shard_rows.empty() &&
+           list.patch.has_value() == is_patched &&
+           (list.plan.ranks == array.plan.ranks ||
+            (array.plan.ranks == std::vector{list.plan.owner_of(0)} && !patch.has_keys()));
+  };
+  const bool fits = patch.has_keys()
+                        ? is_list(patch.changed, Dtype::kI64) && is_list(patch.left, Dtype::kI64) &&
+                              is_list(patch.keys, Dtype::kI64, true) &&
+                              all.at(patch.keys)->shard_rows == array.shard_rows
+                        : is_list(patch.changed, Dtype::kU32);
+  if (!fits || (patch.aged > 0 && array.type != Dtype::kI32) ||
+      all.at(patch.changed)->plan.rows > (int64_t{1} << 50) / array.row_bytes())
+    throw std::out_of_range(fmt::format("{} cannot have this patch", quote(array.name)));
 }
 
 Manifest manifest_of(const Json& json) {
@@ -156,17 +200,26 @@ Manifest manifest_of(const Json& json) {
   for (const Json& each : json.at("tables"))
     manifest.tables.push_back(table_of(each, manifest.optimizer));
   for (const Json& each : json.at("files")) {
-    manifest.files.push_back(
-        {number(each, "bytes"), std::stoull(each.at("checksum").get<std::string>(), nullptr, 16)});
+    manifest.files.push_back({number(each, "bytes"), checksum_in(each.at("checksum"))});
   }
   for (const Json& each : json.at("arrays"))
     manifest.arrays.push_back(array_of(each, manifest.ranks()));
+  for (const Json& each : json.value("layers", Json::array()))
+    manifest.layers.push_back(checksum_in(each));
+  if (manifest.layers.size() > kMaxLayers) throw std::out_of_range("it has too many layers");
+  const ArraysByName all = arrays_by_name(manifest);
+  for (const StoredArray& array : manifest.arrays) {
+    if (array.patch) check_patch(array, *array.patch, all);
+  }
+  manifest.checksum = checksum_in(json.at("checksum"));
   return manifest;
 }
 
 }  // namespace
 
 std::string rank_file_name(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
+
+std::string layer_prefix(size_t layer) { return fmt::format("layer-{:02}.", layer); }
 
 uint64_t checksum_of(std::span<const char> bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
@@ -183,7 +236,21 @@ int64_t Manifest::find(const std::string& array) const {
   return found == arrays.end() ? -1 : found - arrays.begin();
 }
 
-std::string to_text(const Manifest& manifest) {
+// A reader takes a few rows from each of many layers, so a patch has smaller chunks.
+Manifest Manifest::as_stored() const {
+  constexpr int64_t kPatchChunksInChunk = 64;
+  const ArraysByName all = arrays_by_name(*this);
+  Manifest stored = *this;
+  for (StoredArray& array : stored.arrays) {
+    if (!array.patch) continue;
+    array.shard_rows = all.at(array.patch->changed)->shard_rows;
+    array.shard_rows.resize(array.plan.shard_count());
+    array.chunk_rows = std::max<int64_t>(1, array.chunk_rows / kPatchChunksInChunk);
+  }
+  return stored;
+}
+
+std::string to_text(Manifest& manifest) {
   const SkipFlag& skip_flag = manifest.skip_flag;
   const Json json = {{"format", kCheckpointFormat},
                      {"version", kCheckpointVersion},
@@ -204,13 +271,16 @@ std::string to_text(const Manifest& manifest) {
                      {"trainer", Json::parse(manifest.trainer)},
                      {"tables", to_json(manifest.tables)},
                      {"arrays", to_json(manifest.arrays, manifest.ranks())},
-                     {"files", to_json(manifest.files)}};
+                     {"files", to_json(manifest.files)},
+                     {"layers", to_json(manifest.layers)}};
   std::string text = json.dump(1) + "\n";
-  return text.replace(text.find(kNoChecksum), kNoChecksum.size(), hex(checksum_of(text)));
+  manifest.checksum = checksum_of(text);
+  return text.replace(text.find(kNoChecksum), kNoChecksum.size(), hex(manifest.checksum));
 }
 
-Manifest parse_manifest(std::string text, const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / kManifestName;
+Manifest parse_manifest(std::string text, const std::filesystem::path& folder,
+                        const std::string& prefix) {
+  const std::filesystem::path file = folder / (prefix + kManifestName);
   const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 32; };
   const Json json = Json::parse(text, shallow, false);
   if (!json.is_object() || !json.contains("format") || json["format"] != kCheckpointFormat)

@@ -20,11 +20,30 @@
 
 namespace tbe {
 
-constexpr int kCheckpointVersion = 3;
+constexpr int kCheckpointVersion = 4;
 constexpr const char* kCheckpointFormat = "tbe-checkpoint";
 constexpr const char* kManifestName = "manifest.json";
 
+/// A checkpoint has at most so many layers below its own.
+constexpr int kMaxLayers = 63;
+
 std::string rank_file_name(int rank);
+/// What the names of a lower layer's files start with.
+std::string layer_prefix(size_t layer);
+
+/// Says that a checkpoint's own files hold only the rows of an array that differ from the layer
+/// below. Its strings name other arrays.
+struct Patch {
+  /// It says which rows they are: by their numbers in their shard, or by their keys.
+  std::string changed;
+  /// For a key table: its keys, and those that have left it.
+  std::string keys{};
+  std::string left{};
+  /// For ages: what all other rows have gained.
+  int32_t aged = 0;
+
+  bool has_keys() const { return !keys.empty(); }
+};
 
 /// A matrix that is sharded as a table is. Each shard is cut into *chunks*, the units that have a
 /// checksum and that are in memory at once.
@@ -35,6 +54,7 @@ struct StoredArray {
   int64_t chunk_rows = 0;
   /// For the arrays of a key table: each shard's rows, which otherwise follow from the plan.
   std::vector<int64_t> shard_rows{};
+  std::optional<Patch> patch{};
 
   /// Those of a whole row, and those of a row of one shard.
   int64_t row_bytes() const { return plan.columns * size_of(type); }
@@ -63,7 +83,7 @@ struct StoredTable {
 
   bool has_keys() const { return key_bits.has_value(); }
   /// `part` is "weights", "levels", "state" or "stamps", or a key table's "keys", "ages", "uses" or
-  /// "counters".
+  /// "counters", or a patch's "changed", "left" or "changed_counters".
   std::string array(std::string_view part) const { return "tables." + name + "." += part; }
 };
 
@@ -93,18 +113,29 @@ struct Manifest {
   std::vector<StoredArray> arrays{};
   /// Each rank has one.
   std::vector<StoredFile> files{};
+  /// The checksums of the manifests of the earlier saves that it builds on, the first first.
+  std::vector<uint64_t> layers{};
+  /// Its own, once it has been written or read.
+  uint64_t checksum = 0;
 
   int ranks() const { return static_cast<int>(files.size()); }
+  /// The checksum of the whole save that it builds on, or that it is.
+  uint64_t base() const { return layers.empty() ? checksum : layers.front(); }
+  /// Those of its own files.
   int64_t bytes() const;
   /// The position of an array, or -1.
   int64_t find(const std::string& array) const;
+  /// The same with the arrays as its own files hold them, where a patch has only the changed rows.
+  Manifest as_stored() const;
 };
 
 uint64_t checksum_of(std::span<const char> bytes);
 
-std::string to_text(const Manifest& manifest);
-/// `folder` is for messages.
-Manifest parse_manifest(std::string text, const std::filesystem::path& folder);
+/// Also sets its checksum.
+std::string to_text(Manifest& manifest);
+/// `folder` and `prefix` are for messages.
+Manifest parse_manifest(std::string text, const std::filesystem::path& folder,
+                        const std::string& prefix = "");
 std::string read_manifest_text(const std::filesystem::path& folder);
 Manifest read_manifest(const std::filesystem::path& folder);
 /// None if it is damaged, or of a later format.

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <utility>
-
 #include "base/text.h"
 
 namespace tbe {
@@ -68,11 +66,8 @@ StoredFile RankWriter::finish() {
   return {offset_, checksum_of(start_)};
 }
 
-RankReader::RankReader(const std::filesystem::path& folder, const Manifest& manifest, int rank)
-    : manifest_(&manifest),
-      rank_(rank),
-      layout_(manifest, rank),
-      file_(open_or_damaged(folder / rank_file_name(rank))) {
+RankReader::RankReader(const std::filesystem::path& file, const Manifest& manifest, int rank)
+    : manifest_(&manifest), layout_(manifest, rank), file_(open_or_damaged(file)) {
   constexpr int64_t kMaxHeaderBytes = 100 << 20;
   const StoredFile& stored = manifest.files[rank];
   if (const int64_t size = file_.size(); size != stored.bytes)
@@ -88,7 +83,7 @@ RankReader::RankReader(const std::filesystem::path& folder, const Manifest& mani
   start.copy(reinterpret_cast<char*>(checksums_.data()), layout_.chunks * kWord, header_bytes_);
 }
 
-void RankReader::read_rows(size_t array, int64_t first, int64_t count, char* to) const {
+void RankReader::read_verified(size_t array, int64_t first, int64_t count, char* to) const {
   const int64_t row_bytes = manifest_->arrays[array].row_bytes(layout_.places[array].shard);
   file_.read(header_bytes_ + layout_.places[array].offset + first * row_bytes,
              std::span(to, count * row_bytes));
@@ -111,7 +106,7 @@ void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
   const RankLayout::Place& place = layout_.places[chunk.array];
   const int64_t first = chunk.index * array.chunk_rows;
   const int64_t count = array.rows_in(place.shard, chunk.index);
-  read_rows(chunk.array, first, count, to);
+  read_verified(chunk.array, first, count, to);
   if (checksum_of(std::span(to, count * array.row_bytes(place.shard))) ==
       checksums_[place.first_chunk + chunk.index])
     return;
@@ -119,18 +114,20 @@ void RankReader::read_chunk(RankLayout::Chunk chunk, char* to) const {
                                           first + count - 1, quote(array.name)));
 }
 
-std::span<const char> RowReader::take(int64_t rows) {
-  const StoredArray& array = file_.array(array_);
-  const int shard = file_.layout().places[array_].shard;
-  const size_t bytes = rows * array.row_bytes();
-  buffer_.erase(buffer_.begin(),
-                buffer_.begin() + static_cast<ptrdiff_t>(std::exchange(taken_, bytes)));
-  for (; buffer_.size() < bytes; ++next_chunk_) {
-    const size_t start = buffer_.size();
-    buffer_.resize(start + array.rows_in(shard, next_chunk_) * array.row_bytes());
-    file_.read_chunk({array_, next_chunk_}, buffer_.data() + start);
+void RankReader::read(size_t index, int64_t first, int64_t count, char* to) const {
+  const StoredArray& stored = array(index);
+  std::vector<char> buffer;
+  for (int64_t taken = 0; count > 0; first += taken, count -= taken) {
+    const int64_t row_bytes = stored.row_bytes(shard_of(index));
+    const RankLayout::Chunk chunk{index, first / stored.chunk_rows};
+    const int64_t rows = stored.rows_in(shard_of(index), chunk.index);
+    const int64_t skipped = first % stored.chunk_rows;
+    taken = std::min(count, rows - skipped);
+    if (taken < rows) buffer.resize(rows * row_bytes);
+    read_chunk(chunk, taken < rows ? buffer.data() : to);
+    if (taken < rows) std::copy_n(&buffer[skipped * row_bytes], taken * row_bytes, to);
+    to += taken * row_bytes;
   }
-  return {buffer_.data(), bytes};
 }
 
 void RankReader::verify(const std::function<void()>& progress) const {

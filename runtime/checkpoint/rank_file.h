@@ -34,7 +34,7 @@ struct RankLayout {
   std::vector<Chunk> list_chunks(const Manifest& manifest) const;
 };
 
-/// The manifest must outlive each of these.
+/// These take a manifest `as_stored`, which must outlive them.
 class RankWriter {
  public:
   RankWriter(const std::filesystem::path& folder, const Manifest& manifest, int rank);
@@ -55,42 +55,40 @@ class RankWriter {
 class RankReader {
  public:
   /// Checks the file's size, its header and its list of checksums.
-  RankReader(const std::filesystem::path& folder, const Manifest& manifest, int rank);
+  RankReader(const std::filesystem::path& file, const Manifest& manifest, int rank);
 
-  int rank() const { return rank_; }
+  const std::filesystem::path& path() const { return file_.path(); }
   const StoredArray& array(size_t index) const { return manifest_->arrays[index]; }
-  const RankLayout& layout() const { return layout_; }
-  /// `to` has room for it. It is checked once it is there.
-  void read_chunk(RankLayout::Chunk chunk, char* to) const;
+  /// Its shard of an array, or -1, and that shard's rows.
+  int shard_of(size_t array) const { return layout_.places[array].shard; }
+  int64_t rows_of(size_t index) const {
+    return shard_of(index) < 0 ? 0 : array(index).rows_of(shard_of(index));
+  }
+
+  /// Reads and checks the chunks that these rows of its shard lie in. `to` has room for the rows.
+  void read(size_t array, int64_t first, int64_t count, char* to) const;
+  /// The same without the check, for a caller who has verified the file.
+  void read_verified(size_t array, int64_t first, int64_t count, char* to) const;
+  /// Its whole shard of an array of this type.
+  template <class T>
+  std::vector<T> read_all(size_t index) const {
+    if (rows_of(index) == 0) return {};
+    std::vector<T> values(rows_of(index) * array(index).row_bytes(shard_of(index)) / sizeof(T));
+    read(index, 0, rows_of(index), reinterpret_cast<char*>(values.data()));
+    return values;
+  }
   void read_ahead(RankLayout::Chunk first, int64_t chunks) const;
-  /// Any rows of its shard, for a caller who has had all chunks checked.
-  void read_rows(size_t array, int64_t first, int64_t count, char* to) const;
   /// Reads every chunk, and calls `progress` after each.
   void verify(const std::function<void()>& progress = [] {}) const;
 
  private:
+  void read_chunk(RankLayout::Chunk chunk, char* to) const;
+
   const Manifest* manifest_;
-  int rank_;
   RankLayout layout_;
   File file_;
   int64_t header_bytes_ = 0;
   std::vector<uint64_t> checksums_;
-};
-
-/// Goes through a file's shard of an array that is not sliced, and checks each chunk.
-class RowReader {
- public:
-  RowReader(const RankReader& file, size_t array) : file_(file), array_(array) {}
-
-  /// The next rows, which the shard must have. They last until the next call.
-  std::span<const char> take(int64_t rows);
-
- private:
-  const RankReader& file_;
-  size_t array_;
-  int64_t next_chunk_ = 0;
-  std::vector<char> buffer_;
-  size_t taken_ = 0;
 };
 
 }  // namespace tbe

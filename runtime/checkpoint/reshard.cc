@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "kernels/cpu/thread_pool.h"
-#include "runtime/checkpoint/rank_file.h"
+#include "runtime/checkpoint/chain.h"
 #include "runtime/comm/subgroup.h"
 
 namespace tbe {
@@ -111,7 +111,7 @@ class Resharder {
         const Chunk chunk = Chunk::of_team(transfer, number);
         if (!transfer.has_shard || number >= transfer.chunks() || chunk.rows() == 0) return;
         open(chunk);
-        file_->read_chunk(chunk.place(), buffer_for(chunk, 0));
+        read(chunk, buffer_for(chunk, 0));
         if (stores_) deal(chunk, parts);
       });
       if (!stores_) continue;
@@ -129,28 +129,32 @@ class Resharder {
 
   void open(const Chunk& chunk) {
     if (!file_ || file_->rank() != chunk.file())
-      file_ = std::make_unique<RankReader>(checkpoint_.path, checkpoint_.manifest, chunk.file());
+      file_ = std::make_unique<ChainReader>(checkpoint_, chunk.file());
+  }
+
+  void read(const Chunk& chunk, char* to) const {
+    const Transfer& transfer = *chunk.transfer;
+    file_->read(transfer.index, chunk.index * transfer.stored->chunk_rows, chunk.rows(), to);
   }
 
   void read_run(const Chunk& first) {
     const int64_t count =
         std::min(kRunChunks, first.transfer->stored->chunks_of(first.shard) - first.index);
     std::array<std::exception_ptr, kRunChunks> failures;
-    const auto read = [&](int64_t i, int thread) {
+    const auto take = [&](int64_t i, int thread) {
       const Chunk chunk{first.transfer, first.shard, first.index + i};
       const RowPlace rows = chunk.straight_place();
       try {
-        file_->read_chunk(chunk.place(),
-                          stores_ ? mover_.room_for(rows) : buffer_for(chunk, thread));
+        read(chunk, stores_ ? mover_.room_for(rows) : buffer_for(chunk, thread));
         if (stores_) mover_.store(rows);
       } catch (const std::exception&) {
         failures[i] = std::current_exception();
       }
     };
     if (!stores_ || mover_.in_place(first.straight_place())) {
-      threads_.run(count, read);
+      threads_.run(count, take);
     } else {
-      for (int64_t i = 0; i < count; ++i) read(i, 0);
+      for (int64_t i = 0; i < count; ++i) take(i, 0);
     }
     for (const std::exception_ptr& failure : failures) {
       if (failure) std::rethrow_exception(failure);
@@ -194,7 +198,7 @@ class Resharder {
   const Checkpoint& checkpoint_;
   bool stores_;
   RowMover mover_;
-  std::unique_ptr<RankReader> file_;
+  std::unique_ptr<ChainReader> file_;
   cpu::ThreadPool threads_;
   std::vector<std::vector<char>> buffers_;
 };

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "config/names.h"
-#include "runtime/checkpoint/rank_file.h"
+#include "runtime/checkpoint/chain.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -48,9 +48,9 @@ std::vector<std::string> traits_of(const Manifest& manifest) {
 std::string verify_together(Peers& peers, const fs::path& checkpoint) {
   try {
     peers.work_at_length("save", [&](const Peers::Progress& progress) {
-      const Manifest manifest = read_manifest(checkpoint);
-      for (int file = peers.rank(); file < manifest.ranks(); file += peers.size())
-        RankReader(checkpoint, manifest, file).verify(progress);
+      const Checkpoint opened = open_checkpoint(checkpoint);
+      for (int file = peers.rank(); file < opened.manifest.ranks(); file += peers.size())
+        ChainReader(opened, file).verify(progress);
     });
     return "";
   } catch (const Error& error) {
@@ -68,6 +68,8 @@ class RetentionWalk {
         traits_(traits_of(saved)),
         wanted_(retention.latest),
         kept_step_(retention.step),
+        base_(saved.base()),
+        wants_other_base_(retention.latest > 1),
         known_(known),
         trash_(std::move(trash)) {}
 
@@ -77,18 +79,20 @@ class RetentionWalk {
       const fs::path& path = checkpoints_[next_];
       if (fs::is_symlink(path)) continue;  // its user made it
       const bool has_enough = wanted_ <= 0 && has_healthy_;
-      if (const std::optional condition = has_enough ? std::nullopt : known_.find(path)) {
-        if (condition == Condition::kUnusable) continue;
-        if (wanted_ > 0 || condition == Condition::kHealthy) {
-          --wanted_;
-          has_healthy_ = has_healthy_ || condition == Condition::kHealthy;
-          continue;
-        }
+      const std::optional known =
+          has_enough && !wants_other_base_ ? std::nullopt : known_.find(path);
+      const bool is_unusable = known && known->condition == Condition::kUnusable;
+      if (is_unusable && !has_enough) continue;
+      if (known && !is_unusable && is_needed(*known)) {
+        --wanted_;
+        has_healthy_ = has_healthy_ || known->condition == Condition::kHealthy;
+        wants_other_base_ = wants_other_base_ && known->base == base_;
+        continue;
       }
       const std::optional<Manifest> manifest = manifest_if_readable(path);
       if (!manifest || traits_of(*manifest) != traits_) continue;
-      if_sound_ = manifest->suspect ? Condition::kSuspect : Condition::kHealthy;
-      if (wanted_ > 0 || !(has_healthy_ || manifest->suspect)) return path.filename();
+      if_sound_ = Soundness::of(*manifest);
+      if (!is_unusable && is_needed(if_sound_)) return path.filename();
       if (manifest->step == kept_step_) continue;
       discard(path, *manifest, trash_);
       known_.forget(path);
@@ -96,29 +100,35 @@ class RetentionWalk {
     return "";
   }
 
-  void answer(bool sound) {
-    known_.note(checkpoints_[next_], sound ? if_sound_ : Condition::kUnusable);
-  }
+  void answer(bool sound) { known_.note(checkpoints_[next_], sound ? if_sound_ : Soundness()); }
 
  private:
+  // Damage to a base ruins all the checkpoints that share it, so a spare one must have another.
+  bool is_needed(Soundness sound) const {
+    return wanted_ > 0 || (!has_healthy_ && sound.condition == Condition::kHealthy) ||
+           (wants_other_base_ && sound.base != base_);
+  }
+
   std::vector<fs::path> checkpoints_;
   std::vector<std::string> traits_;
   int64_t wanted_;
   std::optional<int64_t> kept_step_;
+  uint64_t base_;
+  bool wants_other_base_;
   KnownCheckpoints& known_;
   fs::path trash_;
   size_t next_ = 0;
   bool has_healthy_ = false;
-  Condition if_sound_ = Condition::kUnusable;
+  Soundness if_sound_;
 };
 
 }  // namespace
 
-void KnownCheckpoints::note(const fs::path& checkpoint, Condition condition) {
-  known_[checkpoint] = {signature_of_files(checkpoint), condition};
+void KnownCheckpoints::note(const fs::path& checkpoint, Soundness soundness) {
+  known_[checkpoint] = {signature_of_files(checkpoint), soundness};
 }
 
-std::optional<Condition> KnownCheckpoints::find(const fs::path& checkpoint) const {
+std::optional<Soundness> KnownCheckpoints::find(const fs::path& checkpoint) const {
   const auto found = known_.find(checkpoint);
   if (found == known_.end() || found->second.first != signature_of_files(checkpoint))
     return std::nullopt;

@@ -100,6 +100,9 @@ class Engine {
   /// It counts updates, made or skipped, and writes of weights.
   int64_t changes() const { return changes_; }
   void count_write() { ++changes_; }
+  /// It counts what a save can build on, or ends that: snapshots that were taken, and loads.
+  int64_t snapshots() const { return snapshots_; }
+  int64_t count_snapshot() { return snapshots_++; }
   const Accumulator& kept() const { return kept_; }
   GradientCheck& gradient_check() { return gradient_check_; }
   Replicas& replicas() { return replicas_; }
@@ -152,6 +155,7 @@ class Engine {
   /// The serial of the ticket whose ids may still be on their way, or 0.
   int64_t travelling_ = 0;
   int64_t changes_ = 0;
+  int64_t snapshots_ = 0;
   int64_t bad_ids_ = 0;
 };
 

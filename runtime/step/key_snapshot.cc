@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "config/schema.h"
-#include "runtime/checkpoint/rank_file.h"
+#include "runtime/checkpoint/chain.h"
 #include "runtime/comm/packing.h"
 #include "runtime/step/snapshot.h"
 
@@ -41,6 +41,26 @@ std::vector<int64_t> counter_lines(KeyMap map, int64_t all_lines) {
   return lines;
 }
 
+void add_counters(Engine& engine, size_t table, const std::optional<TableDelta>& delta,
+                  const StoredTable& stored, Snapshot& snapshot) {
+  const KeyShard* own = engine.keys().shard(table);
+  LiveArray counters{{stored.array("counters"), Dtype::kU8,
+                      engine.plan().tables[table].of_part(0, UseCounters::kLineBytes)},
+                     own == nullptr ? nullptr : reinterpret_cast<char*>(own->view().counters.lines),
+                     UseCounters::kLineBytes};
+  counters.shape.plan.rows = engine.config().tables[table].count_memory / UseCounters::kLineBytes;
+  counters.shape.shard_rows = counter_lines(engine.keys().map(table), counters.shape.plan.rows);
+  if (delta) {
+    const std::string changed = stored.array("changed_counters");
+    const std::shared_ptr<const std::vector<uint32_t>> lines(delta->keys,
+                                                             &delta->keys->counter_lines);
+    snapshot.arrays.push_back(list_array(changed, Dtype::kU32, engine.keys().ranks(table),
+                                         delta->counter_lines, pack<uint32_t>(*lines)));
+    counters = patch_of(counters, engine.context().rank(), changed, lines);
+  }
+  snapshot.arrays.push_back(std::move(counters));
+}
+
 // Reads the stored shards of one table.
 class KeyReader {
  public:
@@ -61,7 +81,7 @@ class KeyReader {
       const HashRange range = map.range_of(s);
       if (range.empty() || range.begin >= own_.range().end || range.end <= own_.range().begin)
         continue;
-      const RankReader file(checkpoint_.path, checkpoint_.manifest, keys.plan.owner_of(s));
+      const ChainReader file(checkpoint_, keys.plan.owner_of(s));
       read_rows(file, keys.rows_of(s), progress);
       if (has("counters")) read_counters(file, map, s, progress);
     }
@@ -73,7 +93,7 @@ class KeyReader {
     return find_key_array(checkpoint_, stored_, stored_.array(part), row_bytes);
   }
 
-  void read_rows(const RankReader& file, int64_t rows, const Peers::Progress& progress) {
+  void read_rows(const ChainReader& file, int64_t rows, const Peers::Progress& progress) {
     RowReader keys(file, find("keys", sizeof(int64_t)));
     RowReader ages(file, find("ages", sizeof(int32_t)));
     std::optional<RowReader> uses;
@@ -126,7 +146,7 @@ class KeyReader {
     }
   }
 
-  void read_counters(const RankReader& file, KeyMap map, int shard,
+  void read_counters(const ChainReader& file, KeyMap map, int shard,
                      const Peers::Progress& progress) {
     constexpr int64_t kLine = UseCounters::kLineBytes;
     const size_t index = checkpoint_.manifest.find(stored_.array("counters"));
@@ -134,7 +154,7 @@ class KeyReader {
     const auto bytes = static_cast<size_t>(array.plan.rows * array.row_bytes());
     if (array.row_bytes() != kLine || !std::has_single_bit(bytes) || bytes < kLeastCountMemory ||
         bytes > kMostCountMemory || array.shard_rows != counter_lines(map, array.plan.rows) ||
-        file.layout().places[index].shard != shard)
+        file.shard_of(index) != shard)
       report_damage(checkpoint_.path / kManifestName,
                     quote(array.name) + " does not fit its table");
     RowReader lines(file, index);
@@ -161,14 +181,27 @@ class KeyReader {
 
 }  // namespace
 
-void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& snapshot) {
+void add_key_table(Engine& engine, size_t table, const std::optional<TableDelta>& delta,
+                   StoredTable& stored, Snapshot& snapshot) {
   const TableConfig& config = engine.config().tables[table];
   const KeyShard* own = engine.keys().shard(table);
   const auto listing = std::make_shared<Listing>(
-      own == nullptr ? Listing{{}, {}} : Listing{own->keys(), own->uses()});
-  const std::vector sizes = engine.context().peers().gather(std::to_string(listing->keys.size()));
+      own == nullptr ? Listing{{}, {}}
+                     : Listing{delta ? delta->keys->keys : own->keys(), own->uses()});
+  const std::vector<int> ranks = engine.keys().ranks(table);
   std::vector<int64_t> shard_rows;
-  for (const int rank : engine.keys().ranks(table)) shard_rows.push_back(std::stoll(sizes[rank]));
+  if (delta) {
+    shard_rows = delta->held;
+    const std::span keys =
+        listing->column({0, std::ssize(listing->keys)}, std::mem_fn(&HeldKey::key));
+    snapshot.arrays.push_back(list_array(stored.array("changed"), Dtype::kI64, ranks,
+                                         delta->changed, {keys.data(), keys.size()}));
+    snapshot.arrays.push_back(list_array(stored.array("left"), Dtype::kI64, ranks, delta->left,
+                                         pack<int64_t>(delta->keys->left)));
+  } else {
+    const std::vector sizes = engine.context().peers().gather(std::to_string(listing->keys.size()));
+    for (const int rank : ranks) shard_rows.push_back(std::stoll(sizes[rank]));
+  }
   const KeyMap map = engine.keys().map(table);
   stored.rows = std::reduce(shard_rows.begin(), shard_rows.end());
   stored.key_bits = map.bits;
@@ -176,6 +209,10 @@ void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& 
   const auto add = [&](StoredArray shape, const decltype(LiveArray::fetch)& fetch) {
     shape.plan.rows = stored.rows;
     shape.shard_rows = shard_rows;
+    if (delta) {
+      shape.patch = {stored.array("changed"), stored.array("keys"), stored.array("left"),
+                     shape.name == stored.array("ages") ? delta->aged : 0};
+    }
     snapshot.arrays.push_back({.shape = std::move(shape), .fetch = fetch});
   };
   const TablePlan& plan = engine.plan().tables[table];
@@ -197,14 +234,7 @@ void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& 
     });
   }
 
-  if (config.min_count == 1) return;
-  StoredArray counters{stored.array("counters"), Dtype::kU8,
-                       plan.of_part(0, UseCounters::kLineBytes)};
-  counters.plan.rows = config.count_memory / UseCounters::kLineBytes;
-  counters.shard_rows = counter_lines(map, counters.plan.rows);
-  snapshot.arrays.push_back(
-      {counters, own == nullptr ? nullptr : reinterpret_cast<char*>(own->view().counters.lines),
-       UseCounters::kLineBytes});
+  if (config.min_count > 1) add_counters(engine, table, delta, stored, snapshot);
 }
 
 void check_room_for_keys(Engine& engine, const Manifest& manifest) {

@@ -2,13 +2,14 @@
 // of their slots, so the same keys and rows always give the same bytes.
 #pragma once
 
-#include "runtime/checkpoint/checkpoint.h"
-#include "runtime/step/engine.h"
+#include "runtime/step/delta.h"
 
 namespace tbe {
 
-/// Collective. Adds the table's arrays to the snapshot, and gives `stored` its keys.
-void add_key_table(Engine& engine, size_t table, StoredTable& stored, Snapshot& snapshot);
+/// Collective. Adds the table's arrays to the snapshot, and gives `stored` its keys. With a delta,
+/// they are patches.
+void add_key_table(Engine& engine, size_t table, const std::optional<TableDelta>& delta,
+                   StoredTable& stored, Snapshot& snapshot);
 
 /// Throws ConfigError, or PlanError, unless the job's key tables have room for the stored keys.
 void check_room_for_keys(Engine& engine, const Manifest& manifest);

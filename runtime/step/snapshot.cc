@@ -6,6 +6,7 @@
 #include "config/hyperparameters.h"
 #include "config/names.h"
 #include "optim/rule_shape.h"
+#include "runtime/comm/packing.h"
 #include "runtime/step/key_snapshot.h"
 
 namespace tbe {
@@ -61,6 +62,42 @@ void restore_counters(Engine& engine, const Manifest& manifest, bool as_new_job)
                                   skip_flag);
 }
 
+void add_table(Engine& engine, size_t table, const std::optional<TableDelta>& delta,
+               const StoredTable& stored, Snapshot& snapshot) {
+  const std::string changed = stored.array("changed");
+  for (const LiveArray& array : row_arrays(engine, table))
+    snapshot.arrays.push_back(delta ? patch_of(array, engine.context().rank(), changed, delta->rows)
+                                    : array);
+  if (!delta) return;
+  // A replica that saves nothing has no list.
+  snapshot.arrays.push_back(list_array(changed, Dtype::kU32, engine.plan().tables[table].ranks,
+                                       delta->changed,
+                                       delta->rows ? pack<uint32_t>(*delta->rows) : ""));
+}
+
+Snapshot describe_tables(Engine& engine, const std::vector<std::optional<TableDelta>>& deltas) {
+  engine.tables().flush(false);
+  const Config& config = engine.config();
+  const std::vector<Clock> clocks = engine.tables().clocks().read();
+  const SkipFlag skip_flag = engine.gradient_check().read_skip_flag();
+  Snapshot snapshot{{.step = engine.gradient_check().updates(),
+                     .time = utc_now(),
+                     .optimizer = config.optimizer.type,
+                     .global_decay = has_stamps(config.optimizer),
+                     .suspect = skip_flag.in_a_row > 0,
+                     .skip_flag = skip_flag},
+                    {}};
+  for (size_t t = 0; t < clocks.size(); ++t) {
+    const TableConfig& table = config.tables[t];
+    StoredTable stored{table.name,      table.rows, table.dim,
+                       table.precision, clocks[t],  engine.tables().shard(t).optimizer};
+    table.has_keys() ? add_key_table(engine, t, deltas[t], stored, snapshot)
+                     : add_table(engine, t, deltas[t], stored, snapshot);
+    snapshot.manifest.tables.push_back(stored);
+  }
+  return snapshot;
+}
+
 }  // namespace
 
 std::vector<LiveArray> row_arrays(Engine& engine, size_t table) {
@@ -94,26 +131,23 @@ const StoredTable& stored_table(const Manifest& manifest, const std::string& nam
 }
 
 Snapshot snapshot_of(Engine& engine) {
+  return describe_tables(engine,
+                         std::vector<std::optional<TableDelta>>(engine.config().tables.size()));
+}
+
+Snapshot take_snapshot(Engine& engine, Parent parent, const std::vector<LiveArray>& more) {
   const auto begun = std::chrono::steady_clock::now();
-  engine.tables().flush(false);
-  const Config& config = engine.config();
-  const std::vector<Clock> clocks = engine.tables().clocks().read();
-  const SkipFlag skip_flag = engine.gradient_check().read_skip_flag();
-  Snapshot snapshot{{.step = engine.gradient_check().updates(),
-                     .time = utc_now(),
-                     .optimizer = config.optimizer.type,
-                     .global_decay = has_stamps(config.optimizer),
-                     .suspect = skip_flag.in_a_row > 0,
-                     .skip_flag = skip_flag},
-                    arrays_by_row_number(engine),
-                    begun};
-  for (size_t t = 0; t < clocks.size(); ++t) {
-    const TableConfig& table = config.tables[t];
-    StoredTable stored{table.name,      table.rows, table.dim,
-                       table.precision, clocks[t],  engine.tables().shard(t).optimizer};
-    if (table.has_keys()) add_key_table(engine, t, stored, snapshot);
-    snapshot.manifest.tables.push_back(stored);
+  const bool follows = parent.serial == engine.count_snapshot();
+  const std::vector deltas = take_deltas(engine, follows);
+  Snapshot snapshot = describe_tables(engine, deltas);
+  std::ranges::copy(more, std::back_inserter(snapshot.arrays));
+  if (snapshot.bytes() > parent.room &&
+      std::ranges::any_of(deltas, &std::optional<TableDelta>::has_value)) {
+    snapshot = snapshot_of(engine);
+    std::ranges::copy(more, std::back_inserter(snapshot.arrays));
   }
+  snapshot.begun = begun;
+  snapshot.serial = engine.snapshots();
   return snapshot;
 }
 
@@ -128,6 +162,7 @@ Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoin
   };
   all.before_writing = [&] {
     engine.count_write();
+    engine.count_snapshot();
     engine.tables().flush(true);
   };
   all.read_more = [&](const Checkpoint& checkpoint, bool stores) {

@@ -14,6 +14,9 @@ const StoredTable& stored_table(const Manifest& manifest, const std::string& nam
 /// Collective. Writes the caches back and describes the tables. The caller may add arrays and facts
 /// of its own. The snapshot is `suspect` if the last update was skipped.
 Snapshot snapshot_of(Engine& engine);
+/// The same with `more` arrays, for a save. If the engine's last one became `parent` and what has
+/// changed since fits in its room, the tables are patches.
+Snapshot take_snapshot(Engine& engine, Parent parent, const std::vector<LiveArray>& more = {});
 
 /// Collective. Loads the tables together with the arrays of `options`, and leaves the manifest's
 /// `changes` to the caller. For a new job the step count goes on, for Adam, while schedules and the

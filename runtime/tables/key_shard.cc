@@ -21,6 +21,9 @@ constexpr int64_t kSweepsInLife = 16;
 // Kernels may read this far past the last row.
 constexpr int64_t kRowsPadding = 256;
 constexpr int64_t kDownloadEntries = 1 << 18;
+// If more keys than this many and a quarter of the slots leave, the next save takes the whole
+// table.
+constexpr int64_t kLeastReleased = 1024;
 
 uint32_t line_shift(int64_t counter_bytes) {
   return 64 - std::countr_zero(static_cast<uint64_t>(counter_bytes / UseCounters::kLineBytes));
@@ -53,7 +56,11 @@ KeyShard::KeyShard(Device& device, const Config& config, const TableConfig& tabl
   if (table.min_count > 1) {
     counters_.reset(table.count_memory / kPrefixes * range_.size());
     const uint32_t shift = line_shift(table.count_memory);
-    view_.counters = {counters_.data(), shift, static_cast<uint32_t>(range_.first() >> shift)};
+    changed_lines_.reset(Marks::words_for(counter_lines()));
+    view_.counters = {counters_.data(),
+                      shift,
+                      static_cast<uint32_t>(range_.first() >> shift),
+                      {changed_lines_.data()}};
   }
   view_.index.first_hash = range_.first();
   view_.index.scale = scale_for(kKeyWays);
@@ -65,8 +72,10 @@ int64_t KeyShard::bytes(Memory memory) const {
   if (memory == Memory::kOffload) return resident_ ? 0 : weights_.bytes();
   return (resident_ ? weights_.bytes() : 0) + state_.bytes() + stamps_.bytes() + seeds_.bytes() +
          cache_records_.bytes() + cache_slots_.bytes() + cache_lines_.bytes() + entries_.bytes() +
-         passed_.bytes() + free_slots_.bytes() + uses_.bytes() +
-         static_cast<int64_t>(held_.size() * sizeof(uint32_t) + counters_.size());
+         passed_.bytes() + free_slots_.bytes() + uses_.bytes() + changed_rows_.bytes() +
+         released_.bytes() +
+         static_cast<int64_t>((held_.size() + changed_lines_.size()) * sizeof(uint32_t) +
+                              counters_.size());
 }
 
 // The arrays of a resident shard grow apart, and its layout has the distances between them.
@@ -88,6 +97,9 @@ void KeyShard::grow_rows(int64_t slots) {
   if (shard_.stochastic) shard_.seeds = seeds_.grow(rows);
   if (counts_uses_) view_.uses = uses_.grow(rows);
   view_.free_slots = free_slots_.grow(rows);
+  shard_.changed.words = changed_rows_.grow(Marks::words_for(rows));
+  view_.released = released_.grow(kLeastReleased + rows / 4);
+  view_.room_for_released = released_.size();
   if (cache_fraction_ < 0) return;
   const int64_t lines =
       std::clamp<int64_t>(std::llround(cache_fraction_ * static_cast<double>(rows)),
@@ -191,15 +203,15 @@ void KeyShard::clear(int64_t expected) {
   clear_counters();
 }
 
-std::vector<HeldKey> KeyShard::keys() const {
+std::vector<HeldKey> KeyShard::keys(const MarkedRows* only) const {
   const KeyTally tally = read_tally();
   const Liveness is_live{tally.now, view_.oldest};
   std::vector<HeldKey> keys;
-  keys.reserve(tally.held());
+  keys.reserve(only == nullptr ? tally.held() : only->count());
   for (int64_t first = 0; first < entries_.size(); first += kDownloadEntries) {
     for (const KeyEntry& entry : device_.download(
              entries_.data() + first, std::min(kDownloadEntries, entries_.size() - first))) {
-      if (is_live(entry))
+      if ((only == nullptr || only->has(entry.slot)) && is_live(entry))
         keys.push_back(
             {key_of_hash(entry.hash), entry.slot,
              static_cast<int32_t>(std::min<uint32_t>(tally.now - entry.used, INT32_MAX))});
@@ -208,6 +220,33 @@ std::vector<HeldKey> KeyShard::keys() const {
   boost::sort::pdqsort_branchless(keys.begin(), keys.end(),
                                   [](const HeldKey& a, const HeldKey& b) { return a.key < b.key; });
   return keys;
+}
+
+std::optional<KeyChanges> KeyShard::take_changes(bool wanted) {
+  const KeyTally tally = read_tally();
+  const MarkedRows rows(device_, shard_.changed, changed_rows_.size() * Marks::kInWord);
+  const MarkedRows lines(device_, view_.counters.changed, counter_lines());
+  for (Total* count : {&view_.tally->released, &view_.tally->unlisted})
+    device_.zero(count, sizeof(Total));
+  const std::optional<uint32_t> then = std::exchange(taken_at_, tally.now);
+  if (!wanted || !then || tally.unlisted > 0 || rows.count() > kFirstSlot + tally.held() / 2)
+    return std::nullopt;
+
+  KeyChanges changes{keys(&rows),
+                     {},
+                     lines.list(),
+                     tally.held(),
+                     static_cast<int32_t>(std::min<uint32_t>(tally.now - *then, INT32_MAX))};
+  for (const uint64_t hash : device_.download(released_.data(), tally.released))
+    changes.left.push_back(key_of_hash(hash));
+  std::ranges::sort(changes.left);
+  changes.left.erase(std::ranges::unique(changes.left).begin(), changes.left.end());
+  return changes;
+}
+
+void KeyShard::clear_counters() {
+  device_.zero(counters_.data(), counters_.size());
+  taken_at_.reset();
 }
 
 std::vector<int32_t> KeyShard::uses() const { return device_.download(uses_.data(), uses_.size()); }
@@ -229,6 +268,7 @@ void KeyShard::raise_counters(int64_t all_bytes, int64_t first, std::span<const 
       std::min(range_.last(),
                (static_cast<uint64_t>((first + std::ssize(lines)) / kLine) << their_shift) - 1);
   if (least > most) return;
+  taken_at_.reset();
   uint8_t* place = view_.counters.line_of(least);
   std::vector own = device_.download(place, ((most >> shift) - (least >> shift) + 1) * kLine);
   const uint32_t finer = std::min(shift, their_shift);

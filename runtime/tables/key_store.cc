@@ -33,7 +33,8 @@ class KeyStore::Listed {
     find();
   }
   void edit(KeyEdit::Kind kind, const int32_t* ages = nullptr, const int32_t* uses = nullptr) {
-    store_.device_.key_kernels().edit({store_.shard(table_)->view(), block_, kind, ages, uses});
+    store_.device_.key_kernels().edit({store_.shard(table_)->view(), block_, kind, ages, uses,
+                                       store_.tables_.shard(table_).changed});
   }
   std::vector<uint32_t> slots() const { return store_.device_.download(block_.rows, block_.ids); }
 

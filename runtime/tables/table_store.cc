@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/validate.h"
+#include "runtime/tables/marked_rows.h"
 #include "sharding/storage.h"
 
 namespace tbe {
@@ -30,6 +31,7 @@ void carve(std::vector<Shard>& shards, const Config& config, Carver& fast, Carve
     if (shard.rows == 0) continue;
     (config.tables[t].placement == Placement::kResident ? fast : slow)
         .take(shard.memory, shard.layout.bytes);
+    fast.take(shard.changed.words, Marks::words_for(shard.rows));
     Cache& cache = shard.cache;
     if (cache.line_count == 0) continue;
     fast.take(cache.records, int64_t{cache.line_count} * shard.layout.weights_stride);
@@ -46,6 +48,7 @@ TableStore::TableStore(Context& context, const Config& config, const Plan& plan)
       plans_(plan.tables),
       clocks_(context.device(), optimizers_of(config)),
       tallies_(context.device(), config.tables.size()),
+      lent_(config.tables.size()),
       offloaded_(context.device(), 0, Memory::kOffload),
       algorithm_(config.cache.algorithm),
       prefetched_(context.device().make_event()),
@@ -142,6 +145,13 @@ void TableStore::settle(size_t table) {
     if (shard.stamped()) context_.device().kernels().settle(shard);
   });
   context_.device().wait(Stream::kCompute);
+}
+
+std::optional<std::vector<uint32_t>> TableStore::take_changed_rows(size_t table) {
+  const Shard& shard = shards_[table];
+  const MarkedRows marked(context_.device(), shard.changed, shard.rows);
+  if (lent_[table] || marked.count() > shard.rows / 2) return std::nullopt;
+  return marked.list();
 }
 
 CacheCounts TableStore::cache_counts(size_t table) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "kernels/buffer.h"
@@ -52,6 +53,12 @@ class TableStore {
   void settle(size_t table);
   CacheCounts cache_counts(size_t table) const;
 
+  /// The rows of a table without keys that have changed since the last call, in order. It gives
+  /// none if they are most rows, or are not known. It waits for the device.
+  std::optional<std::vector<uint32_t>> take_changed_rows(size_t table);
+  /// Says that a caller has the table's memory, and so may change rows unseen from now on.
+  void lend(size_t table) { lent_[table] = true; }
+
  private:
   void add_shard(const Config& config, size_t table);
 
@@ -59,6 +66,7 @@ class TableStore {
   const std::vector<TablePlan>& plans_;
   Clocks clocks_;
   Buffer<TableTally> tallies_;
+  std::vector<bool> lent_;
   /// One allocation in each tier, so that small tables are on huge pages too.
   Buffer<char> arena_{context_.device()};
   Buffer<char> offloaded_;

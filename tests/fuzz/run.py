@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoint-v3/000001-step-3"
+FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoint-v4/000003-step-5"
 
 
 def texts():
@@ -61,7 +61,11 @@ def messages():
 
 
 def checkpoints():
-    return [(FIXTURE / name).read_bytes() for name in ("manifest.json", "rank-00000.safetensors")]
+    return [
+        bytes([layer]) + (FIXTURE / (prefix + name)).read_bytes()
+        for layer, prefix in enumerate(("layer-00.", "layer-01.", ""))
+        for name in ("manifest.json", "rank-00000.safetensors")
+    ]
 
 
 SEEDS = {"text": texts, "shards": shards, "checkpoint": checkpoints, "control": messages}
@@ -72,7 +76,8 @@ def fuzz(build, seconds, target):
     corpus.mkdir(parents=True, exist_ok=True)
     for i, seed in enumerate(SEEDS[target]()):
         (corpus / f"seed-{i}").write_bytes(seed)
-    flags = [f"-max_total_time={seconds}", "-timeout=20", "-close_fd_mask=3", "-max_len=8192"]
+    flags = [f"-max_total_time={seconds}", "-timeout=20", "-close_fd_mask=3"]
+    flags.append(f"-max_len={1 << 16 if target == 'checkpoint' else 8192}")
     command = [build / f"bin/fuzz-{target}", corpus, f"-artifact_prefix={corpus}-", *flags]
     # In memory, where the targets' fsyncs cost nothing.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:

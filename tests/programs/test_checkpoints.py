@@ -92,7 +92,8 @@ def test_a_finished_run_stays_as_it_is_and_only_the_last_few_checkpoints_are_kep
 
 def test_checkpoints_also_come_by_the_clock(job, out):
     train(job, out, *STEADY, "checkpoint.every_seconds=1e-9", ranks=2)
-    assert saved_steps(out) == [22, 23, 24]
+    steps = saved_steps(out)
+    assert len(steps) == 3 and steps[-1] == 24
 
 
 @pytest.mark.parametrize(
@@ -208,9 +209,9 @@ def test_a_run_with_no_sound_checkpoint_never_starts_afresh(job, out):
 def test_a_newer_format_is_refused_and_left_alone(job, out):
     train(job, out, *STEADY, "checkpoint.every_steps=20")
     manifest = checkpoints(out)[-1] / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 4}))
-    assert "format version 4" in train(job, out, *STEADY, status=2).stderr
-    assert "format version 4" in run(TBE, "export", out, out / "tables", status=2).stderr
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 5}))
+    assert "format version 5" in train(job, out, *STEADY, status=2).stderr
+    assert "format version 5" in run(TBE, "export", out, out / "tables", status=2).stderr
     assert saved_steps(out) == [20, 24]
 
 

@@ -24,26 +24,57 @@ def run(program, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True, timeout=100).stdout
 
 
-def read_by_the_docs(folder):
-    """The manifest and the whole arrays, with every checksum checked."""
-    text = (folder / "manifest.json").read_bytes()
+def read_layer(folder, prefix):
+    """A layer's manifest and each rank's tensors, with every checksum checked."""
+    text = (folder / f"{prefix}manifest.json").read_bytes()
     manifest = json.loads(text)
     own = manifest["checksum"]
     assert xxh3_64_hexdigest(text.replace(own.encode(), b"0" * 16, 1)) == own
     shards = []
     for rank, stated in enumerate(manifest["files"]):
-        content = (path := folder / f"rank-{rank:05}.safetensors").read_bytes()
+        content = (path := folder / f"{prefix}rank-{rank:05}.safetensors").read_bytes()
         tensors = load_file(path)
         start = content[: 8 + int.from_bytes(content[:8], "little") + tensors["checksums"].nbytes]
         assert stated == {"bytes": len(content), "checksum": xxh3_64_hexdigest(start)}
         sums = [
-            xxh3_64_intdigest(rows[first : first + array["chunk_rows"]].tobytes())
+            xxh3_64_intdigest(rows[first : first + size].tobytes())
             for array in manifest["arrays"]
             for rows in [tensors.get(array["name"], [])]
-            for first in range(0, len(rows), array["chunk_rows"])
+            for size in [max(1, array["chunk_rows"] // (64 if "patch" in array else 1))]
+            for first in range(0, len(rows), size)
         ]
         assert tensors["checksums"].view(np.uint64).tolist() == sums
         shards.append(tensors)
+    return manifest, shards
+
+
+def patched(below, own, name, patch):
+    changed = own[patch["changed"]][:, 0]
+    if "keys" not in patch:
+        rows = below[name].copy()
+        rows[changed] = own[name]
+        return rows
+    keys = below[patch["keys"]][:, 0]
+    stays = ~np.isin(keys, np.concatenate([changed, own[patch["left"]][:, 0]]))
+    rows = np.vstack([below[name][stays] + patch.get("aged", 0), own[name]])
+    return rows[np.argsort(np.concatenate([keys[stays], changed]))]
+
+
+def read_by_the_docs(folder):
+    """The manifest and the whole arrays."""
+    layers = json.loads((folder / "manifest.json").read_text()).get("layers", [])
+    shards = []
+    for layer in range(len(layers) + 1):
+        manifest, own = read_layer(folder, f"layer-{layer:02}." if layer < len(layers) else "")
+        assert manifest.get("layers", []) == layers[:layer]
+        patches = {each["name"]: each["patch"] for each in manifest["arrays"] if "patch" in each}
+        shards = [
+            {
+                name: patched(shards[rank], tensors, name, patches[name]) if name in patches else rows
+                for name, rows in tensors.items()
+            }
+            for rank, tensors in enumerate(own)
+        ]
     arrays = {}
     for array in manifest["arrays"]:
         name, count = array["name"], array["shards"]
@@ -131,11 +162,12 @@ def test_the_library_and_the_tools_open_version_2(tmp_path):
         np.testing.assert_allclose(emb.read_table(name), rows, atol=1e-7)
 
 
-def test_the_library_and_the_tools_open_version_3(tmp_path):
-    folder = TESTS / "fixtures/checkpoint-v3"
+@pytest.mark.parametrize(("version", "latest"), [(3, "000001-step-3"), (4, "000003-step-5")])
+def test_the_library_and_the_tools_open_later_versions(tmp_path, version, latest):
+    folder = TESTS / f"fixtures/checkpoint-v{version}"
     emb = tbe.Embeddings(folder / "tables.toml")
     emb.load(folder)
-    check_all_readers(emb, folder / "000001-step-3", tmp_path)
+    check_all_readers(emb, folder / latest, tmp_path)
     for name, saved in json.loads((folder / "rows.json").read_text()).items():
         if emb.tables[name].has_keys:
             assert [each.tolist() for each in emb.key_history(name)[:3]] == saved["history"]
@@ -152,6 +184,43 @@ def test_the_counters_of_a_key_table_lie_where_the_docs_say(tmp_path):
     expected = np.zeros((1 << 16, 64), np.uint8)
     expected[hashed >> 48, [hashed >> 6 * i & 63 for i in range(4)]] = 3
     np.testing.assert_array_equal(counters, expected)
+
+
+ODD_ROWS = np.array([[0, 5, 10, 15], [7, 7, 7, 7], [0, 1e-8, 2e-8, 3e-8]], np.float32)
+
+
+def exported_rows(folder, rows, precision, ranks=1, **settings):
+    config = {"tables": [{"name": "t", "rows": len(rows), "dim": 4} | settings]}
+
+    def save(communicator):
+        emb = tbe.Embeddings(config | {"runtime": {"threads": 1}}, communicator)
+        emb.write_table("t", rows)
+        emb.save(folder)
+
+    on_threads(ranks, save)
+    run("tbe", "export", folder, folder / "out.safetensors", "--precision", precision)
+    return load_file(folder / "out.safetensors")["embedding_bags.t.weight"]
+
+
+def test_a_narrow_export_keeps_its_bounds_wherever_the_rows_were(tmp_path):
+    exports = {}
+    for precision in ("fp16", "int8"):
+        resident = exported_rows(tmp_path / "resident", ODD_ROWS, precision)
+        exports[precision] = exported_rows(
+            tmp_path / "cached", ODD_ROWS, precision, 2, placement="cached", sharding="row"
+        )
+        assert exports[precision].tobytes() == resident.tobytes()
+    np.testing.assert_array_equal(exports["fp16"], ODD_ROWS.astype(np.float16))
+    scale, bias = np.hsplit(exports["int8"][:, 4:].copy().view(np.float32), 2)
+    error = np.abs(exports["int8"][:, :4] * scale + bias - ODD_ROWS)
+    assert (error <= np.ptp(ODD_ROWS, axis=1, keepdims=True) / 509).all()
+
+
+def test_a_weight_that_fp16_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        exported_rows(tmp_path, ODD_ROWS * 7000, "fp16")
+    assert 'row 0 of table "t" has a weight that fp16 cannot hold' in failure.value.stderr
+    assert not (tmp_path / "out.safetensors").exists()
 
 
 def test_a_checkpoint_goes_round_all_kinds_and_its_export_stays_the_same(tmp_path):

@@ -1,5 +1,6 @@
 // Checkpoints against an unbroken run, which must end with the same bits.
 
+#include "runtime/checkpoint/saver.h"
 #include "runtime/step/snapshot.h"
 
 #include <sys/resource.h>
@@ -150,12 +151,12 @@ TEST_P(Checkpoints, EveryValueFindsItsOwnerWhateverTheShardsAndChunks) {
   };
   for (size_t from = 0; from < plans.size(); ++from) {
     const Scratch scratch;
-    with_engine(plans[from], [&](Engine& engine, KnownCheckpoints& known) {
+    with_engine(plans[from], [&](Engine& engine, KnownCheckpoints&) {
       engine.rows(0, RowPart::kWeights).write_range(0, rows);
       engine.rows(0, RowPart::kState).write_range(0, state);
       Snapshot snapshot = snapshot_of(engine);
       snapshot.chunk_bytes = 32 * static_cast<int64_t>(2 + from);
-      save_checkpoint(engine.context(), snapshot, scratch.path("saved"), known);
+      Saver(engine.context()).save(snapshot, scratch.path("saved"));
     });
     for (size_t to = 0; to < plans.size(); ++to) {
       with_engine(plans[to], [&](Engine& engine, KnownCheckpoints& known) {
@@ -314,8 +315,8 @@ TEST_F(Damage, TheCheckpointBeforeIsTakenWithAWarning) {
 TEST_F(Damage, ANewerFormatIsRefusedAndNotPassedOver) {
   std::string text = read_manifest_text(latest);
   replace_text(latest / kManifestName,
-               text.replace(text.find(R"("version": 3)"), 12, R"("version": 4)"));
-  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 4", "newer"},
+               text.replace(text.find(R"("version": 4)"), 12, R"("version": 5)"));
+  EXPECT_TRUE(fails(ErrorKind::kConfig, {"format version 5", "newer"},
                     [&] { Embeddings(config, alone()).load(folder); }));
 }
 
