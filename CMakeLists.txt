@@ -30,8 +30,8 @@ if(SKBUILD AND tbe_has_cuda)
 endif()
 
 # A folder may include only those before it, and the build checks that.
-set(tbe_layers base config data optim monitoring kernels sharding runtime dense job launcher worker
-  diagnostics cli)
+set(tbe_layers base config data optim monitoring kernels sharding runtime dense job serving launcher
+  worker diagnostics cli)
 add_subdirectory(include)
 foreach(folder IN LISTS tbe_layers)
   add_subdirectory(${folder})

@@ -63,7 +63,7 @@ test-sanitize: deps arrow
 # All that has threads, under ThreadSanitizer. That cannot cope with the random addresses of recent kernels.
 test-threads: deps
 	cmake --preset threads $(CMAKE_FLAGS)
-	cmake --build build-threads -j $(JOBS) --target $(PROGRAMS) demo-clicks tbe-tests
+	cmake --build build-threads -j $(JOBS) --target $(PROGRAMS) demo-clicks tbe-tests tbe-c-tests
 	setarch -R $(CTEST) --test-dir build-threads -L threads
 
 FUZZ_SECONDS ?= 600

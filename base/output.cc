@@ -168,4 +168,21 @@ void append_line(const fs::path& path, std::string_view line) {
   }
 }
 
+void shorten_log(const fs::path& path, int64_t most_bytes, bool thins) {
+  std::error_code missing;
+  if (std::cmp_less_equal(fs::file_size(path, missing), most_bytes) || missing) return;
+  try {
+    const std::string text = read_text(path).value_or("");
+    std::string kept;
+    size_t begin = 0;
+    for (bool keeps = false; begin < text.size() / 2; keeps = thins && !keeps) {
+      const size_t end = std::min(text.find('\n', begin), text.size() - 1) + 1;
+      if (keeps) kept.append(text, begin, end - begin);
+      begin = end;
+    }
+    replace_text(path, kept.append(text, begin));
+  } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace tbe

@@ -89,4 +89,8 @@ void replace_text(const std::filesystem::path& path, std::string_view text,
 /// failure throws SystemError, and leaves no part of the line.
 void append_line(const std::filesystem::path& path, std::string_view line);
 
+/// Keeps a log within about so many bytes. Once it is larger, its earlier half loses all its lines
+/// or, if it `thins`, every second one. A failure leaves it as it is.
+void shorten_log(const std::filesystem::path& path, int64_t most_bytes, bool thins = false);
+
 }  // namespace tbe

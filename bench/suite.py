@@ -11,6 +11,7 @@ import keys
 import many_ranks
 import one_rank
 import reader
+import serving
 from chart import draw
 from deferred import deferred
 from figures import Figure
@@ -36,6 +37,8 @@ SECTIONS = {
         many_ranks.deduplication,
         many_ranks.prediction,
         reader.reader,
+        serving.saves,
+        serving.predictor,
         growth.limits,
     )
 }

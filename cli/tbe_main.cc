@@ -38,6 +38,8 @@ struct Arguments {
   double status_timeout_seconds = 10;
   bool json = false;
   bool force = false;
+  bool covered = false;
+  bool null = false;
 };
 
 // Runs a command once its arguments are parsed, and returns the exit status.
@@ -162,6 +164,18 @@ Action add_reader(CLI::App& app, Arguments& given) {
   };
 }
 
+Action add_files(CLI::App& app, Arguments& given) {
+  app.footer("To delete what has been learned: tbe files RUN --covered -0 | xargs -0 rm -f");
+  app.add_option("RUN", given.run, "A run with data.follow")->required();
+  CLI::Option* covered =
+      app.add_flag("--covered", given.covered, "Print only the paths that a checkpoint covers");
+  app.add_flag("-0,--null", given.null, "End each with a zero byte")->needs(covered);
+  return [&given] {
+    return list_followed_files(
+        given.run, given.covered ? std::optional(given.null ? '\0' : '\n') : std::nullopt);
+  };
+}
+
 // The reader's advice names settings, and there is no job file yet.
 std::string with_flags_of_init(std::string message) {
   for (const auto& [key, flag] : {std::pair("data.decimal", "--decimal"),
@@ -196,8 +210,24 @@ Action add_init(CLI::App& app, Arguments& given) {
                  "Of files without a byte-order mark, as iconv names it")
       ->type_name("NAME")
       ->capture_default_str();
+  app.add_flag("--follow", given.data.follow,
+               "Learn from the files of these folders as they arrive");
   app.add_flag("!--no-quotes", given.data.quotes, "Take quotes for plain text");
-  return [&given] {
+  const std::vector others =
+      app.get_options([](CLI::Option* each) { return each->nonpositional(); });
+  CLI::Option* extend = app.add_option("--extend", given.file,
+                                       "Keep this earlier job, and fit it to the columns of DATA")
+                            ->type_name("JOB|RUN");
+  return [&given, others, extend] {
+    if (extend->count() > 0) {
+      for (const CLI::Option* other : others) {
+        if (other->count() > 0)
+          throw ConfigError(other->get_name() +
+                            " has no effect: --extend keeps the earlier job's settings");
+      }
+      say(propose_extension(given.file, given.data.train));
+      return 0;
+    }
     try {
       say(propose_job(given.data));
     } catch (const InputError& error) {
@@ -295,6 +325,7 @@ int run(int argc, char** argv) {
   add("resume", add_command, "Let a paused job go on");
   add("stop", add_command, "Make a job save a checkpoint and exit");
   add("set", add_command, "Change hyperparameters of a running job");
+  add("files", add_files, "List the files that a job has taken from the log that it follows");
   add("report", add_report, "Write a run's page, or a comparison of runs, as one HTML file");
   add("inspect", add_reader, "Describe and verify checkpoints");
   add("export", add_reader, "Write a checkpoint's tables for PyTorch");

@@ -52,6 +52,18 @@ T read_section(std::string_view text, const char* name) {
   return config;
 }
 
+void resolve_following(const SettingsReader& reader, Job& job) {
+  constexpr double kSecondsBetweenSaves = 10;
+  if (reader.given("checkpoint.every_seconds") == nullptr)
+    job.checkpoint.every_seconds = kSecondsBetweenSaves;
+  job.data.eval.clear();
+  job.data.group.clear();
+  job.data.holdout = 0;
+  job.train.epochs = 1;
+  job.train.eval_every_steps = job.train.patience = 0;
+  job.train.learn_holdout = false;
+}
+
 // Fills in defaults that depend on other settings, and clears keys that have no effect.
 void resolve(SettingsReader& reader, Job& job) {
   for (TableConfig& table : job.embeddings.tables) table.features = features_of(table);
@@ -59,6 +71,7 @@ void resolve(SettingsReader& reader, Job& job) {
     job.embeddings.runtime.plan_batch_size = job.train.batch_size;
   }
   if (job.train.micro_batches > 1) job.embeddings.runtime.plan_accumulation = true;
+  if (job.data.follow) resolve_following(reader, job);
   if (reader.given("checkpoint.every_steps") != nullptr &&
       reader.given("checkpoint.every_seconds") == nullptr)
     job.checkpoint.every_seconds = 0;
@@ -66,7 +79,10 @@ void resolve(SettingsReader& reader, Job& job) {
     if (reader.given("model.bottom") != nullptr && !job.model.bottom.empty()) {
       reader.warn_unused("model.bottom", "data.dense names no columns");
     }
+    if (job.model.bottom_dim > 0)
+      reader.warn_unused("model.bottom_dim", "data.dense names no columns");
     job.model.bottom.clear();
+    job.model.bottom_dim = 0;
   }
   std::erase_if(job.scaling, [&](const ScalingConfig& scaling) {
     if (std::ranges::count(job.data.dense, scaling.name) > 0) return false;

@@ -34,6 +34,9 @@ struct ReadingRules {
 
 struct DataConfig {
   std::vector<std::string> train{};
+  /// Train on the files of `train` as they arrive, each once it has been unchanged for so long.
+  bool follow = false;
+  double settle_seconds = 2;
   std::vector<std::string> eval{};
   double holdout = 0;
   HoldoutFrom holdout_from = HoldoutFrom::kEnd;
@@ -89,6 +92,8 @@ struct DerivedConfig {
 struct ModelConfig {
   ModelType type = ModelType::kDlrm;
   std::vector<int64_t> bottom = {64};
+  /// The width of the bottom MLP's output. At 0 it is the dim that most features have.
+  int64_t bottom_dim = 0;
   std::vector<int64_t> top = {64};
   int64_t cross_layers = 3;
   int64_t cross_rank = 512;
@@ -113,6 +118,8 @@ struct TrainConfig {
   bool learn_holdout = false;
   bool pipeline = true;
   double max_loss = 100;
+  /// In the running figures of a job that follows, a sample fades to 1 / e over so many more.
+  int64_t running_samples = 100'000;
 };
 
 struct CheckpointConfig {

@@ -196,19 +196,29 @@ void describe(Visitor& v, Config& c) {
   v.section("hardware", c.hardware);
 }
 
+inline const char* if_following(const DataConfig& data) {
+  return data.follow ? "a job that follows scores each sample, and then learns it once" : nullptr;
+}
+
+inline const char* unless_following(const DataConfig& data) {
+  return data.follow ? nullptr : "data.follow is false";
+}
+
 template <class Visitor>
 void describe(Visitor& v, DataConfig& c) {
   // Hosts may mount the data elsewhere. The ranks compare what they count in it instead.
   v.field("train", c.train, {.per_rank = true});
-  v.field("eval", c.eval, {.per_rank = true});
-  v.field("holdout", c.holdout, {.max = 0.999999});
+  v.field("follow", c.follow, {});
+  v.field("settle_seconds", c.settle_seconds, {.max = 1e6, .unused = unless_following(c)});
+  v.field("eval", c.eval, {.per_rank = true, .unused = if_following(c)});
+  v.field("holdout", c.holdout, {.max = 0.999999, .unused = if_following(c)});
   v.field("holdout_from", c.holdout_from,
-          {.unused = c.holdout == 0 ? "there is no data.holdout" : nullptr});
+          {.unused = c.holdout == 0 ? "there is no data.holdout" : if_following(c)});
   v.field("format", c.format, {});
   v.field("label", c.label, {});
   v.field("label_threshold", c.label_threshold, kAnyNumber);
   v.field("weight", c.weight, {});
-  v.field("group", c.group, {});
+  v.field("group", c.group, {.unused = c.follow ? "the running figures have no groups" : nullptr});
   v.field("dense", c.dense, {});
   v.field("decimal", c.decimal, {});
   v.field("quotes", c.quotes, {});
@@ -246,6 +256,7 @@ template <class Visitor>
 void describe(Visitor& v, ModelConfig& c) {
   v.field("type", c.type, {});
   v.field("bottom", c.bottom, {.min = 1, .max = kMaxDim});
+  v.field("bottom_dim", c.bottom_dim, {.max = kMaxDim});
   v.field("top", c.top, {.min = 1, .max = kMaxDim});
   const char* const dlrm = c.type == ModelType::kDlrm ? R"(only "dcnv2" uses it)" : nullptr;
   v.field("cross_layers", c.cross_layers, {.min = 1, .max = 64, .unused = dlrm});
@@ -255,20 +266,22 @@ void describe(Visitor& v, ModelConfig& c) {
 }
 
 template <class Visitor>
-void describe(Visitor& v, TrainConfig& c) {
+void describe(Visitor& v, TrainConfig& c, const DataConfig& data) {
+  const char* const follows = if_following(data);
   v.field("batch_size", c.batch_size, {.min = 1, .max = kMaxBatchSize});
   v.field("micro_batches", c.micro_batches, {.min = 1, .max = 1024});
-  v.field("epochs", c.epochs, {.min = 1, .max = 1e6});
+  v.field("epochs", c.epochs, {.min = 1, .max = 1e6, .unused = follows});
   v.field("max_steps", c.max_steps, {});
-  v.field("eval_every_steps", c.eval_every_steps, {});
+  v.field("eval_every_steps", c.eval_every_steps, {.unused = follows});
   v.field("log_every_steps", c.log_every_steps, {});
   v.field("shuffle", c.shuffle, {});
   v.field("shuffle_window", c.shuffle_window,
           {.max = 0x1p31, .unused = c.shuffle ? nullptr : "train.shuffle is false"});
-  v.field("patience", c.patience, {.max = 1e6});
+  v.field("patience", c.patience, {.max = 1e6, .unused = follows});
   v.field("stop_metric", c.stop_metric,
-          {.unused = c.patience == 0 ? "there is no train.patience" : nullptr});
-  v.field("learn_holdout", c.learn_holdout, {});
+          {.unused = c.patience == 0 ? "there is no train.patience" : follows});
+  v.field("learn_holdout", c.learn_holdout, {.unused = follows});
+  v.field("running_samples", c.running_samples, {.min = 1, .unused = unless_following(data)});
   v.field("pipeline", c.pipeline, {});
   v.field("max_loss", c.max_loss, {.min = 1});
 }
@@ -288,7 +301,7 @@ void describe(Visitor& v, Job& c) {
   v.tables("derived", c.derived);
   v.section("model", c.model);
   v.section("dense_optimizer", c.dense_optimizer);
-  v.section("train", c.train);
+  v.section("train", c.train, c.data);
   v.section("checkpoint", c.checkpoint);
 }
 

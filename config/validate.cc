@@ -148,10 +148,10 @@ void check_optimizers(const Config& config) {
   }
 }
 
-void check_schedule(const OptimizerConfig& optimizer) {
+void check_schedule(const OptimizerConfig& optimizer, const std::string& section = "optimizer") {
   if (optimizer.schedule != Schedule::kConstant && optimizer.total_steps == 0) {
-    throw KeyError("optimizer.total_steps", fmt::format("is needed: the {} schedule ends there",
-                                                        name_of(optimizer.schedule)));
+    throw KeyError(section + ".total_steps", fmt::format("is needed: the {} schedule ends there",
+                                                         name_of(optimizer.schedule)));
   }
 }
 
@@ -199,7 +199,7 @@ void check_data(const Job& job) {
        {std::pair("train.eval_every_steps", job.train.eval_every_steps > 0),
         {"train.patience", job.train.patience > 0},
         {"train.learn_holdout", job.train.learn_holdout}}) {
-    if (is_set && data.holdout == 0 && data.eval.empty())
+    if (is_set && !data.follow && data.holdout == 0 && data.eval.empty())
       throw KeyError(key, "needs data to evaluate on: set data.holdout or data.eval");
   }
   const auto refuse_label = [&](const std::string& key, const std::vector<std::string>& columns) {
@@ -305,6 +305,10 @@ void validate(const Job& job) {
       throw KeyError("tables." + table.name + ".padding_id",
                      R"(needs ids = "index": other tables see only the hash of a cell)");
     }
+  }
+  if (job.data.follow && job.train.max_steps == 0) {
+    check_schedule(job.embeddings.optimizer);
+    check_schedule(job.dense_optimizer, "dense_optimizer");
   }
   check_data(job);
   check_features(job);

@@ -41,7 +41,10 @@ std::string literal(const std::vector<T>& values) {
 }
 
 struct TomlWriter {
-  std::string text;
+  /// If not null, it has the paths of the keys to write.
+  const std::set<std::string>* only = nullptr;
+  std::string text{};
+  std::string prefix{};
 
   template <class T>
   void field(const char* key, const std::optional<T>& value, const Traits& traits) {
@@ -50,18 +53,25 @@ struct TomlWriter {
 
   template <class T>
   void field(const char* key, const T& value, const Traits& traits) {
-    if (traits.unused == nullptr) text += fmt::format("{} = {}\n", key, literal(value));
+    if (traits.unused == nullptr && (only == nullptr || only->contains(prefix + key)))
+      text += fmt::format("{} = {}\n", key, literal(value));
   }
 
   template <class T>
   void section(const std::string& key, T& config, const auto&... others) {
-    const size_t start = text.size();
-    describe(*this, config, others...);
-    if (text.size() > start) text.insert(start, fmt::format("\n[{}]\n", key));
+    write(key, key, config, others...);
   }
 
   void tables(const std::string& key, auto& configs, const auto&... others) {
-    for (auto& table : configs) section("[" + key + "]", table, others...);
+    for (auto& table : configs) write("[" + key + "]", key + "." + table.name, table, others...);
+  }
+
+  void write(const std::string& heading, const std::string& path, auto& config,
+             const auto&... others) {
+    const size_t start = text.size();
+    prefix = path + ".";
+    describe(*this, config, others...);
+    if (text.size() > start) text.insert(start, fmt::format("\n[{}]\n", heading));
   }
 };
 
@@ -129,9 +139,9 @@ std::vector<std::string> idle(const std::vector<Lister::Line>& given,
 std::string toml_string(const std::string& text) { return literal(text); }
 std::string toml_list(const std::vector<std::string>& texts) { return literal(texts); }
 
-std::string to_toml(const Job& job) {
+std::string to_toml(const Job& job, const std::set<std::string>* only) {
   Job copy = job;
-  TomlWriter writer;
+  TomlWriter writer{only};
   describe(writer, copy);
   return writer.text;
 }

@@ -9,7 +9,8 @@
 namespace tbe {
 
 /// A job file with every key that has an effect. Loading it gives `job` again.
-std::string to_toml(const Job& job);
+/// With `only`, it leaves out the keys that have other paths.
+std::string to_toml(const Job& job, const std::set<std::string>* only = nullptr);
 
 /// These format a value as a job file has it, with quotes and escapes.
 std::string toml_string(const std::string& text);

@@ -1,8 +1,8 @@
 tbe_library(tbe_data
-  SOURCES block_reader.cc counting.cc cursor.cc dataset.cc features.cc files.cc inputs.cc
+  SOURCES arrivals.cc block_reader.cc counting.cc cursor.cc dataset.cc features.cc files.cc inputs.cc
           mapped_reader.cc mapped_reads.cc packed.cc parcels.cc reader.cc samples.cc source.cc
-          init/column.cc init/crosses.cc init/numbers.cc init/order.cc init/proposal.cc
-          init/roles.cc init/rows.cc
+          init/column.cc init/crosses.cc init/extension.cc init/numbers.cc init/order.cc
+          init/proposal.cc init/roles.cc init/rows.cc
           parquet/file.cc
           parquet/source.cc parquet/values.cc safetensors/convert.cc safetensors/sample_shard.cc
           safetensors/tensors.cc text/bags.cc text/byte_stream.cc text/cells.cc text/columns.cc

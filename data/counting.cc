@@ -90,7 +90,7 @@ class FileCounter {
       skipped.add(found["skipped"].get<Skipped>());
       for (const auto& [topic, warning] : found["warnings"].items()) warnings[topic] = warning;
     }
-    if (samples == 0)
+    if (samples == 0 && (wanted_.samples || skipped.rows > 0))
       skipped.refuse_no_samples(key_, files_.front()->listed.path, files_.size() > 1);
     Dataset dataset{.files = {files_.begin(), files_.end()},
                     .split = {samples, 0, HoldoutFrom::kEnd},

@@ -73,24 +73,37 @@ std::vector<fs::path> matches_of(const fs::path& pattern, FileOrder order) {
   return matches;
 }
 
-void add_files(const fs::path& path, FileOrder order, std::vector<std::string>& files) {
-  if (fs::is_directory(path)) {
+std::string text_of(const fs::filesystem_error& error) {
+  return fmt::format("cannot read {}: {}", printable(error.path1().string()),
+                     error.code().message());
+}
+
+// With `problems`, it goes on past those, and passes over what has gone meanwhile.
+void add_files(const fs::path& path, FileOrder order, std::vector<std::string>& files,
+               std::vector<std::string>* problems = nullptr) try {
+  const fs::file_status status = fs::status(path);
+  if (fs::is_directory(status)) {
     if (fs::is_directory(path / "_delta_log")) {
       throw InputError(
           printable(path.string()) +
           " is a Delta table, whose folder also holds deleted rows: save it as plain Parquet");
     }
-    for (const fs::path& entry : entries_of(path, order, [](const std::string&) { return true; })) {
-      add_files(entry, order, files);
-    }
-  } else if (fs::is_regular_file(path)) {
+    for (const fs::path& entry : entries_of(path, order, [](const std::string&) { return true; }))
+      add_files(entry, order, files, problems);
+  } else if (fs::is_regular_file(status)) {
     files.push_back(path);
-  } else {
+  } else if (problems == nullptr || fs::exists(status)) {
     throw InputError(fmt::format("{} is {}", printable(path.string()),
-                                 fs::exists(path)
+                                 fs::exists(status)
                                      ? "not a regular file, and data is read more than once"
                                      : "a link to nothing"));
   }
+} catch (const InputError& error) {
+  if (problems == nullptr) throw;
+  problems->emplace_back(error.what());
+} catch (const fs::filesystem_error& error) {
+  if (problems == nullptr) throw;
+  if (error.code() != std::errc::no_such_file_or_directory) problems->push_back(text_of(error));
 }
 
 }  // namespace
@@ -105,13 +118,34 @@ std::vector<std::string> list_files(const std::vector<std::string>& paths, FileO
         throw InputError(fmt::format("there is no data file {}", printable(path)));
       for (const fs::path& match : matches) add_files(match, order, files);
     } catch (const fs::filesystem_error& error) {
-      throw InputError(fmt::format("cannot read {}: {}", printable(error.path1().string()),
-                                   error.code().message()));
+      throw InputError(text_of(error));
     }
     if (files.size() == before)
       throw InputError(fmt::format("{} holds no data files", printable(path)));
   }
   return files;
+}
+
+std::vector<std::string> list_present_files(const std::vector<std::string>& paths, FileOrder order,
+                                            std::vector<std::string>& problems) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    try {
+      if (!fs::exists(root_of_glob(path)))
+        problems.push_back(printable(root_of_glob(path).string()) + " does not exist");
+      for (const fs::path& match : matches_of(path, order))
+        add_files(match, order, files, &problems);
+    } catch (const fs::filesystem_error& error) {
+      problems.push_back(text_of(error));
+    }
+  }
+  return files;
+}
+
+fs::path root_of_glob(const std::string& path) {
+  const size_t wildcard = path.find_first_of("*?[");
+  return wildcard == std::string::npos ? fs::path(path)
+                                       : fs::path(path.substr(0, wildcard)).parent_path();
 }
 
 }  // namespace tbe

@@ -110,6 +110,8 @@ struct Wanted {
   bool label = true;
   /// Columns to carry along as text.
   std::vector<std::string> keys{};
+  /// If false, files that have no rows at all are no error.
+  bool samples = true;
 };
 
 /// The places of the label, of each input and of each key among the columns of one file.

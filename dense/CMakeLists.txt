@@ -1,13 +1,17 @@
 # What planning needs to know of the model. The launcher links this alone.
 tbe_library(tbe_dense_shapes SOURCES architecture.cc footprint.cc shampoo/blocks.cc USES tbe_sharding)
 
+# The forward pass without BLAS, for serving.
+tbe_library(tbe_dense_inference SOURCES cpu/inference.cc cpu/interactions.cc
+  USES tbe_dense_shapes tbe_kernels HIDES tbe_highway)
+
 tbe_library(tbe_dense
-  SOURCES dlrm.cc optimizer.cc cpu/blas.cc cpu/interactions.cc cpu/ops.cc
+  SOURCES dlrm.cc optimizer.cc cpu/blas.cc cpu/ops.cc
           cpu/shampoo.cc shampoo/api.cc shampoo/roots.cc shampoo/stepper.cc
-  USES tbe_dense_shapes tbe_runtime
+  USES tbe_dense_inference tbe_runtime
   HIDES tbe_highway PkgConfig::OpenBLAS)
 
-tbe_compile_apart(cpu/interactions.cc shampoo/api.cc)
+tbe_compile_apart(cpu/inference.cc cpu/interactions.cc shampoo/api.cc)
 
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_dense_cuda cuda/kernels.cu cuda/shampoo_kernels.cu)

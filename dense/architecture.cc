@@ -36,6 +36,7 @@ Architecture::Architecture(const Job& job) {
   }
   if (!job.data.dense.empty()) {
     bottom_dim = *std::ranges::max_element(dims, {}, [&](int64_t dim) { return uses[dim]; });
+    if (job.model.bottom_dim > 0) bottom_dim = job.model.bottom_dim;
     bottom = stack(job.dense_inputs(), job.model.bottom, bottom_dim, parameters);
     dims.insert(dims.begin(), bottom_dim);
   }

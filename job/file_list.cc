@@ -79,6 +79,10 @@ JobFiles recorded_files(const std::string& text, const Job& job) {
           files_if_usable(read_section(text, "eval"), job.data.eval)};
 }
 
+FileList recorded_training_files(const std::string& text) {
+  return read_section(text, "train").files;
+}
+
 std::vector<std::string> recorded_paths(const std::string& text) {
   std::vector<std::string> paths;
   for (const char* key : {"train", "eval"}) {

@@ -17,6 +17,7 @@ int64_t recorded_bad_data_step(const std::string& text);
 /// paths now, or if one of its files is gone.
 JobFiles recorded_files(const std::string& text, const Job& job);
 
+FileList recorded_training_files(const std::string& text);
 std::vector<std::string> recorded_paths(const std::string& text);
 
 /// Returns a warning if `data.train` now names files that are not in `train`.

@@ -12,6 +12,7 @@
 #include "config/run_format.h"
 #include "data/files.h"
 #include "job/file_list.h"
+#include "job/ledger.h"
 #include "runtime/checkpoint/directory.h"
 #include "sharding/describe.h"
 #include "tbe/error.h"
@@ -46,6 +47,7 @@ constexpr auto kRunFiles = std::to_array<RunFile>({
     {kHealthySummaryName},
     {kHistoryName},
     {kFileListName},
+    {kLedgerName},
     {"plan.json"},
     {"changes.json"},
     {"ranks.json"},
@@ -214,6 +216,9 @@ void RunFolder::log(const Status& status) {
                {"seconds", status.seconds},
                {"samples_per_second", status.samples_per_second()}};
   if (status.evaluation) line["eval"] = status.evaluation->json();
+  // A run that has no end must not fill its disk.
+  constexpr int64_t kMostBytes = 8 << 20;
+  if (status.file) shorten_log(folder_ / kHistoryName, kMostBytes, true);
   // Ending the job for a full disk would lose more than a line.
   try {
     append_line(folder_ / kHistoryName, line.dump());
@@ -255,6 +260,19 @@ void RunFolder::finish(const Status& status, const Context& context, const Total
                         {"learned_holdout", status.holdout_step.has_value()},
                         {"eval_data", totals.eval_data}};
   replace_text(folder_ / kSummaryName, summary.dump(2) + "\n");
+}
+
+fs::path run_of(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path parent = (fs::weakly_canonical(path, ignored) / "").parent_path().parent_path();
+  for (const fs::path& run : {path, parent, parent.parent_path()}) {
+    const bool is_inside =
+        run == parent
+            ? fs::equivalent(path, RunFolder(run).checkpoints(), ignored)
+            : run == path || fs::equivalent(parent, RunFolder(run).checkpoints(), ignored);
+    if (is_inside && RunFolder(run).holds_a_run()) return run;
+  }
+  return {};
 }
 
 }  // namespace tbe

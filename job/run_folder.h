@@ -73,4 +73,8 @@ class RunFolder {
   bool lost_a_line_ = false;
 };
 
+/// The folder of the run at this path, or of the run that holds the checkpoints there. It is empty
+/// for a checkpoint that has been copied out of its run.
+std::filesystem::path run_of(const std::filesystem::path& path);
+
 }  // namespace tbe

@@ -38,6 +38,7 @@ Json model_settings(const Job& job) {
   Json settings = {{"model.type", name_of(job.model.type)},
                    {"the number of missing flags", job.dense_inputs() - std::ssize(job.data.dense)},
                    {"model.bottom", job.model.bottom},
+                   {"model.bottom_dim", Architecture(job).bottom_dim},
                    {"model.top", job.model.top},
                    {"dense_optimizer.type", name_of(dense.type)},
                    {"features_by_table", order}};
@@ -57,6 +58,7 @@ Json run_settings(const Job& job) {
       {"seed", job.embeddings.seed},
       {"train.batch_size", job.train.batch_size},
       {"train.shuffle", job.train.shuffle},
+      {"data.follow", job.data.follow},
       {"data.label", job.data.label},
       {"data.dense", job.data.dense},
       {"train.shuffle_window", job.train.shuffle ? job.train.shuffle_window : 0},
@@ -169,8 +171,14 @@ uint64_t hex_number(const Json& text) { return std::stoull(text.get<std::string>
 // A checkpoint from before these settings existed was trained with their defaults.
 void add_later_settings(const Manifest& manifest, RunSettings& settings) {
   settings.model.insert({{"model.type", R"("dlrm")"}, {"the number of missing flags", "0"}});
+  int64_t bottom_dim = 0;
+  for (int64_t layer = 0, index = 0;
+       (index = manifest.find(fmt::format("dense.bottom.{}.bias", layer))) >= 0; ++layer)
+    bottom_dim = manifest.arrays[index].plan.rows;
+  settings.model.emplace("model.bottom_dim", std::to_string(bottom_dim));
   if (!settings.training.empty()) settings.training.emplace("model.precision", R"("fp32")");
   Settings later = {{"train.shuffle_window", "0"},
+                    {"data.follow", "false"},
                     {"data.holdout_from", R"("end")"},
                     {"data.label_threshold", "null"},
                     {"data.weight", R"("")"}};
@@ -230,6 +238,10 @@ std::string SavedRun::json() const {
                                            {"data", status.best->data}}},
               {"reviewed_step", status.reviewed_step},
               {"holdout_step", status.holdout_step ? Json(*status.holdout_step) : Json()},
+              {"following", !status.file ? Json()
+                                         : Json{{"file", status.file->serial},
+                                                {"first_step", status.file->first_step},
+                                                {"running_scores", running_scores}}},
               {"job", job_text},
               {"journal", Json::parse(journal.json())},
               {"model", json_of(settings.model)},
@@ -282,6 +294,10 @@ SavedRun SavedRun::of(const Manifest& manifest, const std::filesystem::path& run
   saved.status.reviewed_step = json.value("reviewed_step", int64_t{0});
   if (const Json step = json.value("holdout_step", Json()); !step.is_null())
     saved.status.holdout_step = step.get<int64_t>();
+  if (const Json following = json.value("following", Json()); !following.is_null()) {
+    saved.status.file = {following.at("file"), following.at("first_step")};
+    saved.running_scores = following.at("running_scores");
+  }
   if (const Json best = json.value("best", Json()); !best.is_null())
     saved.status.best = {best.at("step"), Evaluation::of(best.at("eval")), best.at("data")};
   return saved;
@@ -308,6 +324,19 @@ std::vector<std::filesystem::path> checkpoints_to_use(const std::filesystem::pat
   return all;
 }
 
+std::vector<float> read_dense_parameters(const Checkpoint& checkpoint,
+                                         const Architecture& architecture) {
+  std::vector<float> all;
+  const auto read = [&](const std::string& name, int64_t count) {
+    std::ranges::copy(read_floats(checkpoint, "dense." + name, count), std::back_inserter(all));
+  };
+  for (const auto& [name, layer] : architecture.layers()) {
+    read(name + ".weight", layer.outputs * layer.inputs);
+    if (layer.has_biases) read(name + ".bias", layer.outputs);
+  }
+  return all;
+}
+
 void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
   const auto pass = [&]<class Rule>(const char* key, Rule& rule) {
     if (!loaded.given.insert(key).second) return;
@@ -316,18 +345,21 @@ void SavedRun::pass_rules_to(LoadedJob& loaded, bool resumes) const {
   };
   ReadingRules& rules = loaded.job.data.rules;
   pass("data.id_text", rules.id_text);
+  Job& job = loaded.job;
+  if (const int64_t dim = std::stoll(settings.model.at("model.bottom_dim"));
+      job.model.bottom_dim == 0 && !job.data.dense.empty() && dim != Architecture(job).bottom_dim)
+    job.model.bottom_dim = dim;
   if (!resumes) return;
   pass("data.order", rules.order);
   pass("data.numbers", rules.numbers);
 }
 
-void SavedRun::check_same_model(const Job& job) const {
-  // Other numeric columns can feed the same layer, but not more or fewer.
+void SavedRun::check_same_model(const Job& job, const char* advice) const {
   if (const auto columns = settings.run.find("data.dense"); columns != settings.run.end()) {
     const int64_t count = std::ssize(Json::parse(columns->second));
     if (count != std::ssize(job.data.dense)) {
-      throw ConfigError(fmt::format("data.dense has {} in the checkpoint, and {} in this job",
-                                    counted(count, "column"), job.data.dense.size()));
+      throw ConfigError(fmt::format("data.dense has {} in the checkpoint, and {} in this job{}",
+                                    counted(count, "column"), job.data.dense.size(), advice));
     }
   }
   refuse_any(differences(settings.model, RunSettings(job).model));
@@ -343,9 +375,16 @@ void SavedRun::check_same_rows(const Job& job) const {
 void SavedRun::check_same_run(const Job& job, const Dataset& train, int64_t steps,
                               bool fixes_bad_data) const {
   const RunSettings here(job);
-  check_same_model(job);
+  check_same_model(job, kInitFromAdvice);
   refuse_any(differences(settings.run, here.run), kInitFromAdvice);
-  if (!fixes_bad_data) refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
+  // The files that are still to come may be written in another way.
+  if (job.data.follow) {
+    refuse_any(
+        differences(settings.reading, here.reading, {"data.id_text", "data.numbers", ".separator"}),
+        kInitFromAdvice);
+  } else if (!fixes_bad_data) {
+    refuse_any(differences(settings.reading, here.reading), kInitFromAdvice);
+  }
   const bool may_differ = fixes_bad_data && !job.train.shuffle &&
                           job.data.holdout_from == HoldoutFrom::kEnd &&
                           status.samples <= train.size();
@@ -382,15 +421,66 @@ std::string SavedRun::other_reading(const Job& job) const {
   return all.empty() ? "" : all.front();
 }
 
-std::vector<std::string> SavedRun::other_inputs(const Job& job) const {
-  const RunSettings here(job);
-  std::vector all =
-      differences(settings.run, here.run,
-                  {"data.dense", ".features", ".ids", ".pooling", ".padding_id", ".*", ".columns"});
+Job SavedRun::model_of(const Manifest& manifest) const {
+  const auto value = [](const Settings& from, const std::string& key) {
+    return from.contains(key) ? Json::parse(from.at(key)) : Json();
+  };
+  Job job;
+  job.data.dense = value(settings.run, "data.dense");
+  for (const std::string& column : job.data.dense) {
+    if (const Json own = value(settings.run, "scaling." + column + ".*"); !own.is_null())
+      job.scaling.push_back(
+          {column, own["log"], own["center"], own["scale"], own["limit"], own["missing_flag"]});
+  }
+  for (const StoredTable& table : manifest.tables) {
+    job.embeddings.tables.push_back(
+        {.name = table.name,
+         .dim = table.dim,
+         .features = value(settings.run, "tables." + table.name + ".features")});
+  }
+  ModelConfig& model = job.model;
+  model.type =
+      value(settings.model, "model.type") == "dcnv2" ? ModelType::kDcnV2 : ModelType::kDlrm;
+  model.bottom = value(settings.model, "model.bottom").get<std::vector<int64_t>>();
+  model.bottom_dim = value(settings.model, "model.bottom_dim");
+  model.top = value(settings.model, "model.top").get<std::vector<int64_t>>();
+  if (model.type == ModelType::kDcnV2) {
+    model.cross_layers = value(settings.model, "model.cross_layers");
+    model.cross_rank = value(settings.model, "model.cross_rank");
+  }
+  return job;
+}
+
+std::vector<std::string> SavedRun::check_can_take_over(const Manifest& manifest,
+                                                       const Job& job) const {
+  RunSettings here(job);
+  const Job source = model_of(manifest);
+  if (source.data.dense.empty() || job.data.dense.empty()) {
+    for (const char* key : {"model.bottom", "model.bottom_dim"}) here.model.erase(key);
+  }
+  for (const char* key : {"features_by_table", "the number of missing flags"})
+    here.model.erase(key);
+  refuse_any(differences(settings.model, here.model),
+             ". Only the model's inputs can change: give the job that value, or train anew");
+  refuse_any(differences(settings.run, here.run, {".ids"}), kFreshTableAdvice);
+
+  // A flag for missing values is one more input, and changes the meaning of none.
+  Settings there = settings.run;
+  for (const ScalingConfig& scaling : job.scaling) {
+    const std::string key = "scaling." + scaling.name + ".*";
+    if (source.scaling_of(scaling.name) == nullptr) continue;
+    Json entry = Json::parse(there.at(key));
+    entry["missing_flag"] = scaling.missing_flag;
+    there[key] = entry.dump();
+  }
+  refuse_any(differences(there, here.run, {".*"}),
+             ", so what the model has learned of it would be wrong. Keep the earlier entry, as tbe "
+             "init --extend does");
+  std::vector warnings =
+      differences(settings.run, here.run, {".pooling", ".padding_id", ".columns"});
   std::ranges::move(differences(settings.reading, here.reading, {"data.id_text"}),
-                    std::back_inserter(all));
-  for (std::string& each : all) each.insert(0, "--init-from: ");
-  return all;
+                    std::back_inserter(warnings));
+  return warnings;
 }
 
 }  // namespace tbe

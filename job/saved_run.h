@@ -9,9 +9,10 @@
 
 #include "config/job.h"
 #include "data/dataset.h"
+#include "dense/architecture.h"
 #include "job/journal.h"
 #include "job/status.h"
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/checkpoint.h"
 
 namespace tbe {
 
@@ -23,7 +24,7 @@ struct RunSettings {
   RunSettings() = default;
   explicit RunSettings(const Job& job);
 
-  /// Another job can take over the model only if these are the same.
+  /// These shape the dense model.
   Settings model;
   /// These decide which samples come in which batch, and which inputs they feed.
   Settings run;
@@ -54,21 +55,29 @@ struct SavedRun {
   /// The text of the resolved job, so that the checkpoint can score data outside its run. Earlier
   /// versions of tbe left it out.
   std::string job_text{};
+  /// For a run that follows, the `ScoreHistogram` of its running figures.
+  std::string running_scores{};
+
+  int64_t batch_size() const { return std::stoll(settings.run.at("train.batch_size")); }
 
   std::string json() const;
   /// `run` is the checkpoint's run folder, which supplies the settings that format 1 left out.
   /// Throws ConfigError if the library, and not a job, saved the checkpoint.
   static SavedRun of(const Manifest& manifest, const std::filesystem::path& run = {});
 
-  /// Gives a job the reading rules that it omits. A job that only takes over the model reads its
-  /// own files, and so gets only the rule for ids.
+  /// A job that has only the settings that shape the model.
+  Job model_of(const Manifest& manifest) const;
+
+  /// Gives a job the reading rules that it omits, and the model's `bottom_dim`. A job that only
+  /// takes over the model reads its own files, and so of the rules gets only that for ids.
   void pass_rules_to(LoadedJob& loaded, bool resumes) const;
 
-  /// These throw ConfigError. A job can take over the model if it has the same one, and can score
-  /// with it if ids also reach the same rows. It can resume the run if the same samples would come
-  /// in the same batches. If it `fixes_bad_data`, the rows to come may be deleted, skipped or read
-  /// by other settings.
-  void check_same_model(const Job& job) const;
+  /// These throw ConfigError. A job can take over the model if that differs only in which inputs it
+  /// has; the first returns a warning for each that it would feed differently. It can score with
+  /// the same model if ids reach the same rows. It can resume the run if the same samples would
+  /// come in the same batches. If it `fixes_bad_data`, the rows to come may be deleted, skipped or
+  /// read by other settings.
+  std::vector<std::string> check_can_take_over(const Manifest& manifest, const Job& job) const;
   void check_same_rows(const Job& job) const;
   void check_same_run(const Job& job, const Dataset& train, int64_t steps,
                       bool fixes_bad_data) const;
@@ -77,8 +86,9 @@ struct SavedRun {
 
   /// Describes the first setting by which this job reads its files differently, or returns "".
   std::string other_reading(const Job& job) const;
-  /// A warning for each input of the model that this job would feed differently.
-  std::vector<std::string> other_inputs(const Job& job) const;
+
+ private:
+  void check_same_model(const Job& job, const char* advice = "") const;
 };
 
 /// The checkpoints at `path` in the order in which to try them for scoring or export: the latest
@@ -86,6 +96,10 @@ struct SavedRun {
 /// only for scoring `on_holdout`. Throws InputError if there is none.
 std::vector<std::filesystem::path> checkpoints_to_use(const std::filesystem::path& path,
                                                       bool on_holdout = false);
+
+/// The dense model's parameters, in their order.
+std::vector<float> read_dense_parameters(const Checkpoint& checkpoint,
+                                         const Architecture& architecture);
 
 constexpr const char* kInitFromAdvice =
     ". To go on from its model, pass it to --init-from and give --out a new folder";

@@ -1,8 +1,12 @@
 #include "job/scores.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <sstream>
 #include <utility>
 
 #include "dense/logistic.h"
@@ -72,23 +76,75 @@ std::vector<double> RankSketch::weights_in(std::span<const uint64_t> starts, uin
   return weights;
 }
 
-void Scores::add(float logit, float label, float weight) {
-  const size_t kind = label > 0 ? 1 : 0;
-  logits_[kind].add({key_of(logit), weight});
-  loss_ += weight * log_loss(logit, label);
-  ++samples_;
+void ScoreHistogram::add(float logit, float label, float weight) {
   // The ranges cover the logits from -16 to 16.
   const float place =
       std::isnan(logit) ? 0 : std::clamp<float>((logit / 32 + 0.5F) * kRanges, 0, kRanges - 1);
-  double* range = &ranges_[3 * static_cast<size_t>(place)];
-  range[kind] += weight;
+  double* range = &sums_[3 * static_cast<size_t>(place)];
+  range[label > 0 ? 1 : 0] += weight;
   range[2] += weight * sigmoid(logit);
+  sums_[3 * kRanges] += weight * log_loss(logit, label);
+  ++sums_.back();
+}
+
+// What has faded to nothing, or is not finite, is forgotten.
+void ScoreHistogram::fade(double factor) {
+  for (double& sum : sums_) sum = sum > 1e-30 && sum < HUGE_VAL ? sum * factor : 0;
+}
+
+ScoreHistogram ScoreHistogram::summed(const SumOverRanks& sum) const {
+  ScoreHistogram all = *this;
+  sum(all.sums_);
+  return all;
+}
+
+std::array<double, 3> ScoreHistogram::totals() const {
+  std::array<double, 3> totals{};
+  for (size_t i = 0; i < ranges().size(); ++i) totals[i % 3] += sums_[i];
+  return totals;
+}
+
+double ScoreHistogram::pairs() const { return totals()[0] * totals()[1]; }
+
+Evaluation ScoreHistogram::evaluation() const {
+  const auto [negatives, positives, scores] = totals();
+  const double all = negatives + positives;
+  Evaluation result{.auc = {},
+                    .logloss = all > 0 ? sums_[3 * kRanges] / all : 0,
+                    .samples = std::llround(sums_.back()),
+                    .bins = bins_of(ranges(), all)};
+  if (pairs() == 0) return result;
+  double ordered = 0;
+  double lower_negatives = 0;
+  for (size_t i = 0; i < ranges().size(); i += 3) {
+    ordered += sums_[i + 1] * (lower_negatives + sums_[i] / 2);
+    lower_negatives += sums_[i];
+  }
+  result.auc = ordered / pairs();
+  result.normalized_entropy =
+      result.logloss / log_loss(std::log(positives / negatives), positives / all);
+  result.calibration = scores / positives;
+  return result;
+}
+
+std::string ScoreHistogram::text() const { return fmt::format("{:.7g}", fmt::join(sums_, " ")); }
+
+ScoreHistogram ScoreHistogram::of_text(const std::string& text) {
+  ScoreHistogram histogram;
+  std::istringstream numbers(text);
+  for (double& sum : histogram.sums_) numbers >> sum;
+  return histogram;
+}
+
+void Scores::add(float logit, float label, float weight) {
+  logits_[label > 0 ? 1 : 0].add({key_of(logit), weight});
+  histogram_.add(logit, label, weight);
 }
 
 // A positive and a negative in different ranges of keys have a known order. A range is split
 // further while it holds more than 1 / kFineness^2 of all pairs, and its own pairs then count half.
 // By the Cauchy-Schwarz inequality, those are at most 1 / kFineness of all.
-double Scores::ordered_pairs(double all_pairs, const Sum& sum) const {
+double Scores::ordered_pairs(double all_pairs, const SumOverRanks& sum) const {
   constexpr double kFineness = 1 << 14;
   constexpr uint64_t kParts = 16;
   double ordered = 0;
@@ -123,26 +179,11 @@ double Scores::ordered_pairs(double all_pairs, const Sum& sum) const {
   return ordered;
 }
 
-Evaluation Scores::evaluation(const Sum& sum) {
+Evaluation Scores::evaluation(const SumOverRanks& sum) {
   for (RankSketch& sketch : logits_) sketch.sort();
-  std::vector<double> sums = ranges_;
-  sums.insert(sums.end(), {loss_, samples_});
-  sum(sums);
-  const std::span ranges = std::span(sums).first(ranges_.size());
-  std::array<double, 3> totals{};
-  for (size_t i = 0; i < ranges.size(); ++i) totals[i % 3] += ranges[i];
-  const auto [negatives, positives, scores] = totals;
-  const double all = negatives + positives;
-  Evaluation result{.auc = {},
-                    .logloss = all > 0 ? sums[ranges.size()] / all : 0,
-                    .samples = std::llround(sums.back()),
-                    .bins = bins_of(ranges, all)};
-  const double pairs = negatives * positives;
-  if (pairs == 0) return result;
-  result.auc = ordered_pairs(pairs, sum) / pairs;
-  result.normalized_entropy =
-      result.logloss / log_loss(std::log(positives / negatives), positives / all);
-  result.calibration = scores / positives;
+  const ScoreHistogram all = histogram_.summed(sum);
+  Evaluation result = all.evaluation();
+  if (result.auc) result.auc = ordered_pairs(all.pairs(), sum) / all.pairs();
   return result;
 }
 

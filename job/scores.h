@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "job/evaluation.h"
@@ -32,28 +33,50 @@ class RankSketch {
   std::vector<std::vector<Item>> levels_;
 };
 
+/// Replaces each count by its sum over all ranks. A call that takes it is collective if this is.
+using SumOverRanks = std::function<void(std::span<double>)>;
+
+/// The sums of some samples, by narrow ranges of their logits.
+class ScoreHistogram {
+ public:
+  void add(float logit, float label, float weight);
+  /// Multiplies the weight of all samples so far.
+  void fade(double factor);
+  ScoreHistogram summed(const SumOverRanks& sum) const;
+
+  /// The weight of all pairs of a positive and a negative.
+  double pairs() const;
+  /// For the AUC, a pair within one range counts half.
+  Evaluation evaluation() const;
+
+  std::string text() const;
+  static ScoreHistogram of_text(const std::string& text);
+
+ private:
+  static constexpr size_t kRanges = 1024;
+
+  std::span<const double> ranges() const { return std::span(sums_).first(3 * kRanges); }
+  std::array<double, 3> totals() const;
+
+  /// For each range: the weights of both labels, and the weighted sum of the scores. Then come the
+  /// loss and the number of samples.
+  std::vector<double> sums_ = std::vector<double>(3 * kRanges + 2);
+};
+
 class Scores {
  public:
   /// The memory for half a million samples, including the counts that the ranks add up.
   static constexpr double kBytes = 8 << 20;
 
   void add(float logit, float label, float weight = 1);
-
-  /// `sum` replaces each count by its sum over all ranks. `evaluation` is collective if `sum` is.
-  using Sum = std::function<void(std::span<double>)>;
-  Evaluation evaluation(const Sum& sum = [](std::span<double>) {});
+  Evaluation evaluation(const SumOverRanks& sum = [](std::span<double>) {});
 
  private:
-  double ordered_pairs(double all_pairs, const Sum& sum) const;
+  double ordered_pairs(double all_pairs, const SumOverRanks& sum) const;
 
   /// The index is the label.
   std::array<RankSketch, 2> logits_;
-  double loss_ = 0;
-  double samples_ = 0;
-  /// For each narrow range of logits: the weights of both labels, and the weighted sum of the
-  /// scores.
-  static constexpr size_t kRanges = 1024;
-  std::vector<double> ranges_ = std::vector<double>(3 * kRanges);
+  ScoreHistogram histogram_;
 };
 
 }  // namespace tbe

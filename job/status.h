@@ -16,6 +16,16 @@ struct Best {
   std::string data;
 };
 
+/// How far a run that follows has come in its ledger: the entry that it has begun last.
+struct LedgerPlace {
+  int64_t serial = 0;
+  /// The run's steps before that entry's.
+  int64_t first_step = 0;
+};
+
+/// The last step of a run that has none.
+constexpr int64_t kNoEnd = INT64_MAX;
+
 /// The totals of all ranks, at a step that is logged or saved.
 struct Status {
   int64_t step = 0;
@@ -40,6 +50,8 @@ struct Status {
   int64_t reviewed_step = 0;
   /// The step after which the run went back to its best model to learn the holdout, if it has.
   std::optional<int64_t> holdout_step{};
+  /// Only a run that follows has this. Its `evaluation` holds the running figures.
+  std::optional<LedgerPlace> file{};
 
   double samples_per_second() const { return static_cast<double>(samples) / seconds; }
   /// The updates that the model has had. It lacks those that going back to the best has undone.

@@ -22,13 +22,18 @@ const char* state_of(const std::filesystem::path& run) {
 std::string headline(const Message& status) {
   std::string text = status.at("state");
   const auto has = [&](const char* key) { return status.contains(key) && !status[key].is_null(); };
-  if (has("steps"))
-    text += fmt::format(", step {} of {}", status["step"].dump(), status["steps"].dump());
+  if (has("steps") || has("files")) text += ", step " + status["step"].dump();
+  if (has("steps")) text += " of " + status["steps"].dump();
   if (has("loss")) {
     text += fmt::format(", loss {:.4f}, {:.0f} samples/s", status["loss"].get<double>(),
                         status["samples_per_second"].get<double>());
   }
   if (has("checkpoint_step")) text += ", saved at step " + status["checkpoint_step"].dump();
+  if (has("files")) {
+    text +=
+        fmt::format(", {} waiting, {} set aside", counted(status["files"].at("waiting"), "file"),
+                    status["files"].at("set_aside").dump());
+  }
   if (const int restarts = status.value("restarts", 0); restarts > 0)
     text += ", " + counted(restarts, "restart");
   text += "\n";

@@ -10,12 +10,15 @@
 #include <bit>
 #include <cmath>
 #include <filesystem>
+#include <ranges>
 
 #include "base/console.h"
 #include "base/text.h"
 #include "config/names.h"
+#include "config/run_format.h"
 #include "config/write.h"
 #include "data/files.h"
+#include "data/init/extension.h"
 #include "data/init/proposal.h"
 #include "data/packed.h"
 
@@ -73,7 +76,7 @@ std::string table_section(const TableConfig& table, const std::string& comment) 
 
 // Small data needs a fair share to judge by, and large data no more than a million rows.
 double holdout_of(const Survey& survey) {
-  if (survey.rows < kFewestForHoldout) return 0;
+  if (survey.rows < kFewestForHoldout || survey.data.follow) return 0;
   const double share = std::clamp(10'000 / survey.all_rows, 0.1, 0.2);
   return rounded(std::min(share, 1e6 / survey.all_rows));
 }
@@ -98,6 +101,8 @@ std::string data_section(const Survey& survey, const Proposal& proposal) {
   const DataConfig& data = proposal.job.data;
   std::string text = fmt::format("\n[data]\ntrain = {}\nlabel = {}\n", toml_list(data.train),
                                  toml_string(data.label));
+  if (data.follow)
+    text += "follow = true    # it learns each file as it arrives, until it is stopped\n";
   if (data.label_threshold) text += fmt::format("label_threshold = {}\n", *data.label_threshold);
   if (!data.weight.empty()) text += fmt::format("weight = {}\n", toml_string(data.weight));
   if (!data.group.empty()) text += fmt::format("group = {}\n", toml_string(data.group));
@@ -180,13 +185,13 @@ weight_decay_mode = "l2"
 batch_size = {batch}
 shuffle = true
 shuffle_window = {window}    # the samples that are shuffled together, in memory
-epochs = 20
 )",
       arg("rate", kTableRate), arg("eps", rounded(0.04 * weights.mean / batch)),
       arg("decay", rounded(decay)), arg("top", is_large ? "[64]" : "[]"),
       arg("base_rate", weights.of_positives), arg("dense_rate", is_large ? 0.001 : 0.002),
       arg("l2", rounded(5 * weights.mean / std::max(rows, 1e3))), arg("batch", batch),
       arg("window", shuffle_window_for(survey, proposal)));
+  if (!survey.data.follow) text += "epochs = 20\n";
   if (holdout_of(survey) == 0) return text;
   return text + fmt::format(R"(patience = {}    # it stops after so many epochs without a new best
 learn_holdout = true    # the best model then learns the held-out rows too
@@ -195,11 +200,11 @@ learn_holdout = true    # the best model then learns the held-out rows too
 }
 
 // The current folder will soon hold logs and scores too, so the job names its files one by one.
-std::vector<std::string> stable_paths(const std::vector<std::string>& given) {
+std::vector<std::string> stable_paths(const std::vector<std::string>& given, bool follows) {
   namespace fs = std::filesystem;
   std::vector<std::string> paths;
   for (const std::string& path : given) {
-    if (std::error_code ignored; !fs::equivalent(path, ".", ignored)) {
+    if (std::error_code ignored; follows || !fs::equivalent(path, ".", ignored)) {
       paths.push_back(fs::absolute(path));
       continue;
     }
@@ -208,6 +213,11 @@ std::vector<std::string> stable_paths(const std::vector<std::string>& given) {
         paths.push_back(file);  // such as the one that the shell made for the job
     }
   }
+  if (follows &&
+      std::ranges::all_of(paths, [](const std::string& path) { return fs::is_regular_file(path); }))
+    warn(
+        {"the job will follow only these very files: name their folder, or put a pattern in "
+         "quotes"});
   if (paths.empty()) throw InputError("this folder holds no data files");
   if (!std::ranges::all_of(paths, is_utf8))
     throw InputError("a job file cannot name a path that is not UTF-8");
@@ -233,7 +243,7 @@ void try_job(const Job& job, Survey& survey) {
 }  // namespace
 
 std::string propose_job(DataConfig data) {
-  data.train = stable_paths(data.train);
+  data.train = stable_paths(data.train, data.follow);
   Survey survey = Survey::of(data);
   const Proposal proposal = propose_inputs(survey);
   try_job(proposal.job, survey);
@@ -248,6 +258,28 @@ std::string propose_job(DataConfig data) {
   for (const TableConfig& table : proposal.job.embeddings.tables)
     text += table_section(table, proposal.comments.at(table.name));
   return text + training_sections(survey, proposal);
+}
+
+std::string propose_extension(const std::filesystem::path& earlier,
+                              const std::vector<std::string>& paths) {
+  const bool is_run = holds_resolved_job(earlier);
+  LoadedJob loaded = load_job(is_run ? earlier / "job.toml" : earlier, {});
+  // A run's job has its own last step as the end of its schedules.
+  if (is_run && !loaded.job.data.follow) {
+    for (const char* key : {"optimizer.total_steps", "dense_optimizer.total_steps"})
+      loaded.given.erase(key);
+  }
+  DataConfig data = loaded.job.data;
+  data.train = stable_paths(paths, data.follow);
+  data.dense.clear();
+  Survey survey = Survey::of(data);
+  const std::vector<std::string> notes = extend_job(loaded, survey);
+  std::string text = to_toml(loaded.job, &loaded.given);
+  try_job(parse_job(text, {}).job, survey);
+  warn(notes);
+  for (const std::string& note : std::views::reverse(notes)) text.insert(0, "# " + note + "\n");
+  return fmt::format("# Written by tbe init from {}, whose model --init-from can take over.\n{}",
+                     quote(earlier.string()), text);
 }
 
 }  // namespace tbe

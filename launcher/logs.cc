@@ -10,13 +10,14 @@
 #include <optional>
 #include <utility>
 
-#include "base/files.h"
+#include "base/output.h"
 #include "base/text.h"
 
 namespace tbe {
 namespace {
 
 constexpr size_t kLongestLine = 1 << 16;
+constexpr int64_t kMostLogBytes = 16 << 20;
 constexpr size_t kKeptStderrBytes = 400;
 constexpr std::string_view kError = "error: ";
 
@@ -82,9 +83,10 @@ void Logs::split_by_rank(int stream, std::string_view line) {
 // A failure to write a log is no reason to end the job.
 void Logs::write(int stream, int rank, const std::string& line) {
   if (line.empty()) return;
-  std::ofstream(folder_ / (rank < 0 ? "mpirun.log" : fmt::format("rank-{}.log", rank)),
-                std::ios::app)
-      << line + "\n";
+  const std::filesystem::path log =
+      folder_ / (rank < 0 ? "mpirun.log" : fmt::format("rank-{}.log", rank));
+  shorten_log(log, kMostLogBytes);
+  std::ofstream(log, std::ios::app) << line + "\n";
   if (rank >= 0 && line.starts_with(kError)) {
     // The launcher reports the cause itself, once.
     if (error_.empty()) error_ = line.substr(kError.size());

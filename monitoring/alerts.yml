@@ -5,6 +5,7 @@ groups:
         expr: >
           max by (run) (changes(tbe_steps_total[5m]) and (tbe_steps_total > 0 or tbe_last_step)) == 0
           unless on (run) max_over_time(tbe_paused[5m]) == 1
+          unless on (run) max_over_time(tbe_waiting_for_data[5m]) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -79,12 +80,32 @@ groups:
         expr: >
           max by (run) (tbe_checkpoint_age_seconds) > 3600
           unless on (run) max_over_time(tbe_paused[15m]) == 1
+          unless on (run) (min_over_time(tbe_saved_step[5m]) == min_over_time(tbe_current_step[5m])
+          and tbe_waiting_for_data)
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.run }} has saved no checkpoint for {{ $value | humanizeDuration }}"
           action: >
             Run `tbe checkpoint`. If that fails, free space on the disk. If it works, set
             checkpoint.every_seconds.
+
+      - alert: TbeDataStale
+        expr: max by (run) (tbe_data_age_seconds) > 7200
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} has learned no file of the last {{ $value | humanizeDuration }}"
+          action: >
+            If tbe_files_waiting is 0, check what writes the log. If it grows, the job is too slow:
+            give it more ranks. If files come less often than this, lengthen this rule.
+
+      - alert: TbeFilesNotLearned
+        expr: >
+          sum by (run, outcome) (increase(tbe_files_total{outcome=~"set_aside|lost"}[1h]) > 0
+          or (tbe_files_total{outcome=~"set_aside|lost"} > 0 unless tbe_files_total offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} has files whose outcome is {{ $labels.outcome }}"
+          action: "`tbe files` names them and the cause. A file that is mended is then learned."
 
       - alert: TbeCacheThrashing
         expr: >

@@ -77,6 +77,13 @@ constexpr Family<Gauge> kGroupAuc{
 constexpr Family<Counter> kFailedRoots{"tbe_shampoo_failed_roots_total",
                                        "Inverse roots, of all ranks, that stayed as they were."};
 
+// Only rank 0 of a job that follows has these.
+constexpr Family<Counter> kFiles{"tbe_files_total", "Files that have been taken, by outcome."};
+constexpr Family<Gauge> kFilesWaiting{"tbe_files_waiting", "Files that have not been taken yet."};
+constexpr Family<Gauge> kIdle{"tbe_waiting_for_data", "1 while no file is ready to be learned."};
+constexpr Family<Age> kDataAge{"tbe_data_age_seconds",
+                               "Since the latest file that has been begun was written."};
+
 // Only the launcher has these.
 constexpr Family<Gauge> kRanks{"tbe_launcher_ranks", "Ranks of the latest start of the job."};
 constexpr Family<Gauge> kRanksAlive{"tbe_launcher_ranks_alive",

@@ -78,9 +78,9 @@ Histogram& Registry::series(const Family<Histogram>& family, const std::vector<d
       .Add(labels, bounds);
 }
 
-void Registry::reset(const Family<Age>& family) {
-  const double now = seconds_now();
-  register_family(prometheus::BuildGauge(), family, common_, *ages_).Add({}, now).Set(now);
+void Registry::reset(const Family<Age>& family, double age) {
+  const double then = seconds_now() - age;
+  register_family(prometheus::BuildGauge(), family, common_, *ages_).Add({}, then).Set(then);
 }
 
 std::vector<Metric> Registry::read() const {

@@ -44,7 +44,7 @@ class Registry {
   Gauge& series(const Family<Gauge>& family, const Labels& labels = {});
   Histogram& series(const Family<Histogram>& family, const std::vector<double>& bounds,
                     const Labels& labels = {});
-  void reset(const Family<Age>& family);
+  void reset(const Family<Age>& family, double age = 0);
 
   /// Both are ordered by family, and then by labels.
   std::vector<Metric> read() const;

@@ -5,10 +5,10 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN tbe
-  native/communicators.cc native/embeddings.cc native/functional.cc native/module.cc
-  native/results.cc)
+  native/columns.cc native/communicators.cc native/embeddings.cc native/functional.cc native/module.cc
+  native/predictor.cc native/results.cc)
 target_compile_options(nanobind-static PRIVATE -w)  # our warnings are for our code
-target_link_libraries(_native PRIVATE tbe_runtime PkgConfig::xxHash)
+target_link_libraries(_native PRIVATE tbe_serving)
 # So that its CUDA runtime clashes with no other in the process, such as PyTorch's.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -33,7 +33,8 @@ add_executable(tbe-tests
 target_link_libraries(tbe-tests PRIVATE tbe_target_tests tbe_launcher ZLIB::ZLIB)
 
 # It sees only what the shared library exports.
-add_executable(tbe-c-tests runtime/c_api_test.cc)
+add_executable(tbe-c-tests runtime/c_api_test.cc serving/predictor_test.cc)
+target_compile_definitions(tbe-c-tests PRIVATE TBE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(tbe-c-tests PRIVATE tbe::tbe GTest::gtest_main)
 target_include_directories(tbe-c-tests PRIVATE ${PROJECT_SOURCE_DIR})
 
@@ -73,7 +74,7 @@ endif()
 set(pytest ENV TBE_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=detect_leaks=0 PYTHONDONTWRITEBYTECODE=1
   COMMAND ${TBE_PYTEST} -q -p no:cacheprovider)
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-set(live checkpoints control ending environment hosts identity launch metrics ownership page)
+set(live checkpoints control ending environment follow hosts identity launch metrics ownership page)
 set(apart ${live} bundle cuda install slurm soak ssh threads wheel)
 list(TRANSFORM apart REPLACE ".+" "--ignore=${programs}/test_\\0.py")
 tbe_test(programs LABEL programs ${pytest} ${programs} ${apart})
@@ -90,7 +91,8 @@ endif()
 
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   tbe_test(threads-of-parts LABEL threads COMMAND ${tests}
-    --gtest_filter=Communicators.*:*Direct.*:Meetings.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Orders.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*)
+    --gtest_filter=Communicators.*:*Direct.*:Meetings.*:Deadlines.*:Overlap.*:Functional.*:Readers.*:Orders.*:Shards.*:TextFiles.*:On/Exchanges.*:On/Functions.*:On/Key*:On/Placements.*:On/Precisions.*:On/Deltas.*)
+  tbe_test(threads-of-predictors LABEL threads COMMAND tbe-c-tests --gtest_filter=Predictors.*)
   tbe_test(threads-of-programs LABEL threads ${pytest} ${programs}/test_threads.py)
 endif()
 

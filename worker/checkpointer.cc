@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/console.h"
-#include "base/poll.h"
 #include "base/text.h"
 #include "config/run_format.h"
 #include "dense/logistic.h"
@@ -73,7 +72,8 @@ void Checkpointer::begin(double spare_bytes) {
                        RunSettings(run_.job),
                        {run_.data.train.size(), run_.data.train.signature(),
                         run_.sum_over_ranks(run_.trained_digest)},
-                       resolved_job_text(run_.job)};
+                       resolved_job_text(run_.job),
+                       run_.job.data.follow ? run_.running_scores().text() : ""};
   telling_of_failure([&] {
     const Parent parent = run_.saver.parent(run_.folder.checkpoints());
     Snapshot snapshot = run_.model->take_snapshot(run_.step() < run_.steps ? parent : Parent());
@@ -145,13 +145,23 @@ void Checkpointer::finish_save() {
   if (run_.saver.is_under_way()) warning_of_failure([&] { commit(); });
 }
 
-bool Checkpointer::is_due() const {
-  return run_.peers.rank() == 0 && run_.job.checkpoint.every_seconds > 0 && !run_.is_saved() &&
-         !run_.saver.is_under_way() && std::chrono::steady_clock::now() > next_save_;
+// A job that has nothing to learn saves as soon as it may, since no further step will come.
+bool Checkpointer::is_due(bool is_idle) const {
+  const CheckpointConfig& config = run_.job.checkpoint;
+  if (run_.peers.rank() > 0 || run_.is_saved() || run_.saver.is_under_way() ||
+      (config.every_seconds == 0 && !(is_idle && config.every_steps > 0)))
+    return false;
+  // A predictor that watches the run must not get a model that has learned nothing.
+  if (run_.step() == 0 && run_.options.init_from.empty()) return false;
+  // A job that follows saves often, and must not spend more than a tenth of its time on that.
+  const double least = run_.job.data.follow ? 9 * begun_.standstill : 0;
+  const double after_failure = is_idle && failed_save_step_ == run_.step() ? 10 : 0;
+  return std::chrono::steady_clock::now() - (is_idle ? last_save_ : std::max(last_save_, woke_)) >
+         std::chrono::duration<double>(std::max({config.every_seconds, least, after_failure}));
 }
 
-void Checkpointer::wind_clock() {
-  next_save_ = deadline_in(std::min(run_.job.checkpoint.every_seconds, 1e8));
+void Checkpointer::wake() {
+  if (run_.is_saved()) woke_ = std::chrono::steady_clock::now();
 }
 
 std::string Checkpointer::save() {

@@ -5,13 +5,15 @@
 
 namespace tbe {
 
-/// All methods but `is_due` are collective.
+/// All methods but `is_due` and `wake` are collective.
 class Checkpointer {
  public:
-  Checkpointer(Run& run, Reporter& reporter) : run_(run), reporter_(reporter) { wind_clock(); }
+  Checkpointer(Run& run, Reporter& reporter) : run_(run), reporter_(reporter) {}
 
   /// Whether `checkpoint.every_seconds` have passed. Only rank 0 ever says so.
-  bool is_due() const;
+  bool is_due(bool is_idle = false) const;
+  /// Says that training goes on after a wait, which then does not count towards the next save.
+  void wake();
   /// Saves the model unless that has been done.
   void ensure_saved();
   /// Both return what they did, in words. `save` is for a run that may go on after an Error on
@@ -30,7 +32,7 @@ class Checkpointer {
   [[noreturn]] void end_with(const Error& error);
 
  private:
-  void wind_clock();
+  void wind_clock() { last_save_ = std::chrono::steady_clock::now(); }
   void try_latest_batch();
   void begin(double spare_bytes);
   std::string commit();
@@ -52,7 +54,8 @@ class Checkpointer {
   };
   Begun begun_;
   int64_t failed_save_step_ = -1;
-  std::chrono::steady_clock::time_point next_save_;
+  std::chrono::steady_clock::time_point last_save_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point woke_;
 };
 
 }  // namespace tbe

@@ -7,6 +7,12 @@
 
 namespace tbe {
 
+void RunInput::meet() const {
+  look();
+  run.peers.barrier("reading");
+  if (run.peers.any_raised(Peers::kInterrupt)) handle();
+}
+
 const Samples& RunInput::next_batch(Reader& reader) const {
   PhaseTimer::Clock::time_point read;
   const auto await = [&](double seconds) {
@@ -40,10 +46,16 @@ const Samples& RunInput::next_batch(Reader& reader) const {
 
 void RunInput::for_batches(const Dataset& dataset, int64_t batches, bool shuffles,
                            const std::function<void(const Samples&)>& use) const {
+  if (batches == 0) return;
   const std::unique_ptr reader =
       make_reader(run.job, dataset, {batches, 0, shuffles}, ranks_of(run.peers));
   run.context.timer().set_on(false);
-  for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(*reader));
+  try {
+    for (int64_t batch = 0; batch < batches; ++batch) use(next_batch(*reader));
+  } catch (const Error&) {
+    run.context.timer().set_on(true);
+    throw;
+  }
   run.context.timer().set_on(true);
 }
 

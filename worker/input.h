@@ -24,7 +24,8 @@ struct Stopped {};
 
 /// The batches of a run. Whenever the ranks meet for one, they also hear of signals and commands.
 struct RunInput {
-  /// Both are collective.
+  /// All three are collective. The first is a meeting without a batch.
+  void meet() const;
   const Samples& next_batch(Reader& reader) const;
   void for_batches(const Dataset& dataset, int64_t batches, bool shuffles,
                    const std::function<void(const Samples&)>& use) const;

@@ -7,10 +7,12 @@ namespace tbe {
 Model::Model(Context& context, const Job& job, const Plan& plan)
     : micro_batches_(job.train.micro_batches),
       exchange_mode_(job.train.pipeline ? ExchangeMode::kOverlapped : ExchangeMode::kBlocking),
+      followed_batch_(job.data.follow ? job.train.batch_size : 0),
       engine_(context, job.embeddings, plan),
       dlrm_(context, job, most_at_once(job, context.ranks())),
       slots_(kStepsInMemory * micro_batches_),
-      feed_(context.device(), slots_.size() + 1) {}
+      feed_(context.device(), slots_.size() + 1),
+      running_scores_(context.device(), job.train.running_samples) {}
 
 size_t Model::slot_of(int64_t step, int64_t index) const {
   return step % kStepsInMemory * micro_batches_ + index;
@@ -25,7 +27,9 @@ void Model::stage(const Samples& samples) {
     slot.inputs = feed_.upload(part, slot_of(staged_, i));
     slot.prepared = engine_.prepare(slot.inputs.batch, exchange_mode_);
     slot.counts = {part.count(), engine_.bad_ids() - bad_before};
-    slot.global_samples = samples.global_count;
+    // The few samples that a file ends with must weigh no more than any others.
+    slot.global_samples = std::max(samples.global_count, followed_batch_);
+    if (followed_batch_ > 0) running_scores_.expect(part, i == 0 ? samples.global_count : 0);
   }
   ++staged_;
 }
@@ -63,7 +67,8 @@ void Model::learn_from(int64_t index) {
   // A GPU fills its caches beside the dense model.
   if (last && staged() > 1) slots_[slot_of(learned_ + 1, 0)].prepared.wait();
   dense([&] {
-    dlrm_.forward_top();
+    const float* logits = dlrm_.forward_top();
+    if (followed_batch_ > 0) running_scores_.add(logits);
     dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0, part.inputs.weights);
   });
   Handle backward = engine_.backward(ticket, {pooled.gradient, last}, exchange_mode_);
@@ -116,15 +121,19 @@ double Model::spare_memory() const {
   return (cluster.on_gpus ? of_host : std::min(of_host, cluster.budget - planned)) / 2;
 }
 
-Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,
-                   bool as_new_job) {
+Loaded Model::load(const std::filesystem::path& path, KnownCheckpoints& known,
+                   LoadOptions options) {
   options.arrays = dlrm_.arrays();
-  Loaded loaded = restore(engine_, path, known, options, as_new_job);
-  // One skip flag stops both optimizers, and the dense one has no decay pending.
+  Loaded loaded = restore(engine_, path, known, options);
+  set_dense_clock();
+  return loaded;
+}
+
+// One skip flag stops both optimizers, and the dense one has no decay pending.
+void Model::set_dense_clock() {
   Clock clock = engine_.tables().clocks().read().front();
   clock.decay = {};
   dlrm_.optimizer().set_clock(clock);
-  return loaded;
 }
 
 const Samples& Model::micro_batch(const Samples& samples, int64_t index) {

@@ -7,8 +7,10 @@
 #include "data/samples.h"
 #include "dense/dlrm.h"
 #include "job/plan.h"
+#include "job/takeover.h"
 #include "runtime/step/snapshot.h"
 #include "worker/feed.h"
+#include "worker/running_scores.h"
 
 namespace tbe {
 
@@ -39,14 +41,17 @@ class Model {
   Snapshot take_snapshot(Parent parent) {
     return tbe::take_snapshot(engine_, parent, dlrm_.arrays());
   }
-  Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options,
-              bool as_new_job = false);
+  Loaded load(const std::filesystem::path& path, KnownCheckpoints& known, LoadOptions options);
+  /// For a new job. It also gives the takeover of the checkpoint that it has taken.
+  std::pair<Loaded, Takeover> take_over(const std::filesystem::path& path, const Job& job);
 
   /// The bytes of the host's memory that this rank may take for a while.
   double spare_memory() const;
 
   /// The sum of this rank's training losses since the last call.
   double take_loss() { return dlrm_.take_loss(); }
+  /// This rank's part of the running figures. Only a job that follows has any.
+  ScoreHistogram& running_scores() { return running_scores_.histogram(); }
   Skips skips() { return engine_.gradient_check().skips(); }
   /// `take_counts` gives these for this rank's steps since the last call.
   struct Counts {
@@ -74,15 +79,21 @@ class Model {
   const Samples& micro_batch(const Samples& samples, int64_t index);
   size_t slot_of(int64_t step, int64_t index) const;
   void learn_from(int64_t index);
+  void set_dense_clock();
+  void take_dense_model(const Checkpoint& checkpoint, const Takeover& takeover,
+                        const OptimizerConfig& optimizer);
 
   int64_t micro_batches_;
   ExchangeMode exchange_mode_;
+  /// For a job that follows, its batch size. Otherwise it is 0.
+  int64_t followed_batch_;
   Samples part_;
   Engine engine_;
   Dlrm dlrm_;
   /// These two are by slot. The feed has one more, for `predict`.
   std::vector<MicroBatch> slots_;
   Feed feed_;
+  RunningScores running_scores_;
   int64_t staged_ = 0;
   int64_t learned_ = 0;
   Counts counts_;

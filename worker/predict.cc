@@ -26,21 +26,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folder of the run at this path, or of the run that holds the checkpoints there. It is empty
-// for a checkpoint that has been copied out of its run.
-fs::path run_of(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path parent = (fs::weakly_canonical(path, ignored) / "").parent_path().parent_path();
-  for (const fs::path& run : {path, parent, parent.parent_path()}) {
-    const bool is_inside =
-        run == parent
-            ? fs::equivalent(path, RunFolder(run).checkpoints(), ignored)
-            : run == path || fs::equivalent(parent, RunFolder(run).checkpoints(), ignored);
-    if (is_inside && RunFolder(run).holds_a_run()) return run;
-  }
-  return {};
-}
-
 // Without DATA, it takes the run's evaluation data. A holdout lies in the training files.
 FileList files_to_score(const Job& job, const PredictOptions& options) {
   if (!options.data.empty()) return list_data(job, options.data, "DATA");

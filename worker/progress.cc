@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/console.h"
+#include "base/poll.h"
 #include "base/processes.h"
 
 namespace tbe {
@@ -50,6 +51,7 @@ Progress::Progress(ProgressStyle style, int64_t total_steps, bool every_line)
 
 void Progress::show(const Status& status) {
   if (style_ == ProgressStyle::kNone) return;
+  if (status.file && status.evaluation) return show_following(status, *status.evaluation);
   const double waited = status.seconds - shown_.seconds;
   const bool new_tenth = 10 * status.step / total_steps_ > 10 * shown_.step / total_steps_;
   if (style_ == ProgressStyle::kBar && (new_tenth || waited > 0.1 || status.evaluation)) {
@@ -64,6 +66,22 @@ void Progress::show(const Status& status) {
     say(fmt::format("evaluation at step {}: {}, {} samples\n", status.step, result->text(4),
                     result->samples));
   }
+}
+
+void Progress::show_following(const Status& status, const Evaluation& running) {
+  constexpr double kSecondsBetweenLines = 10;
+  const bool is_bar = style_ == ProgressStyle::kBar;
+  if (!is_bar && !every_line_ && status.step < total_steps_ &&
+      std::chrono::steady_clock::now() < next_line_)
+    return;
+  next_line_ = deadline_in(kSecondsBetweenLines);
+  const std::string text =
+      fmt::format("step {}  {} samples  loss {:.4f}{}", status.step, status.samples, status.loss,
+                  running.auc ? fmt::format("  running AUC {:.4f}, calibration {:.3f}",
+                                            *running.auc, running.calibration.value_or(0))
+                              : "");
+  say(is_bar ? "\r" + text + "\x1b[K" : text + "\n");
+  bar_open_ = is_bar;
 }
 
 void Progress::tell(const std::string& text) {

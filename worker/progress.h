@@ -1,6 +1,7 @@
 // Shows a run on standard output: a bar on a terminal, and plain lines anywhere else.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -24,6 +25,7 @@ class Progress {
   void tell(const std::string& text);
 
  private:
+  void show_following(const Status& status, const Evaluation& running);
   void draw_bar(const Status& status);
   void end_bar();
 
@@ -32,6 +34,7 @@ class Progress {
   bool every_line_;
   bool bar_open_ = false;
   Status shown_;
+  std::chrono::steady_clock::time_point next_line_;
 };
 
 }  // namespace tbe

@@ -1,6 +1,7 @@
 #include "worker/reporter.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/console.h"
 #include "base/poll.h"
@@ -24,10 +25,15 @@ bool Reporter::begin(const Plan& plan, const std::string& origin, bool resumes) 
     warn(plan_warnings(run_.job.embeddings, plan));
     owes_a_line = run_.folder.begin(run_.job, plan, run_.step(), resumes) < run_.step() &&
                   run_.status.logged_step == run_.step();
+    log_event(run_.options.out, "start", run_.step(), ranks);
+    if (run_.job.data.follow) {
+      return progress_->tell(
+          printable(fmt::format("following {}", fmt::join(run_.job.data.train, ", ")))
+              .insert(0, ranks + "\n" + sharding_summary(plan) + "\n"));
+    }
     run_.folder.write_file_list(
         file_list_text(run_.job, run_.data,
                        resumes && run_.step() <= run_.bad_data_step ? run_.bad_data_step : -1));
-    log_event(run_.options.out, "start", run_.step(), ranks);
     progress_->tell(
         fmt::format("{}\n{}\n{} to train on in {}, {} to evaluate on", ranks,
                     sharding_summary(plan), counted(run_.data.train.size(), "sample"),
@@ -72,8 +78,10 @@ void Reporter::update_status() {
   run_.check_loss(losses.mean());
   if (weight > 0) run_.health.add_training(losses);
   run_.status.step = run_.step();
-  run_.status.epoch = 1 + (run_.status.holdout_step.value_or(run_.step()) - 1) /
-                              batches_per_epoch(run_.job, run_.data.train);
+  run_.status.epoch = run_.job.data.follow
+                          ? 1
+                          : 1 + (run_.status.holdout_step.value_or(run_.step()) - 1) /
+                                    batches_per_epoch(run_.job, run_.data.train);
   run_.status.samples += std::llround(samples);
   run_.status.bad_ids += std::llround(bad_ids);
   run_.status.unlogged_loss += loss;
@@ -106,6 +114,7 @@ void Reporter::log(const RunInput* input) {
     run_.model->metrics().publish_all();
     rest();
   }
+  if (run_.job.data.follow) run_.status.evaluation = run_.running_scores().evaluation();
   run_.peers.on_first_rank("output", [&] {
     run_.folder.log(run_.status);
     progress_->show(run_.status);
@@ -140,7 +149,10 @@ void Reporter::report() {
   if (run_.peers.rank() > 0) return;
   const bool logged = run_.status.logged_step > 0;
   run_.supervision.heartbeat().report(
-      {{"steps", run_.steps},
+      {{"steps", run_.steps == kNoEnd ? Message() : Message(run_.steps)},
+       {"files", run_.job.data.follow
+                     ? Message{{"set_aside", run_.files.set_aside}, {"waiting", run_.files.waiting}}
+                     : Message()},
        {"loss", logged ? Message(run_.status.loss) : Message()},
        {"samples_per_second", logged ? Message(run_.status.samples_per_second()) : Message()},
        {"checkpoint_step", run_.saved_step < 0 ? Message() : Message(run_.saved_step)},

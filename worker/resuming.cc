@@ -116,6 +116,8 @@ bool resume(Run& run, const RunInput& input, const LoadedJob& loaded) {
   if (run.peers.rank() == 0) warn(taken.warnings);
   check_trained_data(run, input, saved, taken.checkpoint.path);
   run.status = saved.status;
+  if (run.peers.rank() == 0)
+    run.model->running_scores() = ScoreHistogram::of_text(saved.running_scores);
   run.steps = run.last_step(run.status);
   run.journal = saved.journal;
   run.health = Health(taken.checkpoint.manifest.suspect, run.status.loss);
@@ -157,28 +159,25 @@ Start restore_run(Run& run, const RunInput& input, const LoadedJob& loaded, bool
                       printable(run.options.out.string()))});
   });
   check_room_for_checkpoint(run.peers, run.model->snapshot(), run.folder.checkpoints());
-  std::string origin;
+  Start start;
   if (!run.options.init_from.empty()) {
-    KnownCheckpoints unused;
-    const Loaded taken = run.model->load(
-        run.options.init_from, unused,
-        {.check = [&](const Manifest& saved) { SavedRun::of(saved).check_same_model(run.job); },
-         .find = [](const auto& path) { return checkpoints_to_use(path); }},
-        true);
+    const auto [taken, takeover] = run.model->take_over(run.options.init_from, run.job);
     run.peers.on_first_rank("output", [&] {
       warn(taken.warnings);
+      for (const std::string& warning : takeover.warnings) warn({"--init-from: " + warning});
       const SavedRun source = SavedRun::of(taken.checkpoint.manifest);
-      warn(source.other_inputs(run.job));
       const Status& status = source.status;
       if (status.holdout_step && status.best && status.best->data == run.eval_contents())
         warn(
             {"--init-from: that model has learned this job's evaluation data, so the figures will "
              "be too good"});
     });
-    origin = "took the model of " + printable(taken.checkpoint.path.string());
+    start.origin = "took the model of " + printable(taken.checkpoint.path.string());
+    for (const std::string& change : takeover.changes) start.origin += "\n  " + change;
+    start.source = taken.checkpoint;
   }
   restore_journal(run, loaded.overridden);
-  return {origin};
+  return start;
 }
 
 }  // namespace tbe

@@ -48,6 +48,10 @@ uint64_t Run::sum_over_ranks(uint64_t digest) {
   return sum;
 }
 
+ScoreHistogram Run::running_scores() {
+  return model->running_scores().summed([this](std::span<double> sums) { peers.sum(sums); });
+}
+
 std::string Run::eval_identity() const {
   const Dataset& eval = data.eval;
   return eval.size() == 0

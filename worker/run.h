@@ -12,6 +12,13 @@
 
 namespace tbe {
 
+struct FileCounts {
+  int64_t set_aside = 0;
+  int64_t waiting = 0;
+
+  bool operator==(const FileCounts&) const = default;
+};
+
 struct Run {
   /// Collective.
   Run(Job given, TrainOptions train_options, Supervision& watched_by,
@@ -22,8 +29,9 @@ struct Run {
   Job job_now() const { return changed(job, journal.in_force(step())); }
   /// Throws NumericError on every rank if this loss shows that the model has diverged.
   void check_loss(double mean_loss);
-  /// Collective.
+  /// These two are collective.
   uint64_t sum_over_ranks(uint64_t digest);
+  ScoreHistogram running_scores();
   /// Both tell the evaluation data from any other. The second is the same for its copies too.
   std::string eval_identity() const;
   std::string eval_contents() const;
@@ -57,6 +65,8 @@ struct Run {
   Journal journal;
   Status status;
   Health health;
+  /// What `tbe status` shows of the files of a job that follows.
+  FileCounts files;
 
   /// The batch that was staged last. A save scores it, to see whether the model is healthy.
   const Samples* latest_batch = nullptr;

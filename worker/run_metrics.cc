@@ -60,7 +60,7 @@ void RunMetrics::begin(const Status& status, int64_t last_step) {
 }
 
 void RunMetrics::set_last_step(int64_t step) {
-  metrics_.series(families::kLastStep).Set(static_cast<double>(step));
+  metrics_.series(families::kLastStep).Set(step == kNoEnd ? HUGE_VAL : static_cast<double>(step));
 }
 
 void RunMetrics::show_save(int64_t step, double standstill) {

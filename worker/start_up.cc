@@ -90,19 +90,23 @@ void count_data(Run& run, const JobFiles& files, bool resumes) {
 }
 
 void count_steps(Run& run) {
-  run.planned_steps = run.job.train.epochs * batches_per_epoch(run.job, run.data.train);
+  run.planned_steps = run.job.data.follow
+                          ? kNoEnd
+                          : run.job.train.epochs * batches_per_epoch(run.job, run.data.train);
   if (run.job.train.max_steps > 0)
     run.planned_steps = std::min(run.planned_steps, run.job.train.max_steps);
   run.steps = run.last_step({});
   for (const auto& [section, optimizer] : {std::pair("optimizer", &run.job.embeddings.optimizer),
                                            {"dense_optimizer", &run.job.dense_optimizer}}) {
-    if (optimizer->total_steps == 0) optimizer->total_steps = run.steps;
+    if (optimizer->total_steps == 0) optimizer->total_steps = run.steps == kNoEnd ? 1 : run.steps;
     if (run.peers.rank() > 0 || optimizer->schedule == Schedule::kConstant ||
         optimizer->total_steps >= run.steps || optimizer->end_factor > 0)
       continue;
-    warn(
-        {fmt::format("{}.total_steps is {}, so its rate is 0 for the last {} of this job", section,
-                     optimizer->total_steps, counted(run.steps - optimizer->total_steps, "step"))});
+    warn({fmt::format("{}.total_steps is {}, so its rate is 0 for {} of this job", section,
+                      optimizer->total_steps,
+                      run.steps == kNoEnd
+                          ? "all later steps"
+                          : "the last " + counted(run.steps - optimizer->total_steps, "step"))});
   }
 }
 
@@ -130,6 +134,8 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   });
   earlier_plan = run.peers.broadcast(earlier_plan);
   resumes = run.peers.any(resumes);
+  take_rules(run, loaded, resumes);
+  run.job.model = loaded.job.model;
   Plan plan;
   run.peers.agree("planning",
                   [&] { plan = plan_job(run.job, run.context.cluster(), earlier_plan); });
@@ -137,11 +143,13 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   if (resumes && !earlier.empty() && earlier != plan.tables && run.peers.rank() == 0)
     warn({"the run's plan.json no longer fits the settings or the memory, so it gets a new plan"});
 
-  take_rules(run, loaded, resumes);
-  const JobFiles files = choose_files(run, loaded, resumes);
+  const bool follows = run.job.data.follow;
+  if (follows && run.job.data.train.empty())
+    throw ConfigError("data.train is missing: name the folder to follow", true);
+  const JobFiles files = follows ? JobFiles() : choose_files(run, loaded, resumes);
   run.job.data.rules = loaded.job.data.rules;
   run.peers.compare({"data.id_text = " + name_of(run.job.data.rules.id_text)});
-  count_data(run, files, resumes);
+  if (!follows) count_data(run, files, resumes);
   count_steps(run);
   // A malformed row there would otherwise show only when the training is over.
   input.for_batches(run.data.eval, batches_per_epoch(run.job, run.data.eval), false,
@@ -150,6 +158,7 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   run.activity.enter("allocating");
   run.peers.agree("allocation",
                   [&] { run.model = std::make_unique<Model>(run.context, run.job, plan); });
+  if (follows) run.status.file.emplace();
   Start start = restore_run(run, input, loaded, resumes);
   if (!start.was_finished) {
     start.owes_a_line = reporter.begin(plan, start.origin, resumes);

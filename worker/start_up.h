@@ -13,6 +13,8 @@ struct Start {
   bool was_finished = false;
   /// The run was saved between a step that is to be logged and that step's line in the history.
   bool owes_a_line = false;
+  /// The checkpoint that `--init-from` has taken, if it has.
+  std::optional<Checkpoint> source{};
 };
 
 /// Collective. Cheap checks come first, and no file changes until all have passed. Throws Stopped

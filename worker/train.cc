@@ -1,10 +1,12 @@
 #include "worker/train.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/console.h"
 #include "job/ranks.h"
 #include "worker/early_stopping.h"
+#include "worker/follower.h"
 #include "worker/start_up.h"
 #include "worker/steering.h"
 #include "worker/tracer.h"
@@ -25,9 +27,12 @@ class Trainer {
         input_{run, [this] { look(); }, [this] { interrupt(); }},
         early_stopping_(run, reporter, checkpointer_, input_) {}
 
-  void train(bool owes_a_line) {
+  void train(const Start& start) {
+    const bool owes_a_line = start.owes_a_line;
     try {
-      if (!run_.status.holdout_step) {
+      if (run_.job.data.follow) {
+        follow(start);
+      } else if (!run_.status.holdout_step) {
         run_.keeps_best() ? train_keeping_best(owes_a_line) : train_to_the_end(owes_a_line);
       }
       if (run_.job.train.learn_holdout) learn_holdout(owes_a_line);
@@ -89,6 +94,46 @@ class Trainer {
     log(false);
   }
 
+  // No step is staged across the end of a file.
+  void follow(const Start& start) {
+    Follower follower(run_, reporter_, input_, start.source);
+    if (start.owes_a_line) log(false);
+    while (run_.step() < run_.steps) {
+      const std::optional<Dataset> samples = follower.next();
+      if (!samples) {
+        wait_for_data();
+        continue;
+      }
+      checkpointer_.wake();
+      const int64_t first = run_.status.file.value().first_step;
+      const int64_t end = std::min(run_.steps, first + batches_per_epoch(run_.job, *samples));
+      read(*samples, first, end);
+      try {
+        take_steps(end);
+      } catch (const Error& error) {
+        if (!std::exchange(bad_data_, nullptr) || error.kind() != ErrorKind::kInput) throw;
+        follower.fail(error);
+        continue;
+      }
+      if (end == run_.steps) break;
+      if (is_multiple(end, steps_between_lines())) log(false);
+      save_if_due();
+    }
+    save_last_step();
+    log(false);
+  }
+
+  void wait_for_data() {
+    constexpr auto kNap = std::chrono::milliseconds(50);
+    if (run_.status.logged_step != run_.step()) log(false);
+    checkpointer_.poll();
+    if (run_.peers.any(checkpointer_.is_due(true))) checkpointer_.start_save();
+    run_.activity.enter("waiting for data");
+    std::this_thread::sleep_for(run_.saver.is_under_way() ? kNap / 10 : kNap);
+    input_.meet();
+    reporter_.rest();
+  }
+
   void read(const Dataset& dataset, int64_t first_step, int64_t last_step) {
     run_.latest_batch = nullptr;
     reader_.reset();
@@ -98,17 +143,18 @@ class Trainer {
                     ranks_of(run_.peers));
   }
 
+  int64_t steps_between_lines() const {
+    const TrainConfig& config = run_.job.train;
+    if (config.log_every_steps > 0) return config.log_every_steps;
+    return std::clamp<int64_t>(
+        (config.patience > 0 ? 10 * run_.eval_every_steps() : run_.planned_steps) / 100, 1, 100);
+  }
+
   // The line and the checkpoint of the step `end` are left to the caller.
   void take_steps(int64_t end) {
     if (run_.step() == end) return;
-    const TrainConfig& config = run_.job.train;
-    const int64_t log_every =
-        config.log_every_steps > 0
-            ? config.log_every_steps
-            : std::clamp<int64_t>(
-                  (config.patience > 0 ? 10 * run_.eval_every_steps() : run_.planned_steps) / 100,
-                  1, 100);
-    if (config.pipeline) stage(end);
+    const int64_t log_every = steps_between_lines();
+    if (run_.job.train.pipeline) stage(end);
     for (;;) {
       tracer_.reach(run_.step());
       stage(end);
@@ -226,7 +272,7 @@ void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& su
     const Start start = start_up(run, loaded, reporter);
     if (start.was_finished) return;
     std::optional<Trainer> trainer;  // it ends only after the peers have heard of a failure
-    run.context.telling_peers([&] { trainer.emplace(run, reporter).train(start.owes_a_line); });
+    run.context.telling_peers([&] { trainer.emplace(run, reporter).train(start); });
   } catch (const Stopped&) {
     if (communicator->rank() == 0) say("stopped before the first step\n");
   }

@@ -58,7 +58,8 @@ void ValueReader::add_numbers(const LoadedColumn& column, std::span<const int64_
     const CellReader& reader = column.type == ValueType::kText ? strings_ : digits_;
     for (const int64_t row : rows)
       input.values.push_back(reader.number(text_in(column, column.begin_of(row)), input));
-  } else if (!input.time_format.empty() ||
+  } else if ((!input.time_format.empty() && column.type != ValueType::kTime &&
+              column.type != ValueType::kDate) ||
              (input.is_compared && column.type == ValueType::kFloat)) {
     // A float32 of 0.7 must not fall below a boundary of 0.7.
     for (const int64_t row : rows)

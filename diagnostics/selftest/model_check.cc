@@ -24,7 +24,12 @@ Job make_job(const Shape& shape, const RuntimeConfig& runtime, ModelType type,
   // With plain SGD, a difference in rounding stays as small as it began.
   Job job{.embeddings = {.optimizer = {.learning_rate = 2}, .runtime = runtime},
           .data = {.dense = {"x", "y"}},
-          .model = {type, {9}, {24, 7}, 2, 16, precision},
+          .model = {.type = type,
+                    .bottom = {9},
+                    .top = {24, 7},
+                    .cross_layers = 2,
+                    .cross_rank = 16,
+                    .precision = precision},
           .dense_optimizer = {.learning_rate = 0.3},
           .train = {.batch_size = shape.batch}};
   for (size_t t = 0; t < shape.rows.size(); ++t) {

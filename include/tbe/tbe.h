@@ -1,6 +1,7 @@
-/* The C API. Each call does what its namesake in <tbe/embeddings.h>, <tbe/communicator.h> or
- * <tbe/functional.h> does, and is collective where that is. Settings are TOML, as in a job file.
- * No exception gets out: a call that can fail returns a status, and leaves its results alone then.
+/* The C API. Each call does what its namesake in <tbe/embeddings.h>, <tbe/communicator.h>,
+ * <tbe/functional.h> or <tbe/predictor.h> does, and is collective where that is. Settings are TOML,
+ * as in a job file. No exception gets out: a call that can fail returns a status, and leaves its
+ * results alone then.
  */
 #pragma once
 
@@ -209,6 +210,42 @@ tbe_status tbe_update_sparse(const char* optimizer, int64_t step, const tbe_para
 tbe_status tbe_read_parameters(const char* optimizer, const tbe_parameters* parameters,
                                const int64_t* rows, size_t row_count, float* values,
                                tbe_workspace* workspace);
+
+/* Scores raw columns with the model of a worker's run. Any threads may use one at once. */
+typedef struct tbe_predictor tbe_predictor;
+
+/* The values of TBE_TEXTS are `const char*`, in UTF-8. NULL is a missing one. */
+typedef enum tbe_column_type {
+  TBE_TEXTS = 0,
+  TBE_INT64S,
+  TBE_UINT64S,
+  TBE_FLOATS,
+  TBE_DOUBLES
+} tbe_column_type;
+
+typedef struct tbe_column {
+  const char* name;
+  tbe_column_type type;
+  const void* values;
+  size_t value_count;
+  /* NULL, or for lists one for each row, and one more. */
+  const int64_t* offsets;
+  size_t offset_count;
+  /* NULL, or one for each value. */
+  const uint8_t* is_null;
+  /* If not 0, it has one row, which holds for all samples. */
+  int is_constant;
+} tbe_column;
+
+tbe_status tbe_predictor_open(const char* run, tbe_predictor** made);
+void tbe_predictor_free(tbe_predictor* predictor);
+/* `scores` has room for just the `count` rows of the columns. */
+tbe_status tbe_predictor_score(const tbe_predictor* predictor, const tbe_column* columns,
+                               size_t column_count, float* scores, size_t count);
+/* Unless it is NULL, `changed` gets whether there was a later checkpoint. */
+tbe_status tbe_predictor_refresh(tbe_predictor* predictor, int* changed);
+/* It gives -1 for NULL. */
+int64_t tbe_predictor_step(const tbe_predictor* predictor);
 
 #ifdef __cplusplus
 }

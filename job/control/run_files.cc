@@ -152,6 +152,8 @@ Message list_as_target(HttpServer& server, const fs::path& run) {
 void log_event(const fs::path& run, const std::string& kind, int64_t step,
                const std::string& text) {
   const Message event = {{"time", utc_now()}, {"kind", kind}, {"step", step}, {"text", text}};
+  constexpr int64_t kMostBytes = 4 << 20;
+  shorten_log(run / "events.jsonl", kMostBytes);
   try {
     append_line(run / "events.jsonl", to_line(event));
   } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): it is no reason to end the job

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/one_thread.h"
 #include "kernels/cpu/prefetch.h"
 
 namespace tbe::cpu {
@@ -18,23 +19,6 @@ namespace {
 // A task takes so many ids, and asks for their buckets so far ahead.
 constexpr int64_t kTaskIds = 2048;
 constexpr int64_t kKeysAhead = 32;
-
-struct OneThread {
-  template <class T>
-  static T add(T* to, T value) {
-    return std::exchange(*to, *to + value);
-  }
-  static uint32_t load(const uint32_t* from) { return *from; }
-  static uint32_t exchange(uint32_t* to, uint32_t value, bool /*exactly*/) {
-    return std::exchange(*to, value);
-  }
-  static bool claim(uint32_t* slot, uint32_t value) {
-    if (*slot != kZeroSlot) return false;
-    *slot = value;
-    return true;
-  }
-  static void raise(uint32_t* to, uint32_t value) { *to = std::max(*to, value); }
-};
 
 struct ManyThreads {
   template <class T>

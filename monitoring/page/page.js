@@ -13,7 +13,8 @@ const SHARDS = {
 };
 const TONES = {
   running: "teal", finished: "blue", finish: "blue", checkpoint: "teal", failed: "red", failure: "red",
-  give_up: "red", damage: "red", checkpoint_failure: "red", stop_failure: "red", restart: "amber",
+  give_up: "red", damage: "red", checkpoint_failure: "red", stop_failure: "red",
+  bad_file: "red", lost_file: "red", restart: "amber",
   restarting: "amber", paused: "amber", pause: "amber", host: "amber", set: "violet", early_stop: "blue", holdout: "blue",
 };
 const MOST_SHARDS = 64;

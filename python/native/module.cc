@@ -73,5 +73,6 @@ NB_MODULE(_native, module) {  // NOLINT
   add_communicators(module);
   add_embeddings(module);
   add_functional(module);
+  add_predictor(module);
   add_results(module);
 }

@@ -114,6 +114,7 @@ inline void* stream_of(uintptr_t handle) {
 void add_communicators(nb::module_& module);
 void add_embeddings(nb::module_& module);
 void add_functional(nb::module_& module);
+void add_predictor(nb::module_& module);
 void add_results(nb::module_& module);
 
 }  // namespace tbe::python

@@ -1,7 +1,7 @@
 """Embedding tables of recommendation models, sharded over ranks and trained in place.
 
 `tbe_runtime.torch` has them as PyTorch modules, `tbe_runtime.torchrec` as sharders for TorchRec,
-and `tbe_runtime.functional` has the optimizers alone.
+and `tbe_runtime.functional` has the optimizers alone. `Predictor` scores with the model of a run.
 """
 
 import importlib
@@ -28,6 +28,7 @@ from .errors import (
     ResourceError,
 )
 from .ids import hash_ids
+from .predictor import OnnxInputs, Predictor
 from .records import CacheCounts, KeyCounts, KeyHistory, Metric, ShardView, Skips, Table
 from .steps import Ticket
 
@@ -44,7 +45,9 @@ __all__ = [
     "KeyHistory",
     "Metric",
     "NumericError",
+    "OnnxInputs",
     "PlanError",
+    "Predictor",
     "ResourceError",
     "ShardView",
     "Skips",

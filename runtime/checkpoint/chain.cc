@@ -237,11 +237,28 @@ void ChainReader::verify(const std::function<void()>& progress) {
   is_verified_ = true;
 }
 
-ChainReaders open_verified(const Checkpoint& checkpoint) {
+std::vector<float> read_floats(const Checkpoint& checkpoint, const std::string& name,
+                               int64_t count) {
+  const Manifest& stored = checkpoint.layers.back();
+  const int64_t index = stored.find(name);
+  const StoredArray* array = index < 0 ? nullptr : &stored.arrays[index];
+  if (array == nullptr || array->type != Dtype::kF32 || array->patch ||
+      array->plan.shard_count() != 1 || array->plan.rows * array->plan.columns != count)
+    report_damage(checkpoint.path / kManifestName, quote(name) + " does not fit its model");
+  const int rank = array->plan.owner_of(0);
+  return RankReader(checkpoint.path / rank_file_name(rank), stored, rank).read_all<float>(index);
+}
+
+ChainReaders open_files_of(const Checkpoint& checkpoint) {
   allow_many_files();
   ChainReaders files(checkpoint.manifest.ranks());
   for (int rank = 0; rank < checkpoint.manifest.ranks(); ++rank)
     files[rank] = std::make_unique<ChainReader>(checkpoint, rank);
+  return files;
+}
+
+ChainReaders open_verified(const Checkpoint& checkpoint) {
+  ChainReaders files = open_files_of(checkpoint);
   for (const std::unique_ptr<ChainReader>& file : files) file->verify();
   return files;
 }

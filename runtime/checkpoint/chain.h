@@ -70,8 +70,10 @@ class ChainReader {
   mutable std::shared_ptr<const Overlay> overlay_;
 };
 
-/// Opens the files of all ranks, and reads every byte. A running job may then delete them.
+/// These open the files of all ranks, which a running job may then delete. The second also reads
+/// every byte.
 using ChainReaders = std::vector<std::unique_ptr<ChainReader>>;
+ChainReaders open_files_of(const Checkpoint& checkpoint);
 ChainReaders open_verified(const Checkpoint& checkpoint);
 
 /// Goes through a rank's shard of an array that is not sliced.

@@ -47,6 +47,11 @@ struct Checkpoint {
 size_t find_key_array(const Checkpoint& checkpoint, const StoredTable& table,
                       const std::string& name, int64_t row_bytes);
 
+/// All the floats of an array that one rank has saved. Not collective. Throws InputError unless it
+/// has so many.
+std::vector<float> read_floats(const Checkpoint& checkpoint, const std::string& name,
+                               int64_t count);
+
 struct LoadOptions {
   std::vector<LiveArray> arrays{};
   /// Throws ConfigError to refuse a checkpoint, before anything has changed.
@@ -54,6 +59,8 @@ struct LoadOptions {
   /// Reads it twice, so that damage changes nothing. Otherwise the state is undefined after an
   /// error.
   bool verifies_first = false;
+  /// Arrays that the checkpoint lacks stay as they are.
+  bool takes_what_matches = false;
   /// It is called just before the arrays change.
   std::function<void()> before_writing = [] {};
   /// Collective. Reads what `arrays` leaves out and, if it `stores`, keeps it.
@@ -64,7 +71,12 @@ struct LoadOptions {
 };
 
 /// For `check`: throws ConfigError if the checkpoint and the job differ in `what`.
-void expect_same(const std::string& what, const std::string& there, const std::string& here);
+void expect_same(const std::string& what, const std::string& there, const std::string& here,
+                 const char* advice = "");
+
+constexpr const char* kFreshTableAdvice =
+    ". Give the table that value, or start it afresh under another name, with its column in "
+    "`features`";
 
 struct Loaded {
   Checkpoint checkpoint;

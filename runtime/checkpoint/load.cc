@@ -35,7 +35,7 @@ void check_arrays(const Manifest& manifest, const std::vector<LiveArray>& arrays
 
 Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& options) {
   Peers& peers = context.peers();
-  const std::vector<LiveArray>& arrays = options.arrays;
+  std::vector<LiveArray> arrays = options.arrays;
 
   std::string text;
   peers.on_first_rank("load", [&] { text = read_manifest_text(path); });
@@ -46,6 +46,10 @@ Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& o
     checkpoint = open_checkpoint(path, parse_manifest(text, path));
     try {
       options.check(checkpoint.manifest);
+      if (options.takes_what_matches)
+        std::erase_if(arrays, [&](const LiveArray& array) {
+          return checkpoint.manifest.find(array.shape.name) < 0;
+        });
       check_arrays(checkpoint.manifest, arrays);
     } catch (const ConfigError& error) {
       throw ConfigError(fmt::format("the checkpoint {} does not fit: {}", printable(path.string()),
@@ -65,10 +69,11 @@ Checkpoint load_one(Context& context, const fs::path& path, const LoadOptions& o
 
 }  // namespace
 
-void expect_same(const std::string& what, const std::string& there, const std::string& here) {
+void expect_same(const std::string& what, const std::string& there, const std::string& here,
+                 const char* advice) {
   if (there != here)
     throw ConfigError(
-        fmt::format("{} is {} in the checkpoint, and {} in this job", what, there, here));
+        fmt::format("{} is {} in the checkpoint, and {} in this job{}", what, there, here, advice));
 }
 
 Loaded load_checkpoint(Context& context, const fs::path& path, KnownCheckpoints& known,

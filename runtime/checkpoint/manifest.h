@@ -125,6 +125,11 @@ struct Manifest {
   int64_t bytes() const;
   /// The position of an array, or -1.
   int64_t find(const std::string& array) const;
+  /// Null if there is none of this name.
+  const StoredTable* table(const std::string& name) const {
+    const auto found = std::ranges::find(tables, name, &StoredTable::name);
+    return found == tables.end() ? nullptr : &*found;
+  }
   /// The same with the arrays as its own files hold them, where a patch has only the changed rows.
   Manifest as_stored() const;
 };

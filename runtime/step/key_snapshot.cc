@@ -68,7 +68,7 @@ class KeyReader {
       : engine_(engine),
         checkpoint_(checkpoint),
         table_(table),
-        stored_(stored_table(checkpoint.manifest, engine.config().tables[table].name)),
+        stored_(*checkpoint.manifest.table(engine.config().tables[table].name)),
         own_(*engine.keys().shard(table)),
         stores_(stores),
         mover_(engine.context().device()) {}
@@ -241,7 +241,8 @@ void check_room_for_keys(Engine& engine, const Manifest& manifest) {
   const std::vector<TableConfig>& tables = engine.config().tables;
   KeyStore::Wanted own_keys;
   for (size_t t = 0; t < tables.size(); ++t) {
-    const int64_t keys = stored_table(manifest, tables[t].name).rows;
+    const StoredTable* stored = manifest.table(tables[t].name);
+    const int64_t keys = stored == nullptr ? 0 : stored->rows;
     if (tables[t].has_keys() && tables[t].rows > 0 && keys > tables[t].rows) {
       throw ConfigError(
           fmt::format("table {} has {} keys in the checkpoint, and rows = {} in this job",
@@ -256,7 +257,9 @@ void read_key_tables(Engine& engine, const Checkpoint& checkpoint, bool stores) 
   if (!any_keys(engine.config().tables)) return;
   engine.context().peers().work_at_length("load", [&](const Peers::Progress& progress) {
     for (size_t t = 0; t < engine.config().tables.size(); ++t) {
-      if (engine.keys().shard(t) == nullptr) continue;
+      if (engine.keys().shard(t) == nullptr ||
+          checkpoint.manifest.table(engine.config().tables[t].name) == nullptr)
+        continue;
       KeyReader(engine, checkpoint, t, stores).read(progress);
     }
   });

@@ -22,25 +22,30 @@ std::vector<LiveArray> arrays_by_row_number(Engine& engine) {
   return arrays;
 }
 
-void check_tables(const Manifest& manifest, const Config& config) {
+void check_tables(const Manifest& manifest, const Config& config, bool as_new_job) {
   const auto table_shape = [](const auto& table) {
     return fmt::format("{} of dim {} in {}", table.has_keys() ? "keys" : counted(table.rows, "row"),
                        table.dim, name_of(table.precision));
   };
+  const char* const advice = as_new_job ? kFreshTableAdvice : "";
   for (const TableConfig& table : config.tables) {
-    expect_same("table " + quote(table.name), table_shape(stored_table(manifest, table.name)),
-                table_shape(table));
+    const StoredTable* stored = manifest.table(table.name);
+    if (stored == nullptr && !as_new_job) throw ConfigError("it has no table " + quote(table.name));
+    if (stored != nullptr)
+      expect_same("table " + quote(table.name), table_shape(*stored), table_shape(table), advice);
   }
   for (const StoredTable& table : manifest.tables) {
-    if (std::ranges::count(config.tables, table.name, &TableConfig::name) == 0)
+    if (!as_new_job && std::ranges::count(config.tables, table.name, &TableConfig::name) == 0)
       throw ConfigError(fmt::format("its table {} would be lost", quote(table.name)));
   }
   for (const TableConfig& table : config.tables) {
-    const OptimizerType there = stored_table(manifest, table.name).optimizer;
-    expect_same(table.optimizer_type || there != manifest.optimizer
+    const StoredTable* stored = manifest.table(table.name);
+    if (stored == nullptr) continue;
+    expect_same(table.optimizer_type || stored->optimizer != manifest.optimizer
                     ? "the optimizer of table " + quote(table.name)
                     : "optimizer.type",
-                name_of(there), name_of(optimizer_of(config.optimizer, table).type));
+                name_of(stored->optimizer), name_of(optimizer_of(config.optimizer, table).type),
+                advice);
   }
   const auto mode = [](bool global) { return global ? "decouple_global" : "another"; };
   expect_same("optimizer.weight_decay_mode", mode(manifest.global_decay),
@@ -50,7 +55,9 @@ void check_tables(const Manifest& manifest, const Config& config) {
 void restore_counters(Engine& engine, const Manifest& manifest, bool as_new_job) {
   std::vector<Clock> clocks;
   for (const TableConfig& table : engine.config().tables) {
-    Clock& clock = clocks.emplace_back(stored_table(manifest, table.name).clock);
+    const StoredTable* stored = manifest.table(table.name);
+    Clock& clock = clocks.emplace_back(
+        stored != nullptr ? stored->clock : Clock{manifest.tables.front().clock.step, 0, {}, {}});
     if (as_new_job) clock.inherited = clock.step;
   }
   engine.tables().clocks().write(clocks);
@@ -124,12 +131,6 @@ std::vector<LiveArray> row_arrays(Engine& engine, size_t table) {
   return arrays;
 }
 
-const StoredTable& stored_table(const Manifest& manifest, const std::string& name) {
-  const auto found = std::ranges::find(manifest.tables, name, &StoredTable::name);
-  if (found == manifest.tables.end()) throw ConfigError("it has no table " + quote(name));
-  return *found;
-}
-
 Snapshot snapshot_of(Engine& engine) {
   return describe_tables(engine,
                          std::vector<std::optional<TableDelta>>(engine.config().tables.size()));
@@ -155,8 +156,9 @@ Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoin
                const LoadOptions& options, bool as_new_job) {
   LoadOptions all = options;
   std::ranges::move(arrays_by_row_number(engine), std::back_inserter(all.arrays));
+  all.takes_what_matches = as_new_job;
   all.check = [&](const Manifest& manifest) {
-    check_tables(manifest, engine.config());
+    check_tables(manifest, engine.config(), as_new_job);
     options.check(manifest);
     check_room_for_keys(engine, manifest);
   };
@@ -167,6 +169,7 @@ Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoin
   };
   all.read_more = [&](const Checkpoint& checkpoint, bool stores) {
     read_key_tables(engine, checkpoint, stores);
+    options.read_more(checkpoint, stores);
   };
   Loaded loaded = load_checkpoint(engine.context(), path, known, all);
   restore_counters(engine, loaded.checkpoint.manifest, as_new_job);

@@ -8,8 +8,6 @@ namespace tbe {
 
 /// A table's rows as they lie outside the caches, with no padding.
 std::vector<LiveArray> row_arrays(Engine& engine, size_t table);
-/// Throws ConfigError if there is none of this name.
-const StoredTable& stored_table(const Manifest& manifest, const std::string& name);
 
 /// Collective. Writes the caches back and describes the tables. The caller may add arrays and facts
 /// of its own. The snapshot is `suspect` if the last update was skipped.
@@ -19,8 +17,8 @@ Snapshot snapshot_of(Engine& engine);
 Snapshot take_snapshot(Engine& engine, Parent parent, const std::vector<LiveArray>& more = {});
 
 /// Collective. Loads the tables together with the arrays of `options`, and leaves the manifest's
-/// `changes` to the caller. For a new job the step count goes on, for Adam, while schedules and the
-/// count of skips begin anew.
+/// `changes` to the caller. A new job takes only the tables whose names match. Its step count goes
+/// on, for Adam, while schedules and the count of skips begin anew.
 Loaded restore(Engine& engine, const std::filesystem::path& path, KnownCheckpoints& known,
                const LoadOptions& options, bool as_new_job = false);
 

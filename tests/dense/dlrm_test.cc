@@ -26,7 +26,11 @@ constexpr int64_t kCrossRank = 5;
 
 Job make_job(const RuntimeConfig& runtime, bool dense_columns, ModelType type = ModelType::kDlrm) {
   Job job{.embeddings = {.runtime = runtime},
-          .model = {type, {6}, {7, 4}, kCrossLayers, kCrossRank}};
+          .model = {.type = type,
+                    .bottom = {6},
+                    .top = {7, 4},
+                    .cross_layers = kCrossLayers,
+                    .cross_rank = kCrossRank}};
   for (size_t t = 0; t < kDims.size(); ++t)
     job.embeddings.tables.push_back({.name = std::to_string(t), .rows = 1, .dim = kDims[t]});
   if (dense_columns) job.data.dense = {"x", "y"};

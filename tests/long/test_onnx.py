@@ -1,12 +1,19 @@
-"""A plain copy of a model goes through ONNX, and ONNX Runtime gives the model's outputs."""
+"""ONNX Runtime on a plain copy of a PyTorch model, and on a worker's model of over 2 GB."""
 
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
 import onnxruntime
 import pytest
 import torch
 from torch import nn
 
+import tbe_runtime
 import tbe_runtime.torch as tbe
 
+TBE = Path(os.environ.get("TBE_BUILD", Path(__file__).parents[2] / "build")) / "bin/tbe"
 RUNTIME = {"backend": "cpu"}
 
 
@@ -41,3 +48,22 @@ def test_onnx_runtime_scores_a_batch_of_another_size(tmp_path):
     )
     outputs = session.run(None, {"ids": second[0].numpy(), "offsets": second[1].numpy()})
     torch.testing.assert_close(tuple(map(torch.from_numpy, outputs)), model(*second))
+
+
+def test_a_table_of_over_2_gb_goes_into_external_data(tmp_path):
+    ids = np.linspace(0, 4_999_999, 512).astype(int)
+    (tmp_path / "data.csv").write_text("label,id\n" + "".join(f"{i % 2},{i}\n" for i in ids))
+    (tmp_path / "job.toml").write_text(
+        'data.train = "data.csv"\n'
+        'tables = [{name = "id", ids = "index", rows = 5_000_000, dim = 128, init_range = 1}]'
+    )
+    subprocess.run([TBE, "train", "--config", "job.toml", "--out", "run"], cwd=tmp_path, check=True)
+    predictor = tbe_runtime.Predictor(tmp_path / "run")
+    with pytest.raises(tbe_runtime.InputError, match="does not fit"):
+        predictor.to_onnx(tmp_path / "model.onnx", external_data=False)
+    predictor.to_onnx(tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx.data").stat().st_size > 2**31
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    [scores] = session.run(None, tbe_runtime.OnnxInputs(session)({"id": ids}))
+    assert scores.std() > 0.01
+    np.testing.assert_allclose(scores, predictor.score({"id": ids}), atol=1e-5)

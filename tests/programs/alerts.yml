@@ -10,6 +10,9 @@ tests:
       - {series: 'tbe_steps_total{run="ended",rank="0"}', values: 0+9x5 45x6 stale}
       - {series: 'tbe_steps_total{run="paused",rank="0"}', values: 45x20}
       - {series: 'tbe_paused{run="paused",rank="0"}', values: 1x20}
+      - {series: 'tbe_steps_total{run="idle",rank="0"}', values: 45x20}
+      - {series: 'tbe_waiting_for_data{run="idle",rank="0"}', values: 1x20}
+      - {series: 'tbe_waiting_for_data{run="ill",rank="0"}', values: 0x20}
     alert_rule_test: [{eval_time: 12m, alertname: TbeJobStalled}]
     promql_expr_test:
       - {expr: &firing 'ALERTS{alertstate="firing"}', eval_time: 16m, exp_samples: [{value: 1,
@@ -79,6 +82,13 @@ tests:
       - {series: 'tbe_checkpoint_age_seconds{run="well",rank="0"}', values: 0+60x40 0+60x30}
       - {series: 'tbe_checkpoint_age_seconds{run="paused",rank="0"}', values: 0+60x70}
       - {series: 'tbe_paused{run="paused",rank="0"}', values: 1x70}
+      - {series: 'tbe_checkpoint_age_seconds{run="idle",rank="0"}', values: 0+60x70}
+      - {series: 'tbe_waiting_for_data{run="idle",rank="0"}', values: 1x70}
+      - {series: 'tbe_current_step{run="idle",rank="0"}', values: 9x70}
+      - {series: 'tbe_saved_step{run="idle",rank="0"}', values: 9x70}
+      - {series: 'tbe_waiting_for_data{run="ill",rank="0"}', values: 1x70}
+      - {series: 'tbe_current_step{run="ill",rank="0"}', values: 9x70}
+      - {series: 'tbe_saved_step{run="ill",rank="0"}', values: 8x70}
     alert_rule_test: [{eval_time: 55m, alertname: TbeCheckpointStale}]
     promql_expr_test:
       - {expr: *firing, eval_time: 65m, exp_samples: [{value: 1,
@@ -149,6 +159,25 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 35m, exp_samples: [{value: 1,
          labels: 'ALERTS{alertstate="firing",alertname="TbeKeysFillMemory",run="ill",severity="warning"}'}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_data_age_seconds{run="ill",rank="0"}', values: 0+60x130}
+      - {series: 'tbe_data_age_seconds{run="well",rank="0"}', values: 0+60x64 0+60x65}
+    alert_rule_test: [{eval_time: 115m, alertname: TbeDataStale}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 125m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeDataStale",run="ill",severity="warning"}'}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tbe_files_total{run="ill",outcome="set_aside"}', values: 0x80 1x10}
+      - {series: 'tbe_files_total{run="long ago",outcome="lost"}', values: 2x90}
+      - {series: 'tbe_files_total{run="well",outcome="learned"}', values: 0+1x90}
+    alert_rule_test: [{eval_time: 75m, alertname: TbeFilesNotLearned}]
+    promql_expr_test:
+      - {expr: *firing, eval_time: 85m, exp_samples: [{value: 1,
+         labels: 'ALERTS{alertstate="firing",alertname="TbeFilesNotLearned",run="ill",outcome="set_aside",severity="warning"}'}]}
 
   # Faults from the very start.
   - interval: 1m

@@ -68,6 +68,40 @@ def exported_keys(out):
     }
 
 
+class Log:
+    """A folder beside the demo's job, whose files hold some of the rows of its clicks."""
+
+    SETTINGS = (
+        "data.follow=true",
+        "data.train=log",
+        "tables.*.rows=9999",
+        "train.batch_size=100",
+        "dense_optimizer.schedule=constant",
+        "data.settle_seconds=0.1",
+        "checkpoint.every_seconds=0.1",
+    )
+
+    def __init__(self, job):
+        self.folder = job.parent / "log"
+        self.header, *self.rows = (job.parent / "clicks.csv").read_text().splitlines(keepends=True)
+
+    def text(self, first, count):
+        return self.header + "".join(self.rows[first : first + count])
+
+    def write(self, name, first, count):
+        self.folder.mkdir(exist_ok=True)
+        (path := self.folder / name).write_text(self.text(first, count))
+        return path
+
+    def await_learned(self, out, samples):
+        def learned():
+            lines = (out / "history.jsonl").read_text() if (out / "history.jsonl").exists() else ""
+            return json.loads(lines.splitlines()[-1])["samples"] if lines.endswith("\n") else 0
+
+        wait_for(lambda: learned() >= samples)
+        assert learned() == samples
+
+
 def processes_with(mark):
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):

@@ -101,3 +101,21 @@ def prometheus(folder):
             yield server
         finally:
             process.kill()
+
+
+def documented(following=False):
+    """The families of a usual job, or those that only a job with data.follow has."""
+    sections = (ROOT / "docs/metrics.md").read_text().split("\n## ")
+    text = "".join(each for each in sections if each.startswith("Of a job that f") == following)
+    rows = re.findall(r"^\| `(tbe_\w+)` \| (\w+) \|(.*?)\|", text, re.MULTILINE)
+    return {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows}
+
+
+def families_in(scrapes):
+    families = {}
+    for line in "".join(scrapes).splitlines():
+        if line.startswith("# TYPE"):
+            labels = families.setdefault(line.split()[2], (line.split()[3], set()))[1]
+        elif not line.startswith("#"):
+            labels |= set(re.findall(r'(\w+)="(?:[^"\\]|\\.)*"', line)) - {"le", "rank"}
+    return families

@@ -287,7 +287,7 @@ def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
     assert "dense_optimizer.total_steps is 8, so its rate is 0 for the last 8 steps" in again.stderr
     swapped = training(job, tmp_path / "new", "tables.*.rows=999", "tables.user.features=item")
     assert (
-        'features is ["user"] in the checkpoint, and ["item"]'
+        'now reads "item" in place of "user"'
         in run(*swapped, "--init-from", out).stderr
     )
     assert "is part of the run" in run(TBE, "export", out, out / "job.toml", status=2).stderr

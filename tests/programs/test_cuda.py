@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from live import exported, exported_keys
+from live import Log, exported, exported_keys
 from programs import (
     BUILD,
     SHAMPOO,
@@ -85,6 +85,17 @@ def test_key_tables_hold_the_cpus_keys_and_resume_to_the_same_bits(job, tmp_path
     assert exported(resumed) == exported(whole)
     assert exported_keys(whole) == exported_keys(cpu)
     assert eval_figures(whole) == pytest.approx(eval_figures(cpu), abs=5e-4)
+
+
+def test_a_job_that_follows_has_the_cpus_running_figures(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(job.parent)
+    for number in range(3):
+        Log(job).write(f"{number}.csv", 250 * number, 250)
+    settings = [*Log.SETTINGS, "tables.user.ids=key", "checkpoint.every_steps=2"]
+    train(job, tmp_path / "cpu", *settings, "train.max_steps=9")
+    for steps in (5, 9):
+        emulated(2, 2, *training(job, tmp_path / "gpu", *settings, f"train.max_steps={steps}")[1:])
+    assert eval_figures(tmp_path / "gpu") == pytest.approx(eval_figures(tmp_path / "cpu"), abs=5e-4)
 
 
 def test_a_trace_has_each_span_on_its_stream(job, out):

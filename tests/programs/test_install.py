@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from programs import BUILD, ROOT, on_ranks, run
+from programs import BUILD, ROOT, TBE, on_ranks, run, train
 
 
 @pytest.fixture(scope="module")
@@ -20,15 +20,29 @@ def library(prefix):
     return next(prefix.rglob("libtbe.so"))
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_the_c_example_builds_with_pkg_config_and_learns(prefix, tmp_path, ranks):
+def build_in_c(prefix, name, folder):
     libraries = library(prefix).parent
     ask = ["env", f"PKG_CONFIG_PATH={libraries}/pkgconfig", "pkg-config", "--cflags", "--libs"]
     flags = [*shlex.split(run(*ask, "tbe").stdout), f"-Wl,-rpath,{libraries}"]
     strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    run("cc", *strict, ROOT / "examples/c/train.c", *flags, "-o", tmp_path / "train")
-    lines = sorted(run(*on_ranks(ranks), tmp_path / "train").stdout.splitlines())
+    run("cc", *strict, ROOT / f"examples/c/{name}.c", *flags, "-o", folder / name)
+    return folder / name
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_c_example_builds_with_pkg_config_and_learns(prefix, tmp_path, ranks):
+    lines = sorted(run(*on_ranks(ranks), build_in_c(prefix, "train", tmp_path)).stdout.splitlines())
     assert lines == [f"rank {rank} pools 1.000 and 1.000" for rank in range(ranks)]
+
+
+def test_the_c_predictor_gives_the_scores_of_predict(prefix, job, out, tmp_path):
+    train(job, out)
+    (data := tmp_path / "new.csv").write_text("user,item,price,tags\nu1,i1,9.5,tag3|tag17\nu1,i2,120,tag4\n")
+    expected = map(float, run(TBE, "predict", out, data, "--out", "-").stdout.split()[1:])
+    program = build_in_c(prefix, "score", tmp_path)
+    scores = map(float, run(program, out).stdout.split())
+    assert list(scores) == pytest.approx(list(expected), abs=1e-5)
+    assert "no checkpoint" in run(program, prefix, status=1).stderr
 
 
 def test_the_mpi_example_builds_with_cmake_and_trains_a_model_on_each_half(prefix, tmp_path):

@@ -15,20 +15,20 @@ from pathlib import Path
 import pytest
 
 from live import ENDLESS, launching, running, wait_for
-from programs import ROOT, WORKER, errors, on_ranks, run, train, training
+from programs import WORKER, errors, on_ranks, run, train, training
 from scraping import (
     MONITORING,
     ODD,
     PROMTOOL,
     dashboard_queries,
+    documented,
+    families_in,
     free_ports,
     get,
     name_a_table,
     prometheus,
     targets,
 )
-
-DOCS = ROOT / "docs/metrics.md"
 
 
 def listening(pid):
@@ -105,21 +105,6 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         live.tbe("stop")
         live.ends()
         assert targets(out) == {}
-
-
-def documented():
-    rows = re.findall(r"^\| `(tbe_\w+)` \| (\w+) \|(.*?)\|", DOCS.read_text(), re.MULTILINE)
-    return {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows}
-
-
-def families_in(scrapes):
-    families = {}
-    for line in "".join(scrapes).splitlines():
-        if line.startswith("# TYPE"):
-            labels = families.setdefault(line.split()[2], (line.split()[3], set()))[1]
-        elif not line.startswith("#"):
-            labels |= set(re.findall(r'(\w+)="(?:[^"\\]|\\.)*"', line)) - {"le", "rank"}
-    return families
 
 
 def test_each_alert_fires_and_stays_quiet():

@@ -1,13 +1,14 @@
-"""A job that is killed again and again. It takes minutes, and so is left to test-long."""
+"""Jobs that are killed again and again. They take minutes, and so are left to test-long."""
 
 import json
 import os
 import random
+import shutil
 import signal
 import time
 
-from live import events, exported, launching, running, wait_for
-from programs import history, run, summary
+from live import Log, events, exported, launching, running, wait_for
+from programs import TBE, history, run, summary
 
 SETTINGS = [
     "train.batch_size=64",
@@ -28,6 +29,27 @@ SETTINGS = [
 ]
 
 
+def temporaries(out):
+    return set(out.glob("checkpoints/.tbe-tmp-*"))
+
+
+def await_ranks(live, restarts, starting):
+    def pids():
+        status = live.status() if (live.out / "control.json").exists() else {}
+        found = [each["pid"] for each in status.get("ranks", [])]
+        states = ("running", "starting") if starting else ("running",)
+        return status.get("restarts") == restarts and status["state"] in states and all(found) and found
+
+    found = wait_for(pids)
+    live.note_memory()
+    return found
+
+
+def end(victim, out, restarts):
+    os.kill(victim, signal.SIGKILL)
+    wait_for(lambda: (out / "events.jsonl").exists() and len(events(out, "restart")) > restarts)
+
+
 def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
     whole = tmp_path / "whole"
     run(*launching(job, whole, *SETTINGS, ranks=3))
@@ -40,34 +62,16 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
     with running(
         launching(job, out, *SETTINGS, ranks=3, flags=["--max-restarts", 20]), out
     ) as live:
-
-        def temporaries():
-            return set(out.glob("checkpoints/.tbe-tmp-*"))
-
         for kill in range(20):
             # Every fifth comes during start-up, as soon as all ranks have joined.
-            states = ("running",) if kill % 5 else ("running", "starting")
-
-            def pids(kill=kill, states=states):
-                status = live.status() if (out / "control.json").exists() else {}
-                found = [each["pid"] for each in status.get("ranks", [])]
-                ready = status.get("restarts") == kill and status["state"] in states
-                return ready and all(found) and found
-
-            left = temporaries()
-            victim = moments.choice(wait_for(pids))
-            live.note_memory()
+            victim = moments.choice(await_ranks(live, kill, starting=kill % 5 == 0))
+            left = temporaries(out)
             time.sleep(moments.uniform(0, longest) * bool(kill % 5))
             if kill % 5 in (1, 3):
-                wait_for(lambda left=left: temporaries() - left)
+                wait_for(lambda left=left: temporaries(out) - left)
                 time.sleep(moments.uniform(0, 0.01))
-            os.kill(victim, signal.SIGKILL)
-            wait_for(
-                lambda kill=kill: (
-                    (out / "events.jsonl").exists() and len(events(out, "restart")) > kill
-                )
-            )
-            in_a_save += bool(temporaries() - left)
+            end(victim, out, kill)
+            in_a_save += bool(temporaries(out) - left)
         live.ends()
         assert not live.leftovers()
         assert not os.listdir(live.scratch)
@@ -77,3 +81,56 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
     assert exported(out) == exported(whole)
     assert (summary(out)["samples"], summary(out)["eval"]) == (1_200_000, summary(whole)["eval"])
     assert [line["step"] for line in history(out)] == [line["step"] for line in history(whole)]
+
+
+def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(job, tmp_path, out, monkeypatch):
+    monkeypatch.chdir(job.parent)
+    log, moments = Log(job), random.Random(7)
+    archive = tmp_path / "archive"
+    archive.mkdir()
+    sizes = [moments.randrange(1, 4000) for _ in range(21 * 8)]
+    steps = sum(-(-size // 100) for size in sizes)
+    settings = [*Log.SETTINGS, *SETTINGS[3:], "model.top=[256, 128]", f"train.max_steps={steps}"]
+
+    def feed(first):
+        """Writes eight files, each in two parts, and deletes those that a checkpoint covers."""
+        for number in range(first, first + 8):
+            text = log.text(number * 5, sizes[number])
+            (archive / f"{number}.csv").write_text(text)
+            with (log.folder / f"{number}.csv").open("w") as file:
+                file.write(text[: (cut := moments.randrange(len(text)))])
+                file.flush()
+                time.sleep(moments.uniform(0, 0.01))
+                file.write(text[cut:])
+        for path in run(TBE, "files", out, "--covered").stdout.splitlines():
+            os.unlink(path)
+
+    log.folder.mkdir()
+    in_a_save = in_a_file = 0
+    with running(launching(job, out, *settings, flags=["--max-restarts", 20]), out) as live:
+        for kill in range(20):
+            victim = moments.choice(await_ranks(live, kill, starting=kill % 5 == 4))
+            left = temporaries(out)
+            feed(8 * kill)
+            if kill % 5 in (1, 3):
+                wait_for(lambda left=left: temporaries(out) - left)
+            elif kill % 5 != 4:
+                time.sleep(moments.uniform(0.1, 0.5))
+            end(victim, out, kill)
+            in_a_save += bool(temporaries(out) - left)
+            in_a_file += "\ntaken" in run(TBE, "files", out).stdout
+        feed(8 * 20)
+        live.ends()
+        assert not live.leftovers()
+    deleted = len(sizes) - len(os.listdir(log.folder))
+    print(in_a_save, "kills were during a save,", in_a_file, "in a file;", deleted, "were deleted")
+    assert in_a_save >= 2 and in_a_file >= 10 and deleted > 50
+    assert not events(out, "damage") + events(out, "bad_file") + events(out, "lost_file")
+    listed = [line.split()[:2] for line in run(TBE, "files", out).stdout.splitlines()[1:]]
+    assert listed == [["covered", str(size)] for size in sizes]
+
+    shutil.rmtree(log.folder)
+    archive.rename(log.folder)
+    run(*launching(job, whole := tmp_path / "whole", *settings))
+    assert exported(out) == exported(whole)
+    assert (summary(out)["samples"], summary(out)["eval"]) == (sum(sizes), summary(whole)["eval"])

@@ -20,6 +20,7 @@ def test_a_job_that_is_steered_and_scraped_has_no_race(job, out, launched, form)
         *ENDLESS,
         "runtime.threads=2",
         "train.eval_every_steps=50",
+        "checkpoint.every_steps=40",
         f"monitoring.port={port}",
     ]
     if form == "gzip":
