@@ -46,6 +46,17 @@ void remove_marked(const fs::path& folder, std::optional<File>& marker) {
   fs::remove_all(folder, ignored);
 }
 
+// A kill may come before the marker has its text, or after it has been deleted.
+bool has_long_been_bare(const fs::path& folder) {
+  std::error_code error;
+  const fs::file_time_type changed = fs::last_write_time(folder, error);
+  for (const fs::path& entry : fs::directory_iterator(folder, error)) {
+    const std::string start = start_of(entry, 1);
+    if (entry.filename() != kMarkerName || !(start.empty() || start[0] == '\0')) return false;
+  }
+  return !error && changed < fs::file_time_type::clock::now() - std::chrono::hours(1);
+}
+
 sem_t signal_arrived;
 std::atomic<int> ending_signal = 0;
 
@@ -95,7 +106,9 @@ void remove_if_stale_temporary(const fs::path& folder) {
   std::error_code ignored;
   if (!folder.filename().string().starts_with(kTemporaryPrefix) ||
       fs::is_symlink(folder, ignored) ||
-      start_of(folder / kMarkerName, kMarkerText.size() + 1) != kMarkerText)
+      (start_of(folder / kMarkerName, kMarkerText.size() + 1) != kMarkerText &&
+       !has_long_been_bare(folder)) ||
+      rmdir(folder.c_str()) == 0)
     return;
   std::optional<File> marker = File::open_to_lock(folder / kMarkerName);
   if (marker && marker->try_lock()) remove_marked(folder, marker);

@@ -28,7 +28,6 @@ COLUMNS = {"user": (200, 100, 500), "item": (50, 30, 50)}
 JOB = """
 tables = [{name = "user", ids = "key", dim = 16}, {name = "item", ids = "key", dim = 16}]
 optimizer = {type = "rowwise_adagrad", learning_rate = 0.05}
-train = {running_samples = 1_000_000_000_000}
 """
 
 
@@ -71,7 +70,7 @@ def daily_scores(folder: Path, hours: list[pd.DataFrame]) -> np.ndarray:
 def following(folder: Path, name: str, *settings: str) -> Iterator[tbe.Predictor]:
     """Starts from the first day's model, and follows the folder of that name."""
     (folder / name).mkdir()
-    flags = [f"--set={each}" for each in ("data.follow=true", *settings)]
+    flags = [f"--set={each}" for each in ("data.follow=true", "train.running_samples=1e12", *settings)]
     command = training(folder, f"{name}-run", name, *flags, "--init-from", folder / "day-0")
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as job:
         try:

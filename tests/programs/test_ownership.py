@@ -1,6 +1,7 @@
 """tbe replaces and deletes only what it wrote, and leaves nothing half written."""
 
 import json
+import os
 import signal
 import stat
 import subprocess
@@ -197,3 +198,16 @@ def test_the_next_command_clears_what_a_kill_has_left_and_nothing_else(slow_writ
     alive.send_signal(signal.SIGCONT)
     assert alive.wait(120) == 0
     assert sorted(entry.name for entry in folder.iterdir()) == [theirs.name, "scores", "tables"]
+
+
+def test_a_temporary_folder_that_never_got_its_marker_goes_once_it_is_old(job, out):
+    train(job, out, "train.max_steps=1", "tables.*.rows=99")
+    files = {"empty": {}, "unwritten": {"owner": ""}, "young": {}, "mine": {"owner": "me"}}
+    for name, own in files.items():
+        (folder := out.parent / f".tbe-tmp-{name}").mkdir()
+        for file, text in own.items():
+            (folder / file).write_text(text)
+        if name != "young":
+            os.utime(folder, (0, 0))
+    run(TBE, "export", out, out.parent / "tables.safetensors")
+    assert {each.name for each in out.parent.glob(".*")} == {".tbe-tmp-young", ".tbe-tmp-mine"}

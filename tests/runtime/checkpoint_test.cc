@@ -285,7 +285,7 @@ TEST_F(Damage, AnyFlippedByteIsFoundAndChangesNothing) {
     for (size_t i = 0; i < sound.size(); ++i) {
       std::string flipped = sound;
       // A version that has grown is refused as a newer format.
-      flipped[i] ^= sound.compare(i - std::min<size_t>(i, 11), 11, R"("version": )") == 0 ? 2 : 1;
+      flipped[i] ^= sound.compare(i - std::min<size_t>(i, 11), 11, R"("version": )") == 0 ? 7 : 1;
       File::create(latest / name).write(0, flipped);
       ASSERT_TRUE(fails(ErrorKind::kInput, {name, "is damaged"}, [&] { embeddings.load(latest); }))
           << i;

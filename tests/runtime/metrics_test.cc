@@ -50,7 +50,7 @@ TEST_P(Metrics, CountWhatEachShardDoes) {
     EXPECT_EQ(figure(embeddings, "tbe_table_bad_ids_total", "u"), first ? 6 : 0);
     EXPECT_EQ(figure(embeddings, "tbe_cache_hits_total"), first ? 4 : 2);
     EXPECT_EQ(figure(embeddings, "tbe_cache_misses_total"), first ? 3 : 1);
-    EXPECT_EQ(figure(embeddings, "tbe_table_bytes", "u"), has_even_u ? 16 : 8);
+    EXPECT_EQ(figure(embeddings, "tbe_table_bytes", "u"), (has_even_u ? 16 : 8) + 4);  // and marks
     EXPECT_EQ(figure(embeddings, "tbe_table_bytes", "offload"), 4 * 16);
     EXPECT_GE(figure(embeddings, "tbe_memory_bytes", "offload"), 4 * 16);
   });

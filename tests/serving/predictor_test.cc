@@ -14,15 +14,15 @@ using Texts = std::vector<std::string_view>;
 
 const std::string kRun = std::filesystem::path(TBE_FIXTURES) / "run-v2/run";
 
-// The first two rows of the fixture's data, whose scores its scores.csv has.
+// The first two held-out rows of the fixture, whose scores its scores.csv has.
 struct Predictors : testing::Test {
   Predictor predictor{kRun};
-  Texts users = {"3e+05", "300000"};
-  Texts town = {"Köln"};
+  Texts user = {"3e+05"};
+  Texts towns = {"Sète", "Köln"};
   Texts tags = {"1|2", "1|2"};
-  Texts prices = {"$24", "$64"};
-  std::vector<Column> columns = {{"user", users},
-                                 {.name = "town", .values = town, .is_constant = true},
+  Texts prices = {"$72", "$78"};
+  std::vector<Column> columns = {{.name = "user", .values = user, .is_constant = true},
+                                 {"town", towns},
                                  {"tags", tags},
                                  {"price", prices}};
 };
@@ -39,7 +39,7 @@ TEST_F(Predictors, GiveTheScoresOfPredictForTextAndForNumbers) {
   const std::vector<int64_t> tag_numbers = {1, 2, 1, 9, 2};
   const std::vector<int64_t> offsets = {0, 2, 5};
   const std::vector<uint8_t> is_null = {0, 0, 0, 1, 0};
-  const std::vector<float> price_numbers = {24, 64};
+  const std::vector<float> price_numbers = {72, 78};
   EXPECT_EQ(predictor.score(std::vector<Column>{{"price", price_numbers},
                                                 {"tags", tag_numbers, offsets, is_null},
                                                 {"unknown", tags},
