@@ -210,11 +210,11 @@ Action add_init(CLI::App& app, Arguments& given) {
                  "Of files without a byte-order mark, as iconv names it")
       ->type_name("NAME")
       ->capture_default_str();
-  app.add_flag("--follow", given.data.follow,
-               "Learn from the files of these folders as they arrive");
   app.add_flag("!--no-quotes", given.data.quotes, "Take quotes for plain text");
   const std::vector others =
       app.get_options([](CLI::Option* each) { return each->nonpositional(); });
+  app.add_flag("--follow", given.data.follow,
+               "Learn from the files of these folders as they arrive");
   CLI::Option* extend = app.add_option("--extend", given.file,
                                        "Keep this earlier job, and fit it to the columns of DATA")
                             ->type_name("JOB|RUN");
@@ -225,7 +225,7 @@ Action add_init(CLI::App& app, Arguments& given) {
           throw ConfigError(other->get_name() +
                             " has no effect: --extend keeps the earlier job's settings");
       }
-      say(propose_extension(given.file, given.data.train));
+      say(propose_extension(given.file, given.data.train, given.data.follow));
       return 0;
     }
     try {

@@ -10,10 +10,13 @@
 #include <array>
 #include <csignal>
 #include <fstream>
+#include <map>
+#include <ranges>
 #include <utility>
 
 #include "base/files.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "data/files.h"
 #include "data/source.h"
 
@@ -67,6 +70,23 @@ bool may_end_anywhere(const std::string& path) {
   return start_of(path, 2) == "\x1f\x8b" || format_of(path) == FileFormat::kSampleShard;
 }
 
+bool may_still_grow(const std::string& path, const FileState& state) {
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::nanoseconds(state.modified);
+  return is_being_written(path) || (age < std::chrono::hours(1) && lacks_its_end(path));
+}
+
+std::vector<std::string> latest_files(const std::vector<std::string>& paths) {
+  std::multimap<int64_t, std::string> by_time;
+  for (const std::string& path : list_files(paths)) {
+    const FileState state = FileState::of(path).value_or(FileState());
+    if (state.size > 0 && !is_temporary(path)) by_time.emplace(state.modified, path);
+  }
+  std::vector<std::string> files;
+  for (const auto& [time, path] : std::views::reverse(by_time)) files.push_back(path);
+  return files;
+}
+
 std::optional<FileState> FileState::of(const std::string& path) {
   struct statx facts{};
   if (statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &facts) != 0)
@@ -95,9 +115,16 @@ std::vector<std::string> Arrivals::scan() {
     const bool is_still = known != earlier.end() && state->is_unchanged_since(known->second.state);
     const auto [place, is_new] =
         seen_.emplace(path, is_still ? known->second : Seen{*state, begun});
+    if (known != earlier.end()) place->second.arrived = known->second.arrived;
     const double wanted = data_.settle_seconds * (place->second.is_cut ? kPatienceWithCutFiles : 1);
-    if (is_new && begun - place->second.since >= std::chrono::duration<double>(wanted))
-      settled_.push_back(path);
+    const bool has_settled = begun - place->second.since >= std::chrono::duration<double>(wanted);
+    if (is_new && has_settled) settled_.push_back(path);
+    if (seconds_since(place->second.arrived) >
+            std::max(2.0, 3 * kPatienceWithCutFiles * data_.settle_seconds) &&
+        (!has_settled || is_being_written(path)))
+      problems.push_back(printable(path) +
+                         " is still being written, and is learned only once that ends. If it is a "
+                         "live log, rotate it");
   }
   std::ranges::reverse(settled_);
 

@@ -61,6 +61,8 @@ class Arrivals {
     FileState state;
     Time since;
     bool is_cut = false;
+    /// When it was first listed, in any state.
+    Time arrived = since;
   };
 
   DataConfig data_;
@@ -73,6 +75,12 @@ class Arrivals {
   /// Since when the file that `next` gave last has been still.
   Time taken_since_;
 };
+
+/// Whether a program has it open for writing, or has left it inside a line within the last hour.
+bool may_still_grow(const std::string& path, const FileState& state);
+
+/// The files of these paths that their writers have not marked as unfinished, the latest first.
+std::vector<std::string> latest_files(const std::vector<std::string>& paths);
 
 /// Whether a file that cannot be read may only be unfinished, without its last bytes showing that.
 bool may_end_anywhere(const std::string& path);

@@ -13,7 +13,8 @@
 namespace tbe {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Skipped, rows, lines, first)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataFile, samples, starts, signature, spot_check)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowHashes, first, all)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataFile, samples, starts, signature, spot_check, hashes)
 
 namespace {
 

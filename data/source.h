@@ -19,6 +19,8 @@ struct ListedFile {
   /// Its size and the hash of its bytes, if it is text and they are known.
   int64_t bytes = 0;
   uint64_t hash = 0;
+  /// If this is not 0, counting hashes only so many of the file's samples.
+  int64_t hashed_samples = 0;
 };
 using FileList = std::vector<ListedFile>;
 
@@ -42,6 +44,12 @@ struct Counting {
   Skipped skipped{};
   /// Each topic keeps its latest warning.
   std::map<std::string, std::string> warnings{};
+};
+
+/// Hashes that know a file's samples under any name, compressed or not.
+struct RowHashes {
+  uint64_t first = 0;
+  uint64_t all = 0;
 };
 
 struct DataFile {
@@ -75,6 +83,7 @@ struct DataFile {
   /// it, which checkpoints of run format 1 know their data by.
   uint64_t signature = 0;
   uint64_t spot_check = 0;
+  RowHashes hashes;
   /// What this rank's file system said of it before it was counted.
   uint64_t own_signature = 0;
 };

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace tbe {
@@ -15,12 +16,21 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kFileListVersion = 1;
 
-Json section_of(const std::vector<std::string>& paths, const FileList& list) {
+std::string as_hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+Json section_of(const std::vector<std::string>& paths, const Dataset& dataset) {
   Json files = Json::array();
-  for (const ListedFile& file : list) {
-    Json& entry = files.emplace_back(Json{{"path", file.path}});
-    if (file.bytes > 0)
-      entry.update({{"bytes", file.bytes}, {"hash", fmt::format("{:016x}", file.hash)}});
+  for (const auto& file : dataset.files) {
+    Json& entry = files.emplace_back(Json{{"path", file->listed.path},
+                                          {"samples", file->samples},
+                                          {"first_row", as_hex(file->hashes.first)},
+                                          {"all_rows", as_hex(file->hashes.all)}});
+    if (const std::optional state = FileState::of(file->listed.path);
+        state && signature_of(file->listed.path) == file->own_signature)
+      entry.update(
+          {{"size", state->size}, {"modified", state->modified}, {"id", as_hex(state->id)}});
+    if (file->listed.bytes > 0)
+      entry.update({{"bytes", file->listed.bytes}, {"hash", as_hex(file->listed.hash)}});
   }
   return {{"paths", paths}, {"files", files}};
 }
@@ -28,6 +38,7 @@ Json section_of(const std::vector<std::string>& paths, const FileList& list) {
 struct Recorded {
   std::vector<std::string> paths;
   FileList files;
+  std::vector<CountedFile> counted{};
 };
 
 // A corrupt list counts as empty. That is safe, since a checkpoint identifies its data by content.
@@ -37,8 +48,15 @@ Recorded read_section(const std::string& text, const char* key) {
     if (json.at("version") != kFileListVersion) return {};
     Recorded recorded{json.at(key).at("paths"), {}};
     for (const Json& file : json[key].at("files")) {
-      recorded.files.push_back({file.at("path"), file.value("bytes", int64_t{0}),
-                                std::stoull(file.value("hash", "0"), nullptr, 16)});
+      const auto hex = [&](const char* name) {
+        return std::stoull(file.value(name, "0"), nullptr, 16);
+      };
+      recorded.files.push_back({file.at("path"), file.value("bytes", int64_t{0}), hex("hash")});
+      recorded.counted.push_back(
+          {recorded.files.back(),
+           file.value("samples", int64_t{0}),
+           {hex("first_row"), hex("all_rows")},
+           {hex("id"), file.value("size", int64_t{0}), file.value("modified", int64_t{0})}});
     }
     return recorded;
   } catch (const std::exception&) {
@@ -62,8 +80,8 @@ std::string file_list_text(const Job& job, const JobData& data, int64_t bad_data
   const Json json = {
       {"version", kFileListVersion},
       {"bad_data_step", bad_data_step < 0 ? Json() : Json(bad_data_step)},
-      {"train", section_of(job.data.train, data.train.list())},
-      {"eval", section_of(job.data.eval, job.data.eval.empty() ? FileList() : data.eval.list())}};
+      {"train", section_of(job.data.train, data.train)},
+      {"eval", section_of(job.data.eval, job.data.eval.empty() ? Dataset() : data.eval)}};
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -79,8 +97,8 @@ JobFiles recorded_files(const std::string& text, const Job& job) {
           files_if_usable(read_section(text, "eval"), job.data.eval)};
 }
 
-FileList recorded_training_files(const std::string& text) {
-  return read_section(text, "train").files;
+std::vector<CountedFile> recorded_training_files(const std::string& text) {
+  return read_section(text, "train").counted;
 }
 
 std::vector<std::string> recorded_paths(const std::string& text) {

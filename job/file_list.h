@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/arrivals.h"
 #include "data/dataset.h"
 
 namespace tbe {
@@ -17,7 +18,13 @@ int64_t recorded_bad_data_step(const std::string& text);
 /// paths now, or if one of its files is gone.
 JobFiles recorded_files(const std::string& text, const Job& job);
 
-FileList recorded_training_files(const std::string& text);
+struct CountedFile {
+  ListedFile listed;
+  int64_t samples = 0;
+  RowHashes hashes;
+  FileState state;
+};
+std::vector<CountedFile> recorded_training_files(const std::string& text);
 std::vector<std::string> recorded_paths(const std::string& text);
 
 /// Returns a warning if `data.train` now names files that are not in `train`.

@@ -6,8 +6,9 @@
 
 namespace tbe {
 
-/// The entries that the new run's ledger starts with. There are none if the checkpoint has been
-/// copied out of its run, or had not yet been through all its data.
-std::vector<LedgerEntry> inherited_files(const Checkpoint& source);
+/// Starts the ledger of a run, unless it has one, with the files of the checkpoint that it takes
+/// over. There are none if that has been copied out of its run. Returns warnings.
+std::vector<std::string> inherit_files(const Checkpoint& source, const Job& job,
+                                       const std::filesystem::path& run);
 
 }  // namespace tbe

@@ -25,12 +25,14 @@ std::string line_of(const LedgerEntry& entry) {
                                  {"name", entry.name},
                                  {"samples", entry.samples},
                                  {"known_samples", entry.known_samples},
+                                 {"begun_samples", entry.begun_samples},
                                  {"size", entry.state.size},
                                  {"modified", entry.state.modified},
                                  {"id", hex(entry.state.id)},
                                  {"hashed_bytes", entry.file.bytes},
                                  {"hash", hex(entry.file.hash)},
-                                 {"spot_check", hex(entry.spot_check)}};
+                                 {"first_row", hex(entry.hashes.first)},
+                                 {"all_rows", hex(entry.hashes.all)}};
   if (!entry.problem.empty()) line["problem"] = entry.problem;
   return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -45,18 +47,26 @@ LedgerEntry entry_of(const nlohmann::json& line) {
       {line.at("path"), line.at("hashed_bytes"), hex("hash")},
       line.at("name"),
       {hex("id"), line.at("size"), line.at("modified")},
-      hex("spot_check"),
+      {hex("first_row"), hex("all_rows")},
       line.at("samples"),
       line.at("known_samples"),
+      line.at("begun_samples"),
       line.value("problem", "")};
 }
 
-// Two files may well hold the same rows, so it takes more than that. Renaming and compressing keep
-// a file's time, and copying a folder keeps its names.
-std::array<std::string, 2> marks_of_contents(const LedgerEntry& entry) {
-  return {fmt::format("{} {} at {}", entry.samples, entry.spot_check, entry.state.modified),
-          fmt::format("{} {} {} {} as {}", entry.samples, entry.spot_check, entry.state.size,
-                      entry.file.hash, entry.name)};
+std::array<std::string, 4> marks_of_contents(const LedgerEntry& entry) {
+  return {fmt::format("{} at {}", entry.hashes.all, entry.state.modified),
+          fmt::format("{} as {}", entry.hashes.all, entry.name),
+          fmt::format("{}", entry.hashes.all), fmt::format("from {}", entry.hashes.first)};
+}
+
+// Two small files may well hold the same rows, so it takes more than that. Renaming and compressing
+// keep a file's time, copying a folder keeps its names, and rotating a log lengthens its name.
+bool may_have_become(const LedgerEntry& earlier, const LedgerEntry& later) {
+  constexpr int64_t kFewestBeyondChance = 100;
+  if (earlier.samples == 0 || earlier.samples > later.samples) return false;
+  return earlier.samples >= kFewestBeyondChance || earlier.state.modified == later.state.modified ||
+         earlier.name == later.name || (later.file.path + ".").starts_with(earlier.file.path + ".");
 }
 
 bool is_in_place(const LedgerEntry& entry) {
@@ -93,8 +103,9 @@ Ledger::Ledger(const std::filesystem::path& run) : path_(run / kLedgerName) {
 
 const LedgerEntry& Ledger::remember(LedgerEntry entry) {
   by_path_[entry.file.path] = entry.serial;
-  if (entry.is_in_model()) {
+  if (entry.is_in_model())
     learned_by_path_[entry.file.path] = by_id_[entry.state.id] = entry.serial;
+  if (entry.outcome != FileOutcome::kSetAside) {
     for (const std::string& mark : marks_of_contents(entry)) by_contents_[mark] = entry.serial;
   }
   const int64_t serial = entry.serial;
@@ -115,7 +126,9 @@ const LedgerEntry* Ledger::original_of(const LedgerEntry& entry) const {
   if (same_file != nullptr && entry.state.is_unchanged_since(same_file->state)) return same_file;
   for (const std::string& mark : marks_of_contents(entry)) {
     const LedgerEntry* found = look_up(entries_, by_contents_, mark);
-    if (found != nullptr && !is_in_place(*found)) return found;
+    if (found != nullptr && may_have_become(*found, entry) &&
+        (found->file.path == entry.file.path || !is_in_place(*found)))
+      return found;
   }
   return nullptr;
 }
@@ -129,11 +142,16 @@ const LedgerEntry& Ledger::add(LedgerEntry entry) {
 }
 
 void Ledger::add_all(std::vector<LedgerEntry> entries) {
+  if (entries.empty()) return;
+  std::map<std::pair<std::string, uint64_t>, const LedgerEntry*> latest;
+  for (const LedgerEntry& entry : entries) latest[{entry.file.path, entry.hashes.all}] = &entry;
   for (LedgerEntry& entry : entries) {
+    if (latest[{entry.file.path, entry.hashes.all}] != &entry) continue;
     entry.serial = last_serial() + 1;
-    remember(std::move(entry));
+    remember(entry);
   }
   rewrite();
+  tidy(last_serial());
 }
 
 void Ledger::amend(const LedgerEntry& entry) {

@@ -36,12 +36,16 @@ struct LedgerEntry {
   /// Its path from the folder that the job names.
   std::string name{};
   FileState state{};
-  /// What counting found, and how many of those samples an earlier entry has.
-  uint64_t spot_check = 0;
+  /// What counting found, and how many of the first samples an earlier entry has.
+  RowHashes hashes{};
   int64_t samples = 0;
   int64_t known_samples = 0;
+  /// Of the others, in their shuffled order: those that were learned before the file was lost or,
+  /// if it is to be learned, before this entry was made. They fill whole batches.
+  int64_t begun_samples = 0;
   std::string problem{};
 
+  /// They include those of `begun_samples`.
   int64_t steps(int64_t batch_size) const {
     return outcome == FileOutcome::kLearned
                ? (samples - known_samples + batch_size - 1) / batch_size
@@ -72,12 +76,13 @@ class Ledger {
   const LedgerEntry* latest_at(const std::string& path) const;
   /// The latest in the model whose file this one may have grown from.
   const LedgerEntry* earlier_state_of(const Arrival& arrival) const;
-  /// One in the model that has the same samples, and whose file has become this one by being
-  /// touched, renamed, compressed or moved.
+  /// One whose file may have become this one by being touched, renamed, compressed or moved. It is
+  /// in the model, or lost. If it has fewer samples, they are still to be compared.
   const LedgerEntry* original_of(const LedgerEntry& entry) const;
 
   /// Gives it the next serial.
   const LedgerEntry& add(LedgerEntry entry);
+  /// It leaves out those whose rows a later one has at the same path.
   void add_all(std::vector<LedgerEntry> entries);
   void amend(const LedgerEntry& entry);
   /// Now and then it forgets old entries before `serial` whose files are gone.
@@ -89,7 +94,8 @@ class Ledger {
 
   std::filesystem::path path_;
   std::map<int64_t, LedgerEntry> entries_;
-  /// These give serials. The last three are of entries in the model.
+  /// These give serials. The second and third are of entries in the model, and the last has lost
+  /// ones too.
   std::unordered_map<std::string, int64_t> by_path_;
   std::unordered_map<std::string, int64_t> learned_by_path_;
   std::unordered_map<uint64_t, int64_t> by_id_;

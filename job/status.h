@@ -19,7 +19,7 @@ struct Best {
 /// How far a run that follows has come in its ledger: the entry that it has begun last.
 struct LedgerPlace {
   int64_t serial = 0;
-  /// The run's steps before that entry's.
+  /// The run's steps before that entry's, less those that the file had before the entry.
   int64_t first_step = 0;
 };
 

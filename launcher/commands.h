@@ -19,7 +19,7 @@ Cluster cluster_to_plan_for(const Config& config, int ranks);
 std::string propose_job(DataConfig data);
 /// The same for the settings of an earlier job file or run.
 std::string propose_extension(const std::filesystem::path& earlier,
-                              const std::vector<std::string>& paths);
+                              const std::vector<std::string>& paths, bool follows);
 
 // These two read checkpoints. `path` is a run, a folder of checkpoints or one of them.
 

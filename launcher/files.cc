@@ -29,6 +29,13 @@ const char* state_of_entry(const LedgerEntry& entry, bool is_covered) {
   return !is_covered ? "taken" : entry.outcome == FileOutcome::kKnown ? "known" : "covered";
 }
 
+int64_t new_samples_of(const LedgerEntry& entry) {
+  if (entry.outcome == FileOutcome::kLost) return entry.begun_samples;
+  return entry.outcome == FileOutcome::kLearned
+             ? entry.samples - entry.known_samples - entry.begun_samples
+             : 0;
+}
+
 }  // namespace
 
 int list_followed_files(const std::filesystem::path& run, std::optional<char> only_covered) {
@@ -46,17 +53,21 @@ int list_followed_files(const std::filesystem::path& run, std::optional<char> on
     if (entry.outcome == FileOutcome::kLearned && entry.samples > entry.known_samples)
       all_are_covered = saved && entry.is_covered_by(saved->status, saved->batch_size());
     const std::string& path = entry.file.path;
+    const bool is_latest = ledger.latest_at(path) == &entry;
+    const bool is_outdated = entry.outcome == FileOutcome::kLost
+                                 ? entry.problem.empty() && entry.begun_samples == 0
+                                 : entry.outcome != FileOutcome::kLearned && !is_latest;
+    if (is_outdated) continue;
     if (!only_covered) {
-      text += fmt::format(
-          "{:<9}  {:>11}  {}{}\n", state_of_entry(entry, all_are_covered),
-          entry.outcome == FileOutcome::kLearned ? entry.samples - entry.known_samples : 0,
-          printable(path), entry.problem.empty() ? "" : ": " + printable(entry.problem));
+      text += fmt::format("{:<9}  {:>11}  {}{}\n", state_of_entry(entry, all_are_covered),
+                          new_samples_of(entry), printable(path),
+                          entry.problem.empty() ? "" : ": " + printable(entry.problem));
       continue;
     }
     const std::optional<FileState> now = FileState::of(path);
     // A line break in a name would make a reader of lines delete some other file.
-    if (all_are_covered && entry.is_in_model() && entry.problem.empty() &&
-        ledger.latest_at(path) == &entry && now && now->is_unchanged_since(entry.state) &&
+    if (all_are_covered && entry.is_in_model() && is_latest && now &&
+        now->is_unchanged_since(entry.state) && !may_still_grow(path, *now) &&
         path.find(*only_covered) == std::string::npos)
       text += path + *only_covered;
   }

@@ -261,7 +261,7 @@ std::string propose_job(DataConfig data) {
 }
 
 std::string propose_extension(const std::filesystem::path& earlier,
-                              const std::vector<std::string>& paths) {
+                              const std::vector<std::string>& paths, bool follows) {
   const bool is_run = holds_resolved_job(earlier);
   LoadedJob loaded = load_job(is_run ? earlier / "job.toml" : earlier, {});
   // A run's job has its own last step as the end of its schedules.
@@ -269,13 +269,18 @@ std::string propose_extension(const std::filesystem::path& earlier,
     for (const char* key : {"optimizer.total_steps", "dense_optimizer.total_steps"})
       loaded.given.erase(key);
   }
+  std::vector<std::string> notes;
+  if (follows && !loaded.job.data.follow) notes = make_it_follow(loaded);
   DataConfig data = loaded.job.data;
   data.train = stable_paths(paths, data.follow);
   data.dense.clear();
-  Survey survey = Survey::of(data);
-  const std::vector<std::string> notes = extend_job(loaded, survey);
+  Survey survey = data.follow ? survey_latest_files(data) : Survey::of(data);
+  std::ranges::move(extend_job(loaded, survey), std::back_inserter(notes));
+  loaded.job.data.train = data.train;
   std::string text = to_toml(loaded.job, &loaded.given);
-  try_job(parse_job(text, {}).job, survey);
+  Job tried = parse_job(text, {}).job;
+  tried.data.train = survey.data.train;
+  try_job(tried, survey);
   warn(notes);
   for (const std::string& note : std::views::reverse(notes)) text.insert(0, "# " + note + "\n");
   return fmt::format("# Written by tbe init from {}, whose model --init-from can take over.\n{}",

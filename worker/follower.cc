@@ -9,7 +9,6 @@
 #include "config/names.h"
 #include "data/files.h"
 #include "job/control/run_files.h"
-#include "job/inherited_files.h"
 #include "job/ranks.h"
 #include "monitoring/families.h"
 
@@ -58,16 +57,16 @@ struct Follower::Task {
   int64_t serial = 0;
   int64_t bytes = 0;
   uint64_t hash = 0;
-  uint64_t spot_check = 0;
+  uint64_t all_rows = 0;
   int64_t samples = 0;
   int64_t known_samples = 0;
+  int64_t begun_samples = 0;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Task, kind, root, name, serial, bytes, hash, spot_check, samples,
-                                 known_samples)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Task, kind, root, name, serial, bytes, hash, all_rows, samples,
+                                 known_samples, begun_samples)
 };
 
-Follower::Follower(Run& run, Reporter& reporter, const RunInput& input,
-                   const std::optional<Checkpoint>& source)
+Follower::Follower(Run& run, Reporter& reporter, const RunInput& input)
     : run_(run), reporter_(reporter), input_(input) {
   run.peers.on_first_rank("loading", [&] {
     Ledger& ledger = ledger_.emplace(run.options.out);
@@ -78,14 +77,13 @@ Follower::Follower(Run& run, Reporter& reporter, const RunInput& input,
           "pass the run to --init-from and follow a folder that has only new files",
           printable((run.options.out / kLedgerName).string())));
     }
-    if (source && ledger.entries().empty()) ledger.add_all(inherited_files(*source));
     arrivals_.emplace(run.job.data, [this](const std::string& path, const FileState& state) {
       return is_taken(path, state);
     });
     for (const char* outcome : spellings(FileOutcome()))
       run.context.metrics().series(families::kFiles, {{"outcome", outcome}});
     run.context.metrics().reset(families::kDataAge);
-    if (ledger.entries().contains(serial)) begin(serial);
+    if (ledger.entries().contains(serial)) begin(serial, 0);
   });
 }
 
@@ -120,9 +118,10 @@ Follower::Task Follower::task_for(const LedgerEntry& entry) const {
           entry.serial,
           entry.file.bytes,
           entry.file.hash,
-          entry.spot_check,
+          entry.hashes.all,
           entry.samples,
-          entry.known_samples};
+          entry.known_samples,
+          entry.begun_samples};
 }
 
 Follower::Task Follower::choose() {
@@ -162,9 +161,9 @@ std::optional<Dataset> Follower::next() {
 }
 
 // With `only_known`, text that has been appended since the task's hash was taken is left out.
-Dataset Follower::open(const Task& task, bool only_known) {
+Dataset Follower::open(const Task& task, bool only_known, int64_t hashed_samples) {
   const ListedFile file{SharedPath{task.root, task.name}.here(run_.job.data),
-                        only_known ? task.bytes : 0, task.hash};
+                        only_known ? task.bytes : 0, task.hash, hashed_samples};
   return open_files(run_.job, {file}, "data.train", {.samples = false}, ranks_of(run_.peers));
 }
 
@@ -172,10 +171,9 @@ std::optional<Dataset> Follower::reopen(const Task& task) {
   try {
     const Dataset dataset = open(task, true);
     const DataFile& file = *dataset.files.front();
-    if (file.samples != task.samples || file.spot_check != task.spot_check ||
-        file.listed.hash != task.hash)
+    if (file.samples != task.samples || file.hashes.all != task.all_rows)
       throw InputError("it has changed", true);
-    begin(task.serial);
+    begin(task.serial, task.begun_samples);
     return without_first(dataset, task.known_samples);
   } catch (const Error& error) {
     if (!is_bad_data(error)) throw;
@@ -194,13 +192,39 @@ Dataset Follower::examine(const Task& task, LedgerEntry& entry) {
   const DataFile& file = *dataset.files.front();
   entry.file.bytes = file.listed.bytes;
   entry.file.hash = file.listed.hash;
-  entry.spot_check = file.spot_check;
+  entry.hashes = file.hashes;
   entry.samples = file.samples;
-  const bool is_copy = run_.peers.any(ledger_ && ledger_->original_of(entry) != nullptr);
-  entry.known_samples = is_copy ? entry.samples : std::min(entry.known_samples, entry.samples);
+  entry.known_samples = std::min(entry.known_samples, entry.samples);
+  recognize(task, entry);
   dataset = without_first(dataset, entry.known_samples);
   input_.for_batches(dataset, batches_per_epoch(run_.job, dataset), false, [](const Samples&) {});
   return dataset;
+}
+
+// Finds the samples that the model has from a file of another name or form.
+void Follower::recognize(const Task& task, LedgerEntry& entry) {
+  const LedgerEntry* original = ledger_ ? ledger_->original_of(entry) : nullptr;
+  std::string bytes;
+  nlohmann::json::to_msgpack(
+      original == nullptr
+          ? Task()
+          : Task{.serial = original->serial,
+                 .all_rows = original->hashes.all,
+                 .samples = original->samples,
+                 .known_samples =
+                     original->is_in_model() ? original->samples : original->known_samples,
+                 .begun_samples = original->is_in_model() ? 0 : original->begun_samples},
+      bytes);
+  const Task earlier = nlohmann::json::from_msgpack(run_.peers.broadcast(bytes));
+  found_serial_ = 0;
+  if (earlier.serial == 0 || earlier.known_samples < entry.known_samples) return;
+  const bool is_whole = earlier.samples == entry.samples;
+  const RowHashes hashes =
+      is_whole ? entry.hashes : open(task, false, earlier.samples).files.front()->hashes;
+  if (hashes.all != earlier.all_rows) return;
+  entry.known_samples = earlier.known_samples;
+  entry.begun_samples = is_whole ? earlier.begun_samples : 0;
+  if (original != nullptr && !original->is_in_model()) found_serial_ = original->serial;
 }
 
 std::optional<Dataset> Follower::admit(const Task& task) {
@@ -223,7 +247,7 @@ std::optional<Dataset> Follower::admit(const Task& task) {
     if (!dataset) return set_aside(entry, problem);
     if (entry.known_samples > 0 && dataset->size() == 0) entry.outcome = FileOutcome::kKnown;
     if (const LedgerEntry* earlier = ledger_->latest_at(arrival_.path);
-        earlier != nullptr && earlier->is_in_model() && earlier->samples > 0 &&
+        earlier != nullptr && earlier->is_in_model() && earlier->samples > 0 && entry.samples > 0 &&
         entry.known_samples == 0)
       warn({printable(arrival_.path) +
             " now holds other rows than were learned, so it is learned as a new file"});
@@ -231,16 +255,24 @@ std::optional<Dataset> Follower::admit(const Task& task) {
     retries_.erase(arrival_.path);
     serial = ledger_->add(entry).serial;
     count(entry.outcome);
+    if (found_serial_ > 0) {
+      LedgerEntry lost = ledger_->entries().at(found_serial_);
+      lost.problem.clear();
+      ledger_->amend(lost);
+      warn({fmt::format("{} has come back as {}", printable(lost.file.path),
+                        printable(arrival_.path))});
+    }
     ledger_->tidy(run_.status.file.value().serial);
   });
   serial = std::stoll(run_.peers.broadcast(std::to_string(serial)));
   if (serial == 0 || !dataset || dataset->size() == 0) return std::nullopt;
-  begin(serial);
+  begin(serial, entry.begun_samples);
   return dataset;
 }
 
-void Follower::begin(int64_t serial) {
-  if (run_.status.file.value().serial != serial) run_.status.file = {serial, run_.step()};
+void Follower::begin(int64_t serial, int64_t begun_samples) {
+  if (run_.status.file.value().serial != serial)
+    run_.status.file = {serial, run_.step() - begun_samples / run_.job.train.batch_size};
   if (!ledger_) return;
   const std::chrono::duration<double> age =
       std::chrono::system_clock::now().time_since_epoch() -
@@ -278,16 +310,15 @@ void Follower::set_aside(LedgerEntry entry, const std::string& problem) {
   count(FileOutcome::kSetAside);
 }
 
-// A file that has been begun must not be taken for a new one if it comes back.
 void Follower::lose(int64_t serial, const std::string& problem) {
   LedgerEntry entry = ledger_->entries().at(serial);
-  const LedgerPlace place = run_.status.file.value();
-  const int64_t learned =
-      serial == place.serial ? (run_.step() - place.first_step) * run_.job.train.batch_size : 0;
-  entry.outcome = learned > 0 ? FileOutcome::kKnown : FileOutcome::kLost;
-  entry.problem =
-      fmt::format("{} are not learned, since it went or changed before a checkpoint covered it: {}",
-                  counted(entry.samples - entry.known_samples - learned, "sample"), problem);
+  if (const LedgerPlace place = run_.status.file.value(); serial == place.serial)
+    entry.begun_samples = (run_.step() - place.first_step) * run_.job.train.batch_size;
+  entry.outcome = FileOutcome::kLost;
+  entry.problem = fmt::format(
+      "{} are not learned unless it comes back, since it went or changed before a checkpoint "
+      "covered it: {}",
+      counted(entry.samples - entry.known_samples - entry.begun_samples, "sample"), problem);
   ledger_->amend(entry);
   const std::string text = fmt::format("{}: {}", printable(entry.file.path), entry.problem);
   warn({text});

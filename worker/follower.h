@@ -10,9 +10,7 @@ namespace tbe {
 /// All methods are collective. Rank 0 watches the folders and keeps the ledger.
 class Follower {
  public:
-  /// `source` is the checkpoint of `--init-from`, whose files this run does not learn again.
-  Follower(Run& run, Reporter& reporter, const RunInput& input,
-           const std::optional<Checkpoint>& source);
+  Follower(Run& run, Reporter& reporter, const RunInput& input);
 
   /// The samples whose first batch follows the step that the run's status now names. There are none
   /// if no file is ready.
@@ -26,11 +24,12 @@ class Follower {
 
   Task choose();
   Task task_for(const LedgerEntry& entry) const;
-  Dataset open(const Task& task, bool only_known);
+  Dataset open(const Task& task, bool only_known, int64_t hashed_samples = 0);
   std::optional<Dataset> reopen(const Task& task);
   std::optional<Dataset> admit(const Task& task);
   Dataset examine(const Task& task, LedgerEntry& entry);
-  void begin(int64_t serial);
+  void recognize(const Task& task, LedgerEntry& entry);
+  void begin(int64_t serial, int64_t begun_samples);
 
   // These are for rank 0.
   bool is_taken(const std::string& path, const FileState& state) const;
@@ -54,6 +53,8 @@ class Follower {
   /// When those that have been deleted are next forgotten.
   std::chrono::steady_clock::time_point next_sweep_;
   int64_t failed_step_ = -1;
+  /// The lost entry whose file is the one that has just been examined, or 0.
+  int64_t found_serial_ = 0;
 };
 
 }  // namespace tbe

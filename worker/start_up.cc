@@ -9,6 +9,7 @@
 #include "data/safetensors/sample_shard.h"
 #include "job/control/heartbeat.h"
 #include "job/file_list.h"
+#include "job/inherited_files.h"
 #include "job/ranks.h"
 #include "job/saved_run.h"
 #include "runtime/checkpoint/directory.h"
@@ -162,6 +163,9 @@ Start start_up(Run& run, LoadedJob loaded, Reporter& reporter) {
   Start start = restore_run(run, input, loaded, resumes);
   if (!start.was_finished) {
     start.owes_a_line = reporter.begin(plan, start.origin, resumes);
+    if (const std::optional<Checkpoint>& source = start.source)
+      run.peers.on_first_rank("output",
+                              [&] { warn(inherit_files(*source, run.job, run.options.out)); });
   } else if (run.peers.rank() == 0) {
     Progress(run.options.progress, run.steps, false)
         .tell(fmt::format(

@@ -27,11 +27,10 @@ class Trainer {
         input_{run, [this] { look(); }, [this] { interrupt(); }},
         early_stopping_(run, reporter, checkpointer_, input_) {}
 
-  void train(const Start& start) {
-    const bool owes_a_line = start.owes_a_line;
+  void train(bool owes_a_line) {
     try {
       if (run_.job.data.follow) {
-        follow(start);
+        follow(owes_a_line);
       } else if (!run_.status.holdout_step) {
         run_.keeps_best() ? train_keeping_best(owes_a_line) : train_to_the_end(owes_a_line);
       }
@@ -95,9 +94,9 @@ class Trainer {
   }
 
   // No step is staged across the end of a file.
-  void follow(const Start& start) {
-    Follower follower(run_, reporter_, input_, start.source);
-    if (start.owes_a_line) log(false);
+  void follow(bool owes_a_line) {
+    Follower follower(run_, reporter_, input_);
+    if (owes_a_line) log(false);
     while (run_.step() < run_.steps) {
       const std::optional<Dataset> samples = follower.next();
       if (!samples) {
@@ -272,7 +271,7 @@ void train(const LoadedJob& loaded, const TrainOptions& options, Supervision& su
     const Start start = start_up(run, loaded, reporter);
     if (start.was_finished) return;
     std::optional<Trainer> trainer;  // it ends only after the peers have heard of a failure
-    run.context.telling_peers([&] { trainer.emplace(run, reporter).train(start); });
+    run.context.telling_peers([&] { trainer.emplace(run, reporter).train(start.owes_a_line); });
   } catch (const Stopped&) {
     if (communicator->rank() == 0) say("stopped before the first step\n");
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "data/arrivals.h"
 #include "data/init/proposal.h"
 
 namespace tbe {
@@ -24,6 +25,14 @@ std::vector<std::string> sources_of(const Job& job, const std::string& feature) 
   return all;
 }
 
+std::vector<std::string> read_columns(const Job& job) {
+  const Inputs inputs(job);
+  std::vector<std::string> names = {job.data.weight, job.data.group};
+  for (const Input& input : inputs.numbers) names.push_back(input.column);
+  for (const Input& input : inputs.bags) names.push_back(input.column);
+  return names;
+}
+
 // A column that the earlier data had too was left out on purpose, perhaps since it tells the label.
 std::vector<std::string> known_columns(const Job& job, std::vector<std::string>& notes) {
   std::vector<std::string> names;
@@ -34,9 +43,7 @@ std::vector<std::string> known_columns(const Job& job, std::vector<std::string>&
         "The earlier data cannot be read, so any column that the earlier job left out counts as "
         "new.");
   }
-  const Inputs inputs(job);
-  for (const Input& input : inputs.numbers) names.push_back(input.column);
-  for (const Input& input : inputs.bags) names.push_back(input.column);
+  std::ranges::move(read_columns(job), std::back_inserter(names));
   return names;
 }
 
@@ -80,6 +87,45 @@ void add_derived_column(LoadedJob& loaded, const Job& proposed, const std::strin
 
 }  // namespace
 
+Survey survey_latest_files(DataConfig data) {
+  constexpr size_t kMostFiles = 16;
+  constexpr int64_t kEnoughRows = 100'000;
+  const std::vector<std::string> files = latest_files(data.train);
+  if (files.empty()) return Survey::of(data);
+  data.train = {files.front()};
+  Survey survey = Survey::of(data);
+  const std::vector<std::string> names = column_names(survey);
+  int64_t rows = survey.rows;
+  for (DataConfig one = data;
+       data.train.size() < std::min(files.size(), kMostFiles) && rows < kEnoughRows;) {
+    one.train = {files[data.train.size()]};
+    try {
+      const Survey older = Survey::of(one);
+      if (column_names(older) != names) break;
+      rows += older.rows;
+    } catch (const InputError&) {
+      break;  // the job will set that file aside
+    }
+    data.train.push_back(one.train.front());
+  }
+  std::ranges::reverse(data.train);
+  return data.train.size() == 1 ? std::move(survey) : Survey::of(data);
+}
+
+std::vector<std::string> make_it_follow(LoadedJob& loaded) {
+  Job& job = loaded.job;
+  job.data.follow = true;
+  loaded.given.insert("data.follow");
+  for (const char* key : {"checkpoint.every_seconds", "checkpoint.every_steps", "train.max_steps"})
+    loaded.given.erase(key);
+  std::vector<std::string> notes;
+  for (OptimizerConfig* optimizer : {&job.embeddings.optimizer, &job.dense_optimizer}) {
+    if (std::exchange(optimizer->schedule, Schedule::kConstant) != Schedule::kConstant)
+      notes = {"The learning rates are now constant, since the job has no end."};
+  }
+  return notes;
+}
+
 std::vector<std::string> extend_job(LoadedJob& loaded, const Survey& survey) {
   Job& job = loaded.job;
   std::vector<std::string> notes;
@@ -89,8 +135,12 @@ std::vector<std::string> extend_job(LoadedJob& loaded, const Survey& survey) {
   drop_missing(job, column_names(survey), notes);
   if (job.embeddings.tables.empty())
     throw InputError("the data has none of the columns that the earlier job's tables read");
-  job.data.train = survey.data.train;
   add_keys(loaded, "data", {"train", "dense"});
+  const std::vector<std::string> read = read_columns(job);
+  for (const std::string& column : column_names(survey)) {
+    if (!is_new(column) && places_of(column, read).empty())
+      notes.push_back(quote(column) + " stays left out, since the earlier data has it too.");
+  }
   if (std::ranges::none_of(column_names(survey), is_new)) return notes;
 
   const Proposal proposal = propose_inputs(survey);

@@ -202,7 +202,7 @@ void ParquetFile::count(Counting& counting) {
   const std::vector<int64_t> row_groups = rows.row_groups();
   listed = {listed.path};
   signature = own_signature;
-  spot_check = rows.footer_hash();
+  hashes.first = hashes.all = spot_check = rows.footer_hash();
   // An empty part may have no columns, or none with a type.
   if (row_groups.back() == 0) return;
   negative = ParquetInputs(std::move(rows), counting.job, counting.wanted, {})

@@ -34,7 +34,7 @@ void SampleShardFile::count(Counting& counting) {
   listed = {listed.path};
   samples = shard.size();
   signature = own_signature;
-  spot_check = shard.spot_check();
+  hashes.first = hashes.all = spot_check = shard.spot_check();
   if (config.bad_rows == BadRows::kSkip)
     counting.warnings["bad rows"] =
         fmt::format("data.bad_rows has no effect on the sample shards of {}", counting.key);

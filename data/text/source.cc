@@ -139,6 +139,9 @@ void TextFile::count_rows(Counting& counting, int64_t most_bytes) {
     const uint64_t hash = samples % kSpotDistance == 0
                               ? XXH3_64bits_withSeed(text.data(), text.size(), spot_check)
                               : spot_check;
+    const uint64_t so_far = listed.hashed_samples == 0 || samples < listed.hashed_samples
+                                ? XXH3_64bits_withSeed(text.data(), text.size(), hashes.all)
+                                : hashes.all;
     const Position position = records.position();
     if (counting.job.data.bad_rows == BadRows::kSkip) {
       try {
@@ -155,6 +158,7 @@ void TextFile::count_rows(Counting& counting, int64_t most_bytes) {
       starts.push_back(samples);
     }
     spot_check = hash;
+    hashes = {samples == 0 ? so_far : hashes.first, so_far};
     ++samples;
   }
 }

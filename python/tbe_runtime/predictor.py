@@ -100,7 +100,13 @@ class OnnxInputs:
             metadata = _onnx.metadata_of(os.fspath(model))
         if JOB_KEY not in metadata:
             raise InputError("this is no model that Predictor.to_onnx wrote")
-        self._job = _native.Job(metadata[JOB_KEY])
+        self.__setstate__(metadata[JOB_KEY])
+
+    def __getstate__(self) -> str:
+        return self._job.text
+
+    def __setstate__(self, text: str) -> None:
+        self._job = _native.Job(text)
 
     def __call__(self, columns: Any) -> dict[str, NDArray[Any]]:
         """`columns` are as for `Predictor.score`."""

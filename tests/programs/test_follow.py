@@ -124,6 +124,7 @@ def test_a_bad_file_is_set_aside_counted_and_learned_once_it_is_mended(job, log,
         assert 0 < float(scrape.split('tbe_data_age_seconds{rank="0"}')[1].split()[0]) < 300
         log.write("1.csv", 0, 500)
         log.await_learned(out, 600)
+        assert "set aside" not in [state for state, _, _ in states(out)]
         live.tbe("stop")
         assert '"maybe" is not a label' in live.ends()
     assert len(events(out, "bad_file")) == 1
@@ -165,6 +166,72 @@ def test_a_file_that_goes_before_it_is_covered_is_reported_and_the_job_goes_on(j
     (out / "files.jsonl").unlink()
     assert "would learn again" in errors(train(job, out, *FOLLOW, status=2).stderr)[0]
     assert "data.follow is true in the checkpoint" in train(job, out, *FOLLOW[1:], status=2).stderr
+
+
+def test_rotations_that_happen_between_two_looks_repeat_no_sample(job, log, out):
+    log.write("a.csv", 0, 100)
+    copied = log.write("b.csv", 100, 30)
+    log.write("c.csv", 200, 200)
+    train(job, out, *FOLLOW, "train.max_steps=4")
+    run("gzip", log.write("a.csv", 0, 107))
+    shutil.copy(copied, log.folder / "b.csv.1")
+    log.write("b.csv", 0, 0)
+    (log.folder / "c.csv").unlink()
+    (log.folder / "d.csv").write_text(log.text(200, 150) + "".join(log.rows[900:950]))
+    assert "warning: " + str(log.folder) not in train(job, out, *FOLLOW, "train.max_steps=7").stderr
+    assert [count for _, count, _ in states(out) if count] == [100, 30, 200, 7, 200]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_file_that_is_compressed_while_half_learned_is_learned_to_its_end(job, log, out, tmp_path, ranks):
+    shuffled = [*FOLLOW, "train.shuffle=true"]
+    path = log.write("1.csv", 0, 500)
+    train(job, tmp_path / "unbroken", *shuffled, "train.max_steps=5", ranks=ranks)
+    train(job, out, *shuffled, "train.max_steps=2", ranks=ranks)
+    run("gzip", path)
+    train(job, out, *shuffled, "train.max_steps=3", ranks=ranks)
+    assert run(TBE, "files", out, "--covered").stdout == ""
+    train(job, out, *shuffled, "train.max_steps=5", ranks=ranks)
+    assert exported(out) == exported(tmp_path / "unbroken")
+    assert states(out) == [("covered", 200, "1.csv"), ("covered", 300, "1.csv.gz")]
+
+
+def test_a_file_that_a_writer_holds_is_named_and_never_offered_for_deletion(job, log, out):
+    path = log.write("1.csv", 0, 100)
+    with running(training(job, out, *FOLLOW), out) as live:
+        wait_for(lambda: saved_steps(out) == [1])
+        with path.open("a") as file:
+            assert run(TBE, "files", out, "--covered").stdout == ""
+            print(log.rows[100], end="", file=file, flush=True)
+            wait_for(lambda: "1.csv is still being written" in live.log.read_text())
+        wait_for(lambda: run(TBE, "files", out, "--covered").stdout == f"{path}\n")
+
+
+def test_a_takeover_goes_on_inside_the_file_where_the_earlier_run_stopped(job, log, out, tmp_path):
+    shuffled = [*FOLLOW, "train.shuffle=true"]
+    log.write("1.csv", 0, 500)
+    train(job, tmp_path / "unbroken", *shuffled, "train.max_steps=5")
+    train(job, first := tmp_path / "first", *shuffled, "train.max_steps=2")
+    for steps in (1, 3):
+        run(*training(job, out, *shuffled, f"train.max_steps={steps}"), "--init-from", first)
+    assert states(out) == [("covered", 300, "1.csv")]
+    assert exported(out) == exported(tmp_path / "unbroken")
+    done = run(*training(job, tmp_path / "other", *FOLLOW, "train.max_steps=1"), "--init-from", first)
+    assert "200 samples of" in done.stderr and "are learned again" in done.stderr
+
+
+def test_a_job_that_follows_knows_the_files_of_all_earlier_days_in_any_form(job, log, out, tmp_path):
+    earlier = []
+    for day, name in enumerate(["mon.csv", "tue.csv", "wed.csv"]):
+        path = log.write(name, 200 * day, 200)
+        run(*training(job, tmp_path / name, *FOLLOW[1:], f"data.train={path}", "data.holdout=0"), *earlier)
+        earlier = ["--init-from", tmp_path / name]
+    run("gzip", log.folder / "mon.csv")
+    (log.folder / "tue.csv").rename(log.folder / "old.csv")
+    log.write("wed.csv", 700, 250)
+    done = run(*training(job, out, *FOLLOW, "train.max_steps=3"), *earlier)
+    assert "wed.csv now holds other rows" in done.stderr
+    assert [(count, name) for _, count, name in states(out) if count] == [(250, "wed.csv")]
 
 
 def test_a_waiting_job_outlasts_its_timeout_and_ends_on_a_signal(job, log, out):

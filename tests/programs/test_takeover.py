@@ -1,6 +1,7 @@
 """--init-from with a job whose inputs differ, and tbe init --extend."""
 
 import csv
+import os
 import random
 
 import pytest
@@ -127,3 +128,18 @@ def test_init_extends_a_job_so_that_its_model_carries_over(tmp_path, out, earlie
     assert not done.stderr
     assert 'new tables: "d"' in done.stdout and 'dropped numeric columns: "y"' in done.stdout
     assert 'name = "c"' not in extended.stdout
+
+
+def test_init_makes_a_job_follow_and_extends_it_by_the_latest_files(tmp_path, out):
+    (log := tmp_path / "log").mkdir()
+    os.utime(write_data(log / "1.csv", ["label", "x", "a", "b"]), (1, 1))
+    (tmp_path / "job.toml").write_text(run(TBE, "init", log).stdout)
+    train(tmp_path / "job.toml", out)
+    write_data(log / "2.csv", ["label", "x", "a", "c"], seed=1)
+    extended = run(TBE, "init", "--extend", out, log, "--follow").stdout
+    assert "every_seconds" not in extended and f'train = ["{log}"]' in extended
+    (tmp_path / "next.toml").write_text(extended)
+    command = training(tmp_path / "next.toml", tmp_path / "next", "train.max_steps=3", "data.settle_seconds=0")
+    done = run(*command, "--init-from", out)
+    assert 'new tables: "c"' in done.stdout and 'dropped tables: "b"' in done.stdout
+    assert not done.stderr

@@ -15,7 +15,7 @@ import pytest
 import tomllib
 
 from live import exported
-from programs import TBE, errors, history, on_ranks, run, summary, train
+from programs import TBE, errors, history, on_ranks, run, summary, train, training
 
 JOB = """
 derived = [
@@ -322,3 +322,15 @@ def test_programs_without_the_module_say_so(tmp_path):
     done = run(shutil.copy(TBE, tmp_path), "init", tmp_path / "data", status=2)
     assert "is a Parquet file" in done.stderr
     assert "arrow" not in run("ldd", TBE, TBE.parents[1] / "lib/libtbe.so").stdout
+
+
+def test_a_file_that_was_overwritten_since_an_earlier_run_is_learned_by_a_job_that_follows(tmp_path):
+    (log := tmp_path / "log").mkdir()
+    (job := tmp_path / "job.toml").write_text('data.train = "log"\ntables = [{name = "a", rows = 9, dim = 2}]')
+    for name, rows in [("kept", 20), ("latest", 10)]:
+        pq.write_table(pa.table({"label": [0, 1] * rows, "a": range(2 * rows)}), log / name)
+    train(job, tmp_path / "first")
+    pq.write_table(pa.table({"label": [1, 0] * 15, "a": range(30)}), log / "latest")
+    settings = ["data.follow=true", "data.settle_seconds=0", "train.max_steps=1"]
+    run(*training(job, tmp_path / "next", *settings), "--init-from", tmp_path / "first")
+    assert summary(tmp_path / "next")["samples"] == 30

@@ -105,7 +105,7 @@ def test_predictor_predict_and_onnx_runtime_agree(folder, frame, tmp_path, setti
         assert path.with_suffix(".onnx.data").exists() == bool(external_data)
         assert str(folder).encode() not in path.read_bytes()
         session = session_of(path)
-        for encode in (tbe.OnnxInputs(session), tbe.OnnxInputs(path), predictor.onnx_inputs):
+        for encode in (tbe.OnnxInputs(session), pickle.loads(pickle.dumps(tbe.OnnxInputs(path))), predictor.onnx_inputs):
             np.testing.assert_allclose(session.run(None, encode(frame))[0], expected, atol=1e-5, rtol=0)
 
 
