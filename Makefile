@@ -26,7 +26,7 @@ bench: configure-python
 # A folder to try on a GPU machine that has none of the packages. If that machine's Python is of another
 # version than python3 here, BUNDLE_PYTHON=python3.12 names one like it.
 gpu-bundle: configure-python
-	cmake --build build -j $(JOBS) --target tbe-worker tbe-gpu-tests _native _shampoo
+	cmake --build build -j $(JOBS) --target tbe-worker tbe-gpu-tests bundle-tools _native _shampoo
 ifdef BUNDLE_PYTHON
 	rm -rf build-bundle/python/tbe_runtime
 	cmake --preset release -B build-bundle --fresh $(CMAKE_FLAGS) -DTBE_PYTHON=ON -DTBE_TESTS=OFF \

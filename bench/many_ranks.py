@@ -65,11 +65,12 @@ def ranks(rounds: int) -> Iterator[Figure]:
 
 
 def model(rounds: int) -> Iterator[Figure]:
-    for name, layers in MODELS.items():
+    crossed = {f"DCNv2, {name}": ["--model", "dcnv2", *layers] for name, layers in MODELS.items()}
+    for name, layers in (MODELS | crossed).items():
         for threads in THREADS:
             flags = [*SHAPES["kaggle"], *layers, "--backend", "cpu"]
             turns = with_torchrec([], "model", rounds, threads, flags)
-            yield ratio_of(turns, "torchrec", "tbe", name, threads, topic="DLRM", at_least=1.5)
+            yield ratio_of(turns, "torchrec", "tbe", name, threads, topic="model", at_least=1.5)
 
 
 def across_a_cable() -> Iterator[tuple[str, Hosts, Words]]:

@@ -27,6 +27,8 @@ OTHER_SHAPES = {
     "long bags": split("--tables 4 --rows 500000 --dim 64 --bag 400 --batch 128 --zipf 0.8"),
 }
 SMALL_BATCHES = {f"{name}, batch 32": [*SHAPES[name], "--batch", "32"] for name in SHAPES}
+#: The most that our step with row-wise Adagrad is to take, relative to the bare loops.
+OVER_BARE = {"uniform": 1.15, "skewed": 1.25, "kaggle": 1.5, "mlperf": 1.25}
 #: Each has its flags, the target ratio for every shape, and the target for the geometric mean.
 OPTIMIZERS = {
     "row-wise Adagrad": (["--optimizer", "rowwise_adagrad"], 1.3, 1.8),
@@ -70,7 +72,7 @@ def fbgemm(rounds: int) -> Iterator[Figure]:
                 figure = partial(ratio_of, turns, case=shape, threads=threads, topic=topic)
                 yield (main := figure("peer", "tbe", at_least=least))
                 ratios[threads].append(main.ratio)
-                yield figure("tbe", "bare", at_most=1.25 if first and shape == "uniform" else None)
+                yield figure("tbe", "bare", at_most=OVER_BARE[shape] if first else None)
                 if first:
                     yield figure("peer", "C++", at_least=least)
         for threads, each in ratios.items():
@@ -83,6 +85,8 @@ def others(rounds: int) -> Iterator[Figure]:
         for shape, sizes in OTHER_SHAPES.items():
             for threads, turns in beside(Fbgemm, [*sizes, *flags], rounds):
                 yield ratio_of(turns, "peer", "tbe", shape, threads, topic=topic, at_least=least)
+                if topic == next(iter(OPTIMIZERS)):
+                    yield ratio_of(turns, "tbe", "bare", shape, threads, topic=topic)
 
 
 def small(rounds: int) -> Iterator[Figure]:
@@ -112,6 +116,13 @@ def decay(rounds: int) -> Iterator[Figure]:
             }
             turns = take_turns(sides, rounds)
             yield ratio_of(turns, "decouple_global", "decouple", shape, threads, at_most=1.1)
+
+
+def hot(rounds: int) -> Iterator[Figure]:
+    for case, flags in {"dim 128": [], "dim 48, bags of 5": ["--dim", 48, "--bag", 5]}.items():
+        one_table = split("--tables 1 --rows 1000000 --batch 16384 --zipf 3")
+        sides = {f"{n} threads": partial(worker_ms, *one_table, *flags, "--threads", n) for n in THREADS}
+        yield ratio_of(take_turns(sides, rounds), "1 threads", "2 threads", case, topic="hot row", at_least=1.7)
 
 
 def growth(rounds: int) -> Iterator[Figure]:

@@ -25,6 +25,7 @@ SECTIONS = {
         one_rank.small,
         one_rank.adam,
         one_rank.decay,
+        one_rank.hot,
         one_rank.growth,
         deferred,
         keys.keys,

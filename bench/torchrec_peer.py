@@ -18,12 +18,13 @@ from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
 from torchrec.distributed.types import ShardingPlan
-from torchrec.models.dlrm import DenseArch, InteractionArch, OverArch
+from torchrec.models.dlrm import DenseArch, InteractionArch, InteractionDCNArch, OverArch
+from torchrec.modules.crossnet import LowRankCrossNet
 from torchrec.optim import RowWiseAdagrad
 
 import tbe_runtime
 from peer import Peer
-from recording import Recording, run_tbe
+from recording import Recording, Result, run_tbe
 from tbe_peer import Tbe
 from tbe_runtime.torchrec import sharders
 from turns import Turns, take_turns
@@ -87,22 +88,27 @@ class InOurOrder(TorchRec):
 
 
 class Dlrm(TorchRec):
-    """The worker's model on one rank. Its top MLP also sees the pooled vectors."""
+    """The worker's models on one rank. The top MLP of its DLRM also sees the pooled vectors."""
 
-    def __init__(self, recording: Recording, bottom: list[int], top: list[int]) -> None:
+    def __init__(self, recording: Recording, model: Result) -> None:
         super().__init__(recording)
         tables, dim = len(self.names), recording.settings["dim"]
-        self.bottom = DenseArch(13, [*bottom, dim])
-        self.dots = InteractionArch(tables)
-        self.top = OverArch((tables + 1) * dim + (tables + 1) * tables // 2, [*top, 1])
-        self.optimizer = torch.optim.SGD([*self.bottom.parameters(), *self.top.parameters()], 0.01)
+        width, self.crosses = (tables + 1) * dim, model["cross_layers"]
+        self.bottom = DenseArch(13, [*model["bottom"], dim])
+        if self.crosses:
+            self.join = InteractionDCNArch(tables, LowRankCrossNet(width, self.crosses, model["cross_rank"]))
+        else:
+            self.join, width = InteractionArch(tables), width + (tables + 1) * tables // 2
+        self.top = OverArch(width, [*model["top"], 1])
+        parts = torch.nn.ModuleList([self.bottom, self.join, self.top])
+        self.optimizer = torch.optim.SGD(parts.parameters(), 0.01)
         self.dense = 2 * torch.rand(recording.settings["batch"], 13) - 1
         self.labels = (self.dense[:, -1:] > 0).float()
 
     def take_step(self, step: int) -> None:
         pooled = self.look_up(step)
-        joined = self.dots(self.bottom(self.dense), pooled.view(len(pooled), len(self.names), -1))
-        logits = self.top(torch.cat([joined, pooled], dim=1))
+        joined = self.join(self.bottom(self.dense), pooled.view(len(pooled), len(self.names), -1))
+        logits = self.top(joined if self.crosses else torch.cat([joined, pooled], dim=1))
         torch.nn.functional.binary_cross_entropy_with_logits(logits, self.labels).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -125,8 +131,7 @@ def compare_tables(recording: Recording, rounds: int, world: Any) -> Turns:
 
 def compare_models(recording: Recording, rounds: int, flags: list[str]) -> Turns:
     flags = ["--stage", "model", "--warmup", "2", "--steps", "8", *flags]
-    layers = run_tbe(flags)
-    theirs = Dlrm(recording, layers["bottom"], layers["top"])
+    theirs = Dlrm(recording, run_tbe(flags))
     return take_turns(
         {"torchrec": theirs.step_ms, "tbe": lambda: run_tbe(flags)["step_ms"]}, rounds
     )

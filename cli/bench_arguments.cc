@@ -73,6 +73,7 @@ void add_model(CLI::App& app, BenchOptions& options) {
       ->check(up_to(kMaxDim))
       ->capture_default_str();
   add_choice(app, "--model", options.model.type, "The model stage's");
+  app.add_flag("!--no-dense-graphs", options.model.graphs, "Launch its kernels one by one");
   add_choice(app, "--model-precision", options.model.precision, "Of its matrix products");
   app.add_flag("!--no-pipeline", options.pipeline, "Let the model stage wait for each exchange");
 }
@@ -201,7 +202,8 @@ class BenchArguments {
     BenchOptions options = options_;
     refuse({"--config", "--ranks"});
     if (stage_ != Stage::kModel)
-      refuse({"--bottom", "--top", "--model", "--model-precision", "--no-pipeline"});
+      refuse({"--bottom", "--top", "--model", "--model-precision", "--no-dense-graphs",
+              "--no-pipeline"});
     if (stage_ != Stage::kStep) refuse({"--keys"});
     for (const std::string& name : names_) options.shapes.push_back(shapes_.at(name));
     const bool resized = tables_ || rows_ || !dims_.empty() || bag_ || batch_ || zipf_ || reuse_;

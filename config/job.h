@@ -97,6 +97,8 @@ struct ModelConfig {
   std::vector<int64_t> top = {64};
   int64_t cross_layers = 3;
   int64_t cross_rank = 512;
+  /// A GPU replays the dense model's launches as graphs.
+  bool graphs = true;
   ProductPrecision precision = ProductPrecision::kFp32;
   /// The score that an untrained model gives, roughly.
   double base_rate = 0.5;

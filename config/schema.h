@@ -261,6 +261,7 @@ void describe(Visitor& v, ModelConfig& c) {
   const char* const dlrm = c.type == ModelType::kDlrm ? R"(only "dcnv2" uses it)" : nullptr;
   v.field("cross_layers", c.cross_layers, {.min = 1, .max = 64, .unused = dlrm});
   v.field("cross_rank", c.cross_rank, {.min = 1, .max = kMaxDim, .unused = dlrm});
+  v.field("graphs", c.graphs, {});
   v.field("base_rate", c.base_rate, {.min = 1e-9, .max = 1 - 1e-9});
   v.field("precision", c.precision, {});
 }

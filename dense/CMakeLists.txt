@@ -15,7 +15,7 @@ tbe_compile_apart(cpu/inference.cc cpu/interactions.cc shampoo/api.cc)
 
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_dense_cuda cuda/kernels.cu cuda/shampoo_kernels.cu)
-  target_sources(tbe_dense PRIVATE cuda/ops.cc cuda/shampoo.cc)
+  target_sources(tbe_dense PRIVATE cuda/dots.cc cuda/epilogue.cc cuda/ops.cc cuda/shampoo.cc)
   target_compile_definitions(tbe_dense PRIVATE TBE_HAS_CUDA)
   target_link_libraries(tbe_dense PRIVATE tbe_dense_cuda CUDA::cudart_static)
 endif()

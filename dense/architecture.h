@@ -55,6 +55,10 @@ struct Architecture {
   /// Where each group's vectors start in the top MLP's input.
   std::vector<int64_t> member_columns;
 
+  bool is_contiguous(const DotGroup& group) const {
+    const int64_t* columns = &member_columns[group.first_member];
+    return columns[group.members - 1] - columns[0] == (group.members - 1) * group.dim;
+  }
   /// All layers in the order of their parameters, each with its name in a checkpoint.
   std::vector<std::pair<std::string, Layer>> layers() const;
   /// The shapes of each layer's weights and biases, in the order of the parameters.

@@ -13,11 +13,25 @@
 namespace tbe {
 namespace {
 
-std::unique_ptr<DenseOps> make_dense_ops(Device& device, ProductPrecision precision) {
+// A smaller all-reduce would be bound by its latency.
+constexpr int64_t kFewestInBucket = 1 << 20;
+
+// The parts of a step. Those after the last go back through the cross layers.
+enum StepPart : int64_t {
+  kForwardBottom,
+  kForwardTop,
+  kBackwardBottom,
+  kBackwardJoin,
+  kBackwardTop
+};
+
+std::unique_ptr<DenseOps> make_dense_ops(Device& device, const ModelConfig& config,
+                                         [[maybe_unused]] const Architecture& architecture,
+                                         [[maybe_unused]] int64_t capacity) {
 #ifdef TBE_HAS_CUDA
-  if (device.name() == "cuda") return make_cuda_dense_ops(device, precision);
+  if (device.name() == "cuda") return make_cuda_dense_ops(device, config, architecture, capacity);
 #endif
-  return make_cpu_dense_ops(device, precision);
+  return make_cpu_dense_ops(device, config.precision);
 }
 
 }  // namespace
@@ -25,7 +39,7 @@ std::unique_ptr<DenseOps> make_dense_ops(Device& device, ProductPrecision precis
 Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
     : context_(context),
       architecture_(job),
-      ops_(make_dense_ops(context.device(), job.model.precision)),
+      ops_(make_dense_ops(context.device(), job.model, architecture_, capacity)),
       weights_(context.device(), architecture_.parameters),
       gradient_(context.device(), architecture_.parameters),
       optimizer_(context, job.dense_optimizer, architecture_.shapes(), parameters()),
@@ -59,7 +73,8 @@ Dlrm::Dlrm(Context& context, const Job& job, int64_t capacity)
   Tensor crossed = interaction_.joined;
   for (const auto& [down, up] : architecture_.cross) {
     Cross& cross = cross_.emplace_back();
-    cross.elements = {.first = interaction_.joined,
+    cross.elements = {.width = joined_dim,
+                      .first = interaction_.joined,
                       .input = crossed,
                       .mixed = connect({down, up}, crossed, cross.layers),
                       .output = take(joined_dim),
@@ -100,69 +115,95 @@ void Dlrm::initialize_cross(const Layer& layer, int64_t seed) {
                            values.size() * sizeof(float));
 }
 
-void Dlrm::forward(std::vector<LayerArgs>& layers) {
-  for (LayerArgs& args : layers) {
+void Dlrm::forward(const std::vector<LayerArgs>& layers) {
+  for (LayerArgs args : layers) {
     args.samples = interaction_.samples;
     ops_->layer_forward(args);
   }
 }
 
-void Dlrm::backward(std::vector<LayerArgs>& layers, bool accumulates) {
-  for (LayerArgs& args : std::views::reverse(layers)) {
-    args.accumulates = accumulates;
+void Dlrm::backward(const std::vector<LayerArgs>& layers) {
+  for (LayerArgs args : std::views::reverse(layers)) {
+    args.samples = interaction_.samples;
+    args.accumulates = targets_.accumulates;
     ops_->layer_backward(args);
   }
 }
 
+void Dlrm::run(int64_t part, const auto& calls) {
+  if (interaction_.samples == 0) return;
+  const auto address = [](const float* array) { return reinterpret_cast<intptr_t>(array); };
+  const bool is_bottom = part == kForwardBottom || part == kBackwardBottom;
+  const Targets loss = part == kBackwardTop ? targets_ : Targets();
+  ops_->run({part, interaction_.samples, part > kForwardTop && targets_.accumulates ? 1 : 0,
+             is_bottom ? address(bottom_.front().input.values) : 0, address(loss.labels),
+             address(loss.weights), loss.global_samples},
+            std::cref(calls));
+}
+
 void Dlrm::forward_bottom(int64_t samples, const float* dense) {
   interaction_.samples = samples;
-  if (samples == 0 || bottom_.empty()) return;
+  for (Cross& cross : cross_) cross.elements.samples = samples;
+  if (bottom_.empty()) return;
   // No layer writes to its input's values.
   bottom_.front().input.values = const_cast<float*>(dense);
-  forward(bottom_);
+  run(kForwardBottom, [&] { forward(bottom_); });
 }
 
 const float* Dlrm::forward_top() {
-  if (interaction_.samples > 0) {
+  run(kForwardTop, [&] {
     ops_->interact_forward(interaction_);
-    for (Cross& cross : cross_) {
+    for (const Cross& cross : cross_) {
       forward(cross.layers);
-      cross.elements.count = interaction_.samples * interaction_.joined_dim;
       ops_->cross_forward(cross.elements);
     }
     forward(top_);
-  }
+  });
   return top_.back().output.values;
 }
 
-void Dlrm::backward_top(const float* labels, int64_t global_samples, bool accumulates,
-                        const float* weights) {
-  if (interaction_.samples == 0) {
-    if (!accumulates) context_.device().zero(gradient_.data(), gradient_.size() * sizeof(float));
-    return;
+void Dlrm::backward_top(const Targets& targets) {
+  targets_ = targets;
+  const auto go_back = [&](int64_t part, int64_t first_parameter, const auto& calls) {
+    context_.timer().time(Phase::kDenseModel, Stream::kCompute, [&] { run(part, calls); });
+    if (targets.exchange_mode && unsent_ - first_parameter >= kFewestInBucket)
+      send_from(first_parameter, *targets.exchange_mode);
+  };
+  if (interaction_.samples == 0 && !targets.accumulates)
+    context_.device().zero(gradient_.data(), gradient_.size() * sizeof(float));
+  go_back(kBackwardTop, top_.front().layer.weights, [&] {
+    ops_->logistic_loss({.samples = interaction_.samples,
+                         .logits = top_.back().output,
+                         .labels = targets.labels,
+                         .weights = targets.weights,
+                         .scale = 1 / static_cast<float>(targets.global_samples),
+                         .sums = loss_.data()});
+    backward(top_);
+  });
+  for (int64_t part = kBackwardTop; const Cross& cross : std::views::reverse(cross_)) {
+    go_back(++part, cross.layers.front().layer.weights, [&] {
+      ops_->cross_backward(cross.elements);
+      backward(cross.layers);
+    });
   }
-  ops_->logistic_loss({.samples = interaction_.samples,
-                       .logits = top_.back().output,
-                       .labels = labels,
-                       .weights = weights,
-                       .scale = 1 / static_cast<float>(global_samples),
-                       .sums = loss_.data()});
-  backward(top_, accumulates);
-  for (Cross& cross : std::views::reverse(cross_)) {
-    ops_->cross_backward(cross.elements);
-    backward(cross.layers, accumulates);
-  }
-  ops_->interact_backward(interaction_);
+  go_back(kBackwardJoin, unsent_, [&] { ops_->interact_backward(interaction_); });
 }
 
-void Dlrm::backward_bottom(bool accumulates) {
-  if (interaction_.samples > 0) backward(bottom_, accumulates);
+void Dlrm::backward_bottom() {
+  if (!bottom_.empty()) run(kBackwardBottom, [&] { backward(bottom_); });
+}
+
+void Dlrm::send_from(int64_t first, ExchangeMode exchange_mode) {
+  // NCCL is faster on aligned memory.
+  first = RowLayout::round_up(first, 4);
+  const std::span bucket(gradient_.data() + first, std::exchange(unsent_, first) - first);
+  context_.timer().time(Phase::kGradientExchange, Stream::kCompute,
+                        [&] { context_.exchange().all_reduce(exchange_mode, bucket); });
 }
 
 void Dlrm::send_gradients(ExchangeMode exchange_mode) {
-  context_.timer().time(Phase::kGradientExchange, Stream::kCompute, [&] {
-    context_.exchange().all_reduce(exchange_mode, {gradient_.data(), gradient_.size()});
-  });
+  if (unsent_ > 0) send_from(0, exchange_mode);
+  unsent_ = architecture_.parameters;
 }
 
 void Dlrm::update(const SkipFlag* skip_flag) {

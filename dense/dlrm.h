@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "config/job.h"
@@ -32,14 +33,22 @@ class Dlrm {
   void forward_bottom(int64_t samples, const float* dense);
   /// Returns a logit for each sample.
   const float* forward_top();
-  /// Computes the gradients of this rank's share of the mean loss over `global_samples`. If it
-  /// `accumulates`, the parameters' gradients are added to an earlier micro-batch's. Each sample's
-  /// loss is multiplied by its weight, if there are any.
-  void backward_top(const float* labels, int64_t global_samples, bool accumulates = false,
-                    const float* weights = nullptr);
-  void backward_bottom(bool accumulates = false);
-  /// These two are collective. They add up the ranks' gradients, and take the optimizer's step
-  /// unless the skip flag is set.
+  struct Targets {
+    const float* labels = nullptr;
+    /// Each sample's loss is multiplied by its weight, if there are any.
+    const float* weights = nullptr;
+    int64_t global_samples = 0;
+    /// The parameters' gradients are added to an earlier micro-batch's.
+    bool accumulates = false;
+    /// For a step's last micro-batch. The ranks then add up the gradients of large layers while
+    /// backward goes on.
+    std::optional<ExchangeMode> exchange_mode{};
+  };
+  /// Computes the gradients of this rank's share of the mean loss over all samples.
+  void backward_top(const Targets& targets);
+  void backward_bottom();
+  /// These two are collective. They add up the rest of the ranks' gradients, and take the
+  /// optimizer's step unless the skip flag is set.
   void send_gradients(ExchangeMode exchange_mode);
   void update(const SkipFlag* skip_flag = nullptr);
 
@@ -59,8 +68,11 @@ class Dlrm {
 
   void initialize(const Layer& layer, int64_t seed);
   void initialize_cross(const Layer& layer, int64_t seed);
-  void forward(std::vector<LayerArgs>& layers);
-  void backward(std::vector<LayerArgs>& layers, bool accumulates);
+  void forward(const std::vector<LayerArgs>& layers);
+  void backward(const std::vector<LayerArgs>& layers);
+  /// Makes the calls of one of a step's parts, unless there are no samples.
+  void run(int64_t part, const auto& calls);
+  void send_from(int64_t first, ExchangeMode exchange_mode);
 
   Context& context_;
   Architecture architecture_;
@@ -78,6 +90,10 @@ class Dlrm {
   InteractionArgs interaction_;
   std::vector<Cross> cross_;
   std::vector<LayerArgs> top_;
+
+  Targets targets_;
+  /// The gradients of so many of the first parameters have not been sent yet.
+  int64_t unsent_ = architecture_.parameters;
 };
 
 }  // namespace tbe

@@ -30,7 +30,21 @@ double optimizer_bytes(const OptimizerConfig& config, const Architecture& archit
          (cluster.on_gpus ? 0 : cluster.threads * root_bytes);
 }
 
-// The rounded copies of a layer's input, of its weights and of its output's gradient.
+// The matrices of the dot products, and in bf16 a twin of each operand.
+double gpu_scratch_bytes(ProductPrecision precision, const Architecture& architecture,
+                         int64_t capacity) {
+  int64_t floats = 0;
+  for (const DotGroup& group : architecture.groups)
+    floats += capacity * group.members *
+              (group.members + (architecture.is_contiguous(group) ? 0 : 2 * group.dim));
+  int64_t halves = capacity * (rounded_stride(widest_output(architecture)) +
+                               rounded_stride(architecture.bottom_dim));
+  for (const auto& [name, layer] : architecture.layers())
+    halves += (capacity + layer.outputs) * rounded_stride(layer.inputs);
+  return static_cast<double>(4 * floats + (precision == ProductPrecision::kBf16 ? 2 * halves : 0));
+}
+
+// On a CPU, the rounded copies of a layer's input, of its weights and of its output's gradient.
 double operand_bytes(ProductPrecision precision, const Architecture& architecture,
                      int64_t capacity) {
   int64_t widest = 0;
@@ -47,6 +61,12 @@ double operand_bytes(ProductPrecision precision, const Architecture& architectur
 
 }  // namespace
 
+int64_t widest_output(const Architecture& architecture) {
+  int64_t widest = 0;
+  for (const auto& [name, layer] : architecture.layers()) widest = std::max(widest, layer.outputs);
+  return widest;
+}
+
 int64_t activation_floats(const Architecture& architecture, int64_t capacity) {
   int64_t per_sample = architecture.pooled_dim + architecture.top.front().inputs;
   for (const auto& [name, layer] : architecture.layers()) per_sample += layer.outputs;
@@ -59,7 +79,8 @@ double dense_bytes(const Job& job, int64_t capacity, const Cluster& cluster) {
   return sizeof(float) * (3 * static_cast<double>(architecture.parameters) +
                           static_cast<double>(activation_floats(architecture, capacity))) +
          optimizer_bytes(job.dense_optimizer, architecture, cluster) +
-         operand_bytes(job.model.precision, architecture, capacity);
+         (cluster.on_gpus ? gpu_scratch_bytes : operand_bytes)(job.model.precision, architecture,
+                                                               capacity);
 }
 
 DenseCost dense_cost(const Job& job, int64_t samples, int ranks) {

@@ -10,6 +10,10 @@ namespace tbe {
 
 /// Rounds up, so that every activation starts on a cache line.
 inline int64_t padded(int64_t samples) { return (samples + 15) / 16 * 16; }
+/// The tensor cores are fastest on rows of bf16 that start on 16 bytes.
+inline int64_t rounded_stride(int64_t columns) { return (columns + 7) / 8 * 8; }
+
+int64_t widest_output(const Architecture& architecture);
 /// The floats of all activations and their gradients, for batches of up to `capacity` samples.
 int64_t activation_floats(const Architecture& architecture, int64_t capacity);
 

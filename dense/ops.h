@@ -3,7 +3,9 @@
 // one sample.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "base/portable.h"
@@ -35,7 +37,8 @@ struct LayerArgs {
 /// The part of a cross layer that goes element by element: output = first * mixed + input. In the
 /// first cross layer, `input` is `first`.
 struct CrossArgs {
-  int64_t count = 0;
+  int64_t samples = 0;
+  int64_t width = 0;
   Tensor first;
   Tensor input;
   Tensor mixed;
@@ -43,8 +46,8 @@ struct CrossArgs {
   /// Backward starts the gradient of `first` in the last cross layer, and adds to it in the others.
   bool is_last = false;
 
-  TBE_INLINE void forward(int64_t i) const {
-    output.values[i] = first.values[i] * mixed.values[i] + input.values[i];
+  TBE_INLINE float forward(int64_t i) const {
+    return output.values[i] = first.values[i] * mixed.values[i] + input.values[i];
   }
   TBE_INLINE void backward(int64_t i) const {
     const float gradient = output.gradient[i];
@@ -107,10 +110,16 @@ class DenseOps {
   virtual void cross_forward(const CrossArgs& args) = 0;
   virtual void cross_backward(const CrossArgs& args) = 0;
   virtual void logistic_loss(const LossArgs& args) = 0;
+
+  /// It tells a sequence of the calls above, with its arguments, from all others.
+  using Sequence = std::array<int64_t, 7>;
+  /// Makes the calls, or repeats what they have queued before.
+  virtual void run(const Sequence& /*sequence*/, const std::function<void()>& calls) { calls(); }
 };
 
 /// Matrix products round their operands to this precision. Their sums are always float32.
 std::unique_ptr<DenseOps> make_cpu_dense_ops(Device& device, ProductPrecision precision);
-std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device, ProductPrecision precision);
+std::unique_ptr<DenseOps> make_cuda_dense_ops(Device& device, const ModelConfig& config,
+                                              const Architecture& architecture, int64_t capacity);
 
 }  // namespace tbe

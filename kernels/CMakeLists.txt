@@ -5,7 +5,7 @@ target_compile_definitions(tbe_highway INTERFACE HWY_COMPILE_ALL_ATTAINABLE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 tbe_library(tbe_kernels
-  SOURCES cpu/backward.cc cpu/cache.cc cpu/device.cc cpu/keys.cc cpu/memory.cc
+  SOURCES cpu/backward.cc cpu/cache.cc cpu/device.cc cpu/hot_rows.cc cpu/keys.cc cpu/memory.cc
           cpu/offload_file.cc cpu/route.cc cpu/simd.cc cpu/sort.cc cpu/table_kernels.cc
           cpu/thread_pool.cc
   USES tbe_optim Threads::Threads
@@ -14,8 +14,8 @@ tbe_library(tbe_kernels
 set_target_properties(tbe_kernels PROPERTIES UNITY_BUILD OFF)
 
 # The update has a copy for plain rows. Were the compiler to fuse products, it might do so in another
-# way there, and a cache would change the last bit.
-set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# way there, and a cache would change the last bit. The second flag lets it make vectors of loops that choose.
+set_source_files_properties(cpu/simd.cc PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 
 if(tbe_has_cuda)
   tbe_cuda_kernels(tbe_kernels_cuda

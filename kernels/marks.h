@@ -28,6 +28,8 @@ struct Marks {
       __atomic_fetch_or(word, bit, __ATOMIC_RELAXED);
 #endif
   }
+  /// For the only thread that uses the row's word.
+  void set_alone(uint64_t row) const { words[row / kInWord] |= 1U << row % kInWord; }
 };
 
 }  // namespace tbe

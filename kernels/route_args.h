@@ -19,7 +19,7 @@ struct RouteArgs {
   /// If there are weights, `bags.places` and `bags.weights_flag` are needed too.
   const float* weights = nullptr;
   BadIds bad_ids = BadIds::kError;
-  /// The results. The lanes lie in `message` back to back, in the order of their slots.
+  /// The results. The lanes follow each other in `message`, in the order of their slots.
   Bags bags;
   Count* counts = nullptr;
   uint32_t* message = nullptr;

@@ -93,6 +93,14 @@ TBE_INLINE int64_t lane_words(Count::Lane lane, bool weighted, bool has_keys) {
   return lane.pieces + 1 + lane.ids * (1 + (weighted ? 1 : 0) + (has_keys ? 1 : 0));
 }
 
+/// Each lane starts on 16 bytes, since NCCL would otherwise copy it byte by byte.
+constexpr int64_t kLaneAlignment = 4;
+
+TBE_INLINE int64_t lane_room(Count::Lane lane, bool weighted, bool has_keys) {
+  return (lane_words(lane, weighted, has_keys) + kLaneAlignment - 1) / kLaneAlignment *
+         kLaneAlignment;
+}
+
 /// The pieces that one rank sent for one feature. Blocks are ordered by shard, rank and feature.
 struct Block {
   /// `pieces + 1` offsets into `rows`.

@@ -19,6 +19,7 @@
 #include "config/write.h"
 #include "data/files.h"
 #include "data/init/extension.h"
+#include "data/init/numbers.h"
 #include "data/init/proposal.h"
 #include "data/packed.h"
 
@@ -26,8 +27,6 @@ namespace tbe {
 namespace {
 
 constexpr int64_t kFewestForHoldout = 5;
-
-double rounded(double value) { return std::stod(fmt::format("{:.1g}", value)); }
 
 std::string scaling_list(const Job& job) {
   if (job.scaling.empty()) return "";
@@ -78,7 +77,7 @@ std::string table_section(const TableConfig& table, const std::string& comment) 
 double holdout_of(const Survey& survey) {
   if (survey.rows < kFewestForHoldout || survey.data.follow) return 0;
   const double share = std::clamp(10'000 / survey.all_rows, 0.1, 0.2);
-  return rounded(std::min(share, 1e6 / survey.all_rows));
+  return with_digits(std::min(share, 1e6 / survey.all_rows), 1);
 }
 
 std::string holdout_lines(const RowOrder& order, double holdout) {
@@ -186,10 +185,10 @@ batch_size = {batch}
 shuffle = true
 shuffle_window = {window}    # the samples that are shuffled together, in memory
 )",
-      arg("rate", kTableRate), arg("eps", rounded(0.04 * weights.mean / batch)),
-      arg("decay", rounded(decay)), arg("top", is_large ? "[64]" : "[]"),
+      arg("rate", kTableRate), arg("eps", with_digits(0.04 * weights.mean / batch, 1)),
+      arg("decay", with_digits(decay, 1)), arg("top", is_large ? "[64]" : "[]"),
       arg("base_rate", weights.of_positives), arg("dense_rate", is_large ? 0.001 : 0.002),
-      arg("l2", rounded(5 * weights.mean / std::max(rows, 1e3))), arg("batch", batch),
+      arg("l2", with_digits(5 * weights.mean / std::max(rows, 1e3), 1)), arg("batch", batch),
       arg("window", shuffle_window_for(survey, proposal)));
   if (!survey.data.follow) text += "epochs = 20\n";
   if (holdout_of(survey) == 0) return text;

@@ -76,23 +76,28 @@ struct Conditioning {
   }
 };
 
-/// exp(x) for x <= 0, accurate to 1e-12. It calls no function, because a call would push a kernel's
-/// sums out of their registers.
-TBE_INLINE double decay_factor(double x) {
-  // Most rows that are read were written recently.
-  if (x >= -1.0 / 16) {
-    const double x2 = x * x;
-    const double tail = (1.0 / 24 + x * (1.0 / 120)) + x2 * (1.0 / 720);
-    return (1 + x) + x2 * ((0.5 + x * (1.0 / 6)) + x2 * tail);
-  }
-  if (x < -750) return 0;
-  // The series of exp(x / 1024), and then ten squarings.
-  const double y = x * (1.0 / 1024);
-  double factor = 1;
+/// Most rows that are read were written so recently that they owe no more than this.
+constexpr double kRecentDecay = -1.0 / 16;
 
+TBE_INLINE double recent_decay_factor(double x) {
+  const double x2 = x * x;
+  const double tail = (1.0 / 24 + x * (1.0 / 120)) + x2 * (1.0 / 720);
+  return (1 + x) + x2 * ((0.5 + x * (1.0 / 6)) + x2 * tail);
+}
+
+/// The series of exp(x / 1024), and then ten squarings.
+TBE_INLINE double old_decay_factor(double x) {
+  const double y = (x < -750 ? -750 : x) * (1.0 / 1024);
+  double factor = 1;
   for (int term = 16; term > 0; --term) factor = 1 + y * (1.0 / term) * factor;
   for (int squaring = 0; squaring < 10; ++squaring) factor *= factor;
   return factor;
+}
+
+/// exp(x) for x <= 0, accurate to 1e-12. It calls no function, so that loops over it become
+/// vectors, and a GPU's sums stay in their registers.
+TBE_INLINE double decay_factor(double x) {
+  return x >= kRecentDecay ? recent_decay_factor(x) : old_decay_factor(x);
 }
 
 /// Under `decouple_global` each row is stamped with `now` when written, and the difference since
@@ -118,7 +123,6 @@ struct DecayClock {
     return split_factor(keep * floored(decay_factor(owed(before, stamp))));
   }
 
- private:
   TBE_INLINE double floored(double factor) const {
     return factor > lower_bound ? factor : lower_bound;
   }

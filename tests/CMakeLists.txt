@@ -118,7 +118,7 @@ add_executable(tbe-gpu-tests cuda/targets.cc)
 target_link_libraries(tbe-gpu-tests PRIVATE tbe_target_tests)
 
 add_executable(tbe-cuda-tests cuda/emulator_test.cc cuda/gpu_test.cc cuda/nccl_beside_test.cc
-  cuda/nccl_test.cc cuda/targets.cc)
+  cuda/nccl_test.cc cuda/steady_step_test.cc cuda/targets.cc)
 target_link_libraries(tbe-cuda-tests PRIVATE tbe_emulator tbe_target_tests)
 add_dependencies(unit-tests tbe-cuda-tests)
 add_executable(tbe-worker-emulated)
@@ -129,7 +129,7 @@ target_link_libraries(tbe-shampoo-steps PRIVATE tbe_emulator tbe_dense)
 set(tests $<TARGET_FILE:tbe-cuda-tests> --gtest_brief=1)
 tbe_test(cuda-in-process LABEL cuda unit COMMAND ${tests} --gtest_filter=-Nccl*)
 tbe_test(cuda-over-nccl LABEL cuda unit RANKS 4 ENV TBE_EMULATED_GPUS=4 TBE_EMULATOR_SEED=2
-  COMMAND ${tests} --gtest_filter=On/*:-On/Gpus.*)
+  COMMAND ${tests} --gtest_filter=On/*:NcclSteadyStep.*:-On/Gpus.*)
 # After a failure, the ranks leave without finalizing MPI.
 tbe_test(cuda-nccl-failures LABEL cuda unit RANKS 3 ENV TBE_EMULATED_GPUS=3
   OMPI_MCA_orte_allowed_exit_without_sync=1 PRTE_MCA_prte_allowed_exit_without_sync=1

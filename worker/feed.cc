@@ -14,7 +14,7 @@ Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
 
   const size_t bytes =
       (samples.indices.size() + samples.offsets.size()) * sizeof(int64_t) +
-      (samples.dense.size() + samples.labels.size() + samples.weights.size()) * sizeof(float);
+      (samples.dense.size() + samples.labels.size() + samples.weights.size() + 1) * sizeof(float);
   char* staging = staging_.reserve(bytes);
   char* memory = slots_[slot].memory.reserve(bytes);
   size_t used = 0;
@@ -24,10 +24,12 @@ Feed::Inputs Feed::upload(const Samples& samples, size_t slot) {
     used += packed.size_bytes();
     return packed;
   };
-  const Inputs inputs{.batch = {pack(samples.indices), pack(samples.offsets)},
-                      .dense = pack(samples.dense).data(),
-                      .labels = pack(samples.labels).data(),
-                      .weights = samples.weights.empty() ? nullptr : pack(samples.weights).data()};
+  // The floats come first, so that their addresses repeat from batch to batch, as graphs need.
+  Inputs inputs{
+      .batch = {}, .dense = pack(samples.dense).data(), .labels = pack(samples.labels).data()};
+  if (!samples.weights.empty()) inputs.weights = pack(samples.weights).data();
+  used += used % sizeof(int64_t);
+  inputs.batch = {pack(samples.indices), pack(samples.offsets)};
   device_.copy(memory, staging, bytes, Stream::kPrepare);
   return inputs;
 }

@@ -34,17 +34,12 @@ void Model::stage(const Samples& samples) {
   ++staged_;
 }
 
-void Model::stop_if_diverged() {
-  engine_.gradient_check().stop_if_diverged(engine_.gradient_check().read_skip_flag());
-}
-
 void Model::learn(const Samples& samples) {
   stage(samples);
   learn();
 }
 
 void Model::learn() {
-  spent_ = {};
   for (int64_t i = 0; i < micro_batches_; ++i) learn_from(i);
   dlrm_.update(engine_.gradient_check().skip_flag());
   engine_.context().timer().end_round();
@@ -52,7 +47,7 @@ void Model::learn() {
 }
 
 // Each exchange has work beside it: the next step's ids the lookup, the outputs and the gradients
-// the bottom MLP, and the dense gradients the update of the tables.
+// the bottom MLP, and the dense gradients the rest of backward and the update of the tables.
 void Model::learn_from(int64_t index) {
   const auto dense = [this](const auto& work) {
     engine_.context().timer().time(Phase::kDenseModel, Stream::kCompute, work);
@@ -60,7 +55,7 @@ void Model::learn_from(int64_t index) {
   MicroBatch& part = slots_[slot_of(learned_, index)];
   const bool last = index + 1 == micro_batches_;
   const Tensor pooled = dlrm_.pooled();
-  Ticket ticket = std::move(part.prepared).wait();
+  const Ticket ticket = std::move(part.prepared).wait();
   Handle forward = engine_.forward(ticket, pooled.values, exchange_mode_);
   dense([&] { dlrm_.forward_bottom(part.counts.samples, part.inputs.dense); });
   forward.wait();
@@ -69,10 +64,11 @@ void Model::learn_from(int64_t index) {
   dense([&] {
     const float* logits = dlrm_.forward_top();
     if (followed_batch_ > 0) running_scores_.add(logits);
-    dlrm_.backward_top(part.inputs.labels, part.global_samples, index > 0, part.inputs.weights);
   });
+  dlrm_.backward_top({part.inputs.labels, part.inputs.weights, part.global_samples, index > 0,
+                      last ? std::optional(exchange_mode_) : std::nullopt});
   Handle backward = engine_.backward(ticket, {pooled.gradient, last}, exchange_mode_);
-  dense([&] { dlrm_.backward_bottom(index > 0); });
+  dense([&] { dlrm_.backward_bottom(); });
   feed_.release(slot_of(learned_, index));
   backward.wait();
   counts_.samples += part.counts.samples;
@@ -80,7 +76,6 @@ void Model::learn_from(int64_t index) {
   if (!last) return;
   dlrm_.send_gradients(exchange_mode_);
   engine_.update();
-  spent_ = std::move(ticket);
 }
 
 std::vector<float> Model::predict(const Samples& samples) {

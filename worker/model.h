@@ -28,7 +28,7 @@ class Model {
   void learn();
   void learn(const Samples& samples);
   /// The check for divergence that `stage` makes, for when there is nothing more to stage.
-  void stop_if_diverged();
+  void stop_if_diverged() { engine_.gradient_check().stop_if_diverged(); }
   /// Gives a logit for each sample, and changes nothing.
   std::vector<float> predict(const Samples& samples);
   int64_t staged() const { return staged_ - learned_; }
@@ -97,8 +97,6 @@ class Model {
   int64_t staged_ = 0;
   int64_t learned_ = 0;
   Counts counts_;
-  /// Kept until the next is staged, which so gets other buffers and need not wait for its step.
-  Ticket spent_;
 };
 
 }  // namespace tbe

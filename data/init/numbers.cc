@@ -36,7 +36,7 @@ struct Moments {
 // Keeps the digits down to a hundredth of `unit`, so that the job file stays readable.
 double rounded_to(double value, double unit) {
   const double digits = std::ceil(std::log10(std::max(std::abs(value), unit) / unit)) + 3;
-  return std::stod(fmt::format("{:.{}g}", value, static_cast<int>(std::min(digits, 17.0))));
+  return with_digits(value, static_cast<int>(std::min(digits, 17.0)));
 }
 
 // The rows that have a value, in the order of their values.
@@ -122,6 +122,10 @@ class SortedRows {
 };
 
 }  // namespace
+
+double with_digits(double value, int digits) {
+  return std::stod(fmt::format("{:.{}g}", value, digits));
+}
 
 ScalingConfig scaling_for(const ColumnSurvey& column) {
   constexpr double kLimit = 5;

@@ -5,6 +5,9 @@
 
 namespace tbe {
 
+/// Rounds to so many significant digits, for a job file that people read.
+double with_digits(double value, int digits);
+
 /// Gives the values a mean of 0 and a deviation of 1, after a logarithm if that makes them less
 /// lopsided.
 ScalingConfig scaling_for(const ColumnSurvey& column);

@@ -91,13 +91,13 @@ class CpuDenseOps final : public DenseOps {
   }
 
   void cross_forward(const CrossArgs& args) override {
-    parallel_for(args.count, 8, [args](int64_t begin, int64_t end, int /*thread*/) {
+    parallel_for(args.samples * args.width, 8, [args](int64_t begin, int64_t end, int /*thread*/) {
       for (int64_t i = begin; i < end; ++i) args.forward(i);
     });
   }
 
   void cross_backward(const CrossArgs& args) override {
-    parallel_for(args.count, 8, [args](int64_t begin, int64_t end, int /*thread*/) {
+    parallel_for(args.samples * args.width, 8, [args](int64_t begin, int64_t end, int /*thread*/) {
       for (int64_t i = begin; i < end; ++i) args.backward(i);
     });
   }

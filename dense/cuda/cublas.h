@@ -21,6 +21,13 @@ struct Operand {
   cublasOperation_t transpose = CUBLAS_OP_N;
 };
 
+inline cudaDataType operand_type(ProductPrecision precision) {
+  return precision == ProductPrecision::kBf16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+inline cublasComputeType_t compute_type(ProductPrecision precision) {
+  return precision == ProductPrecision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
 class Cublas {
  public:
   explicit Cublas(const Queue& queue) : handle_(nullptr, cublasDestroy_v2) {
@@ -33,22 +40,39 @@ class Cublas {
   /// c[m, n] = a[m, k] b[k, n]. cuBLAS reads by columns, so it is asked for the transpose of that.
   void multiply(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float* c, bool adds = false,
                 ProductPrecision precision = ProductPrecision::kFp32) const {
-    const auto narrow = [](int64_t value) { return static_cast<int>(value); };
     const float one = 1;
     const float keep = adds ? 1 : 0;
-    const cudaDataType type = precision == ProductPrecision::kBf16 ? CUDA_R_16BF : CUDA_R_32F;
-    check(cublasGemmEx(
-        handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m), narrow(k), &one, b.data,
-        type, narrow(b.stride), a.data, type, narrow(a.stride), &keep, c, CUDA_R_32F, narrow(n),
-        precision == ProductPrecision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-        CUBLAS_GEMM_DEFAULT));
+    const cudaDataType type = operand_type(precision);
+    check(cublasGemmEx(handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m), narrow(k),
+                       &one, b.data, type, narrow(b.stride), a.data, type, narrow(a.stride), &keep,
+                       c, CUDA_R_32F, narrow(n), compute_type(precision), CUBLAS_GEMM_DEFAULT));
   }
 
- private:
+  /// The same in float32 for `count` samples, whose matrices lie `steps` apart.
+  struct Steps {
+    int64_t a;
+    int64_t b;
+    int64_t c;
+  };
+  void multiply_each(int64_t count, Steps steps, int64_t m, int64_t n, int64_t k, Operand a,
+                     Operand b, float* c, bool adds) const {
+    const float one = 1;
+    const float keep = adds ? 1 : 0;
+    check(cublasSgemmStridedBatched(handle_.get(), b.transpose, a.transpose, narrow(n), narrow(m),
+                                    narrow(k), &one, static_cast<const float*>(b.data),
+                                    narrow(b.stride), steps.b, static_cast<const float*>(a.data),
+                                    narrow(a.stride), steps.a, &keep, c, narrow(n), steps.c,
+                                    narrow(count)));
+  }
+
+  cublasHandle_t handle() const { return handle_.get(); }
   void check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     throw SystemError(fmt::format("cuBLAS failed: {}", cublasGetStatusString(status)));
   }
+
+ private:
+  static int narrow(int64_t value) { return static_cast<int>(value); }
 
   std::string file_ = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
   // NOLINTBEGIN(readability-identifier-naming): the names are cuBLAS's.
@@ -56,6 +80,7 @@ class Cublas {
   TBE_LOADED_FUNCTION(file_, cublasDestroy_v2);
   TBE_LOADED_FUNCTION(file_, cublasGetStatusString);
   TBE_LOADED_FUNCTION(file_, cublasSetStream_v2);
+  TBE_LOADED_FUNCTION(file_, cublasSgemmStridedBatched);
   // The header has a second function of this name, for programs that were written for cuBLAS 10.
   using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                                 const void*, const void*, cudaDataType, int, const void*,

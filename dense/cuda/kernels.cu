@@ -1,143 +1,123 @@
 #include "dense/cuda/kernels.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/precision.h"
 
 namespace tbe::cuda {
 namespace {
 
-TBE_KERNEL
-activate_each(float* values, int64_t count, const float* biases, int64_t outputs, bool relu) {
+// A thread takes a few rows of one column.
+Grid grid_of_cells(int64_t rows, int64_t columns) {
+  return {columns, std::min<int64_t>((rows + 7) / 8, 2048)};
+}
+
+template <class Body>
+__device__ void for_cells(int64_t rows, int64_t columns, const Body& body) {
   const Group thread;
-  for (int64_t i = thread.first; i < count; i += thread.stride) {
-    const float value = values[i] + biases[i % outputs];
+  for (int64_t column = thread.first; column < columns; column += thread.stride) {
+#pragma unroll 4
+    for (int64_t row = blockIdx.y; row < rows; row += gridDim.y) body(row, column);
+  }
+}
+
+TBE_KERNEL round_each(const float* from, int64_t rows, int64_t columns, Rounded to) {
+  for_cells(rows, columns, [&](int64_t row, int64_t column) {
+    to.set(row, column, __ldg(from + row * columns + column));
+  });
+}
+
+TBE_KERNEL activate_each(LayerArgs args, const float* biases, Rounded output) {
+  for_cells(args.samples, args.layer.outputs, [&](int64_t row, int64_t column) {
+    float& cell = args.output.values[row * args.layer.outputs + column];
+    const float value = cell + __ldg(biases + column);
     // The comparison is written so that a NaN survives and reaches the loss.
-    values[i] = relu && value < 0 ? 0 : value;
+    output.set(row, column, cell = args.layer.relu && value < 0 ? 0 : value);
+  });
+}
+
+TBE_KERNEL mask_each(LayerArgs args, Rounded rounded, float* bias_parts) {
+  const int64_t outputs = args.layer.outputs;
+  const Group thread;
+  for (int64_t column = thread.first; column < outputs; column += thread.stride) {
+    float sum = 0;
+#pragma unroll 4
+    for (int64_t row = blockIdx.y; row < args.samples; row += gridDim.y) {
+      const int64_t at = row * outputs + column;
+      const float given = args.output.gradient[at];
+      const bool passes = !args.layer.relu || __ldg(args.output.values + at) > 0;
+      if (!passes && rounded.values == nullptr) args.output.gradient[at] = 0;
+      rounded.set(row, column, passes ? given : 0);
+      sum += passes ? given : 0;
+    }
+    bias_parts[blockIdx.y * outputs + column] = sum;
   }
 }
 
-TBE_KERNEL mask_each(Tensor output, int64_t count) {
-  const Group thread;
-  for (int64_t i = thread.first; i < count; i += thread.stride) {
-    output.gradient[i] = output.values[i] > 0 ? output.gradient[i] : 0;
+constexpr int kThreadsOfBias = 8;
+
+TBE_KERNEL add_bias_parts(const float* parts, int64_t count, int64_t outputs, float* gradient,
+                          bool accumulates) {
+  const Group group(kThreadsOfBias);
+  for (int64_t column = group.first; column < outputs; column += group.stride) {
+    float sum = 0;
+    for (int64_t part = group.member; part < count; part += group.size)
+      sum += parts[part * outputs + column];
+    sum = group.sum(sum);
+    if (group.member == 0) gradient[column] = accumulates ? gradient[column] + sum : sum;
   }
 }
 
-TBE_KERNEL set_each_to_one(float* values, int64_t count) {
-  const Group thread;
-  for (int64_t i = thread.first; i < count; i += thread.stride) values[i] = 1;
-}
-
-TBE_KERNEL narrow_each(uint16_t* to, const float* from, int64_t count) {
-  const Group thread;
-  for (int64_t i = thread.first; i < count; i += thread.stride) to[i] = Bf16Format::narrow(from[i]);
-}
-
-TBE_KERNEL cross_each(CrossArgs args) {
-  const Group thread;
-  for (int64_t i = thread.first; i < args.count; i += thread.stride) args.forward(i);
+TBE_KERNEL cross_each(CrossArgs args, Rounded output) {
+  for_cells(args.samples, args.width, [&](int64_t row, int64_t column) {
+    output.set(row, column, args.forward(row * args.width + column));
+  });
 }
 
 TBE_KERNEL uncross_each(CrossArgs args) {
   const Group thread;
-  for (int64_t i = thread.first; i < args.count; i += thread.stride) args.backward(i);
+  for (int64_t i = thread.first; i < args.samples * args.width; i += thread.stride)
+    args.backward(i);
 }
 
-__device__ void copy_together(float* to, const float* from, int64_t count) {
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) to[i] = from[i];
+// The place of a joined column among the bottom MLP's outputs or the pooled vectors.
+__device__ float* source_of(const InteractionArgs& args, float* bottom, float* pooled, int64_t row,
+                            int64_t column) {
+  return column < args.bottom_dim ? bottom + row * args.bottom_dim + column
+                                  : pooled + row * args.pooled_dim + (column - args.bottom_dim);
 }
 
-// 32 columns of 32 vectors. The padding puts each vector's column in a bank of its own.
-using Tile = float[kWarp][kWarp + 1];
-constexpr int kWarps = kThreads / kWarp;
-
-// One sample's vectors of one dim, and their products.
-struct Dots {
-  DotGroup group;
-  const int64_t* columns;
-  float* joined;
-
-  __device__ static int64_t of_pair(int64_t i, int64_t j) {
-    return i > j ? i * (i - 1) / 2 + j : j * (j - 1) / 2 + i;
-  }
-
-  __device__ void load(Tile& tile, int64_t first_member, int64_t first_column) const {
-    const int64_t column = first_column + threadIdx.x % kWarp;
-    for (int m = threadIdx.x / kWarp; m < kWarp; m += kWarps) {
-      const bool present = first_member + m < group.members && column < group.dim;
-      tile[m][threadIdx.x % kWarp] = present ? joined[columns[first_member + m] + column] : 0;
-    }
-  }
-
-  // Computes the products of the 32 vectors from `first_i` on with the 32 from `first_j` on. A
-  // thread takes one j and every fourth i.
-  __device__ void multiply(int64_t first_i, int64_t first_j) const {
-    __shared__ Tile left;
-    __shared__ Tile right;
-    const int warp = threadIdx.x / kWarp;
-    float sums[kWarp / kWarps] = {};
-    for (int64_t first_column = 0; first_column < group.dim; first_column += kWarp) {
-      load(left, first_i, first_column);
-      load(right, first_j, first_column);
-      __syncthreads();
-      for (int c = 0; c < kWarp && first_column + c < group.dim; ++c) {
-        for (int k = 0; k < kWarp / kWarps; ++k)
-          sums[k] += left[warp + k * kWarps][c] * right[threadIdx.x % kWarp][c];
-      }
-      __syncthreads();
-    }
-    const int64_t j = first_j + threadIdx.x % kWarp;
-    for (int k = 0; k < kWarp / kWarps; ++k) {
-      const int64_t i = first_i + warp + k * kWarps;
-      if (j < i && i < group.members) joined[group.first_dot + of_pair(i, j)] = sums[k];
-    }
-  }
-
-  // Adds to each vector's gradient what its products give it.
-  __device__ void add_gradients(float* gradient) const {
-    const auto dim = static_cast<int>(group.dim);
-    for (int element = threadIdx.x; element < group.members * dim; element += kThreads) {
-      const int i = element / dim;
-      const int c = element % dim;
-      float sum = 0;
-      for (int j = 0; j < group.members; ++j) {
-        if (j != i) sum += gradient[group.first_dot + of_pair(i, j)] * joined[columns[j] + c];
-      }
-      gradient[columns[i] + c] += sum;
-    }
-  }
-};
-
-__device__ Dots dots_of(const InteractionArgs& args, int64_t group, int64_t sample) {
-  return {args.groups[group], args.member_columns + args.groups[group].first_member,
-          args.joined.values + sample * args.joined_dim};
+TBE_KERNEL join_each(InteractionArgs args, DotRoom room, Rounded joined) {
+  for_cells(args.samples, args.bottom_dim + args.pooled_dim, [&](int64_t row, int64_t column) {
+    const float value = __ldg(source_of(args, args.bottom.values, args.pooled.values, row, column));
+    args.joined.values[row * args.joined_dim + column] = value;
+    joined.set(row, column, value);
+    if (const int64_t place = __ldg(room.vector_of_column + column); place >= 0)
+      room.vectors.values[row * room.vector_floats + place] = value;
+  });
 }
 
-// In the next two kernels, all threads of a block work on one sample.
-TBE_KERNEL join_vectors(InteractionArgs args) {
-  for (int64_t b = blockIdx.x; b < args.samples; b += gridDim.x) {
-    float* joined = args.joined.values + b * args.joined_dim;
-    copy_together(joined, args.bottom.values + b * args.bottom_dim, args.bottom_dim);
-    copy_together(joined + args.bottom_dim, args.pooled.values + b * args.pooled_dim,
-                  args.pooled_dim);
-    __syncthreads();
-    for (int64_t g = 0; g < args.group_count; ++g) {
-      const Dots dots = dots_of(args, g, b);
-      for (int64_t i = 0; i < dots.group.members; i += kWarp) {
-        for (int64_t j = 0; j <= i; j += kWarp) dots.multiply(i, j);
-      }
-    }
-  }
+TBE_KERNEL take_each_dot(InteractionArgs args, DotRoom room, Rounded joined) {
+  const int64_t first = args.bottom_dim + args.pooled_dim;
+  for_cells(args.samples, args.joined_dim - first, [&](int64_t row, int64_t dot) {
+    const float value = __ldg(room.pairs + row * room.pair_floats + __ldg(room.pair_of_dot + dot));
+    args.joined.values[row * args.joined_dim + first + dot] = value;
+    joined.set(row, first + dot, value);
+  });
 }
 
-TBE_KERNEL split_gradient(InteractionArgs args) {
-  for (int64_t b = blockIdx.x; b < args.samples; b += gridDim.x) {
-    float* gradient = args.joined.gradient + b * args.joined_dim;
-    for (int64_t g = 0; g < args.group_count; ++g) dots_of(args, g, b).add_gradients(gradient);
-    __syncthreads();
-    copy_together(args.bottom.gradient + b * args.bottom_dim, gradient, args.bottom_dim);
-    copy_together(args.pooled.gradient + b * args.pooled_dim, gradient + args.bottom_dim,
-                  args.pooled_dim);
-  }
+TBE_KERNEL spread_each_dot(InteractionArgs args, DotRoom room) {
+  for_cells(args.samples, room.pair_floats, [&](int64_t row, int64_t pair) {
+    const int64_t column = __ldg(room.column_of_pair + pair);
+    room.pairs[row * room.pair_floats + pair] =
+        column < 0 ? 0 : __ldg(args.joined.gradient + row * args.joined_dim + column);
+  });
+}
+
+TBE_KERNEL split_each(InteractionArgs args, DotRoom room) {
+  for_cells(args.samples, args.bottom_dim + args.pooled_dim, [&](int64_t row, int64_t column) {
+    const int64_t place = __ldg(room.vector_of_column + column);
+    *source_of(args, args.bottom.gradient, args.pooled.gradient, row, column) =
+        __ldg(args.joined.gradient + row * args.joined_dim + column) +
+        (place < 0 ? 0 : __ldg(room.vectors.gradient + row * room.vector_floats + place));
+  });
 }
 
 TBE_KERNEL add_losses(LossArgs args) {
@@ -154,39 +134,52 @@ TBE_KERNEL add_losses(LossArgs args) {
 
 }  // namespace
 
-void activate(const Queue& queue, const LayerArgs& args) {
-  const int64_t count = args.samples * args.layer.outputs;
-  launch(queue, {count}, activate_each, args.output.values, count,
-         args.parameters.values + args.layer.biases(), args.layer.outputs, args.layer.relu);
+void round_matrix(const Queue& queue, const float* from, int64_t rows, int64_t columns,
+                  Rounded to) {
+  launch(queue, grid_of_cells(rows, columns), round_each, from, rows, columns, to);
 }
 
-void mask_gradient(const Queue& queue, const LayerArgs& args) {
-  const int64_t count = args.samples * args.layer.outputs;
-  launch(queue, {count}, mask_each, args.output, count);
+void activate(const Queue& queue, const LayerArgs& args, Rounded output) {
+  launch(queue, grid_of_cells(args.samples, args.layer.outputs), activate_each, args,
+         args.parameters.values + args.layer.biases(), output);
 }
 
-void fill_with_ones(const Queue& queue, float* values, int64_t count) {
-  launch(queue, {count}, set_each_to_one, values, count);
+void go_back_through_activation(const Queue& queue, const LayerArgs& args, Rounded rounded,
+                                float* bias_parts) {
+  const Layer& layer = args.layer;
+  const int64_t parts = std::min((args.samples + 15) / 16, kBiasParts);
+  launch(queue, {layer.outputs, parts}, mask_each, args, rounded, bias_parts);
+  launch(queue, {layer.outputs * kThreadsOfBias}, add_bias_parts, bias_parts, parts, layer.outputs,
+         args.parameters.gradient + layer.biases(), args.accumulates);
 }
 
-void narrow_to_bf16(const Queue& queue, uint16_t* to, const float* from, int64_t count) {
-  launch(queue, {count}, narrow_each, to, from, count);
+void join_vectors(const Queue& queue, const InteractionArgs& args, const DotRoom& room,
+                  Rounded joined) {
+  launch(queue, grid_of_cells(args.samples, args.bottom_dim + args.pooled_dim), join_each, args,
+         room, joined);
 }
 
-void cross_forward(const Queue& queue, const CrossArgs& args) {
-  launch(queue, {args.count}, cross_each, args);
+void take_dots(const Queue& queue, const InteractionArgs& args, const DotRoom& room,
+               Rounded joined) {
+  launch(queue, grid_of_cells(args.samples, room.pair_floats / 2), take_each_dot, args, room,
+         joined);
+}
+
+void spread_dots(const Queue& queue, const InteractionArgs& args, const DotRoom& room) {
+  launch(queue, grid_of_cells(args.samples, room.pair_floats), spread_each_dot, args, room);
+}
+
+void split_gradient(const Queue& queue, const InteractionArgs& args, const DotRoom& room) {
+  launch(queue, grid_of_cells(args.samples, args.bottom_dim + args.pooled_dim), split_each, args,
+         room);
+}
+
+void cross_forward(const Queue& queue, const CrossArgs& args, Rounded output) {
+  launch(queue, grid_of_cells(args.samples, args.width), cross_each, args, output);
 }
 
 void cross_backward(const Queue& queue, const CrossArgs& args) {
-  launch(queue, {args.count}, uncross_each, args);
-}
-
-void interact_forward(const Queue& queue, const InteractionArgs& args) {
-  launch(queue, {args.samples * kThreads}, join_vectors, args);
-}
-
-void interact_backward(const Queue& queue, const InteractionArgs& args) {
-  launch(queue, {args.samples * kThreads}, split_gradient, args);
+  launch(queue, {args.samples * args.width}, uncross_each, args);
 }
 
 void logistic_loss(const Queue& queue, const LossArgs& args) {

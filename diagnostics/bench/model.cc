@@ -62,6 +62,9 @@ BenchResult time_model(const Job& job, const Shape& shape, const BenchOptions& o
        {"model_precision", name_of(job.model.precision)},
        {"bottom", job.model.bottom},
        {"top", job.model.top},
+       {"cross_layers", job.model.type == ModelType::kDcnV2 ? job.model.cross_layers : 0},
+       {"cross_rank", job.model.cross_rank},
+       {"graphs", job.model.graphs},
        {"pipeline", job.train.pipeline},
        {"step_ms", median_ms(seconds)},
        {"loss", sums[1] / static_cast<double>(shape.batch * (options.warmup + options.steps))}});

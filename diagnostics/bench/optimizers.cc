@@ -37,7 +37,7 @@ class OptimizerBenchmark {
       const Buffer device_labels(context_.device(), labels);
       dlrm_->forward_bottom(kGradientSamples, dense.data());
       dlrm_->forward_top();
-      dlrm_->backward_top(device_labels.data(), kGradientSamples);
+      dlrm_->backward_top({.labels = device_labels.data(), .global_samples = kGradientSamples});
       dlrm_->backward_bottom();
       context_.device().wait(Stream::kCompute);
     });

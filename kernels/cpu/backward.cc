@@ -32,7 +32,7 @@ void list_gradients(const ShardPart& task, const float* gradient, const float* e
     for (int64_t p = 0; p < block.pieces; ++p) {
       const float* own = values + p * block.stride;
       if (packed != nullptr) {
-        prefetch_bytes(values + std::min(p + kPiecesAhead, block.pieces - 1) * block.stride,
+        prefetch_bytes(values + std::min(p + 2 * kPiecesAhead, block.pieces - 1) * block.stride,
                        4 * dim);
         std::copy_n(own, dim, packed);
         own = std::exchange(packed, packed + packed_stride);
@@ -64,40 +64,73 @@ Slice slice_of(const ShardPart& task) {
   return {before, own};
 }
 
-bool has_single_ids(const Block& block) {
-  if (block.ids != block.pieces) return false;
-  uint32_t differences = 0;
-  for (uint32_t p = 0, count = block.pieces; p < count; ++p) differences |= block.offsets[p] ^ p;
-  return differences == 0;
+using HotChunks = std::span<const HotRows::Chunk>;
+
+// The hot row has one use, whose gradient follows all others.
+Use hot_use(const ShardPart& task, HotChunks chunks) {
+  return make_use(chunks.front().row, static_cast<uint32_t>(task.gradients()));
 }
 
-// For a whole shard in which each id has a gradient of its own.
-void list_single_uses(const ShardPart& task, Use* uses) {
-  uint32_t first = 0;
+void for_uses(const ShardPart& task, HotChunks chunks, const auto& visit) {
+  for (const HotRows::Chunk& chunk : chunks) std::ranges::for_each(chunk.other_uses, visit);
+  visit(hot_use(task, chunks));
+}
+
+Slice slice_of(const ShardPart& task, HotChunks chunks) {
+  Slice slice;
+  for_uses(task, chunks, [&slice, parts = task.parts, part = task.part](Use use) {
+    slice.begin += part_of(row_of(use), parts) < part ? 1 : 0;
+    slice.count += part_of(row_of(use), parts) == part ? 1 : 0;
+  });
+  return slice;
+}
+
+// For a whole shard. With weights, each id has a gradient of its own.
+void list_all_uses(const ShardPart& task, Use* uses) {
+  uint32_t gradient = 0;
   for (const Block& block : task.blocks) {
-    for (const uint32_t row : std::span(block.rows, block.ids)) *uses++ = make_use(row, first++);
+    const uint32_t* rows = block.rows;
+    if (task.weighted || has_single_ids(block)) {
+      for (const uint32_t row : std::span(rows, block.ids)) *uses++ = make_use(row, gradient++);
+      continue;
+    }
+    for (int64_t p = 0; p < block.pieces; ++p, ++gradient) {
+      for (const uint32_t row : std::span(rows + block.offsets[p], rows + block.offsets[p + 1]))
+        *uses++ = make_use(row, gradient);
+    }
   }
 }
 
-// Every use is written and only the part's own are kept, which needs no branch. It stops at the
-// last of them, so nothing is written into the next part's slice.
+// Every use is written and only the part's own are kept, which needs no branch. So it needs
+// room for one more.
 template <bool kWeighted>
-void list_uses(const ShardPart& task, Use* uses, int64_t count) {
+void list_own_uses(const ShardPart& task, Use* uses) {
   const uint32_t parts = task.parts;
   const uint32_t part = task.part;
-  const Use* const end = uses + count;
   uint32_t piece = 0;
   for (const Block& block : task.blocks) {
     const uint32_t* rows = block.rows;
     const uint32_t* const offsets_end = block.offsets + block.pieces;
     for (const uint32_t* offset = block.offsets; offset < offsets_end;
          ++offset, piece += kWeighted ? 0 : 1) {
-      for (uint32_t i = offset[0]; i < offset[1]; ++i, piece += kWeighted ? 1 : 0) {
+      for (uint32_t i = offset[0], end = offset[1]; i < end; ++i, piece += kWeighted ? 1 : 0) {
         *uses = make_use(rows[i], piece);
         uses += part_of(rows[i], parts) == part ? 1 : 0;
-        if (uses == end) return;
       }
     }
+  }
+}
+
+void list_uses(const ShardPart& task, HotChunks chunks, Use* uses) {
+  if (!chunks.empty()) {
+    for_uses(task, chunks, [&uses, parts = task.parts, part = task.part](Use use) {
+      *uses = use;
+      uses += part_of(row_of(use), parts) == part ? 1 : 0;
+    });
+  } else if (task.parts == 1) {
+    list_all_uses(task, uses);
+  } else {
+    (task.weighted ? list_own_uses<true> : list_own_uses<false>)(task, uses);
   }
 }
 
@@ -134,6 +167,7 @@ int64_t list_sums(const ShardPart& task, const SimdKernels& kernels, const float
 
 void Backward::plan_tasks(const LookupBatch& work, int threads, bool with_frozen) {
   tasks_.clear();
+  hot_rows_.clear();
   tasks_.reserve(work.shard_count + 4 * threads);  // splitting adds at most this many
   int64_t total = 0;
   for (const Block *first = work.blocks, *end = first + work.block_count; first != end;) {
@@ -152,9 +186,12 @@ void Backward::plan_tasks(const LookupBatch& work, int threads, bool with_frozen
       total += tasks_.emplace_back(whole).cost();
     first = next;
   }
-  // No task should be more than half of a thread's share.
+  // No task should be more than half of a thread's share, once any hot row is left out.
   for (size_t i = 0, shards = tasks_.size(); i < shards; ++i) {
-    const int64_t wanted = threads > 1 ? (tasks_[i].cost() * 2 * threads + total - 1) / total : 1;
+    if (!is_tiny(tasks_[i]))
+      tasks_[i].hot = hot_rows_.look_at(*tasks_[i].shard, tasks_[i].blocks, work.weighted);
+    const int64_t shares = tasks_[i].hot.count > 0 ? threads : 2 * threads;
+    const int64_t wanted = threads > 1 ? (tasks_[i].cost() * shares + total - 1) / total : 1;
     const SummedRows* summed = tasks_[i].summed;
     const bool fixed = summed != nullptr && summed->rows != nullptr;
     const int64_t parts =
@@ -178,7 +215,7 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
   int64_t most_packed = 0;
   int64_t most_ids = 0;
   for (const ShardPart& task : tasks_) {
-    most_pieces = std::max(most_pieces, task.gradients());
+    most_pieces = std::max(most_pieces, task.gradients() + 1);
     most_packed = std::max(most_packed, task.pieces * task.packed_stride());
     most_ids = std::max(most_ids, task.ids);
     most_floats = std::max<int64_t>(most_floats, task.shard->dim);
@@ -192,6 +229,7 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
   PieceGradient* all_gradients = gradients_.reserve(most_pieces * pool.threads());
   float* all_floats = floats_.reserve(2 * kOpenRows * most_floats * pool.threads());
 
+  hot_rows_.sum_chunks(pool, kernels, work.weighted, gradient, exchange);
   pool.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const ShardPart& task = tasks_[index];
     float* packed = all_packed + thread * most_packed;
@@ -217,19 +255,17 @@ void Backward::run_tasks(ThreadPool& pool, const SimdKernels& kernels, const Loo
       if (count > 0) finish({uses.data(), &uses[kTinyRows], count}, count, true, 0);
       return;
     }
-    const Slice slice = slice_of(task);
+    const HotChunks chunks = hot_rows_[task.hot];
+    const Slice slice = chunks.empty() ? slice_of(task) : slice_of(task, chunks);
     if (slice.count == 0) return;
     Use* uses =
         all_uses + 2 * (by_thread ? thread * most_ids : task.blocks.front().first_id + slice.begin);
-    if (task.parts == 1 && (task.weighted || std::ranges::all_of(task.blocks, has_single_ids))) {
-      list_single_uses(task, uses);
-    } else {
-      (task.weighted ? list_uses<true> : list_uses<false>)(task, uses, slice.count);
-    }
+    list_uses(task, chunks, uses);
     const SortedUses sorted = sort_uses(uses, uses + slice.count, slice.count, task.shard->rows);
     const bool packs = slice.count >= kLeastPackedReads * task.pieces &&
                        task.pieces * task.packed_stride() <= most_packed;
     list_gradients(task, gradient, exchange, packs ? packed : nullptr, gradients);
+    if (!chunks.empty()) gradients[task.gradients()] = {chunks.front().sum, 1};
     finish(sorted, slice.count, packs, slice.begin);
   });
 }

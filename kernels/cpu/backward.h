@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/buffer.h"
+#include "kernels/cpu/hot_rows.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/thread_pool.h"
 
@@ -26,6 +27,7 @@ struct ShardPart {
   uint32_t part = 0;
   /// A power of two.
   uint32_t parts = 1;
+  HotRows::Chunks hot{};
 
   /// With weights, each id has one of its own.
   int64_t gradients() const { return weighted ? ids : pieces; }
@@ -45,7 +47,7 @@ void add_squares(const SimdKernels& kernels, const UpdateTask& task, ExactSum& s
 class Backward {
  public:
   explicit Backward(Device& device)
-      : uses_(device), gradients_(device), floats_(device), packed_(device) {}
+      : hot_rows_(device), uses_(device), gradients_(device), floats_(device), packed_(device) {}
 
   /// The arrays that the blocks' vectors lie in.
   struct Arrays {
@@ -67,6 +69,7 @@ class Backward {
                  Arrays arrays, const Body& use);
 
   std::vector<ShardPart> tasks_;
+  HotRows hot_rows_;
   /// Two for each id that is being sorted.
   Buffer<Use> uses_;
   /// These three hold a slice for each thread.

@@ -18,7 +18,7 @@ namespace {
 
 // A task takes so many ids, and asks for their buckets so far ahead.
 constexpr int64_t kTaskIds = 2048;
-constexpr int64_t kKeysAhead = 32;
+constexpr int64_t kKeysAhead = 96;
 
 struct ManyThreads {
   template <class T>

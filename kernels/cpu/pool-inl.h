@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/decay-inl.h"
 #include "kernels/cpu/panel-inl.h"
 #include "kernels/cpu/simd.h"
 
@@ -30,29 +31,27 @@ struct Pool {
       const auto row = [&](int64_t id) {
         return kTerms == Terms::kListed ? terms[id].row : home + block.rows[id] * stride;
       };
-      const DecayClock clock = kTerms == Terms::kDecayed ? task.shard->clock->decay : DecayClock();
-      const RowLayout layout = task.shard->layout;
-      const auto stamp = [&](int64_t id) {
-        return reinterpret_cast<const double*>(home + layout.stamp_offset +
-                                               int64_t{block.rows[id]} * layout.stamp_stride);
-      };
       const bool aligned = lines_up(stride);
-      const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (width * Kind::kValueBytes), 8, 64);
+      const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (width * Kind::kValueBytes), 8, 128);
       const int64_t last = int64_t{block.offsets[task.end]} - 1;
       const Sum shape(width);
       const auto prefetch_id = [&](int64_t id) HWY_ATTR {
         shape.template prefetch<Kind>(row(id), column, aligned);
-        if (kTerms == Terms::kDecayed) prefetch(stamp(id));
       };
 
       int64_t i = block.offsets[task.begin];
       for (int64_t early = i; early < std::min(i + ahead, last); ++early) prefetch_id(early);
+      const float* const factors = task.factors;
       float* const vectors = task.vectors + column;
       const int64_t end = task.end;
+      const int64_t pieces_ahead = std::max(kPiecesAhead, ahead / 2);
+      const bool vectors_line_up =
+          block.stride % 16 == 0 && reinterpret_cast<uintptr_t>(vectors) % kLineBytes == 0;
       for (int64_t piece = task.begin; piece < end; ++piece) {
         // The vectors of a direct block lie a whole sample apart, which the hardware does not
         // follow.
-        shape.prefetch(vectors + std::min(piece + kPiecesAhead, end - 1) * block.stride, 0, false);
+        shape.prefetch(vectors + std::min(piece + pieces_ahead, end - 1) * block.stride, 0,
+                       vectors_line_up);
         const int64_t length = block.offsets[piece + 1] - i;
         Sum sum(width);
         for (const int64_t stop = i + length; i < stop; ++i) {
@@ -60,7 +59,7 @@ struct Pool {
           if constexpr (kTerms == Terms::kListed) {
             sum.add(Kind{row(i)}, column, terms[i].factor);
           } else if constexpr (kTerms == Terms::kDecayed) {
-            sum.add(Kind{row(i)}, column, static_cast<float>(clock.pending(*stamp(i))));
+            sum.add(Kind{row(i)}, column, factors[i]);
           } else {
             sum.add(Kind{row(i)}, column);
           }
@@ -81,6 +80,24 @@ struct Pool {
   }
 };
 
+inline void list_decay(const PoolTask& task) {
+  const Shard& shard = *task.shard;
+  const char* const stamps = shard.memory + shard.layout.stamp_offset;
+  const int64_t stride = shard.layout.stamp_stride;
+  const uint32_t* const rows = task.block->rows;
+  const int64_t last = int64_t{task.block->offsets[task.end]} - 1;
+  for (int64_t first = task.block->offsets[task.begin]; first <= last; first += kDecayedAtOnce) {
+    DecayFactors values{};
+    const int64_t count = std::min(kDecayedAtOnce, last + 1 - first);
+    for (int64_t i = 0; i < count; ++i) {
+      prefetch(stamps + rows[std::min(first + i + 2 * kDecayedAtOnce, last)] * stride);
+      values[i] = *reinterpret_cast<const double*>(stamps + rows[first + i] * stride);
+    }
+    stamps_to_factors(shard.clock->decay, shard.clock->decay.now, values);
+    for (int64_t i = 0; i < count; ++i) task.factors[first + i] = static_cast<float>(values[i]);
+  }
+}
+
 // One pass serves all kinds of row, of place and of weight.
 inline void list_terms(const PoolTask& task) {
   const Block block = *task.block;
@@ -99,8 +116,9 @@ inline void list_terms(const PoolTask& task) {
 
 inline void pool(const PoolTask& task) {
   if (task.shard->plain() && task.block->weights == nullptr) {
-    return task.shard->stamped() ? Pool<FloatRow, Terms::kDecayed>::all_panels(task)
-                                 : Pool<FloatRow, Terms::kPlain>::all_panels(task);
+    if (!task.shard->stamped()) return Pool<FloatRow, Terms::kPlain>::all_panels(task);
+    list_decay(task);
+    return Pool<FloatRow, Terms::kDecayed>::all_panels(task);
   }
   list_terms(task);
   with_row_kind(task.shard->precision, []<class Kind>(std::type_identity<Kind>) {

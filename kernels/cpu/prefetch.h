@@ -10,7 +10,7 @@ constexpr int64_t kBytesAhead = 16384;
 /// How far to look ahead among the vectors of a block, which lie a whole sample apart, and among
 /// the gradients of sorted uses.
 constexpr int64_t kPiecesAhead = 8;
-constexpr int64_t kUsesAhead = 12;
+constexpr int64_t kUsesAhead = 24;
 /// The same for a stamp. The slot that says where a cached row lies is needed that much earlier
 /// again.
 constexpr int64_t kStampsAhead = 32;

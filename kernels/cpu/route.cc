@@ -231,7 +231,7 @@ void lay_out(const RouteArgs& args, Count::Verdict verdict, LaneCursor* cursors)
                                      ? nullptr
                                      : args.bags.places + (rows - args.message),
                        .high_halves = has_keys ? end - counted.ids : nullptr};
-      next = end;
+      next += lane_room(counted, args.weights != nullptr, has_keys);
     }
   }
 }

@@ -51,6 +51,7 @@ SimdKernels simd_kernels(Simd simd) {
           .measure = TBE_CHOOSE_TARGET(simd, measure),
           .add_squares = TBE_CHOOSE_TARGET(simd, add_squares),
           .add_to_rows = TBE_CHOOSE_TARGET(simd, add_to_rows),
+          .sum_hot_row = TBE_CHOOSE_TARGET(simd, sum_hot_row),
           .start_rows = TBE_CHOOSE_TARGET(simd, start_rows),
           .scale_finite = TBE_CHOOSE_TARGET(simd, scale_finite),
           .check_gradient = TBE_CHOOSE_TARGET(simd, check_gradient),

@@ -28,6 +28,8 @@ struct PoolTask : PieceRange {
   float* vectors = nullptr;
   /// Room for one for each id of the block, unless the work is plain and has no weights.
   PoolTerm* terms = nullptr;
+  /// The same for their pending decay, if any shard has stamps.
+  float* factors = nullptr;
 };
 
 /// A use of a row by a piece, as one word that sorts by row. Where there are weights, every id
@@ -67,8 +69,17 @@ struct UpdateTask {
 };
 
 /// Which of `parts`, a power of two, takes a row. Neighbouring rows stay together, since their
-/// states share a cache line.
-inline uint32_t part_of(uint32_t row, uint32_t parts) { return (row >> 4) & (parts - 1); }
+/// states share a cache line and their marks a word.
+inline uint32_t part_of(uint32_t row, uint32_t parts) {
+  return (row / Marks::kInWord) & (parts - 1);
+}
+
+inline bool has_single_ids(const Block& block) {
+  if (block.ids != block.pieces) return false;
+  uint32_t differences = 0;
+  for (uint32_t p = 0, count = block.pieces; p < count; ++p) differences |= block.offsets[p] ^ p;
+  return differences == 0;
+}
 
 /// Adds a block's gradients to those of the rows that it uses, for one part of a shard.
 struct RowSums {
@@ -93,6 +104,7 @@ struct SimdKernels {
   /// Adds the squares of each row's summed gradient.
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
+  void (*sum_hot_row)(const PieceRange& task, uint32_t row, const float* gradients, float* sum);
   /// It takes a range of a key table's misses.
   void (*start_rows)(const KeyUpdate& args, int32_t table, int64_t begin, int64_t end);
   /// Whether the scaled values stay finite times `stretch`. They go to `results`, unless it is

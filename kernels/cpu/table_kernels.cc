@@ -1,6 +1,7 @@
 // Shares out each kernel's work among the threads.
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -35,6 +36,7 @@ class CpuKernels final : public TableKernels {
         files_(files),
         router_(device),
         terms_(device),
+        factors_(device),
         backward_(device),
         slot_tasks_(device) {}
 
@@ -46,10 +48,14 @@ class CpuKernels final : public TableKernels {
   void pool(const LookupBatch& work, float* output, float* exchange) override {
     const bool listed = !work.plain || work.weighted;
     PoolTerm* terms = terms_.reserve(listed ? work.ids : 0);
+    const bool decays =
+        std::any_of(work.shards, work.shards + work.shard_count, std::mem_fn(&Shard::stamped));
+    float* factors = factors_.reserve(decays ? work.ids : 0);
     share_pieces(work, [&](const PieceRange& range) {
       const Block& block = *range.block;
       simd_.pool({range, (block.direct ? output : exchange) + block.vectors,
-                  listed ? terms + block.first_id : nullptr});
+                  listed ? terms + block.first_id : nullptr,
+                  decays ? factors + block.first_id : nullptr});
     });
   }
 
@@ -224,6 +230,7 @@ class CpuKernels final : public TableKernels {
   /// For each block, how many tasks it and all earlier blocks make.
   std::vector<int64_t> task_ends_;
   Buffer<PoolTerm> terms_;
+  Buffer<float> factors_;
   Backward backward_;
   SlotTasks slot_tasks_;
 };

@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 #include <utility>
 
-#include "kernels/cpu/panel-inl.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/gradient_sums-inl.h"
 #include "optim/clock.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,79 +21,6 @@ namespace tbe::cpu::HWY_NAMESPACE {
 using hn::MulAdd;
 using hn::Sqrt;
 #include "optim/rules-inl.h"
-
-/// The gradient that is due a few uses after use `i`.
-HWY_INLINE const float* coming_gradient(const UpdateTask& task, int64_t i) {
-  return task.gradients[piece_of(task.uses[std::min(i + kUsesAhead, task.use_count - 1)])].values;
-}
-
-template <class Sum>
-struct SumGradients {
-  static void run(const UpdateTask& task, int64_t begin, int64_t end, int64_t column, int64_t width,
-                  float* to) {
-    Sum sum(width);
-    for (int64_t i = begin; i < end; ++i) {
-      if (!task.gradients_cached) sum.prefetch(coming_gradient(task, i), column, false);
-      const PieceGradient gradient = task.gradients[piece_of(task.uses[i])];
-      sum.add(FloatRow{reinterpret_cast<const char*>(gradient.values)}, column, gradient.scale);
-    }
-    sum.store(to + column);
-  }
-};
-
-/// Adds up the gradients of a row's uses, panel by panel.
-class GradientSummer {
- public:
-  explicit GradientSummer(int64_t dim)
-      : dim_(dim),
-        width_(panel_width(dim)),
-        last_((dim - 1) / width_ * width_),
-        sum_panel_(kernel_for<SumGradients>(width_)),
-        sum_last_(kernel_for<SumGradients>(dim - last_)) {}
-
-  HWY_INLINE const float* sum(const UpdateTask& task, int64_t begin, int64_t end,
-                              float* room) const {
-    const PieceGradient& first = task.gradients[piece_of(task.uses[begin])];
-    if (end - begin == 1 && first.scale == 1) {
-      if (!task.gradients_cached) prefetch_bytes(coming_gradient(task, begin), 4 * dim_);
-      return first.values;
-    }
-    for (int64_t column = 0; column < last_; column += width_) {
-      sum_panel_(task, begin, end, column, width_, room);
-    }
-    sum_last_(task, begin, end, last_, dim_ - last_, room);
-    return room;
-  }
-
- private:
-  using Kernel = decltype(kernel_for<SumGradients>(0));
-  int64_t dim_;
-  int64_t width_;
-  int64_t last_;
-  Kernel sum_panel_;
-  Kernel sum_last_;
-};
-
-inline void add_to_rows(const RowSums& shared, const Block& given, const float* gradients) {
-  const RowSums task = shared;
-  const Block block = given;
-  for (int64_t p = 0; p < block.pieces; ++p) {
-    prefetch_bytes(gradients + std::min(p + 2 * kPiecesAhead, block.pieces - 1) * block.stride,
-                   4 * task.dim);
-    const float* gradient = gradients + p * block.stride;
-    const float scale = block.scale(p);
-    for (int64_t i = block.offsets[p], end = block.offsets[p + 1]; i < end; ++i) {
-      const uint32_t row = block.rows[i];
-      if (part_of(row, task.parts) != task.part) continue;
-      task.used[row] = true;
-      const Vector factor = splat(scale * block.weight(i));
-      float* sum = task.sums + row * task.stride;
-      for_vectors(task.dim, [&](int64_t c, auto access) HWY_ATTR {
-        access.store(MulAdd(factor, access.load(gradient + c), access.load(sum + c)), sum + c);
-      });
-    }
-  }
-}
 
 /// Step 3 of a rule over `width` elements, whose states lie `state_stride` apart. It calls
 /// `beside(column)` with each vector.
@@ -200,7 +127,7 @@ class RowPrefetcher {
                       shard.layout.state_offset % kLineBytes != 0) {}
 
   int64_t rows_ahead() const {
-    return std::clamp<int64_t>(kBytesAhead / (weight_bytes_ + 4 * state_width_), 2, 32);
+    return std::clamp<int64_t>(kBytesAhead / (weight_bytes_ + 4 * state_width_), 2, 64);
   }
 
   /// What `at_column` may leave out.
@@ -323,10 +250,11 @@ void update_range(const DenseUpdate& args, int64_t begin, int64_t end) {
                         [](int64_t) {});
 }
 
-/// An atomic write among the rows' stores would wait for them all, so this is a pass of its own.
+/// Only the stretches of an update's second stage may share a word of marks with another thread.
 inline void mark_changed(const UpdateTask& task) {
   const Marks marks = task.shard->changed;
-  for (int64_t run = 0; run < task.run_count; ++run) marks.set(row_of(task.runs[run]));
+  for (const Use run : std::span(task.runs, marks.words == nullptr ? 0 : task.run_count))
+    task.summed == nullptr ? marks.set_alone(row_of(run)) : marks.set(row_of(run));
 }
 
 inline void update(const UpdateTask& task) {

@@ -33,7 +33,8 @@ struct Whole {
 };
 
 /// The first `count` lanes. The others load as zero and their memory is never touched, which
-/// Highway's own masked operations promise on AVX-512 only.
+/// Highway's own masked operations promise on AVX-512 only. A processor may still wait for the
+/// cache line under the lanes that are masked, so a short part uses a narrower vector.
 struct Part {
   int64_t count;
 
@@ -43,8 +44,12 @@ struct Part {
 
   HWY_INLINE Vector load(const float* from) const {
 #if HWY_TARGET == HWY_AVX3
-    return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
+    const auto mask = hn::FirstN(Tag(), count);
+    if (count == 4) return Vector{_mm512_zextps128_ps512(_mm_loadu_ps(from))};
+    if (count <= 8) return Vector{_mm512_zextps256_ps512(_mm256_maskz_loadu_ps(mask.raw, from))};
+    return hn::MaskedLoad(mask, Tag(), from);
 #elif HWY_TARGET == HWY_AVX2
+    if (count == 4) return Vector{_mm256_zextps128_ps256(_mm_loadu_ps(from))};
     return Vector{_mm256_maskload_ps(from, _mm256_castps_si256(hn::FirstN(Tag(), count).raw))};
 #else
     float lanes[kLanes] = {};
@@ -56,7 +61,14 @@ struct Part {
   }
 
   HWY_INLINE void store(Vector v, float* to) const {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX3
+    const auto mask = hn::FirstN(Tag(), count);
+    const auto half = hn::LowerHalf(v);
+    if (count == 4) return _mm_storeu_ps(to, hn::LowerHalf(half).raw);
+    if (count <= 8) return _mm256_mask_storeu_ps(to, mask.raw, half.raw);
+    hn::BlendedStore(v, mask, Tag(), to);
+#elif HWY_TARGET == HWY_AVX2
+    if (count == 4) return _mm_storeu_ps(to, hn::LowerHalf(v).raw);
     hn::BlendedStore(v, hn::FirstN(Tag(), count), Tag(), to);
 #else
     float lanes[kLanes];

@@ -33,4 +33,23 @@ CurrentDevice::~CurrentDevice() {
   if (previous_ != kNone) cudaSetDevice(previous_);
 }
 
+// Only this thread must keep from allocating meanwhile, so the program's others may go on.
+Graph::Graph(const Queue& queue, const std::function<void()>& launches) {
+  check(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
+  std::exception_ptr failure;
+  try {
+    launches();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(queue.stream, &captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  if (failure) std::rethrow_exception(failure);
+  check(status, "capture a graph");
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
+  executable_.reset(executable);
+}
+
 }  // namespace tbe::cuda

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -49,6 +50,22 @@ struct Queue {
   cudaStream_t stream;
   /// The threads that the device runs at once.
   int resident_threads;
+};
+
+/// Launches that have been recorded with their arguments, and can be repeated in one call.
+class Graph {
+ public:
+  Graph() = default;
+  /// `launches` must neither allocate nor wait. Nothing that it queues runs yet.
+  Graph(const Queue& queue, const std::function<void()>& launches);
+
+  explicit operator bool() const { return executable_ != nullptr; }
+  void launch(const Queue& queue) const {
+    check(cudaGraphLaunch(executable_.get(), queue.stream), "launch a graph");
+  }
+
+ private:
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 
 }  // namespace tbe::cuda

@@ -7,7 +7,7 @@ namespace tbe::cuda {
 void Graphs::pool(const Queue& queue, const LookupBatch& work, float* output) {
   if (!forward_) {
     const LookupBatch full = at_capacity(work);
-    forward_ = capture(queue, [&] { cuda::pool(queue, full, origin(), nullptr); });
+    forward_ = Graph(queue, [&] { cuda::pool(queue, full, origin(), nullptr); });
   }
   replay(queue, forward_, work, output);
 }
@@ -17,8 +17,7 @@ void Graphs::update(const Queue& queue, const Optimizers& optimizers, const Look
   if (!backward_) {
     const LookupBatch full = at_capacity(work);
     updater_.reserve(queue, full);
-    backward_ =
-        capture(queue, [&] { updater_.update(queue, optimizers, full, origin(), nullptr); });
+    backward_ = Graph(queue, [&] { updater_.update(queue, optimizers, full, origin(), nullptr); });
   }
   replay(queue, backward_, work, gradient);
 }
@@ -32,31 +31,12 @@ LookupBatch Graphs::at_capacity(LookupBatch work) {
   return work;
 }
 
-// Only this thread must keep from allocating meanwhile, so the program's others may go on.
-Graphs::Executable Graphs::capture(const Queue& queue, const std::function<void()>& launches) {
-  check(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
-  std::exception_ptr failure;
-  try {
-    launches();
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(queue.stream, &captured);
-  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
-  if (failure) std::rethrow_exception(failure);
-  check(status, "capture a graph");
-  cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
-  return Executable(executable);
-}
-
 // The graphs take the caller's array to lie at `origin`, and the blocks make up the difference.
-void Graphs::replay(const Queue& queue, const Executable& graph, const LookupBatch& work,
+void Graphs::replay(const Queue& queue, const Graph& graph, const LookupBatch& work,
                     const float* array) {
   const intptr_t bytes = reinterpret_cast<intptr_t>(array) - reinterpret_cast<intptr_t>(origin());
   shift_blocks(queue, work, bytes / intptr_t{sizeof(float)}, blocks_.data());
-  check(cudaGraphLaunch(graph.get(), queue.stream), "launch a graph");
+  graph.launch(queue);
   ++replays_;
 }
 

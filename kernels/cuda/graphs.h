@@ -5,8 +5,6 @@
 // and the addresses of the ids and vectors.
 #pragma once
 
-#include <functional>
-
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/kernels.h"
 
@@ -32,20 +30,16 @@ class Graphs {
   int64_t replays() const { return replays_; }
 
  private:
-  using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
   LookupBatch at_capacity(LookupBatch work);
   float* origin() const { return reinterpret_cast<float*>(blocks_.data()); }
-  static Executable capture(const Queue& queue, const std::function<void()>& launches);
-  void replay(const Queue& queue, const Executable& graph, const LookupBatch& work,
-              const float* array);
+  void replay(const Queue& queue, const Graph& graph, const LookupBatch& work, const float* array);
 
   GraphCapacity capacity_;
   /// Of its own, so that a larger batch never moves what the graphs point to.
   Buffer<Block> blocks_;
   Updater updater_;
-  Executable forward_;
-  Executable backward_;
+  Graph forward_;
+  Graph backward_;
   int64_t replays_ = 0;
 };
 

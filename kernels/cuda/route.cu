@@ -18,7 +18,7 @@ __device__ int64_t words_before(const RouteArgs& args, int32_t slot) {
     const int32_t lane = args.lanes.lane_of_slot[other];
     if (lane == kVerdictSlot) continue;
     const FeatureIds in(args, args.lanes.lanes[lane].feature);
-    words += lane_words(count_of_copy(in), args.weights != nullptr, in.feature.has_keys());
+    words += lane_room(count_of_copy(in), args.weights != nullptr, in.feature.has_keys());
   }
   for (int distance = kWarp / 2; distance > 0; distance /= 2)
     words += warp.from(warp.member ^ distance, words);

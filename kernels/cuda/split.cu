@@ -109,7 +109,7 @@ TBE_KERNEL count_lanes(RouteArgs args, Splitting out) {
                                              : args.bags.features[f].bags,
                             end - begin};
     args.counts[slot].lane = count;
-    out.words_before[slot] = lane_words(count, args.weights != nullptr, feature.has_keys());
+    out.words_before[slot] = lane_room(count, args.weights != nullptr, feature.has_keys());
     out.first_items[slot] = begin;
   }
 }

@@ -20,19 +20,24 @@ class NcclCollectives final : public NcclCommunicator {
   std::string version() const override { return nccl_.version(); }
   std::string why_serialized() const override { return why_serialized_; }
 
+  void hold_next_all_to_all() override { holds_next_ = true; }
+
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {
-    launch(stream, [&](ncclComm_t comm, cudaStream_t queue) {
+    const Transfers own{static_cast<const char*>(send), to, static_cast<char*>(receive), from};
+    if (std::exchange(holds_next_, false)) {
+      held_ = own;
+      return;
+    }
+    launch(stream, [&, held = std::exchange(held_, {})](ncclComm_t comm, cudaStream_t queue) {
       ncclResult_t result = nccl_.ncclGroupStart();
-      for (int peer = 0; peer < size(); ++peer) {
-        if (peer == rank() && !to_self_) continue;
-        if (to[peer].size > 0 && !is_error(result)) {
-          result = nccl_.ncclSend(static_cast<const char*>(send) + to[peer].offset, to[peer].size,
-                                  ncclChar, peer, comm, queue);
-        }
-        if (from[peer].size > 0 && !is_error(result)) {
-          result = nccl_.ncclRecv(static_cast<char*>(receive) + from[peer].offset, from[peer].size,
-                                  ncclChar, peer, comm, queue);
+      for (const Transfers& each : {held, own}) {
+        for (int peer = 0; peer < std::ssize(each.to); ++peer) {
+          if (peer == rank() && !to_self_) continue;
+          if (const auto [offset, bytes] = each.to[peer]; bytes > 0 && !is_error(result))
+            result = nccl_.ncclSend(each.send + offset, bytes, ncclChar, peer, comm, queue);
+          if (const auto [offset, bytes] = each.from[peer]; bytes > 0 && !is_error(result))
+            result = nccl_.ncclRecv(each.receive + offset, bytes, ncclChar, peer, comm, queue);
         }
       }
       const ncclResult_t ended = nccl_.ncclGroupEnd();
@@ -74,6 +79,13 @@ class NcclCollectives final : public NcclCommunicator {
   }
 
  private:
+  struct Transfers {
+    const char* send = nullptr;
+    std::span<const Extent> to;
+    char* receive = nullptr;
+    std::span<const Extent> from;
+  };
+
   // Stream::kPrepare already runs beside the step.
   Stream beside(Stream stream) {
     if (stream != Stream::kCompute) return stream;
@@ -94,6 +106,8 @@ class NcclCollectives final : public NcclCommunicator {
   cuda::CudaDevice& device_;
   bool to_self_;
   bool started_ = false;
+  bool holds_next_ = false;
+  Transfers held_;
   NcclSession session_;
   const NcclLibrary& nccl_;
   std::string why_serialized_;

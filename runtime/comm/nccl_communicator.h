@@ -33,6 +33,9 @@ class NcclCommunicator : public ForwardingCommunicator {
   /// Why each call has the GPU to itself and makes the host wait, or "".
   virtual std::string why_serialized() const = 0;
 
+  /// The next all-to-all is only made together with the one after it. Its extents must last.
+  virtual void hold_next_all_to_all() = 0;
+
   /// Throws CommunicationError after an abort. It costs no call of NCCL or of the peers.
   virtual void check_not_aborted() = 0;
   /// Queues work on Stream::kCompute that sets `values` to NaN if an abort has come before it.

@@ -26,6 +26,11 @@ class Exchange final : public WaitGuard {
 
   void all_to_all(ExchangeMode mode, const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream = Stream::kCompute) const;
+  /// The next all-to-all may wait for the one after it, so that both make one call of NCCL. Both
+  /// must have the same mode and stream.
+  void hold_next_all_to_all() const {
+    if (nccl_) nccl_->hold_next_all_to_all();
+  }
   void all_reduce(ExchangeMode mode, std::span<float> values) const;
   void finish(Stream stream = Stream::kCompute) const { communicator_->finish(stream); }
 

@@ -45,13 +45,15 @@ Handle Engine::prepare(const Batch& batch, ExchangeMode mode) {
   const Exchange& exchange = context_.exchange();
   timed(Phase::kIdExchange, [&] {
     route(batch, routing);
-    exchange.all_to_all(ExchangeMode::kBlocking, counts_.device(), layout_.counts_to(),
-                        counts_.device(), layout_.counts_from(), Stream::kPrepare);
     counts_.download(Stream::kPrepare);
     routing.feature_starts.download(Stream::kPrepare);
   });
-  gradient_check_.fetch();
   device_.wait(Stream::kPrepare);
+  // Through NCCL, the counts would queue behind the exchanges of the step before.
+  timed(Phase::kIdExchange, [&] {
+    context_.peers().communicator()->all_to_all(counts_.host(), layout_.counts_to(), counts_.host(),
+                                                layout_.counts_from(), Stream::kPrepare);
+  });
   gradient_check_.stop_if_diverged();
   judge(batch, bag_counts);
 
@@ -120,8 +122,8 @@ Handle Engine::backward(const Ticket& ticket, const BackwardArgs& args, Exchange
     checked_ = {checked, static_cast<size_t>(routing.output_floats)};
     checked_lasts_ = checked == args.lasting;
     if (layout_.any_indirect()) kernels_.spread(assembly(routing), checked, vectors);
-    vectors_.send(routing, Way::kGradients, mode);
     if (args.last) gradient_check_.send_flag(mode);
+    vectors_.send(routing, Way::kGradients, mode);
   });
   if (args.use.purpose != Purpose::kDerivative && layout_.replica_blocks() > 0) {
     timed(Phase::kUpdate, [&] { replicas_.add(routing, checked_.data(), vectors); });

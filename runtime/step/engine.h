@@ -68,7 +68,7 @@ class Engine {
   ~Engine() { context_.exchange().quiesce(); }
 
   /// Sends the ids to their owners, and the handle's wait fills the caches. The host waits
-  /// for a GPU once, for the counts and the verdicts.
+  /// until a GPU has routed the batch, which needs nothing of the step before.
   Handle prepare(const Batch& batch, ExchangeMode mode = ExchangeMode::kBlocking);
   /// The routing's `features` say where each feature lies in the output.
   Handle forward(const Ticket& ticket, float* output, ExchangeMode mode = ExchangeMode::kBlocking);

@@ -27,7 +27,7 @@ GradientCheck::GradientCheck(Context& context, const Config& config)
       config_(config),
       flags_(context.device(), context.ranks()),
       skip_flag_(context.device(), 1),
-      decided_(context.device().make_event()) {
+      fetched_(context.device().make_event()) {
   for (size_t rank = 0; rank < flags_.size(); ++rank)
     their_flags_.push_back({rank * sizeof(int32_t), sizeof(int32_t)});
   own_flag_.assign(flags_.size(), their_flags_[context.rank()]);
@@ -47,15 +47,14 @@ const float* GradientCheck::pass(GradientCheckArgs args, const GradientUse& use)
   return conditions ? args.conditioned : args.gradient;
 }
 
-// An upload waits for the device, and most steps have the factors of the one before.
+// Most steps have the factors of the one before.
 const double* GradientCheck::place(std::span<const double> factors) {
   if (std::ranges::all_of(factors, [](double factor) { return factor == 1; })) return nullptr;
   if (!std::ranges::equal(factors, factors_)) {
-    context_.device().upload(device_factors_.reserve(factors.size()), factors.data(),
-                             factors.size_bytes());
+    placed_factors_ = device_factors_.send(factors);
     factors_.assign(factors.begin(), factors.end());
   }
-  return device_factors_.data();
+  return placed_factors_;
 }
 
 Precision GradientCheck::narrowest() const {
@@ -64,6 +63,7 @@ Precision GradientCheck::narrowest() const {
 
 void GradientCheck::send_flag(ExchangeMode exchange_mode) {
   if (skip_flag() == nullptr) return;
+  context_.exchange().hold_next_all_to_all();
   context_.exchange().all_to_all(exchange_mode, flags_.data(), own_flag_, flags_.data(),
                                  their_flags_);
 }
@@ -73,19 +73,33 @@ void GradientCheck::decide() {
   if (skip_flag() == nullptr) return;
   context_.device().kernels().decide(
       {skip_flag_.device(), flags_.data(), context_.ranks(), attempts_});
-  decided_->record(Stream::kCompute);
+  if (fetching_) return;
+  skip_flag_.download(Stream::kCompute);
+  fetched_->record(Stream::kCompute);
+  fetching_ = attempts_;
 }
 
-void GradientCheck::fetch() {
+int64_t GradientCheck::skips_left(const SkipFlag& skip_flag) const {
+  return config_.runtime.max_skipped_updates -
+         std::min(skip_flag.in_a_row, skip_flag.skipped - skipped_at_stop_);
+}
+
+void GradientCheck::set_attempts(int64_t attempts) {
+  attempts_ = safe_until_ = attempts;
+  fetching_.reset();
+}
+
+void GradientCheck::stop_if_diverged() {
   if (skip_flag() == nullptr) return;
-  decided_->wait_on(Stream::kPrepare);
-  skip_flag_.download(Stream::kPrepare);
-}
-
-void GradientCheck::stop_if_diverged(const SkipFlag& skip_flag) {
-  if (std::min(skip_flag.in_a_row, skip_flag.skipped - skipped_at_stop_) <
-      config_.runtime.max_skipped_updates)
-    return;
+  if (fetching_ && fetched_->passed()) {
+    safe_until_ = *fetching_ + skips_left(*skip_flag_.host());
+    fetching_.reset();
+  }
+  if (attempts_ < safe_until_) return;
+  const SkipFlag skip_flag = read_skip_flag();
+  safe_until_ = attempts_ + skips_left(skip_flag);
+  fetching_.reset();
+  if (attempts_ < safe_until_) return;
   skipped_at_stop_ = skip_flag.skipped;
   throw NumericError(fmt::format("the model diverged: {} in a row had to be skipped, since {}. "
                                  "Lower the learning rates, or raise runtime.max_skipped_updates",
@@ -107,7 +121,7 @@ SkipFlag GradientCheck::read_skip_flag() const {
 void GradientCheck::restore(int64_t updates, SkipFlag skip_flag) {
   skip_flag.skipped_here = read_skip_flag().skipped_here;
   context_.device().upload(skip_flag_.device(), &skip_flag, sizeof(skip_flag));
-  attempts_ = updates + skip_flag.skipped;
+  set_attempts(updates + skip_flag.skipped);
   skipped_at_stop_ = skip_flag.skipped - skip_flag.in_a_row % config_.runtime.max_skipped_updates;
 }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/buffer.h"
 #include "runtime/device/context.h"
+#include "runtime/device/upload.h"
 #include "tbe/embeddings.h"
 
 namespace tbe {
@@ -38,7 +40,8 @@ class GradientCheck {
   /// until the next call.
   const float* pass(GradientCheckArgs args, const GradientUse& use);
 
-  /// Collective. Tells the peers of all that this rank has passed since the last update.
+  /// Collective. Tells the peers of all that this rank has passed since the last update. The flag
+  /// may wait to travel with the next all-to-all.
   void send_flag(ExchangeMode exchange_mode);
   /// Once that exchange has finished, sets the skip flag for the next update.
   void decide();
@@ -47,24 +50,24 @@ class GradientCheck {
     return config_.runtime.check_gradients ? skip_flag_.device() : nullptr;
   }
 
-  /// Queues a copy of the skip flag on Stream::kPrepare, for `stop_if_diverged` to read after a
-  /// wait.
-  void fetch();
-  /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row.
-  void stop_if_diverged() { stop_if_diverged(*skip_flag_.host()); }
-  void stop_if_diverged(const SkipFlag& skip_flag);
+  /// Throws NumericError on every rank, once for each `max_skipped_updates` skipped in a row. It
+  /// waits for the device only if so many are possible by now.
+  void stop_if_diverged();
 
   int64_t attempts() const { return attempts_; }
   /// These wait for the device.
   int64_t updates() const { return attempts_ - skips().count; }
-  void set_updates(int64_t updates) { attempts_ = updates + skips().count; }
+  void set_updates(int64_t updates) { set_attempts(updates + skips().count); }
   Skips skips() const;
   SkipFlag read_skip_flag() const;
   void restore(int64_t updates, SkipFlag skip_flag);
 
  private:
+  void set_attempts(int64_t attempts);
   std::string explain(const SkipFlag& skip_flag) const;
   Precision narrowest() const;
+  /// How many more updates in a row may be skipped without a stop.
+  int64_t skips_left(const SkipFlag& skip_flag) const;
   /// In device memory, or null if all are 1.
   const double* place(std::span<const double> factors);
 
@@ -72,12 +75,18 @@ class GradientCheck {
   const Config& config_;
   Buffer<float> conditioned_{context_.device()};
   std::vector<double> factors_;
-  Buffer<double> device_factors_{context_.device()};
+  Upload<double> device_factors_{context_.device()};
+  const double* placed_factors_ = nullptr;
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;
   Mirror<SkipFlag> skip_flag_;
-  std::unique_ptr<Event> decided_;
+  /// While a copy of the flag is on its way to the host: its event, and the attempts that it
+  /// covers.
+  std::unique_ptr<Event> fetched_;
+  std::optional<int64_t> fetching_;
+  /// No stop can be due before so many attempts.
+  int64_t safe_until_ = config_.runtime.max_skipped_updates;
   /// Updates, made or skipped.
   int64_t attempts_ = 0;
   int64_t skipped_at_stop_ = 0;

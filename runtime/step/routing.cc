@@ -15,6 +15,8 @@ int64_t vectors_in(Count::Lane lane, const Feature& feature) {
   return feature.pooled ? lane.pieces : lane.ids;
 }
 
+size_t aligned_even_in_halves(size_t floats) { return (floats + 7) / 8 * 8; }
+
 }  // namespace
 
 Routing::Routing(Device& its_device, const Layout& layout)
@@ -61,7 +63,7 @@ RouteArgs Routing::make_room(const Layout& layout, int64_t ids, bool deduplicate
   }
   const int64_t sent_ids = ids * layout.most_slices();
   const int64_t words =
-      layout.lanes().lane_count + (layout.any_keys() ? ids : 0) +
+      kLaneAlignment * layout.lanes().lane_count + (layout.any_keys() ? ids : 0) +
       lane_words({dense_pieces + std::min(sparse_pieces, sent_ids), sent_ids}, weighted, false);
   const int64_t entries = layout.any_sparse() ? bag_count + (layout.any_unpooled() ? ids : 0) : 0;
   const bool shares = deduplicates && !weighted && entries > 0 && entries <= INT32_MAX;
@@ -200,14 +202,14 @@ void Routing::arrange_sent(const Layout& layout, const Count* counts,
     const bool is_rank = destination < layout.ranks();
     const int gateway = is_rank ? layout.gateway(layout.rank(), destination) : -1;
     const size_t first_word = outbox_words;
-    const size_t first_float = exchange_floats;
+    const size_t first_float = exchange_floats = aligned_even_in_halves(exchange_floats);
     const std::span lanes = layout.lanes_to(destination);
     for (size_t i = 0; i < lanes.size(); ++i) {
       const Layout::NumberedLane& lane = lanes[i];
       const Feature& feature = layout.features()[lane.feature];
       const Count::Lane sent = counts[lane.slot].lane;
-      const size_t word = std::exchange(
-          outbox_words, outbox_words + lane_words(sent, weighted, feature.has_keys()));
+      const size_t word =
+          std::exchange(outbox_words, outbox_words + lane_room(sent, weighted, feature.has_keys()));
       const bool wants_gradient =
           weighted && (feature_requires_grad.empty() || feature_requires_grad[lane.feature] != 0);
       const LaneOrder order{static_cast<int64_t>(word) + sent.pieces + 1,
@@ -242,8 +244,8 @@ void Routing::arrange_received(const Layout& layout, const Count* counts) {
     return counts[layout.received_slot(source)].verdict.weighted != 0;
   };
   const auto words_of = [&](int source, size_t lane) {
-    return lane_words(received(source, lane), has_weights(source),
-                      layout.features()[lanes[lane].feature].has_keys());
+    return lane_room(received(source, lane), has_weights(source),
+                     layout.features()[lanes[lane].feature].has_keys());
   };
   inbox_words = 0;
   for (int source = 0; source < layout.ranks(); ++source) {
@@ -256,7 +258,7 @@ void Routing::arrange_received(const Layout& layout, const Count* counts) {
   size_t word = outbox_words;
   for (int source = 0; source < layout.ranks(); ++source) {
     const int gateway = layout.gateway(source, rank);
-    const size_t first_float = exchange_floats;
+    const size_t first_float = exchange_floats = aligned_even_in_halves(exchange_floats);
     for (size_t i = 0; i < lanes.size() && source != rank; ++i) {
       Block& block = blocks.host()[layout.block_of(source, i)];
       block = block_at(layout, lanes[i], received(source, i), has_weights(source), word);

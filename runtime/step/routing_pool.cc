@@ -6,11 +6,17 @@ namespace tbe {
 
 Ticket RoutingPool::take(const Layout& layout) {
   const std::scoped_lock lock(mutex_);
-  std::unique_ptr<Routing> routing = spare_count_ > 0 ? std::move(spare_[--spare_count_])
-                                                      : std::make_unique<Routing>(*device_, layout);
+  // On a GPU, the one that came back last may still be in use, and a new batch must not wait for
+  // it.
+  const size_t resting = device_->gpu() >= 0 ? 1 : 0;
+  if (resting > 0 && spare_count_ > 1)
+    std::rotate(spare_.data(), spare_.data() + 1, spare_.data() + spare_count_);
+  std::unique_ptr<Routing> routing = spare_count_ > resting
+                                         ? std::move(spare_[--spare_count_])
+                                         : std::make_unique<Routing>(*device_, layout);
   fewest_spare_ = std::min(fewest_spare_, spare_count_);
   if (++taken_ >= kPatience * spare_.size()) {
-    for (; fewest_spare_ > 0; --fewest_spare_) spare_[--spare_count_].reset();
+    for (; fewest_spare_ > resting; --fewest_spare_) spare_[--spare_count_].reset();
     fewest_spare_ = spare_count_;
     taken_ = 0;
   }

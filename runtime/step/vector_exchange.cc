@@ -36,7 +36,7 @@ void VectorExchange::receive(const Routing& routing, Way way) {
   if (way == Way::kGradients) routing.relay.hand_out(context_, data());
 }
 
-// The ranks' extents lie back to back, so the others' make one range on either side of this one's.
+// The ranks' extents follow each other, so the others' make one range on either side of this one's.
 void VectorExchange::convert(std::span<const Extent> extents, bool narrows) {
   const auto end_of = [](Extent extent) { return extent.offset + extent.size; };
   const Extent own = extents[context_.rank()];

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/buffer.h"
+#include "runtime/device/upload.h"
 
 namespace tbe {
 
@@ -12,26 +13,22 @@ class Clocks {
  public:
   Clocks(Device& device, const std::vector<OptimizerConfig>& configs)
       : device_(device),
-        configs_(Buffer(device, configs)),
-        clocks_(device, configs.size()),
-        participation_(configs.size(), Participation::kByRate),
-        device_participation_(device, configs.size()) {}
+        configs_(device, configs),
+        participation_(device, std::vector(configs.size(), Participation::kByRate)),
+        clocks_(device, configs.size()) {}
 
   /// The settings hold from the next update on.
   void configure(const std::vector<OptimizerConfig>& configs) {
-    device_.upload(configs_.data(), configs.data(), configs_.size() * sizeof(OptimizerConfig));
+    configs_.values = configs;
+    configs_.placed = nullptr;
   }
 
-  /// This holds likewise. An empty list lets the rates decide. Only a change waits for the device.
+  /// This holds likewise. An empty list lets the rates decide.
   void set_participation(std::span<const Participation> all) {
-    bool changed = false;
-    for (size_t i = 0; i < participation_.size(); ++i) {
+    for (size_t i = 0; i < participation_.values.size(); ++i) {
       const Participation own = all.empty() ? Participation::kByRate : all[i];
-      changed = std::exchange(participation_[i], own) != own || changed;
+      if (std::exchange(participation_.values[i], own) != own) participation_.placed = nullptr;
     }
-    if (!changed) return;
-    device_.upload(device_participation_.data(), participation_.data(),
-                   participation_.size() * sizeof(Participation));
   }
 
   /// These wait for the device.
@@ -48,19 +45,31 @@ class Clocks {
     write(all);
   }
 
-  Optimizers optimizers(const SkipFlag* skip_flag) const {
-    return {configs_.data(), clocks_.data(), static_cast<int32_t>(clocks_.size()), skip_flag,
-            device_participation_.data()};
+  /// These two queue the copy of what has changed. The addresses stay the same.
+  Optimizers optimizers(const SkipFlag* skip_flag) {
+    return {configs(), clocks_.data(), static_cast<int32_t>(clocks_.size()), skip_flag,
+            participation_.on_device()};
   }
-  const OptimizerConfig* configs() const { return configs_.data(); }
+  const OptimizerConfig* configs() { return configs_.on_device(); }
   const Clock* clock(size_t index) const { return clocks_.data() + index; }
 
  private:
+  template <class T>
+  struct Setting {
+    Setting(Device& device, std::vector<T> first)
+        : values(std::move(first)), upload(device), placed(upload.send(values)) {}
+    const T* on_device() { return placed = placed != nullptr ? placed : upload.send(values); }
+
+    std::vector<T> values;
+    Upload<T> upload;
+    /// It is null while the device's copy is out of date.
+    const T* placed;
+  };
+
   Device& device_;
-  Buffer<OptimizerConfig> configs_;
+  Setting<OptimizerConfig> configs_;
+  Setting<Participation> participation_;
   Buffer<Clock> clocks_;
-  std::vector<Participation> participation_;
-  Buffer<Participation> device_participation_;
 };
 
 }  // namespace tbe

@@ -5,6 +5,7 @@
 #include "diagnostics/selftest/reference.h"
 #include "diagnostics/selftest/scenario.h"
 #include "kernels/cuda/device.h"
+#include "runtime/step/engine.h"
 #include "sharding/planner.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/bags.h"
@@ -12,7 +13,6 @@
 #include "tests/support/ranks.h"
 #include "tests/support/scratch.h"
 #include "tests/support/targets.h"
-#include "worker/model.h"
 
 namespace tbe::test {
 namespace {
@@ -212,19 +212,6 @@ TEST_P(Gpus, AProgramsOwnDeviceIsTakenUnlessTheSettingsChoose) {
   EXPECT_EQ(gpu(R"(runtime.backend = "cpu")"), -1);
 }
 
-TEST_P(Gpus, ASteadyTrainingStepReadsTheCountsAndTheGateAndWaitsForNothingElse) {
-  Job job{.embeddings = one_table(100, 8), .train = {.batch_size = 2}};
-  Context context(job.embeddings, alone());
-  Model model(context, job, plan_job(job, context.cluster()));
-  model.metrics().set_on(false);
-  const Samples samples{2, {5, 6, 7}, {0, 1, 3}, {}, {0, 1}};
-  for (int step = 0; step < 3; ++step) model.learn(samples);
-  const emulator::Counters before = emulator::counters();
-  for (int step = 0; step < 10; ++step) model.learn(samples);
-  EXPECT_EQ(emulator::counters().reads - before.reads, 2 * 10);
-  EXPECT_EQ(emulator::counters().blocking_calls, before.blocking_calls);
-}
-
 // A poll may happen to run the queued work. A wait always would.
 TEST_P(Gpus, MetricsWaitForNoKernel) {
   const Config config = one_table(100, 8);
@@ -280,7 +267,7 @@ TEST_P(Gpus, WhatItCannotDoIsRefusedAtStartUp) {
   EXPECT_TRUE(fails(ErrorKind::kPlan, {"a GPU holds at most 4294967295"},
                     [&] { Embeddings(config, alone()); }));
   config.tables[0].rows -= 1;
-  EXPECT_TRUE(fails(ErrorKind::kSystem, {"16.00 GiB of GPU memory", "out of memory"},
+  EXPECT_TRUE(fails(ErrorKind::kSystem, {"16.50 GiB of GPU memory", "out of memory"},
                     [&] { Embeddings(config, alone()); }));
   config.runtime.graph_ids = 10;
   on_threads(2, [&](const Comm& comm) {

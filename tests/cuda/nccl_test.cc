@@ -72,7 +72,7 @@ TEST(Nccl, EachRankOpensOnlyTheGpuOfItsLocalRankAndGivesAChosenOneBack) {
     Embeddings embeddings(config_with(60), comm);
     const int64_t calls = emulator::counters().nccl_calls;
     take_step(embeddings, {{0, 1, 2}}, 1);
-    EXPECT_EQ(emulator::counters().nccl_calls - calls, 5);
+    EXPECT_EQ(emulator::counters().nccl_calls - calls, 3);
     EXPECT_TRUE(embeddings.hardware().starts_with(
         "cuda (emulated GPU " + std::to_string(comm->rank()) + ", sm_80) over NCCL 2."));
     EXPECT_EQ(emulator::counters().opened_devices, 1 << comm->rank());

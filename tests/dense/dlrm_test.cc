@@ -152,7 +152,7 @@ struct Backward {
                           buffers[0].size() * sizeof(float), Stream::kCompute);
     dlrm.forward_bottom(end - begin, buffers[1].data());
     logits = context.device().download(dlrm.forward_top(), end - begin);
-    dlrm.backward_top(buffers[2].data(), kSamples, false, buffers[3].data());
+    dlrm.backward_top({buffers[2].data(), buffers[3].data(), kSamples});
     dlrm.backward_bottom();
   }
 
@@ -203,6 +203,40 @@ TEST_P(DenseModel, RoundedProductsAreAsCloseAsTheirBitsAllow) {
       EXPECT_GT(error, unit / 16);
     }
   }
+}
+
+TEST_P(DenseModel, AWeightThatIsNotANumberReachesTheLogitsThroughTheRelus) {
+  Backward pass(make_job(runtime(), false), alone());
+  const float bad = NAN;
+  pass.context.device().upload(pass.dlrm.parameters().values, &bad, sizeof(bad));
+  for (const float logit : pass.context.device().download(pass.dlrm.forward_top(), kSamples))
+    EXPECT_TRUE(std::isnan(logit));
+}
+
+// The top MLP and each cross layer make a bucket.
+TEST_P(DenseModel, GradientsThatLeaveInBucketsAddUpAsAWhole) {
+  on_ranks(2, [](const Comm& comm) {
+    Job job = make_job(runtime(), true, ModelType::kDcnV2);
+    job.model.top = {13'000};
+    job.model.cross_rank = 6'400;
+    job.dense_optimizer.type = OptimizerType::kSgd;
+    Context context(job.embeddings, comm);
+    Dlrm dlrm(context, job, 1);
+    const Buffer ones(context.device(),
+                      std::vector<float>(kPooledDim, 0.1F + static_cast<float>(comm->rank())));
+    context.device().copy(dlrm.pooled().values, ones.data(), kPooledDim * sizeof(float),
+                          Stream::kCompute);
+    const auto gradient = [&](std::optional<ExchangeMode> early) {
+      dlrm.forward_bottom(1, ones.data());
+      dlrm.forward_top();
+      dlrm.backward_top({.labels = ones.data(), .global_samples = 2, .exchange_mode = early});
+      dlrm.backward_bottom();
+      dlrm.send_gradients(ExchangeMode::kOverlapped);
+      context.exchange().finish();
+      return context.device().download(dlrm.parameters().gradient, dlrm.architecture().parameters);
+    };
+    EXPECT_TRUE(gradient(std::nullopt) == gradient(ExchangeMode::kOverlapped));
+  });
 }
 
 TEST_P(DenseModel, UnevenAndEmptyRanksTakeTheStepOfTheGlobalMeanLoss) {

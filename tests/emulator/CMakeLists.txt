@@ -25,7 +25,7 @@ tbe_emulator(tbe_emulator ${kernels})
 # The table kernels of both backends once more, making a call at each basic block. The stand-ins make
 # none, and that includes CUB's sort and scan.
 list(TRANSFORM kernels REPLACE ".+/(primitives|sort)[.]cu" "" OUTPUT_VARIABLE counted)
-set(on_cpus backward route simd sort table_kernels)
+set(on_cpus backward hot_rows route simd sort table_kernels)
 list(TRANSFORM on_cpus REPLACE ".+" "${PROJECT_SOURCE_DIR}/kernels/cpu/\\0.cc")
 set_property(SOURCE ${counted} ${on_cpus} APPEND PROPERTY COMPILE_OPTIONS
   "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,tbe_counted_kernels>:-fsanitize-coverage=trace-pc>")

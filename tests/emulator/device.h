@@ -84,7 +84,7 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters..
   const dim3 block = config->blockDim;
   if (grid.x == 0 || grid.y == 0 || grid.y > 65535 || block.x == 0)
     return cudaErrorInvalidConfiguration;
-  enqueue(config->stream, [=] { run_grid(grid, block, [&] { kernel(arguments...); }); });
+  enqueue_launch(config->stream, [=] { run_grid(grid, block, [&] { kernel(arguments...); }); });
   return cudaSuccess;
 }
 

@@ -25,7 +25,11 @@ struct Counters {
   /// Calls that block the host until the device is idle, and copies to the host.
   int64_t blocking_calls = 0;
   int64_t reads = 0;
+  /// Of a kernel, of a graph, or by a call of cuBLAS or CUB. None counts while it is captured.
+  int64_t launches = 0;
   int64_t nccl_calls = 0;
+  /// Sends and receives of 16 bytes or more that NCCL would copy byte by byte.
+  int64_t unaligned_transfers = 0;
   /// A bit for each device that holds a context of this process.
   int opened_devices = 0;
 };
@@ -52,6 +56,7 @@ int current_device();
 /// `attempt` is called when the stream gets there, and again until it returns true.
 void enqueue_until(cudaStream_t stream, std::function<bool()> attempt);
 void enqueue(cudaStream_t stream, std::function<void()> work);
+void enqueue_launch(cudaStream_t stream, std::function<void()> work);
 /// Runs queued work until `done`. False if all that is left has to wait.
 bool run_until(const std::function<bool()>& done);
 /// What a call does first that blocks on all work.

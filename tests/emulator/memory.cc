@@ -160,7 +160,7 @@ cudaError_t enqueue_with_scratch(void* scratch, size_t& bytes, int64_t items, cu
   if (scratch == nullptr) return bytes = needed, cudaSuccess;
   if (bytes < needed) return cudaErrorInvalidValue;
   cudaMemsetAsync(scratch, kNan, needed, stream);
-  enqueue(stream, std::move(work));
+  enqueue_launch(stream, std::move(work));
   return cudaSuccess;
 }
 

@@ -114,9 +114,13 @@ bool move_on(Transfer& transfer, Links& links) {
 
 bool attempt(Call& call) {
   if (!call.started) start(call);
-  bool all_moved = true;
-  for (Transfer& each : call.transfers) all_moved = move_on(each, call.comm->links) && all_moved;
-  if (!all_moved) return false;
+  // The transfers on one link keep their order.
+  std::set<std::pair<int, bool>> busy;
+  for (Transfer& each : call.transfers) {
+    const std::pair link(each.peer, each.incoming);
+    if (!busy.contains(link) && !move_on(each, call.comm->links)) busy.insert(link);
+  }
+  if (!busy.empty()) return false;
   for (Transfer& each : call.transfers) {
     if (!each.incoming) continue;
     if (!call.reduces || each.peer == 0) {
@@ -173,6 +177,8 @@ ncclResult_t add(const void* memory, size_t bytes, int peer, bool incoming, nccl
   if (!group) fail("a send or receive outside a group would wait for its peer alone");
   if (const ncclResult_t state = ensure_ready(comm); state != ncclSuccess) return state;
   require_device_memory(memory, bytes);
+  if (!group->reduces && bytes >= 16 && reinterpret_cast<uintptr_t>(memory) % 16 != 0)
+    ++counters().unaligned_transfers;
   group->comm = comm;
   group->stream = stream;
   group->transfers.push_back(

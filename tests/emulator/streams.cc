@@ -94,6 +94,12 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
   enqueue_until(stream, [work = std::move(work)] { return work(), true; });
 }
 
+void enqueue_launch(cudaStream_t stream, std::function<void()> work) {
+  const auto held = lock();
+  counters().launches += capturing ? 0 : 1;
+  enqueue(stream, std::move(work));
+}
+
 // A stream keeps its lead for a while, so that one can overtake another by several calls.
 bool run_until(const std::function<bool()>& done) {
   const auto held = lock();
@@ -210,6 +216,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  enqueue_launch(stream, [] {});
   for (const std::function<bool()>& work : executable->work) enqueue_until(stream, work);
   return cudaSuccess;
 }

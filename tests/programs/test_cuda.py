@@ -106,8 +106,8 @@ def test_a_trace_has_each_span_on_its_stream(job, out):
     spans = [each for each in json.loads(file.read_text())["traceEvents"] if each["ph"] == "X"]
     counts = Counter((span["name"], span["tid"]) for span in spans if span["pid"] == 1)
     assert counts["update", 0] == counts["input_wait", 2] == 10
-    assert counts["id_exchange", 1] == 20
-    assert counts["peer_wait", 1] == 30  # for the counts, and at the start and end of the ids
+    assert counts["id_exchange", 1] == 30
+    assert counts["peer_wait", 1] == 20  # at the start and the end of the ids
     assert min(min(span["ts"], span["dur"]) for span in spans) >= 0
 
 

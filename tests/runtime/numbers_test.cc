@@ -53,6 +53,40 @@ TEST_P(Numbers, AHotRowGivesTheSameBitsInEveryRunAtAnyThreadCount) {
   EXPECT_TRUE(close(first, reference.weights(0), 1e-3));
 }
 
+TEST_P(Numbers, AHotRowAmongManyOthersAgreesWithTheReference) {
+  if (runtime().backend != BackendType::kCpu) GTEST_SKIP() << "a GPU's windows need far fewer ids";
+  BagList bags(6000);
+  for (size_t b = 0; b < bags.size(); ++b) {
+    for (size_t i = 0; i < b % 25; ++i)
+      bags[b].push_back(i % 2 == 0 ? 77 : static_cast<int64_t>(random_bits(b, i) % 20'000));
+  }
+  const OwnedBatch owned(bags);
+  const std::vector<float> weights = noise(owned.indices.size());
+  const std::vector<float> gradient = noise(bags.size() * 20);
+  on_ranks(2, [&](const Comm& comm) {
+    for (const Sharding sharding : kEveryKind) {
+      for (const bool weighted : {false, true}) {
+        Config config = one_table(20'000, 20, sharding, OptimizerType::kRowwiseAdagrad);
+        config.tables[0].pooling = weighted ? Pooling::kSum : Pooling::kMean;
+        const Batch batch{owned.indices, owned.offsets,
+                          std::span(weights).first(weighted ? weights.size() : 0)};
+        Reference reference(config);
+        for (int rank = 0; rank < 2; ++rank) reference.backward(batch, gradient);
+        reference.update();
+        std::vector<std::vector<float>> tables;
+        for (const int threads : {1, 3}) {
+          config.runtime.threads = threads;
+          Embeddings embeddings(config, comm);
+          embeddings.backward(embeddings.prepare(batch), gradient);
+          tables.push_back(embeddings.read_table("t"));
+        }
+        EXPECT_TRUE(tables[0] == tables[1]);
+        EXPECT_TRUE(close(tables[0], reference.weights(0), 1e-3));
+      }
+    }
+  });
+}
+
 // Large enough that every kernel shares its work out, and that a sort needs all its passes.
 TEST_P(Numbers, ALargeBatchAgreesWithTheReference) {
   on_ranks(2, [](const Comm& comm) {
