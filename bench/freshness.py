@@ -43,15 +43,16 @@ def hours_of_stream() -> Iterator[pd.DataFrame]:
         for name, (rate, age, memory) in COLUMNS.items():
             kept, appeal = np.exp(-1 / memory), appeals[name]
             appeal[:] = kept * appeal + np.sqrt(1 - kept**2) * draws.normal(size=len(appeal))
-            births = hour + np.linspace(0, 0.999, SAMPLES_AN_HOUR) - draws.exponential(age, SAMPLES_AN_HOUR)
+            ages = draws.exponential(age, SAMPLES_AN_HOUR)
+            births = hour + np.linspace(0, 0.999, SAMPLES_AN_HOUR) - ages
             frame[name] = (rate * births).clip(0).astype(int)
             logits += appeal[frame[name]]
         yield frame.assign(label=(draws.logistic(size=SAMPLES_AN_HOUR) < logits).astype(int))
 
 
 def training(folder: Path, out: str, data: str, *more: object) -> list[object]:
-    job = folder / "job.toml"
-    return [TBE, "train", "--config", job, "--out", folder / out, f"--set=data.train={folder / data}", *more]
+    paths = ["--config", folder / "job.toml", "--out", folder / out]
+    return [TBE, "train", *paths, f"--set=data.train={folder / data}", *more]
 
 
 def daily_scores(folder: Path, hours: list[pd.DataFrame]) -> np.ndarray:
@@ -70,7 +71,9 @@ def daily_scores(folder: Path, hours: list[pd.DataFrame]) -> np.ndarray:
 def following(folder: Path, name: str, *settings: str) -> Iterator[tbe.Predictor]:
     """Starts from the first day's model, and follows the folder of that name."""
     (folder / name).mkdir()
-    flags = [f"--set={each}" for each in ("data.follow=true", "train.running_samples=1e12", *settings)]
+    flags = [
+        f"--set={each}" for each in ("data.follow=true", "train.running_samples=1e12", *settings)
+    ]
     command = training(folder, f"{name}-run", name, *flags, "--init-from", folder / "day-0")
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as job:
         try:
@@ -106,10 +109,12 @@ def main(folder: Path) -> None:
     later = hours[HOURS:]
     labels = pd.concat(later)["label"]
     print(f"AUC, retrained daily: {roc_auc_score(labels, daily_scores(folder, hours)):.4f}")
-    print(f"AUC, never retrained: {roc_auc_score(labels, tbe.Predictor(folder / 'day-0').score(pd.concat(later))):.4f}")
+    stale = tbe.Predictor(folder / "day-0").score(pd.concat(later))
+    print(f"AUC, never retrained: {roc_auc_score(labels, stale):.4f}")
 
     scores, delays = [], []
-    with following(folder, "quick", "data.settle_seconds=0", "checkpoint.every_seconds=0.1") as served:
+    quick = ["data.settle_seconds=0", "checkpoint.every_seconds=0.1"]
+    with following(folder, "quick", *quick) as served:
         for number, hour in enumerate(later):
             scores.append(served.score(hour))
             delays.append(deliver(hour, folder / f"quick/{number}.csv", served))

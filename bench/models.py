@@ -1,7 +1,8 @@
-"""Times a whole training step of tbe beside the same model in PyTorch, whose dense part is compiled.
+"""Times a whole training step of tbe beside the same model in compiled PyTorch.
 
-usage: models.py WORKER BACKEND [--model NAME] [--model-precision NAME] [--top ...] [--bottom ...] FLAG...
-The other flags are those of tbe-worker bench. All parameters take plain SGD.
+usage: models.py WORKER BACKEND FLAG...
+The flags are those of tbe-worker bench. All parameters take plain SGD. PyTorch's tables are one
+sparse EmbeddingBag, which stays outside the compiled part.
 """
 
 import argparse
@@ -22,11 +23,15 @@ class Compiled(EmbeddingBag):
         model = DenseModel(settings).to(self.device)
         self.dense_optimizer = torch.optim.SGD(model.parameters(), 0.01, fused=True)
         # On a CPU this only tries the script, and must need no C++ compiler.
-        self.loss = torch.compile(model, backend="inductor" if self.device.type == "cuda" else "eager")
+        self.loss = torch.compile(
+            model, backend="inductor" if self.device.type == "cuda" else "eager"
+        )
         self.dense = 2 * torch.rand(settings["batch"], DENSE_COLUMNS, device=self.device) - 1
         self.labels = (self.dense[:, -1:] > 0).float()
         self.in_bf16 = settings["model_precision"] == "bf16"
-        torch.set_float32_matmul_precision("high" if settings["model_precision"] == "tf32" else "highest")
+        torch.set_float32_matmul_precision(
+            "high" if settings["model_precision"] == "tf32" else "highest"
+        )
 
     def take_step(self, step: int) -> None:
         pooled = self.look_up(step)
@@ -55,14 +60,22 @@ def main() -> None:
         parser.add_argument(f"--{name}", dest=name, nargs="+", default=[])
     args, flags = parser.parse_known_args()
     flags += ["--backend", args.backend, "--optimizer", "sgd"]
-    model = [word for name in of_model if (given := vars(args)[name]) for word in (f"--{name}", *given)]
-    ours = run_tbe([*flags, *model, "--stage", "model", "--warmup", WARMUP, "--steps", STEPS], [args.worker])
+    model = [
+        word for name in of_model if (given := vars(args)[name]) for word in (f"--{name}", *given)
+    ]
+    ours = run_tbe(
+        [*flags, *model, "--stage", "model", "--warmup", WARMUP, "--steps", STEPS], [args.worker]
+    )
     theirs = Compiled(record_tbe([*flags, "--warmup", 0, "--steps", 4], [args.worker]), ours)
     theirs.mean_ms(WARMUP)
     times = {"tbe": ours["step_ms"], "PyTorch": theirs.mean_ms(STEPS)}
-    sides = (f"{name} {ms:.2f} ms, {1e3 * ours['batch'] / ms:,.0f} samples/s" for name, ms in times.items())
+    sides = (
+        f"{name} {ms:.2f} ms, {1e3 * ours['batch'] / ms:,.0f} samples/s"
+        for name, ms in times.items()
+    )
     ratio = times["PyTorch"] / times["tbe"]
-    print(f"{ours['model']} in {ours['model_precision']}: {'; '.join(sides)}; PyTorch / tbe = {ratio:.2f}")
+    case = f"{ours['model']} in {ours['model_precision']}"
+    print(f"{case}: {'; '.join(sides)}; PyTorch / tbe = {ratio:.2f}")
 
 
 if __name__ == "__main__":

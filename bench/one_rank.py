@@ -121,8 +121,12 @@ def decay(rounds: int) -> Iterator[Figure]:
 def hot(rounds: int) -> Iterator[Figure]:
     for case, flags in {"dim 128": [], "dim 48, bags of 5": ["--dim", 48, "--bag", 5]}.items():
         one_table = split("--tables 1 --rows 1000000 --batch 16384 --zipf 3")
-        sides = {f"{n} threads": partial(worker_ms, *one_table, *flags, "--threads", n) for n in THREADS}
-        yield ratio_of(take_turns(sides, rounds), "1 threads", "2 threads", case, topic="hot row", at_least=1.7)
+        sides = {
+            f"{n} threads": partial(worker_ms, *one_table, *flags, "--threads", n) for n in THREADS
+        }
+        yield ratio_of(
+            take_turns(sides, rounds), "1 threads", "2 threads", case, topic="hot row", at_least=1.7
+        )
 
 
 def growth(rounds: int) -> Iterator[Figure]:

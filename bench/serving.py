@@ -16,10 +16,13 @@ import pandas as pd
 import tbe_runtime as tbe
 from figures import Figure, ratio_of
 from reader import DENSE, IDS, TBE, criteo_rows
-from recording import run, run_tbe
+from recording import Words, run, run_tbe
 from turns import take_turns
 
-SAVED = {"kaggle": ["--shape", "kaggle"], "8 x 1M x 128": ["--tables", 8, "--rows", 1_000_000]}
+SAVED: dict[str, Words] = {
+    "kaggle": ["--shape", "kaggle"],
+    "8 x 1M x 128": ["--tables", 8, "--rows", 1_000_000],
+}
 LARGE = ["model.bottom=[512, 256]", "model.top=[512, 256]"]
 MODELS = {
     "small DLRM": [],

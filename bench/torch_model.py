@@ -11,10 +11,12 @@ DENSE_COLUMNS = 13
 
 
 def mlp(*widths: int) -> nn.Sequential:
-    return nn.Sequential(*(part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU())))
+    return nn.Sequential(
+        *(part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU()))
+    )
 
 
-class DenseModel(nn.Module):
+class DenseModel(nn.Module):  # type: ignore[misc]
     """`settings` are what the model stage of `tbe-worker bench` reports."""
 
     pairs: Tensor
@@ -29,7 +31,9 @@ class DenseModel(nn.Module):
             for _ in range(settings["cross_layers"])
         )
         self.register_buffer("pairs", torch.tril_indices(vectors, vectors, -1))
-        self.top = mlp(width + (0 if self.crosses else self.pairs.shape[1]), *settings["top"], 1)[:-1]
+        self.top = mlp(width + (0 if self.crosses else self.pairs.shape[1]), *settings["top"], 1)[
+            :-1
+        ]
 
     def forward(self, dense: Tensor, pooled: Tensor, labels: Tensor) -> Tensor:
         """Returns the loss."""

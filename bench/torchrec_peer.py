@@ -96,7 +96,9 @@ class Dlrm(TorchRec):
         width, self.crosses = (tables + 1) * dim, model["cross_layers"]
         self.bottom = DenseArch(13, [*model["bottom"], dim])
         if self.crosses:
-            self.join = InteractionDCNArch(tables, LowRankCrossNet(width, self.crosses, model["cross_rank"]))
+            self.join = InteractionDCNArch(
+                tables, LowRankCrossNet(width, self.crosses, model["cross_rank"])
+            )
         else:
             self.join, width = InteractionArch(tables), width + (tables + 1) * tables // 2
         self.top = OverArch(width, [*model["top"], 1])

@@ -33,7 +33,7 @@ def labels_of(columns: Any) -> list[Any]:
 
 
 def plain(name: str, column: Any) -> tuple[Any, bool]:
-    """Returns an array of numbers, `Times` or a list of cells, and whether it holds for all rows."""
+    """Returns an array, `Times` or a list of cells, and whether that holds for all rows."""
     is_constant = isinstance(column, _SCALARS) or _is_missing(column)
     try:
         return _convert([column] if is_constant else column), is_constant
@@ -69,7 +69,10 @@ def _array_of(column: Any) -> NDArray[Any] | None:
         return None
     array = np.asarray(column)
     # Integers with gaps would become floats, and NumPy's times have no zone.
-    is_real = any(kind in str(getattr(column, "dtype", getattr(column, "type", ""))).lower() for kind in ("float", "double"))
+    is_real = any(
+        kind in str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+        for kind in ("float", "double")
+    )
     has_zone = getattr(getattr(column, "type", None), "tz", None) or not is_typed
     is_exact = {"f": is_real, "M": not has_zone}.get(array.dtype.kind, array.dtype.kind in "ium")
     return array if is_exact and array.ndim == 1 else None
@@ -91,7 +94,9 @@ def _numbers_of(array: NDArray[Any]) -> Any:
 def _times_of(cells: list[Any], first: datetime.date) -> _native.Times:
     has_zone = getattr(first, "tzinfo", None) is not None
     in_utc = [
-        each.astimezone(datetime.timezone.utc).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each
+        each.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+        if getattr(each, "tzinfo", None)
+        else each
         for each in cells
     ]
     if not isinstance(first, datetime.datetime):
@@ -103,7 +108,9 @@ def _is_missing(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return True
-    return isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and bool(value != value)
+    return isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and bool(
+        value != value
+    )
 
 
 def _cell(value: Any) -> Any:
@@ -129,7 +136,9 @@ def _value(value: Any) -> Any:
         return str(value)
     if isinstance(value, str | int | float | datetime.date):
         return value
-    raise TypeError(f"a {type(value).__name__} is neither a number, a text, a time nor a plain list")
+    raise TypeError(
+        f"a {type(value).__name__} is neither a number, a text, a time nor a plain list"
+    )
 
 
 def _text_of_bytes(value: bytes) -> str:

@@ -34,7 +34,9 @@ class _Graph:
     """Nodes and tensors. Large tensors go to `data`, if that is given."""
 
     def __init__(self, data: BinaryIO | None, location: str) -> None:
-        self.model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tbe", producer_version=_native.version)
+        self.model = onnx.ModelProto(
+            ir_version=_IR_VERSION, producer_name="tbe", producer_version=_native.version
+        )
         self.model.opset_import.add(version=_OPSET)
         self.proto = self.model.graph
         self.proto.name = "tbe"
@@ -51,16 +53,24 @@ class _Graph:
         array = np.asarray(value)
         return self.tensor(array.shape, array.dtype, [array])
 
-    def tensor(self, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]) -> str:
+    def tensor(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]
+    ) -> str:
         name = f"tensor_{len(self.proto.initializer)}"
-        tensor = self.proto.initializer.add(name=name, dims=shape, data_type=helper.np_dtype_to_tensor_dtype(dtype))
+        tensor = self.proto.initializer.add(
+            name=name, dims=shape, data_type=helper.np_dtype_to_tensor_dtype(dtype)
+        )
         size = int(np.prod(shape)) * dtype.itemsize
         if self._data is None or size < _ALIGNMENT:
             tensor.raw_data = b"".join(block.tobytes() for block in blocks)
             return name
         self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
         tensor.data_location = TensorProto.EXTERNAL
-        for key, value in {"location": self._location, "offset": self._data.tell(), "length": size}.items():
+        for key, value in {
+            "location": self._location,
+            "offset": self._data.tell(),
+            "length": size,
+        }.items():
             tensor.external_data.add(key=key, value=str(value))
         self._data.writelines(block.tobytes() for block in blocks)
         return name
@@ -73,12 +83,15 @@ class _Graph:
 def _scale_numbers(graph: _Graph, job: _native.Job) -> str:
     scalings = [job.scaling_of(column) for column in job.dense]
     logs, centers, scales, limits, flags = (
-        np.array([getattr(each, key) for each in scalings]) for key in ("log", "center", "scale", "limit", "missing_flag")
+        np.array([getattr(each, key) for each in scalings])
+        for key in ("log", "center", "scale", "limit", "missing_flag")
     )
     given = graph.input("numbers", TensorProto.DOUBLE, len(scalings))
     present = graph.add("Less", graph.add("Abs", given), np.inf)
     x = graph.add("Where", present, given, 0.0)
-    log = graph.add("Mul", graph.add("Sign", x), graph.add("Log", graph.add("Add", graph.add("Abs", x), 1.0)))
+    log = graph.add(
+        "Mul", graph.add("Sign", x), graph.add("Log", graph.add("Add", graph.add("Abs", x), 1.0))
+    )
     log = graph.add("Cast", graph.add("Cast", log, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
     x = graph.add("Div", graph.add("Sub", graph.add("Where", logs, log, x), centers), scales)
     x = graph.add("Where", present, graph.add("Max", graph.add("Min", x, limits), -limits), 0.0)
@@ -86,7 +99,9 @@ def _scale_numbers(graph: _Graph, job: _native.Job) -> str:
     if not flags.any():
         return x
     missing = graph.add("Cast", graph.add("Not", present), to=TensorProto.FLOAT)
-    return graph.add("Concat", x, graph.add("Gather", missing, np.flatnonzero(flags), axis=1), axis=1)
+    return graph.add(
+        "Concat", x, graph.add("Gather", missing, np.flatnonzero(flags), axis=1), axis=1
+    )
 
 
 class _Table:
@@ -120,7 +135,9 @@ class _Table:
     def _rows_of(self, ids: str) -> str:
         add = self._graph.add
         keys = add("Unsqueeze", ids, [2])
-        places = add("Add", add("Gather", self._starts, add("Mod", keys, self._buckets)), self._window)
+        places = add(
+            "Add", add("Gather", self._starts, add("Mod", keys, self._buckets)), self._window
+        )
         found = add("Where", add("Equal", add("Gather", self._keys, places), keys), places, -1)
         return add("ReduceMax", found, axes=[2], keepdims=0)
 
@@ -131,7 +148,9 @@ class _Table:
         total = add("ReduceSum", add("Gather", self._weights, rows), [1], keepdims=0)
         if not self._settings.takes_mean:
             return total
-        counts = add("ReduceSum", add("Cast", add("Not", add("Equal", ids, -1)), to=TensorProto.FLOAT), [1])
+        counts = add(
+            "ReduceSum", add("Cast", add("Not", add("Equal", ids, -1)), to=TensorProto.FLOAT), [1]
+        )
         return add("Div", total, add("Max", counts, np.float32(1)))
 
 
@@ -178,7 +197,9 @@ def _build(graph: _Graph, model: _native.ServedModel) -> None:
 
 def _bytes_of(model: _native.ServedModel) -> int:
     return model.parameters().nbytes + sum(
-        len(model.keys(index)) * (4 * table.dim + 16) if table.has_keys else table.rows * 4 * table.dim
+        len(model.keys(index)) * (4 * table.dim + 16)
+        if table.has_keys
+        else table.rows * 4 * table.dim
         for index, table in enumerate(model.job.tables)
     )
 
@@ -198,7 +219,9 @@ def export(model: _native.ServedModel, name: str, external_data: bool | None, fo
     try:
         was_ours = path.is_file() and _is_export(path)
         for each in [path, data][: 1 + is_external]:
-            if each.exists() and not (each.is_file() and (force or was_ours or each.stat().st_size == 0)):
+            if each.exists() and not (
+                each.is_file() and (force or was_ours or each.stat().st_size == 0)
+            ):
                 raise InputError(f"{each} is not an earlier export: pass force=True to replace it")
         with tempfile.TemporaryDirectory(prefix=".tbe-onnx-", dir=path.parent) as temporary:
             new_data, new_model = Path(temporary, "data"), Path(temporary, "model")

@@ -64,7 +64,11 @@ class Predictor:
         return changed
 
     def to_onnx(
-        self, path: str | os.PathLike[str], *, external_data: bool | None = None, force: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *,
+        external_data: bool | None = None,
+        force: bool = False,
     ) -> None:
         """Writes the whole model for ONNX Runtime. It needs the package `onnx`.
 

@@ -63,7 +63,9 @@ def test_a_table_of_over_2_gb_goes_into_external_data(tmp_path):
         predictor.to_onnx(tmp_path / "model.onnx", external_data=False)
     predictor.to_onnx(tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx.data").stat().st_size > 2**31
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        tmp_path / "model.onnx", providers=["CPUExecutionProvider"]
+    )
     [scores] = session.run(None, tbe_runtime.OnnxInputs(session)({"id": ids}))
     assert scores.std() > 0.01
     np.testing.assert_allclose(scores, predictor.score({"id": ids}), atol=1e-5)

@@ -25,4 +25,9 @@ def test_every_step_that_needs_no_gpu_passes(inside):
     run(*inside, "/bundle/run", "cpu", seconds=1200)
     found = verdicts(run(*inside, "cat", "/bundle/results.txt").stdout)
     assert [step for step, _ in found] == run(*inside, "/bundle/run", "--list").stdout.split()
-    assert {step for step, verdict in found if verdict != "ok"} == {"profile", "tests", "sanitizer", "extras"}
+    assert {step for step, verdict in found if verdict != "ok"} == {
+        "profile",
+        "tests",
+        "sanitizer",
+        "extras",
+    }

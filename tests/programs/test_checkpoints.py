@@ -93,7 +93,8 @@ def test_a_finished_run_stays_as_it_is_and_only_the_last_few_checkpoints_are_kep
 def test_checkpoints_also_come_by_the_clock(job, out):
     train(job, out, *STEADY, "checkpoint.every_seconds=1e-9", ranks=2)
     steps = saved_steps(out)
-    assert len(steps) == 3 and steps[-1] == 24
+    assert len(steps) == 3
+    assert steps[-1] == 24
 
 
 @pytest.mark.parametrize(
@@ -286,10 +287,7 @@ def test_doubtful_ways_to_go_on_get_a_warning(job, tmp_path, out):
     again = train(out / "job.toml", out, "train.epochs=2")
     assert "dense_optimizer.total_steps is 8, so its rate is 0 for the last 8 steps" in again.stderr
     swapped = training(job, tmp_path / "new", "tables.*.rows=999", "tables.user.features=item")
-    assert (
-        'now reads "item" in place of "user"'
-        in run(*swapped, "--init-from", out).stderr
-    )
+    assert 'now reads "item" in place of "user"' in run(*swapped, "--init-from", out).stderr
     assert "is part of the run" in run(TBE, "export", out, out / "job.toml", status=2).stderr
 
 

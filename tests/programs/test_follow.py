@@ -24,7 +24,9 @@ def log(job, monkeypatch):
 
 def states(out):
     lines = run(TBE, "files", out).stdout.splitlines()[1:]
-    return [(line[:9].strip(), int(line[9:22]), line.split("/log/")[1].split(":")[0]) for line in lines]
+    return [
+        (line[:9].strip(), int(line[9:22]), line.split("/log/")[1].split(":")[0]) for line in lines
+    ]
 
 
 def test_whole_batches_give_the_model_of_one_epoch_over_the_same_files(job, log, out, tmp_path):
@@ -37,7 +39,9 @@ def test_whole_batches_give_the_model_of_one_epoch_over_the_same_files(job, log,
     assert states(out) == [("covered", 300, f"part-{number}.csv") for number in (1, 9, 10)]
 
 
-def test_the_running_figures_are_those_of_scoring_each_batch_before_it_is_learned(job, log, out, tmp_path):
+def test_the_running_figures_are_those_of_scoring_each_batch_before_it_is_learned(
+    job, log, out, tmp_path
+):
     log.write("0.csv", 0, 3000)
     short = [*FOLLOW, "train.batch_size=1000", "train.running_samples=1e12"]
     train(job, out, *short, "train.max_steps=2")
@@ -108,7 +112,9 @@ def test_a_bad_file_is_set_aside_counted_and_learned_once_it_is_mended(job, log,
     bad.write_text(bad.read_text() + "maybe,1,2,3,4\n")
     log.write("2.csv", 500, 0)
     log.write("3.csv", 500, 100)
-    with running([*on_ranks(2), *training(job, out, *FOLLOW, f"monitoring.port={port}")], out) as live:
+    with running(
+        [*on_ranks(2), *training(job, out, *FOLLOW, f"monitoring.port={port}")], out
+    ) as live:
         log.await_learned(out, 100)
         assert states(out)[0] == ("set aside", 0, "1.csv")
         wait_for(lambda: saved_steps(out) == [1])
@@ -183,7 +189,9 @@ def test_rotations_that_happen_between_two_looks_repeat_no_sample(job, log, out)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_file_that_is_compressed_while_half_learned_is_learned_to_its_end(job, log, out, tmp_path, ranks):
+def test_a_file_that_is_compressed_while_half_learned_is_learned_to_its_end(
+    job, log, out, tmp_path, ranks
+):
     shuffled = [*FOLLOW, "train.shuffle=true"]
     path = log.write("1.csv", 0, 500)
     train(job, tmp_path / "unbroken", *shuffled, "train.max_steps=5", ranks=ranks)
@@ -216,15 +224,23 @@ def test_a_takeover_goes_on_inside_the_file_where_the_earlier_run_stopped(job, l
         run(*training(job, out, *shuffled, f"train.max_steps={steps}"), "--init-from", first)
     assert states(out) == [("covered", 300, "1.csv")]
     assert exported(out) == exported(tmp_path / "unbroken")
-    done = run(*training(job, tmp_path / "other", *FOLLOW, "train.max_steps=1"), "--init-from", first)
-    assert "200 samples of" in done.stderr and "are learned again" in done.stderr
+    done = run(
+        *training(job, tmp_path / "other", *FOLLOW, "train.max_steps=1"), "--init-from", first
+    )
+    assert "200 samples of" in done.stderr
+    assert "are learned again" in done.stderr
 
 
-def test_a_job_that_follows_knows_the_files_of_all_earlier_days_in_any_form(job, log, out, tmp_path):
+def test_a_job_that_follows_knows_the_files_of_all_earlier_days_in_any_form(
+    job, log, out, tmp_path
+):
     earlier = []
     for day, name in enumerate(["mon.csv", "tue.csv", "wed.csv"]):
         path = log.write(name, 200 * day, 200)
-        run(*training(job, tmp_path / name, *FOLLOW[1:], f"data.train={path}", "data.holdout=0"), *earlier)
+        run(
+            *training(job, tmp_path / name, *FOLLOW[1:], f"data.train={path}", "data.holdout=0"),
+            *earlier,
+        )
         earlier = ["--init-from", tmp_path / name]
     run("gzip", log.folder / "mon.csv")
     (log.folder / "tue.csv").rename(log.folder / "old.csv")
@@ -248,14 +264,19 @@ def test_a_waiting_job_outlasts_its_timeout_and_ends_on_a_signal(job, log, out):
 
 
 @pytest.mark.parametrize("earlier", [FOLLOW[1:], [*FOLLOW, "train.max_steps=2"]])
-def test_a_job_that_takes_over_a_model_learns_only_what_that_has_not(job, log, out, tmp_path, earlier):
+def test_a_job_that_takes_over_a_model_learns_only_what_that_has_not(
+    job, log, out, tmp_path, earlier
+):
     log.write("1.csv", 0, 100)
     log.write("2.csv", 100, 100)
     train(job, tmp_path / "first", *earlier, "data.holdout=0")
     log.write("2.csv", 100, 130)
     log.write("3.csv", 300, 70)
     run(*training(job, out, *FOLLOW, "train.max_steps=2"), "--init-from", tmp_path / "first")
-    assert [(count, name) for _, count, name in states(out) if count] == [(30, "2.csv"), (70, "3.csv")]
+    assert [(count, name) for _, count, name in states(out) if count] == [
+        (30, "2.csv"),
+        (70, "3.csv"),
+    ]
 
 
 def test_its_history_events_and_ledger_stay_bounded(job, log, out):
@@ -265,7 +286,10 @@ def test_its_history_events_and_ledger_stay_bounded(job, log, out):
         line = (out / name).read_text().splitlines(keepends=True)[-1]
         (out / name).write_text(line * (9_000_000 // len(line)))
     entry = json.loads((out / "files.jsonl").read_text())
-    gone = [entry | {"serial": 2 + i, "path": f"/gone/{i}", "outcome": "known", "id": f"{i:x}"} for i in range(25_000)]
+    gone = [
+        entry | {"serial": 2 + i, "path": f"/gone/{i}", "outcome": "known", "id": f"{i:x}"}
+        for i in range(25_000)
+    ]
     (out / "files.jsonl").write_text("".join(json.dumps(each) + "\n" for each in [entry, *gone]))
     log.write("2.csv", 100, 100)
     train(job, out, *FOLLOW, "train.max_steps=2")

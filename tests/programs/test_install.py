@@ -37,7 +37,9 @@ def test_the_c_example_builds_with_pkg_config_and_learns(prefix, tmp_path, ranks
 
 def test_the_c_predictor_gives_the_scores_of_predict(prefix, job, out, tmp_path):
     train(job, out)
-    (data := tmp_path / "new.csv").write_text("user,item,price,tags\nu1,i1,9.5,tag3|tag17\nu1,i2,120,tag4\n")
+    (data := tmp_path / "new.csv").write_text(
+        "user,item,price,tags\nu1,i1,9.5,tag3|tag17\nu1,i2,120,tag4\n"
+    )
     expected = map(float, run(TBE, "predict", out, data, "--out", "-").stdout.split()[1:])
     program = build_in_c(prefix, "score", tmp_path)
     scores = map(float, run(program, out).stdout.split())

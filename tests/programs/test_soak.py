@@ -46,7 +46,12 @@ def await_ranks(live, restarts, starting):
         status = live.status() if (live.out / "control.json").exists() else {}
         found = [each["pid"] for each in status.get("ranks", [])]
         states = ("running", "starting") if starting else ("running",)
-        return status.get("restarts") == restarts and status["state"] in states and all(found) and found
+        return (
+            status.get("restarts") == restarts
+            and status["state"] in states
+            and all(found)
+            and found
+        )
 
     found = wait_for(pids)
     live.note_memory()
@@ -91,7 +96,9 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
     assert [line["step"] for line in history(out)] == [line["step"] for line in history(whole)]
 
 
-def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(job, tmp_path, out, monkeypatch):
+def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
+    job, tmp_path, out, monkeypatch
+):
     monkeypatch.chdir(job.parent)
     log, moments = Log(job), random.Random(7)
     archive = tmp_path / "archive"
@@ -132,7 +139,9 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(job, tm
         assert not litter(live)
     deleted = len(sizes) - len(os.listdir(log.folder))
     print(in_a_save, "kills were during a save,", in_a_file, "in a file;", deleted, "were deleted")
-    assert in_a_save >= 2 and in_a_file >= 10 and deleted > 50
+    assert in_a_save >= 2
+    assert in_a_file >= 10
+    assert deleted > 50
     assert not events(out, "damage") + events(out, "bad_file") + events(out, "lost_file")
     listed = [line.split()[:2] for line in run(TBE, "files", out).stdout.splitlines()[1:]]
     assert listed == [["covered", str(size)] for size in sizes]

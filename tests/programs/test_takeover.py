@@ -26,7 +26,9 @@ def write_data(path, columns, seed=0):
 
 
 def write_job(path, dense, tables):
-    path.write_text(f"data = {{train = 'data.csv', dense = {dense}}}\ntables = [{', '.join(tables)}]\n")
+    path.write_text(
+        f"data = {{train = 'data.csv', dense = {dense}}}\ntables = [{', '.join(tables)}]\n"
+    )
     return path
 
 
@@ -50,7 +52,13 @@ def monday(tmp_path):
 def test_new_and_reordered_inputs_leave_the_scores_and_then_learn(monday, tmp_path, out, model):
     train(monday, out, *model, "train.epochs=3")
     wider = "{name = 'ef', ids = 'hash', rows = 50, dim = 8, features = ['e', 'f']}"
-    tables = [wider, D, B.replace("'b', 'c'", "'c', 'e', 'b'"), "{name = 'f', ids = 'key', dim = 8}", A]
+    tables = [
+        wider,
+        D,
+        B.replace("'b', 'c'", "'c', 'e', 'b'"),
+        "{name = 'f', ids = 'key', dim = 8}",
+        A,
+    ]
     tuesday = write_job(tmp_path / "tuesday.toml", ["z", "y", "x"], tables)
     done = run(*training(tuesday, tmp_path / "still", *model, *STILL), "--init-from", out)
     for line in [
@@ -126,7 +134,8 @@ def test_init_extends_a_job_so_that_its_model_carries_over(tmp_path, out, earlie
     (tmp_path / "next.toml").write_text(extended.stdout)
     done = run(*training(tmp_path / "next.toml", tmp_path / "next"), "--init-from", out)
     assert not done.stderr
-    assert 'new tables: "d"' in done.stdout and 'dropped numeric columns: "y"' in done.stdout
+    assert 'new tables: "d"' in done.stdout
+    assert 'dropped numeric columns: "y"' in done.stdout
     assert 'name = "c"' not in extended.stdout
 
 
@@ -137,9 +146,13 @@ def test_init_makes_a_job_follow_and_extends_it_by_the_latest_files(tmp_path, ou
     train(tmp_path / "job.toml", out)
     write_data(log / "2.csv", ["label", "x", "a", "c"], seed=1)
     extended = run(TBE, "init", "--extend", out, log, "--follow").stdout
-    assert "every_seconds" not in extended and f'train = ["{log}"]' in extended
+    assert "every_seconds" not in extended
+    assert f'train = ["{log}"]' in extended
     (tmp_path / "next.toml").write_text(extended)
-    command = training(tmp_path / "next.toml", tmp_path / "next", "train.max_steps=3", "data.settle_seconds=0")
+    command = training(
+        tmp_path / "next.toml", tmp_path / "next", "train.max_steps=3", "data.settle_seconds=0"
+    )
     done = run(*command, "--init-from", out)
-    assert 'new tables: "c"' in done.stdout and 'dropped tables: "b"' in done.stdout
+    assert 'new tables: "c"' in done.stdout
+    assert 'dropped tables: "b"' in done.stdout
     assert not done.stderr

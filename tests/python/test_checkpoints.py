@@ -70,7 +70,9 @@ def read_by_the_docs(folder):
         patches = {each["name"]: each["patch"] for each in manifest["arrays"] if "patch" in each}
         shards = [
             {
-                name: patched(shards[rank], tensors, name, patches[name]) if name in patches else rows
+                name: patched(shards[rank], tensors, name, patches[name])
+                if name in patches
+                else rows
                 for name, rows in tensors.items()
             }
             for rank, tensors in enumerate(own)

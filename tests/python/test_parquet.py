@@ -324,9 +324,13 @@ def test_programs_without_the_module_say_so(tmp_path):
     assert "arrow" not in run("ldd", TBE, TBE.parents[1] / "lib/libtbe.so").stdout
 
 
-def test_a_file_that_was_overwritten_since_an_earlier_run_is_learned_by_a_job_that_follows(tmp_path):
+def test_a_file_that_was_overwritten_since_an_earlier_run_is_learned_by_a_job_that_follows(
+    tmp_path,
+):
     (log := tmp_path / "log").mkdir()
-    (job := tmp_path / "job.toml").write_text('data.train = "log"\ntables = [{name = "a", rows = 9, dim = 2}]')
+    (job := tmp_path / "job.toml").write_text(
+        'data.train = "log"\ntables = [{name = "a", rows = 9, dim = 2}]'
+    )
     for name, rows in [("kept", 20), ("latest", 10)]:
         pq.write_table(pa.table({"label": [0, 1] * rows, "a": range(2 * rows)}), log / name)
     train(job, tmp_path / "first")

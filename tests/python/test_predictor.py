@@ -34,7 +34,10 @@ tables = [
   {name = "pair", rows = 20000, dim = 5, precision = "fp16", sharding = "replicated"},
 ]
 data = {train = "data.csv", dense = ["clicks", "price"], weight = "weight"}
-optimizer = {type = "rowwise_adagrad", learning_rate = 0.1, weight_decay = 0.1, weight_decay_mode = "decouple_global"}
+optimizer.type = "rowwise_adagrad"
+optimizer.learning_rate = 0.1
+optimizer.weight_decay = 0.1
+optimizer.weight_decay_mode = "decouple_global"
 model = {top = [70, 9], bottom = [20]}
 train = {batch_size = 50}
 runtime = {bad_ids = "skip", backend = "cpu"}
@@ -68,7 +71,13 @@ def folder(tmp_path_factory):
     frame.assign(label=label.astype(int), weight=1).to_csv(folder / "data.csv", index=False)
     pd.concat([frame[-150:], make_frame(150, 1)]).to_csv(folder / "new.csv", index=False)
     (folder / "job.toml").write_text(JOB)
-    train(folder / "job.toml", folder / "run", "checkpoint.every_steps=3", "checkpoint.keep=99", ranks=2)
+    train(
+        folder / "job.toml",
+        folder / "run",
+        "checkpoint.every_steps=3",
+        "checkpoint.keep=99",
+        ranks=2,
+    )
     return folder
 
 
@@ -105,8 +114,14 @@ def test_predictor_predict_and_onnx_runtime_agree(folder, frame, tmp_path, setti
         assert path.with_suffix(".onnx.data").exists() == bool(external_data)
         assert str(folder).encode() not in path.read_bytes()
         session = session_of(path)
-        for encode in (tbe.OnnxInputs(session), pickle.loads(pickle.dumps(tbe.OnnxInputs(path))), predictor.onnx_inputs):
-            np.testing.assert_allclose(session.run(None, encode(frame))[0], expected, atol=1e-5, rtol=0)
+        for encode in (
+            tbe.OnnxInputs(session),
+            pickle.loads(pickle.dumps(tbe.OnnxInputs(path))),
+            predictor.onnx_inputs,
+        ):
+            np.testing.assert_allclose(
+                session.run(None, encode(frame))[0], expected, atol=1e-5, rtol=0
+            )
 
 
 def test_every_form_of_the_same_columns_gives_the_same_scores(folder, frame):
@@ -169,10 +184,13 @@ def publish(checkpoint, to):
 def test_a_request_sees_one_save_or_another_while_the_predictor_refreshes(folder, frame, tmp_path):
     saves = checkpoints(folder / "run")
     layers = [len(json.loads((each / "manifest.json").read_text())["layers"]) for each in saves]
-    assert max(layers) >= 3 and layers.count(0) >= 3
+    assert max(layers) >= 3
+    assert layers.count(0) >= 3
     columns = pa.Table.from_pandas(frame).to_pydict()
     expected = [tbe.Predictor(each).score(columns) for each in saves]
-    np.testing.assert_allclose(expected[layers.index(3)], predicted(saves[layers.index(3)], folder / "new.csv"), atol=1e-5)
+    np.testing.assert_allclose(
+        expected[layers.index(3)], predicted(saves[layers.index(3)], folder / "new.csv"), atol=1e-5
+    )
     publish(saves[0], tmp_path)
     predictor, done = tbe.Predictor(tmp_path), threading.Event()
 
@@ -189,12 +207,14 @@ def test_a_request_sees_one_save_or_another_while_the_predictor_refreshes(folder
                 publish(save, tmp_path)
                 if number % 3 == 1:
                     continue
-                assert predictor.refresh() and not predictor.refresh()
+                assert predictor.refresh()
+                assert not predictor.refresh()
                 np.testing.assert_array_equal(predictor.score(columns), expected[number])
         finally:
             done.set()
     seen = set().union(*(each.result() for each in askers))
-    assert len(seen) > 1 and seen <= {each.tobytes() for each in expected}
+    assert len(seen) > 1
+    assert seen <= {each.tobytes() for each in expected}
 
 
 def test_a_damaged_save_leaves_the_model_as_it_was(folder, frame, tmp_path):

@@ -33,7 +33,9 @@ def exported(run, precision):
 def quantized_bag(packed):
     """As docs/serving.md has it."""
     scale, bias = packed[:, -8:].contiguous().view(torch.float32).T
-    weight = torch._make_per_channel_quantized_tensor(packed[:, :-8].contiguous(), scale, -bias / scale, 0)
+    weight = torch._make_per_channel_quantized_tensor(
+        packed[:, :-8].contiguous(), scale, -bias / scale, 0
+    )
     return quantized.EmbeddingBag(*weight.shape, _weight=weight, include_last_offset=True)
 
 
@@ -59,9 +61,13 @@ def dlrm(dense, numbers, pooled):
         return x
 
     if numbers is not None:
-        pooled = [mlp("bottom", (numbers.sign() * numbers.abs().log1p()).nan_to_num().float()), *pooled]
+        pooled = [
+            mlp("bottom", (numbers.sign() * numbers.abs().log1p()).nan_to_num().float()),
+            *pooled,
+        ]
     vectors = torch.stack(pooled, 1)
-    dots = (vectors @ vectors.mT)[:, *torch.tril_indices(len(pooled), len(pooled), -1)]
+    later, earlier = torch.tril_indices(len(pooled), len(pooled), -1)
+    dots = (vectors @ vectors.mT)[:, later, earlier]
     return mlp("top", torch.cat([*pooled, dots], 1)).sigmoid()[:, 0].numpy()
 
 
@@ -91,11 +97,14 @@ def test_int8_keeps_the_auc_on_real_data(tmp_path, name, file, form):
         return dlrm(dense, numbers, pooled)
 
     def plain_bag(weight):
-        return torch.nn.EmbeddingBag.from_pretrained(weight.float(), mode="sum", include_last_offset=True)
+        return torch.nn.EmbeddingBag.from_pretrained(
+            weight.float(), mode="sum", include_last_offset=True
+        )
 
     np.testing.assert_allclose(wide := scores("fp32", plain_bag), predictor.score(frame), atol=1e-5)
     labels = frame["label"].astype(int)
     for narrow in (scores("fp16", plain_bag), scores("int8", quantized_bag)):
         cost = roc_auc_score(labels, wide) - roc_auc_score(labels, narrow)
         print(f"{name}: the AUC falls by {cost:.6f}")
-        assert (narrow != wide).any() and abs(cost) < 0.002
+        assert (narrow != wide).any()
+        assert abs(cost) < 0.002
