@@ -16,7 +16,7 @@ def mlp(*widths: int) -> nn.Sequential:
     )
 
 
-class DenseModel(nn.Module):  # type: ignore[misc]
+class DenseModel(nn.Module):
     """`settings` are what the model stage of `tbe-worker bench` reports."""
 
     pairs: Tensor

@@ -142,8 +142,8 @@ std::optional<Arrival> Arrivals::next() {
     Seen& seen = seen_.at(path);
     const std::optional<FileState> now = FileState::of(path);
     if (!now || !now->is_unchanged_since(seen.state) || is_being_written(path)) continue;
-    const Arrival arrival{
-        path, *now, seconds_since(seen.since) >= kPatienceWithCutFiles * data_.settle_seconds};
+    Arrival arrival{path, *now,
+                    seconds_since(seen.since) >= kPatienceWithCutFiles * data_.settle_seconds};
     seen.is_cut = !arrival.is_abandoned && lacks_its_end(path);
     if (seen.is_cut) continue;
     taken_since_ = seen.since;

@@ -69,7 +69,8 @@ struct Follower::Task {
 Follower::Follower(Run& run, Reporter& reporter, const RunInput& input)
     : run_(run), reporter_(reporter), input_(input) {
   run.peers.on_first_rank("loading", [&] {
-    Ledger& ledger = ledger_.emplace(run.options.out);
+    ledger_ = std::make_unique<Ledger>(run.options.out);
+    const Ledger& ledger = *ledger_;
     const int64_t serial = run.status.file.value().serial;
     if (ledger.last_serial() < serial) {
       throw InputError(fmt::format(
@@ -77,9 +78,9 @@ Follower::Follower(Run& run, Reporter& reporter, const RunInput& input)
           "pass the run to --init-from and follow a folder that has only new files",
           printable((run.options.out / kLedgerName).string())));
     }
-    arrivals_.emplace(run.job.data, [this](const std::string& path, const FileState& state) {
-      return is_taken(path, state);
-    });
+    arrivals_ = std::make_unique<Arrivals>(
+        run.job.data,
+        [this](const std::string& path, const FileState& state) { return is_taken(path, state); });
     for (const char* outcome : spellings(FileOutcome()))
       run.context.metrics().series(families::kFiles, {{"outcome", outcome}});
     run.context.metrics().reset(families::kDataAge);

@@ -41,8 +41,8 @@ class Follower {
   Run& run_;
   Reporter& reporter_;
   const RunInput& input_;
-  std::optional<Ledger> ledger_;
-  std::optional<Arrivals> arrivals_;
+  std::unique_ptr<Ledger> ledger_;
+  std::unique_ptr<Arrivals> arrivals_;
   Arrival arrival_;
   /// A file that has been set aside is tried again at each start, and then ever more seldom.
   struct Retry {

@@ -9,8 +9,8 @@ namespace tbe {
 namespace {
 
 std::vector<std::string> column_names(const Survey& survey) {
-  std::vector<std::string> names;
-  for (const ColumnSurvey& column : survey.columns) names.push_back(column.name);
+  std::vector<std::string> names(survey.columns.size());
+  std::ranges::transform(survey.columns, names.begin(), &ColumnSurvey::name);
   return names;
 }
 

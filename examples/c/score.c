@@ -23,12 +23,16 @@ int main(int argc, char** argv) {
   const char* tags[] = {"tag3", "tag17", "tag4"};
   const int64_t offsets[] = {0, 2, 3};
   const tbe_column columns[] = {
-      {.name = "user", .type = TBE_TEXTS, .values = user, .value_count = 1, .is_constant = 1},
-      {.name = "item", .type = TBE_TEXTS, .values = items, .value_count = 2},
+      {.name = "user",
+       .type = TBE_TEXTS,
+       .values = (const void*)user,
+       .value_count = 1,
+       .is_constant = 1},
+      {.name = "item", .type = TBE_TEXTS, .values = (const void*)items, .value_count = 2},
       {.name = "price", .type = TBE_DOUBLES, .values = prices, .value_count = 2},
       {.name = "tags",
        .type = TBE_TEXTS,
-       .values = tags,
+       .values = (const void*)tags,
        .value_count = 3,
        .offsets = offsets,
        .offset_count = 3}};

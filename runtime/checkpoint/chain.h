@@ -30,7 +30,7 @@ class ChainReader {
   const RankReader& layer(size_t index) const { return files_[index]; }
 
   /// Reads rows of its shard, and checks them unless the files have been verified.
-  void read(size_t array, int64_t first, int64_t count, char* to) const;
+  void read(size_t index, int64_t first, int64_t count, char* to) const;
   void read_ahead(RankLayout::Chunk first, int64_t chunks) const;
   /// Reads every byte, and calls `progress` often.
   void verify(const std::function<void()>& progress = [] {});
@@ -51,10 +51,10 @@ class ChainReader {
   using Overlay = std::vector<Places>;
 
   /// From the latest layer that has the whole array, up.
-  std::vector<Source> sources_of(size_t array) const;
-  std::shared_ptr<const Overlay> overlay_of(size_t array, std::span<const Source> sources) const;
+  std::vector<Source> sources_of(size_t index) const;
+  std::shared_ptr<const Overlay> overlay_of(size_t index, std::span<const Source> sources) const;
   Overlay place_rows(std::span<const Source> sources) const;
-  Overlay place_keys(size_t array, std::span<const Source> sources) const;
+  Overlay place_keys(size_t index, std::span<const Source> sources) const;
   template <class T>
   std::vector<T> read_list(Source beside, const std::string& name) const;
   void read_source(Source source, int64_t first, int64_t count, char* to) const;

@@ -66,7 +66,7 @@ class RankReader {
   }
 
   /// Reads and checks the chunks that these rows of its shard lie in. `to` has room for the rows.
-  void read(size_t array, int64_t first, int64_t count, char* to) const;
+  void read(size_t index, int64_t first, int64_t count, char* to) const;
   /// The same without the check, for a caller who has verified the file.
   void read_verified(size_t array, int64_t first, int64_t count, char* to) const;
   /// Its whole shard of an array of this type.

@@ -64,6 +64,7 @@ class MpiCommunicator final : public HostCommunicator {
     transfers_.reserve(2 * static_cast<size_t>(size()));
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): every MPI has these symbols
   ~MpiCommunicator() override {
     int finalized = 0;
     TBE_MPI(MPI_Finalized)(&finalized);
@@ -179,6 +180,7 @@ class MpiCommunicator final : public HostCommunicator {
     throw CommunicationError(failure_);
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): every MPI has these symbols
   void give_up(const std::string& message, bool tell_peers) noexcept {
     if (!failure_.empty()) return;
     failure_ = message;

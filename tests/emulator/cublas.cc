@@ -155,6 +155,7 @@ cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_
                                          long long b_step, const float* beta, float* c, int ldc,
                                          long long c_step, int count) {
   std::vector<Product> products;
+  products.reserve(count);
   for (int i = 0; i < count; ++i) {
     products.push_back({{a + i * a_step, lda, a_op != CUBLAS_OP_N, m, k},
                         {b + i * b_step, ldb, b_op != CUBLAS_OP_N, k, n},

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <filesystem>
 #include <thread>
 
 #include "tbe/tbe.h"
@@ -12,7 +11,7 @@ namespace {
 
 using Texts = std::vector<std::string_view>;
 
-const std::string kRun = std::filesystem::path(TBE_FIXTURES) / "run-v2/run";
+constexpr const char* kRun = TBE_FIXTURES "/run-v2/run";
 
 // The first two held-out rows of the fixture, whose scores its scores.csv has.
 struct Predictors : testing::Test {
@@ -79,7 +78,7 @@ TEST_F(Predictors, ServeManyThreads) {
 TEST(PredictorsInC, CheckTheirArguments) {
   tbe_predictor* predictor = nullptr;
   EXPECT_EQ(tbe_predictor_open(nullptr, &predictor), TBE_INPUT_ERROR);
-  ASSERT_EQ(tbe_predictor_open(kRun.c_str(), &predictor), TBE_OK);
+  ASSERT_EQ(tbe_predictor_open(kRun, &predictor), TBE_OK);
   const char* missing = nullptr;
   std::vector<tbe_column> columns;
   for (const char* name : {"user", "town", "tags", "price"})
