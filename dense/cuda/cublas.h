@@ -65,6 +65,10 @@ class Cublas {
                                     narrow(count)));
   }
 
+  /// Without one, each graph that captures a product gets memory of its own.
+  void set_workspace(void* memory, size_t bytes) const {
+    check(cublasSetWorkspace_v2(handle_.get(), memory, bytes));
+  }
   cublasHandle_t handle() const { return handle_.get(); }
   void check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -80,6 +84,7 @@ class Cublas {
   TBE_LOADED_FUNCTION(file_, cublasDestroy_v2);
   TBE_LOADED_FUNCTION(file_, cublasGetStatusString);
   TBE_LOADED_FUNCTION(file_, cublasSetStream_v2);
+  TBE_LOADED_FUNCTION(file_, cublasSetWorkspace_v2);
   TBE_LOADED_FUNCTION(file_, cublasSgemmStridedBatched);
   // The header has a second function of this name, for programs that were written for cuBLAS 10.
   using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,

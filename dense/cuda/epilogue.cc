@@ -1,6 +1,7 @@
 #include "dense/cuda/epilogue.h"
 
 #include <bit>
+#include <cmath>
 
 namespace tbe::cuda {
 namespace {
@@ -13,10 +14,25 @@ uint32_t alignment_of(const void* address, int64_t row_bytes) {
 
 }  // namespace
 
+// A NaN must reach the loss, and NVIDIA does not say what its ReLU makes of one.
+Epilogues::Epilogues(CudaDevice& device, const Cublas& cublas)
+    : cublas_(cublas), workspace_(device, size_t{32} << 20) {
+  const Queue queue = device.queue();
+  cublas.set_workspace(workspace_.data(), workspace_.size());
+  constexpr int64_t kSize = 64;
+  const Buffer given(device, std::vector<float>(kSize * (kSize + 1), NAN));
+  const Buffer<float> output(device, kSize * kSize);
+  const Operand matrix{given.data(), kSize};
+  relu_keeps_nan_ = forward(queue, {{kSize, kSize}, kSize, {given.data()}, {}, {output.data()}},
+                            matrix, matrix, ProductPrecision::kFp32) &&
+                    std::isnan(device.download(output.data(), 1).front());
+}
+
 // By columns, the output is the weights transposed, times the inputs.
 bool Epilogues::forward(const Queue& queue, const LayerArgs& args, Operand inputs, Operand weights,
                         ProductPrecision precision) const {
   const Layer& layer = args.layer;
+  if (layer.relu && !relu_keeps_nan_) return false;
   const auto make = [&]<class T>(cublasStatus_t (*destroy)(T*), auto create, auto... arguments) {
     T* made = nullptr;
     cublas_.check(create(&made, arguments...));
@@ -69,10 +85,12 @@ bool Epilogues::forward(const Queue& queue, const LayerArgs& args, Operand input
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
   const float one = 1;
   const float zero = 0;
-  cublas_.check(cublasLtMatmul(handle, product.get(), &one, weights.data, a.get(), inputs.data,
-                               b.get(), &zero, args.output.values, c.get(), args.output.values,
-                               c.get(), &best.algo, workspace_.data(), workspace_.size(),
-                               queue.stream));
+  const cublasStatus_t queued =
+      cublasLtMatmul(handle, product.get(), &one, weights.data, a.get(), inputs.data, b.get(),
+                     &zero, args.output.values, c.get(), args.output.values, c.get(), &best.algo,
+                     workspace_.data(), workspace_.size(), queue.stream);
+  if (queued == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  cublas_.check(queued);
   return true;
 }
 

@@ -5,14 +5,14 @@
 
 #include "dense/cuda/cublas.h"
 #include "dense/ops.h"
-#include "kernels/buffer.h"
+#include "kernels/cuda/device.h"
 
 namespace tbe::cuda {
 
 class Epilogues {
  public:
-  /// `cublas` must outlive it.
-  Epilogues(Device& device, const Cublas& cublas) : cublas_(cublas), workspace_(device, 1 << 20) {}
+  /// `cublas` must outlive it, and shares its workspace.
+  Epilogues(CudaDevice& device, const Cublas& cublas);
 
   /// Returns false, and queues nothing, if cuBLASLt has no kernel for these sizes and addresses.
   bool forward(const Queue& queue, const LayerArgs& args, Operand inputs, Operand weights,
@@ -21,6 +21,7 @@ class Epilogues {
  private:
   const Cublas& cublas_;
   Buffer<char> workspace_;
+  bool relu_keeps_nan_ = true;
   std::string file_ = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
   // NOLINTBEGIN(readability-identifier-naming): the names are cuBLASLt's.
   TBE_LOADED_FUNCTION(file_, cublasLtMatmul);

@@ -84,6 +84,12 @@ struct Product {
   }
 };
 
+// The documentation allows both, so an even seed takes the one and an odd seed the other.
+bool relu_drops_nan() {
+  const char* seed = std::getenv("TBE_EMULATOR_SEED");
+  return seed != nullptr && std::stoull(seed) % 2 == 0;
+}
+
 // What lies behind each of cuBLASLt's descriptions. A layout's numbers count from -1 down.
 using Attributes = std::map<int, uint64_t>;
 enum : int { kType = -1, kRows = -2, kColumns = -3, kStride = -4 };
@@ -121,6 +127,9 @@ cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
 }
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   return handle->stream = stream, CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t /*handle*/, void* memory, size_t bytes) {
+  return require_device_memory(memory, bytes), CUBLAS_STATUS_SUCCESS;
 }
 const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "invalid value"; }
 
@@ -258,7 +267,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
         for (int64_t j = 0; j < output.columns; ++j) {
           for (int64_t i = 0; i < output.rows; ++i) {
             float& value = product.result[i + j * output.stride];
-            value = relu ? std::max(value + biases[i], 0.0F) : value + biases[i];
+            value += biases[i];
+            if (relu && (value < 0 || (std::isnan(value) && relu_drops_nan()))) value = 0;
           }
         }
       });
