@@ -72,10 +72,14 @@ def test_a_damaged_checkpoint_does_not_count_among_those_to_keep(tmp_path, known
     file.with_name("new").replace(file)
     if known_by == "load":
         emb.load(tmp_path)
-    (tables() if known_by == "another instance" else emb).save(tmp_path, keep=2)
-    assert names(tmp_path) == ["000001-step-0", "000002-step-0", "000003-step-0"]
+    if known_by == "another instance":
+        emb = tables()
+    learn(emb, 1)
     emb.save(tmp_path, keep=2)
-    assert names(tmp_path) == ["000003-step-0", "000004-step-0"]
+    assert names(tmp_path) == ["000001-step-0", "000002-step-0", "000003-step-1"]
+    emb.save(tmp_path, keep=2)
+    # The last two share their base, so the first stays as a spare.
+    assert names(tmp_path) == ["000001-step-0", "000003-step-1", "000004-step-1"]
 
 
 @pytest.mark.parametrize("checks", [False, True])
