@@ -143,6 +143,8 @@ def in_other_types(path):
     unused = pa.array([{"a": [1]}] * len(ROWS))
     seconds = TABLE["count"].cast(pa.int64()).cast(pa.duration("s"))
     table = cast(replaced("count", seconds.cast(pa.duration("ns"))), **types)
+    for element in (pa.int64(), pa.duration("s"), pa.duration("ms")):
+        table = cast(table, seen=pa.list_(element))
     pq.write_table(table.append_column("unused", unused), path, row_group_size=333)
 
 

@@ -154,7 +154,9 @@ class ArrowReader final : public ParquetReader {
     check(parquet::arrow::FromParquetSchema(file->metadata()->schema(), arrays,
                                             file->metadata()->key_value_metadata(), &written));
     for (const auto& field : written->fields()) {
-      const auto* duration = dynamic_cast<const arrow::DurationType*>(field->type().get());
+      const arrow::DataType& type = *field->type();
+      const auto* duration = dynamic_cast<const arrow::DurationType*>(
+          arrow::is_list_like(type.id()) ? type.field(0)->type().get() : &type);
       streams_.push_back(
           {.ticks_of_duration = duration == nullptr ? 0 : ticks_per_second(duration->unit())});
     }
@@ -203,17 +205,15 @@ class ArrowReader final : public ParquetReader {
 
   void convert(size_t column, ParquetValues& values) const override {
     const arrow::Array& rows = *streams_[column].rows;
-    if (rows.type_id() != Type::LIST) {
-      convert_values(rows, values);
-      if (const auto ticks = static_cast<double>(streams_[column].ticks_of_duration); ticks > 0) {
-        values.reals.assign(values.integers.begin(), values.integers.end());
-        for (double& value : values.reals) value /= ticks;
-      }
-      return;
+    const auto* lists = dynamic_cast<const arrow::ListArray*>(&rows);
+    if (lists != nullptr)
+      values.offsets.assign(lists->raw_value_offsets(),
+                            lists->raw_value_offsets() + rows.length() + 1);
+    convert_values(lists == nullptr ? rows : *lists->values(), values);
+    if (const auto ticks = static_cast<double>(streams_[column].ticks_of_duration); ticks > 0) {
+      values.reals.assign(values.integers.begin(), values.integers.end());
+      for (double& value : values.reals) value /= ticks;
     }
-    const auto& lists = dynamic_cast<const arrow::ListArray&>(rows);
-    values.offsets.assign(lists.raw_value_offsets(), lists.raw_value_offsets() + rows.length() + 1);
-    convert_values(*lists.values(), values);
   }
 
  private:
