@@ -167,10 +167,12 @@ Start restore_run(Run& run, const RunInput& input, const LoadedJob& loaded, bool
       for (const std::string& warning : takeover.warnings) warn({"--init-from: " + warning});
       const SavedRun source = SavedRun::of(taken.checkpoint.manifest);
       const Status& status = source.status;
-      if (status.holdout_step && status.best && status.best->data == run.eval_contents())
-        warn(
-            {"--init-from: that model has learned this job's evaluation data, so the figures will "
-             "be too good"});
+      if (!status.holdout_step || !status.best || status.best->data != run.eval_contents()) return;
+      throw ConfigError(fmt::format(
+          "--init-from: that model has learned this job's evaluation data, so it cannot be judged "
+          "on them. Evaluate on newer data, or give the folder of that run's checkpoint of step "
+          "{}, which has not learned them",
+          status.best->step));
     });
     start.origin = "took the model of " + printable(taken.checkpoint.path.string());
     for (const std::string& change : takeover.changes) start.origin += "\n  " + change;

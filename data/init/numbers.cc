@@ -67,7 +67,7 @@ class SortedRows {
     const double gap = values_[place] - values_[place - 1];
     const double middle = values_[place] - gap / 2;
     for (int digits = 1; digits < 17; ++digits) {
-      const double rounded = std::strtod(fmt::format("{:.{}g}", middle, digits).c_str(), nullptr);
+      const double rounded = with_digits(middle, digits);
       if (std::abs(rounded - middle) < 0.4 * gap) return rounded;
     }
     return values_[place];
@@ -124,7 +124,7 @@ class SortedRows {
 }  // namespace
 
 double with_digits(double value, int digits) {
-  return std::stod(fmt::format("{:.{}g}", value, digits));
+  return std::strtod(fmt::format("{:.{}g}", value, digits).c_str(), nullptr);
 }
 
 ScalingConfig scaling_for(const ColumnSurvey& column) {

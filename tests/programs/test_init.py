@@ -134,13 +134,11 @@ def test_a_column_that_tells_the_label_gets_a_warning(tmp_path, leak):
     assert '"later" alone tells every label' in warning
 
 
-def test_a_model_that_has_learned_the_holdout_gets_a_warning_and_other_scales_are_refused(
-    tmp_path, out
-):
+def test_a_holdout_that_the_source_has_learned_and_other_scales_are_refused(tmp_path, out):
     init(tmp_path, list(ratings(999)))
     train(tmp_path / "job.toml", out)
     again = [TBE, "train", "--config", tmp_path / "job.toml", "--init-from", out, "--out"]
-    assert "has learned this job's evaluation data" in run(*again, tmp_path / "a").stderr
+    assert "has learned this job's evaluation data" in run(*again, tmp_path / "a", status=2).stderr
     refused = run(*again, tmp_path / "b", "--set=scaling.price.scale=1", status=2)
     assert "scaling.price" in refused.stderr
 

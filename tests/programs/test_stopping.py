@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from live import checkpoints, events, exported, running, saved_steps, wait_for
-from programs import TBE, history, run, summary, train, training
+from programs import TBE, history, on_ranks, run, summary, train, training
 
 #: It overfits within a few of its epochs, which have 40 steps.
 STOPPING = [
@@ -102,6 +102,20 @@ def test_without_its_best_checkpoint_a_run_gives_no_figure_of_rows_that_it_has_l
     said = run(TBE, "predict", out, "--out", "-", status=2).stderr
     assert f"best checkpoint, of step {summary(out)['best_step']}, is gone" in said
     assert "has learned the run's evaluation data" in said
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_new_run_is_not_judged_on_rows_that_its_source_has_learned(job, tmp_path, out, ranks):
+    train(job, out, *LEARNING)
+
+    def from_source(source, *settings, status=0):
+        command = training(job, tmp_path / str(len(settings)), *STOPPING, *settings)
+        return run(*on_ranks(ranks), *command, "--init-from", source, status=status)
+
+    said = from_source(out, status=2).stderr
+    assert f"checkpoint of step {summary(out)['best_step']}, which has not learned them" in said
+    from_source(checkpoints(out)[0])
+    from_source(out, "data.holdout=0", "train.patience=0", "train.epochs=1")
 
 
 def test_a_best_model_that_cannot_be_saved_does_not_end_the_training(job, tmp_path, out):
