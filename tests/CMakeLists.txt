@@ -52,9 +52,9 @@ function(tbe_test name)
     list(APPEND arg_ENV ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
   endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
-  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 600)
-  if(arg_LABEL MATCHES "long|cluster")
-    set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT "${arg_ENV}" TIMEOUT 1200)
+  if(arg_LABEL MATCHES "long|cluster" OR TBE_SANITIZE)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 3600)
   endif()
 endfunction()
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "data/arrivals.h"
 #include "data/init/proposal.h"
 

@@ -55,9 +55,11 @@ struct Memory {
 
   const Allocation* find(const void* pointer, size_t bytes) const {
     const auto found = allocations.lower_bound(static_cast<const char*>(pointer));
-    const bool inside = found != allocations.end() && static_cast<const char*>(pointer) + bytes <=
-                                                          found->first + found->second.bytes;
-    return inside ? &found->second : nullptr;
+    if (found == allocations.end()) return nullptr;
+    // It may be any word of a kernel's arguments.
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(found->first);
+    return offset + bytes <= found->second.bytes ? &found->second : nullptr;
   }
 };
 

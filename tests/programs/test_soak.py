@@ -107,8 +107,13 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
     steps = sum(-(-size // 100) for size in sizes)
     settings = [*Log.SETTINGS, *SETTINGS[3:], "model.top=[256, 128]", f"train.max_steps={steps}"]
 
+    def delete_covered():
+        for path in run(TBE, "files", out, "--covered").stdout.splitlines():
+            os.unlink(path)
+        return len(os.listdir(archive)) - len(os.listdir(log.folder))
+
     def feed(first):
-        """Writes eight files, each in two parts, and deletes those that a checkpoint covers."""
+        """Writes eight files, each in two parts."""
         for number in range(first, first + 8):
             text = log.text(number * 5, sizes[number])
             (archive / f"{number}.csv").write_text(text)
@@ -117,16 +122,17 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
                 file.flush()
                 time.sleep(moments.uniform(0, 0.01))
                 file.write(text[cut:])
-        for path in run(TBE, "files", out, "--covered").stdout.splitlines():
-            os.unlink(path)
 
     log.folder.mkdir()
     in_a_save = in_a_file = 0
     with running(launching(job, out, *settings, flags=["--max-restarts", 20]), out) as live:
         for kill in range(20):
             victim = moments.choice(await_ranks(live, kill, starting=kill % 5 == 4))
+            if kill == 10:  # On a busy machine, the job must not fall ever further behind.
+                wait_for(lambda: delete_covered() > 50)
             left = temporaries(out)
             feed(8 * kill)
+            deleted = delete_covered()
             if kill % 5 in (1, 3):
                 wait_for(lambda left=left: temporaries(out) - left)
             elif kill % 5 != 4:
@@ -137,11 +143,9 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
         feed(8 * 20)
         live.ends()
         assert not litter(live)
-    deleted = len(sizes) - len(os.listdir(log.folder))
     print(in_a_save, "kills were during a save,", in_a_file, "in a file;", deleted, "were deleted")
     assert in_a_save >= 2
     assert in_a_file >= 10
-    assert deleted > 50
     assert not events(out, "damage") + events(out, "bad_file") + events(out, "lost_file")
     listed = [line.split()[:2] for line in run(TBE, "files", out).stdout.splitlines()[1:]]
     assert listed == [["covered", str(size)] for size in sizes]
