@@ -176,6 +176,8 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   const auto held = lock();
   char* start = memory_is_full() || bytes > kLargestAllocation ? nullptr : take_addresses(bytes);
   if (start == nullptr) return cudaErrorMemoryAllocation;
+  // Without protection keys, each kernel changes the protection of every page.
+  if (bytes >= 4 << 20) madvise(start, with_guards(bytes), MADV_HUGEPAGE);
   const DeviceAccess access;
   ASAN_UNPOISON_MEMORY_REGION(start, with_guards(bytes));
   std::memset(start, kNan, with_guards(bytes));
