@@ -89,6 +89,12 @@ double CellReader::number(std::string_view cell, const NumberInput& input) const
   std::optional<double> time;
   if (input.time_format.empty())
     time = read_number(cell, rules_.decimal == Decimal::kComma ? ',' : '.', Numbers::kPlain);
+  // These are a spreadsheet's numbers for the days of 1950 to 2099.
+  if (time && *time >= 18'264 && *time < 73'051) {
+    throw BadCell(quote(cell) +
+                  " may be a spreadsheet's number of a day, or seconds from 1970: save the column "
+                  R"(as dates or, for seconds, give the derived column the format "%s")");
+  }
   if (!time) time = read_time(cell, input.time_format);
   if (time) return *time;
   throw BadCell(fmt::format(

@@ -47,9 +47,12 @@ TEST_F(ModelInputs, TimesInAnyUsualFormGiveTheirHourAndWeekdayInUtc) {
     EXPECT_EQ(read("label,t\n1," + time).indices, (IdList{23, 3})) << time;
   }
   EXPECT_EQ(read("label,t\n1,\n0,2024-03-03\n").offsets, (IdList{0, 0, 1, 1, 2}));
-  for (const std::string time : {"02/03/2024", "2023-02-29", "2024-02-29 24:30"})
+  for (const std::string time : {"02/03/2024", "2023-02-29", "2024-02-29 24:30", "45351.96"})
     EXPECT_TRUE(
         fails(ErrorKind::kInput, {"data.csv:2", time}, [&] { read("label,t\n1," + time); }));
+  EXPECT_TRUE(fails(ErrorKind::kInput, {"spreadsheet", "%s"}, [&] { read("label,t\n1,45351"); }));
+  job.derived[0].format = job.derived[1].format = "%s";
+  EXPECT_EQ(read("label,t\n1,45351").indices, (IdList{12, 3}));
   job.derived[0].format = job.derived[1].format = "%y%m%d%H";
   EXPECT_EQ(read("label,t\n1,24022923").indices, (IdList{23, 3}));
 }
