@@ -203,6 +203,7 @@ def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(job, out, ran
     # Each rank reads one of the files.
     files = [str(shutil.copyfile(data, job.parent / name)) for name in "ab"] + [str(data)]
     settings = [*ENDLESS, "runtime.timeout_seconds=3", f"data.train={files}"]
+    settings.append("train.batch_size=2000")  # That soon uses up what has been read ahead.
     with running([*on_ranks(3), *training(job, out, *settings)], out) as live:
         pid = live.hold()["ranks"][rank]["pid"]
         live.tbe("resume")
