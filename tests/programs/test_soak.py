@@ -155,4 +155,5 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
     run(*launching(job, whole := tmp_path / "whole", *settings))
     assert exported(out) == exported(whole)
     assert summary(out)["samples"] == sum(sizes)
-    assert eval_figures(out) == pytest.approx(eval_figures(whole), rel=1e-9)
+    # A checkpoint keeps seven digits of the running sums.
+    assert eval_figures(out) == pytest.approx(eval_figures(whole), rel=1e-6)
