@@ -54,19 +54,23 @@ double ValueReader::label(const LoadedColumn& column, int64_t row) const {
 
 void ValueReader::add_numbers(const LoadedColumn& column, std::span<const int64_t> rows,
                               NumberInput& input) const {
+  const bool is_count = input.kind == NumberInput::Kind::kTime && column.type != ValueType::kTime &&
+                        column.type != ValueType::kDate;
   if (is_held_as_text(column)) {
     const CellReader& reader = column.type == ValueType::kText ? strings_ : digits_;
     for (const int64_t row : rows)
       input.values.push_back(reader.number(text_in(column, column.begin_of(row)), input));
-  } else if ((!input.time_format.empty() && column.type != ValueType::kTime &&
-              column.type != ValueType::kDate) ||
+  } else if ((is_count && !input.time_format.empty()) ||
              (input.is_compared && column.type == ValueType::kFloat)) {
     // A float32 of 0.7 must not fall below a boundary of 0.7.
     for (const int64_t row : rows)
       input.values.push_back(digits_.number(column.text_of_value(row), input));
   } else {
-    for (const int64_t row : rows)
-      input.values.push_back(rules_.checked(number_of(column, row), input));
+    for (const int64_t row : rows) {
+      const double value = number_of(column, row);
+      if (is_count) check_count_of_time(value);
+      input.values.push_back(rules_.checked(value, input));
+    }
   }
 }
 

@@ -71,6 +71,16 @@ double CellRules::checked(double value, const NumberInput& input) const {
                     : fmt::format("{} is not a weight, from 0 to {}", value, kLargestWeight));
 }
 
+// Those are a spreadsheet's numbers for the days of 1950 to 2099.
+void check_count_of_time(double count) {
+  if (count >= 18'264 && count < 73'051) {
+    throw BadCell(fmt::format(
+        "{} may be a spreadsheet's number of a day, or seconds from 1970: save the column as "
+        R"(dates or, for seconds, give the derived column the format "%s")",
+        count));
+  }
+}
+
 double CellReader::label(std::string_view cell) const {
   if (rules_.label_is_number) return rules_.checked_label(plain_number(cell));
   // Nearly all labels are a bare 0 or 1.
@@ -89,12 +99,7 @@ double CellReader::number(std::string_view cell, const NumberInput& input) const
   std::optional<double> time;
   if (input.time_format.empty())
     time = read_number(cell, rules_.decimal == Decimal::kComma ? ',' : '.', Numbers::kPlain);
-  // These are a spreadsheet's numbers for the days of 1950 to 2099.
-  if (time && *time >= 18'264 && *time < 73'051) {
-    throw BadCell(quote(cell) +
-                  " may be a spreadsheet's number of a day, or seconds from 1970: save the column "
-                  R"(as dates or, for seconds, give the derived column the format "%s")");
-  }
+  if (time) check_count_of_time(*time);
   if (!time) time = read_time(cell, input.time_format);
   if (time) return *time;
   throw BadCell(fmt::format(

@@ -48,6 +48,9 @@ struct CellRules {
 /// The message for a number that can be read in two ways, such as 1,234.
 std::string ambiguity_of(std::string_view number);
 
+/// Throws BadCell if a bare number that stands for a time could be read in two ways.
+void check_count_of_time(double count);
+
 /// Whatever is malformed throws BadCell.
 class CellReader {
  public:
