@@ -13,22 +13,19 @@ class Clocks {
  public:
   Clocks(Device& device, const std::vector<OptimizerConfig>& configs)
       : device_(device),
-        configs_(device, configs),
-        participation_(device, std::vector(configs.size(), Participation::kByRate)),
-        clocks_(device, configs.size()) {}
+        configs_(configs),
+        participation_(configs.size(), Participation::kByRate),
+        clocks_(device, configs.size()) {
+    optimizers(nullptr);  // so that no step has to allocate
+  }
 
   /// The settings hold from the next update on.
-  void configure(const std::vector<OptimizerConfig>& configs) {
-    configs_.values = configs;
-    configs_.placed = nullptr;
-  }
+  void configure(const std::vector<OptimizerConfig>& configs) { configs_ = configs; }
 
   /// This holds likewise. An empty list lets the rates decide.
   void set_participation(std::span<const Participation> all) {
-    for (size_t i = 0; i < participation_.values.size(); ++i) {
-      const Participation own = all.empty() ? Participation::kByRate : all[i];
-      if (std::exchange(participation_.values[i], own) != own) participation_.placed = nullptr;
-    }
+    for (size_t i = 0; i < participation_.size(); ++i)
+      participation_[i] = all.empty() ? Participation::kByRate : all[i];
   }
 
   /// These wait for the device.
@@ -48,27 +45,17 @@ class Clocks {
   /// These two queue the copy of what has changed. The addresses stay the same.
   Optimizers optimizers(const SkipFlag* skip_flag) {
     return {configs(), clocks_.data(), static_cast<int32_t>(clocks_.size()), skip_flag,
-            participation_.on_device()};
+            device_participation_.send(participation_)};
   }
-  const OptimizerConfig* configs() { return configs_.on_device(); }
+  const OptimizerConfig* configs() { return device_configs_.send(configs_); }
   const Clock* clock(size_t index) const { return clocks_.data() + index; }
 
  private:
-  template <class T>
-  struct Setting {
-    Setting(Device& device, std::vector<T> first)
-        : values(std::move(first)), upload(device), placed(upload.send(values)) {}
-    const T* on_device() { return placed = placed != nullptr ? placed : upload.send(values); }
-
-    std::vector<T> values;
-    Upload<T> upload;
-    /// It is null while the device's copy is out of date.
-    const T* placed;
-  };
-
   Device& device_;
-  Setting<OptimizerConfig> configs_;
-  Setting<Participation> participation_;
+  std::vector<OptimizerConfig> configs_;
+  std::vector<Participation> participation_;
+  Upload<OptimizerConfig> device_configs_{device_};
+  Upload<Participation> device_participation_{device_};
   Buffer<Clock> clocks_;
 };
 

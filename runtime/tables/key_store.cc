@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/text.h"
 #include "sharding/storage.h"
@@ -90,16 +89,13 @@ KeyMap KeyStore::map(size_t table) const {
 
 // A steady step changes nothing here, and so uploads nothing.
 void KeyStore::publish() {
-  bool new_views = false;
   bool new_rows = false;
   for (const size_t t : own_) {
-    // NOLINTNEXTLINE(*-memory-comparison): padding can only cause an upload that was not needed
-    new_views = new_views || std::memcmp(&views_[t], &shard(t)->view(), sizeof(KeyTable)) != 0;
-    std::memcpy(&views_[t], &shard(t)->view(), sizeof(KeyTable));
+    views_[t] = shard(t)->view();
     new_rows = std::exchange(published_rows_[t], tables_.shard(t).rows) != tables_.shard(t).rows ||
                new_rows;
   }
-  if (new_views) on_device_ = device_views_.send(views_);
+  on_device_ = device_views_.send(views_);
   if (new_rows) tables_.publish();
 }
 
