@@ -24,20 +24,22 @@ class NcclCollectives final : public NcclCommunicator {
 
   void all_to_all(const void* send, std::span<const Extent> to, void* receive,
                   std::span<const Extent> from, Stream stream) override {
-    const Transfers own{static_cast<const char*>(send), to, static_cast<char*>(receive), from};
+    const AllToAll own{send, to, receive, from};
     if (std::exchange(holds_next_, false)) {
       held_ = own;
       return;
     }
     launch(stream, [&, held = std::exchange(held_, {})](ncclComm_t comm, cudaStream_t queue) {
       ncclResult_t result = nccl_.ncclGroupStart();
-      for (const Transfers& each : {held, own}) {
+      for (const AllToAll& each : {held, own}) {
+        const auto* source = static_cast<const char*>(each.send);
+        auto* target = static_cast<char*>(each.receive);
         for (int peer = 0; peer < std::ssize(each.to); ++peer) {
           if (peer == rank() && !to_self_) continue;
           if (const auto [offset, bytes] = each.to[peer]; bytes > 0 && !is_error(result))
-            result = nccl_.ncclSend(each.send + offset, bytes, ncclChar, peer, comm, queue);
+            result = nccl_.ncclSend(source + offset, bytes, ncclChar, peer, comm, queue);
           if (const auto [offset, bytes] = each.from[peer]; bytes > 0 && !is_error(result))
-            result = nccl_.ncclRecv(each.receive + offset, bytes, ncclChar, peer, comm, queue);
+            result = nccl_.ncclRecv(target + offset, bytes, ncclChar, peer, comm, queue);
         }
       }
       const ncclResult_t ended = nccl_.ncclGroupEnd();
@@ -79,13 +81,6 @@ class NcclCollectives final : public NcclCommunicator {
   }
 
  private:
-  struct Transfers {
-    const char* send = nullptr;
-    std::span<const Extent> to;
-    char* receive = nullptr;
-    std::span<const Extent> from;
-  };
-
   // Stream::kPrepare already runs beside the step.
   Stream beside(Stream stream) {
     if (stream != Stream::kCompute) return stream;
@@ -107,7 +102,7 @@ class NcclCollectives final : public NcclCommunicator {
   bool to_self_;
   bool started_ = false;
   bool holds_next_ = false;
-  Transfers held_;
+  AllToAll held_;
   NcclSession session_;
   const NcclLibrary& nccl_;
   std::string why_serialized_;

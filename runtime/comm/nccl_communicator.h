@@ -18,6 +18,14 @@ std::string nccl_problem();
 /// Its exchanges then need no order with those of other communicators.
 inline bool is_only_user_of_nccl = false;
 
+/// The arguments of one all-to-all.
+struct AllToAll {
+  const void* send = nullptr;
+  std::span<const Extent> to{};
+  void* receive = nullptr;
+  std::span<const Extent> from{};
+};
+
 struct NcclOptions {
   double timeout_seconds = 300;
   /// Sends a rank's own extent too, so that one GPU is enough to try sends and receives.

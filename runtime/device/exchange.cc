@@ -87,8 +87,13 @@ Exchange::~Exchange() {
   device_.set_guard(nullptr);
 }
 
-void Exchange::all_to_all(ExchangeMode mode, const void* send, std::span<const Extent> to,
-                          void* receive, std::span<const Extent> from, Stream stream) const {
+void Exchange::all_to_all(ExchangeMode mode, const AllToAll& call, Stream stream,
+                          const std::optional<AllToAll>& rider) const {
+  if (rider) {
+    if (nccl_) nccl_->hold_next_all_to_all();
+    all_to_all(mode, *rider, stream);
+  }
+  const auto& [send, to, receive, from] = call;
   mode == ExchangeMode::kOverlapped
       ? communicator_->start_all_to_all(send, to, receive, from, stream)
       : communicator_->all_to_all(send, to, receive, from, stream);

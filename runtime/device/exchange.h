@@ -1,6 +1,8 @@
 // Moves device memory between the ranks, and puts a deadline on every wait for the device.
 #pragma once
 
+#include <optional>
+
 #include "kernels/device.h"
 #include "runtime/comm/nccl_communicator.h"
 #include "runtime/device/hardware.h"
@@ -24,13 +26,9 @@ class Exchange final : public WaitGuard {
   double timeout_seconds() const { return timeout_seconds_; }
   bool uses_nccl() const { return nccl_ != nullptr; }
 
-  void all_to_all(ExchangeMode mode, const void* send, std::span<const Extent> to, void* receive,
-                  std::span<const Extent> from, Stream stream = Stream::kCompute) const;
-  /// The next all-to-all may wait for the one after it, so that both make one call of NCCL. Both
-  /// must have the same mode and stream.
-  void hold_next_all_to_all() const {
-    if (nccl_) nccl_->hold_next_all_to_all();
-  }
+  /// A `rider` is a second all-to-all, which NCCL makes in the same call.
+  void all_to_all(ExchangeMode mode, const AllToAll& call, Stream stream = Stream::kCompute,
+                  const std::optional<AllToAll>& rider = {}) const;
   void all_reduce(ExchangeMode mode, std::span<float> values) const;
   void finish(Stream stream = Stream::kCompute) const { communicator_->finish(stream); }
 

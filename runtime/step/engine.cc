@@ -59,8 +59,9 @@ Handle Engine::prepare(const Batch& batch, ExchangeMode mode) {
 
   timed(Phase::kIdExchange, [&] {
     routing.arrange(layout_, counts_.host(), tables_, batch.feature_requires_grad);
-    exchange.all_to_all(mode, routing.outbox.data(), routing.ids_to, routing.inbox.data(),
-                        routing.ids_from, Stream::kPrepare);
+    exchange.all_to_all(
+        mode, {routing.outbox.data(), routing.ids_to, routing.inbox.data(), routing.ids_from},
+        Stream::kPrepare);
   });
   if (mode == ExchangeMode::kOverlapped) travelling_ = routing.serial;
   routing.ready->record(Stream::kPrepare);
@@ -122,8 +123,8 @@ Handle Engine::backward(const Ticket& ticket, const BackwardArgs& args, Exchange
     checked_ = {checked, static_cast<size_t>(routing.output_floats)};
     checked_lasts_ = checked == args.lasting;
     if (layout_.any_indirect()) kernels_.spread(assembly(routing), checked, vectors);
-    if (args.last) gradient_check_.send_flag(mode);
-    vectors_.send(routing, Way::kGradients, mode);
+    vectors_.send(routing, Way::kGradients, mode,
+                  args.last ? gradient_check_.flags() : std::nullopt);
   });
   if (args.use.purpose != Purpose::kDerivative && layout_.replica_blocks() > 0) {
     timed(Phase::kUpdate, [&] { replicas_.add(routing, checked_.data(), vectors); });
@@ -211,8 +212,9 @@ void Engine::return_weight_gradients(const Routing& routing, float* results) {
       keys_.find_again(routing.shared_work, routing.serial);
       kernels_.weight_gradients(routing.work, checked_.data(), vectors_.data(), by_lane);
     });
-    context_.exchange().all_to_all(ExchangeMode::kBlocking, by_lane + routing.outbox_words,
-                                   routing.ids_from, by_lane, routing.ids_to);
+    context_.exchange().all_to_all(
+        ExchangeMode::kBlocking,
+        {by_lane + routing.outbox_words, routing.ids_from, by_lane, routing.ids_to});
     device_.zero(results, routing.own_ids * sizeof(float));
     for (int32_t slice = 0; slice < layout_.most_slices(); ++slice) {
       kernels_.reorder({routing.lane_orders.device(), layout_.lanes().lane_count,

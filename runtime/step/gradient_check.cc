@@ -36,10 +36,11 @@ GradientCheck::GradientCheck(Context& context, const Config& config)
 const float* GradientCheck::pass(GradientCheckArgs args, const GradientUse& use) {
   if (use.purpose == Purpose::kDerivative) return args.gradient;
   const bool updates = use.purpose == Purpose::kUpdate;
-  args.factors = place(use.factors);
+  const bool scales = std::ranges::any_of(use.factors, [](double factor) { return factor != 1; });
+  args.factors = scales ? factors_.send(use.factors) : nullptr;
   args.empty_bags = use.empty_bags;
   args.clips = updates;
-  const bool conditions = args.factors != nullptr || conditions_gradients(config_);
+  const bool conditions = scales || conditions_gradients(config_);
   args.conditioned = conditions ? conditioned_.reserve(args.size) : nullptr;
   args.flag = skip_flag() == nullptr || !updates ? nullptr : flags_.data() + context_.rank();
   args.stretch = stretch_for(narrowest());
@@ -47,25 +48,13 @@ const float* GradientCheck::pass(GradientCheckArgs args, const GradientUse& use)
   return conditions ? args.conditioned : args.gradient;
 }
 
-// Most steps have the factors of the one before.
-const double* GradientCheck::place(std::span<const double> factors) {
-  if (std::ranges::all_of(factors, [](double factor) { return factor == 1; })) return nullptr;
-  if (!std::ranges::equal(factors, factors_)) {
-    placed_factors_ = device_factors_.send(factors);
-    factors_.assign(factors.begin(), factors.end());
-  }
-  return placed_factors_;
-}
-
 Precision GradientCheck::narrowest() const {
   return context_.ranks() > 1 ? config_.runtime.exchange_precision : Precision::kFp32;
 }
 
-void GradientCheck::send_flag(ExchangeMode exchange_mode) {
-  if (skip_flag() == nullptr) return;
-  context_.exchange().hold_next_all_to_all();
-  context_.exchange().all_to_all(exchange_mode, flags_.data(), own_flag_, flags_.data(),
-                                 their_flags_);
+std::optional<AllToAll> GradientCheck::flags() const {
+  if (skip_flag() == nullptr) return std::nullopt;
+  return AllToAll{flags_.data(), own_flag_, flags_.data(), their_flags_};
 }
 
 void GradientCheck::decide() {

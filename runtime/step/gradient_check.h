@@ -40,9 +40,8 @@ class GradientCheck {
   /// until the next call.
   const float* pass(GradientCheckArgs args, const GradientUse& use);
 
-  /// Collective. Tells the peers of all that this rank has passed since the last update. The flag
-  /// may wait to travel with the next all-to-all.
-  void send_flag(ExchangeMode exchange_mode);
+  /// The exchange that tells the peers of all that this rank has passed since the last update.
+  std::optional<AllToAll> flags() const;
   /// Once that exchange has finished, sets the skip flag for the next update.
   void decide();
   /// Returns null without `check_gradients`.
@@ -68,15 +67,11 @@ class GradientCheck {
   Precision narrowest() const;
   /// How many more updates in a row may be skipped without a stop.
   int64_t skips_left(const SkipFlag& skip_flag) const;
-  /// In device memory, or null if all are 1.
-  const double* place(std::span<const double> factors);
 
   Context& context_;
   const Config& config_;
   Buffer<float> conditioned_{context_.device()};
-  std::vector<double> factors_;
-  Upload<double> device_factors_{context_.device()};
-  const double* placed_factors_ = nullptr;
+  Upload<double> factors_{context_.device()};
   Buffer<int32_t> flags_;
   std::vector<Extent> own_flag_;
   std::vector<Extent> their_flags_;

@@ -60,8 +60,8 @@ void Relay::arrange(const Layout& layout, std::span<Block> blocks, size_t& float
 
 void Relay::add_up(Context& context, float* buffer) const {
   if (!in_use_) return;
-  context.exchange().all_to_all(ExchangeMode::kBlocking, buffer, for_gateway_, buffer,
-                                from_member_);
+  context.exchange().all_to_all(ExchangeMode::kBlocking,
+                                {buffer, for_gateway_, buffer, from_member_});
   Segments sums = sums_;
   sums.buffer = buffer;
   context.device().kernels().relay(sums);
@@ -73,8 +73,8 @@ void Relay::hand_out(Context& context, float* buffer) const {
   copies.buffer = buffer;
   copies.backward = true;
   context.device().kernels().relay(copies);
-  context.exchange().all_to_all(ExchangeMode::kBlocking, buffer, to_hand_out_, buffer,
-                                for_gateway_);
+  context.exchange().all_to_all(ExchangeMode::kBlocking,
+                                {buffer, to_hand_out_, buffer, for_gateway_});
 }
 
 }  // namespace tbe

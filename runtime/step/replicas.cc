@@ -94,7 +94,7 @@ void Replicas::broadcast(const Shard& shard) {
     std::vector<Extent> from(context_.ranks());
     from[0].size = bytes;
     if (is_first) device.copy(chunk, shard.memory + first, bytes, Stream::kCompute);
-    context_.exchange().all_to_all(ExchangeMode::kBlocking, chunk, to, chunk, from);
+    context_.exchange().all_to_all(ExchangeMode::kBlocking, {chunk, to, chunk, from});
     if (!is_first) device.copy(shard.memory + first, chunk, bytes, Stream::kCompute);
   }
 }

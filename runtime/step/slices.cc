@@ -119,8 +119,8 @@ void Slices::exchange(const Round& round, RowPass pass) {
     share.offset += share.size;
   }
   for (const int rank : team) to_[rank] = from_[context_.rank()];
-  context_.exchange().all_to_all(ExchangeMode::kBlocking, floats_.data(), to_, floats_.data(),
-                                 from_);
+  context_.exchange().all_to_all(ExchangeMode::kBlocking,
+                                 {floats_.data(), to_, floats_.data(), from_});
 }
 
 void Slices::update() {

@@ -15,18 +15,20 @@ float* VectorExchange::reserve(const Routing& routing) {
   return floats_.reserve(routing.exchange_floats);
 }
 
-void VectorExchange::send(const Routing& routing, Way way, ExchangeMode exchange_mode) {
+void VectorExchange::send(const Routing& routing, Way way, ExchangeMode exchange_mode,
+                          const std::optional<AllToAll>& rider) {
   if (way == Way::kOutputs) routing.relay.add_up(context_, data());
   const std::span to(way == Way::kOutputs ? routing.served_vectors : routing.own_vectors);
   const std::span from(way == Way::kOutputs ? routing.own_vectors : routing.served_vectors);
-  if (precision_ == Precision::kFp32)
-    return context_.exchange().all_to_all(exchange_mode, data(), to, data(), from);
-  const auto halved = [](Extent extent) { return Extent{extent.offset / 2, extent.size / 2}; };
-  std::ranges::transform(to, halves_to_.begin(), halved);
-  std::ranges::transform(from, halves_from_.begin(), halved);
-  convert(to, true);
-  context_.exchange().all_to_all(exchange_mode, halves_.data(), halves_to_, halves_.data(),
-                                 halves_from_);
+  AllToAll vectors{data(), to, data(), from};
+  if (precision_ != Precision::kFp32) {
+    const auto halved = [](Extent extent) { return Extent{extent.offset / 2, extent.size / 2}; };
+    std::ranges::transform(to, halves_to_.begin(), halved);
+    std::ranges::transform(from, halves_from_.begin(), halved);
+    convert(to, true);
+    vectors = {halves_.data(), halves_to_, halves_.data(), halves_from_};
+  }
+  context_.exchange().all_to_all(exchange_mode, vectors, Stream::kCompute, rider);
 }
 
 void VectorExchange::receive(const Routing& routing, Way way) {

@@ -18,7 +18,8 @@ class VectorExchange {
   float* data() const { return floats_.data(); }
 
   /// Both work on Stream::kCompute. Between them, the buffer must be left alone.
-  void send(const Routing& routing, Way way, ExchangeMode exchange_mode);
+  void send(const Routing& routing, Way way, ExchangeMode exchange_mode,
+            const std::optional<AllToAll>& rider = {});
   void receive(const Routing& routing, Way way);
 
  private:
