@@ -64,7 +64,7 @@ Slice slice_of(const ShardPart& task) {
   return {before, own};
 }
 
-using HotChunks = std::span<const HotRows::Chunk>;
+using HotChunks = std::span<const HotChunk>;
 
 // The hot row has one use, whose gradient follows all others.
 Use hot_use(const ShardPart& task, HotChunks chunks) {
@@ -72,7 +72,7 @@ Use hot_use(const ShardPart& task, HotChunks chunks) {
 }
 
 void for_uses(const ShardPart& task, HotChunks chunks, const auto& visit) {
-  for (const HotRows::Chunk& chunk : chunks) std::ranges::for_each(chunk.other_uses, visit);
+  for (const HotChunk& chunk : chunks) std::ranges::for_each(chunk.other_uses, visit);
   visit(hot_use(task, chunks));
 }
 

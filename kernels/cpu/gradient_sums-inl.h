@@ -8,7 +8,6 @@
 #endif
 
 #include <algorithm>
-#include <span>
 
 #include "kernels/cpu/panel-inl.h"
 #include "kernels/cpu/simd.h"
@@ -109,24 +108,36 @@ inline void add_to_rows(const RowSums& task, const Block& block, const float* gr
   }
 }
 
-inline void sum_hot_row(const PieceRange& task, uint32_t row, const float* gradients, float* sum) {
+/// If the batch is `weighted`, each id has a gradient of its own.
+inline void sum_hot_row(HotChunk& chunk, bool weighted, const float* gradients) {
+  const HotChunk task = chunk;
   const Block block = *task.block;
   const int64_t dim = task.shard->dim;
+  float* sum = task.sum;
+  Use* next = task.other_uses.data();
   std::fill_n(sum, dim, 0.0F);
   for (int64_t p = task.begin; p < task.end; ++p) {
     prefetch_bytes(gradients + std::min(p + kPiecesAhead, task.end - 1) * block.stride, 4 * dim);
-    const std::span rows(block.rows + block.offsets[p], block.rows + block.offsets[p + 1]);
-    const auto uses = std::ranges::count(rows, row);
+    const int64_t begin = block.offsets[p];
+    const int64_t end = block.offsets[p + 1];
+    const Use* const before = next;
+    for (int64_t i = begin; i < end; ++i) {
+      *next =
+          make_use(block.rows[i], static_cast<uint32_t>(task.first_gradient + (weighted ? i : p)));
+      next += block.rows[i] != task.row ? 1 : 0;
+    }
+    const int64_t uses = end - begin - (next - before);
     if (uses == 0) continue;
     float weight = block.weights == nullptr ? static_cast<float>(uses) : 0;
-    for (size_t i = 0; block.weights != nullptr && i < rows.size(); ++i)
-      weight += rows[i] == row ? block.weights[block.offsets[p] + i] : 0;
+    for (int64_t i = begin; block.weights != nullptr && i < end; ++i)
+      weight += block.rows[i] == task.row ? block.weights[i] : 0;
     const Vector factor = splat(block.scale(p) * weight);
     const float* gradient = gradients + p * block.stride;
     for_vectors(dim, [&](int64_t c, auto access) HWY_ATTR {
       access.store(hn::MulAdd(factor, access.load(gradient + c), access.load(sum + c)), sum + c);
     });
   }
+  chunk.other_uses = {task.other_uses.data(), next};
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

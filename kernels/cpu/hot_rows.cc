@@ -27,20 +27,6 @@ std::optional<uint32_t> hot_row_of(std::span<const Block> blocks) {
   return 4 * uses_of(hottest) >= std::ssize(sample) ? std::optional(hottest) : std::nullopt;
 }
 
-void list_other_uses(HotRows::Chunk& chunk, bool weighted) {
-  const Block block = *chunk.block;
-  const uint32_t hot = chunk.row;
-  const int64_t first = chunk.first_gradient;
-  Use* next = chunk.other_uses.data();
-  for (int64_t p = chunk.begin, last = chunk.end - 1; p <= last; ++p) {
-    for (int64_t i = block.offsets[p], end = block.offsets[p + 1]; i < end; ++i) {
-      *next = make_use(block.rows[i], static_cast<uint32_t>(first + (weighted ? i : p)));
-      next += block.rows[i] != hot ? 1 : 0;
-    }
-  }
-  chunk.other_uses = {chunk.other_uses.data(), next};
-}
-
 int64_t ids_of(const PieceRange& range) {
   return range.block->offsets[range.end] - range.block->offsets[range.begin];
 }
@@ -71,24 +57,22 @@ void HotRows::sum_chunks(ThreadPool& pool, const SimdKernels& kernels, bool weig
   if (chunks_.empty()) return;
   int64_t ids = 0;
   int64_t floats = 0;
-  for (const Chunk& chunk : chunks_) {
+  for (const HotChunk& chunk : chunks_) {
     ids += ids_of(chunk);
     floats += room_for_sum(chunk);
   }
   Use* uses = uses_.reserve(ids);
   float* sums = sums_.reserve(floats);
-  for (Chunk& chunk : chunks_) {
+  for (HotChunk& chunk : chunks_) {
     chunk.other_uses = {std::exchange(uses, uses + ids_of(chunk)), size_t{0}};
     chunk.sum = std::exchange(sums, sums + room_for_sum(chunk));
   }
   pool.run(std::ssize(chunks_), [&](int64_t index, int /*thread*/) {
-    Chunk& chunk = chunks_[index];
-    list_other_uses(chunk, weighted);
-    kernels.sum_hot_row(chunk, chunk.row,
-                        (chunk.block->direct ? gradient : exchange) + chunk.block->vectors,
-                        chunk.sum);
+    HotChunk& chunk = chunks_[index];
+    kernels.sum_hot_row(chunk, weighted,
+                        (chunk.block->direct ? gradient : exchange) + chunk.block->vectors);
   });
-  for (const Chunk* first = nullptr; const Chunk& chunk : chunks_) {
+  for (const HotChunk* first = nullptr; const HotChunk& chunk : chunks_) {
     if (first == nullptr || first->shard != chunk.shard) {
       first = &chunk;
     } else {

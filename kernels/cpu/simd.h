@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/exact_sum.h"
@@ -92,6 +93,15 @@ struct RowSums {
   bool* used = nullptr;
 };
 
+struct HotChunk : PieceRange {
+  uint32_t row = 0;
+  /// The number of the block's first gradient among those of its shard.
+  int64_t first_gradient = 0;
+  /// `sum_hot_row` fills these. The first comes empty, with room for all of the chunk's ids.
+  std::span<Use> other_uses{};
+  float* sum = nullptr;
+};
+
 struct SimdKernels {
   Simd simd;
   void (*pool)(const PoolTask& task);
@@ -104,7 +114,7 @@ struct SimdKernels {
   /// Adds the squares of each row's summed gradient.
   void (*add_squares)(const UpdateTask& task, ExactSum& sum);
   void (*add_to_rows)(const RowSums& task, const Block& block, const float* gradients);
-  void (*sum_hot_row)(const PieceRange& task, uint32_t row, const float* gradients, float* sum);
+  void (*sum_hot_row)(HotChunk& chunk, bool weighted, const float* gradients);
   /// It takes a range of a key table's misses.
   void (*start_rows)(const KeyUpdate& args, int32_t table, int64_t begin, int64_t end);
   /// Whether the scaled values stay finite times `stretch`. They go to `results`, unless it is
