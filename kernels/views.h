@@ -226,8 +226,9 @@ struct SummedRows;
 struct LookupBatch {
   const Shard* shards = nullptr;
   int32_t shard_count = 0;
-  /// The rows of all shards together, and the dim of the widest shard.
+  /// The rows of all shards together, and the dims of the narrowest and the widest.
   int64_t rows = 0;
+  int32_t least_dim = INT32_MAX;
   int32_t most_dim = 0;
   /// A bit for the OptimizerType of each shard that has rows.
   uint32_t optimizer_types = 0;

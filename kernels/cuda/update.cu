@@ -183,7 +183,8 @@ __device__ void update_block(const GradientSums& sums, const Block& block, const
   count_updated_rows(shard, rows);
 }
 
-template <class Rule, Rows kRows>
+// Where every row takes a whole warp, the group's size is a constant and shuffles are cheaper.
+template <class Rule, Rows kRows, bool kWarps>
 TBE_KERNEL update_rows(LookupBatch work, GradientSums sums, OptimizerType type) {
   for (int b = blockIdx.y; b < work.block_count; b += gridDim.y) {
     const int32_t s = work.blocks[b].shard;
@@ -194,13 +195,20 @@ TBE_KERNEL update_rows(LookupBatch work, GradientSums sums, OptimizerType type) 
     const Shard& shard = shared_copy(work.shards[block.shard]);
     const StepScalars& scalars = shared_copy(shard.clock->scalars);
     if (scalars.frozen()) continue;
-    // Shuffles are cheaper where the group's size is a constant.
-    if (const int size = group_size_for_row(shard.dim); kRows != Rows::kAny && size == kWarp) {
-      update_block<Rule, kRows>(sums, block, shard, scalars, Group(kWarp));
-    } else {
-      update_block<Rule, kRows>(sums, block, shard, scalars, Group(size));
-    }
+    update_block<Rule, kRows>(sums, block, shard, scalars,
+                              Group(kWarps ? kWarp : group_size_for_row(shard.dim)));
   }
+}
+
+template <class Rule>
+auto update_kernel(const LookupBatch& work, bool whole_quads) {
+  if (work.most_dim > kQuad * kWarp || !whole_quads) return update_rows<Rule, Rows::kAny, false>;
+  const bool warps = group_size_for_row(work.least_dim) == kWarp;
+  if (work.plain) {
+    return warps ? update_rows<Rule, Rows::kPlainAndShort, true>
+                 : update_rows<Rule, Rows::kPlainAndShort, false>;
+  }
+  return warps ? update_rows<Rule, Rows::kShort, true> : update_rows<Rule, Rows::kShort, false>;
 }
 
 int64_t window_stride(const LookupBatch& work) {
@@ -249,11 +257,8 @@ void Updater::update(const Queue& queue, const Optimizers& optimizers, const Loo
   const bool whole = in_whole_quads(work, gradient);
   if (work.summed != nullptr) fill_slots(queue, work, sums);
   for_rules(work, [&]<class Rule>(OptimizerType type, Rule) {
-    launch(queue, {work.most_ids, work.block_count},
-           work.most_dim > kQuad * kWarp || !whole ? update_rows<Rule, Rows::kAny>
-           : work.plain                            ? update_rows<Rule, Rows::kPlainAndShort>
-                                                   : update_rows<Rule, Rows::kShort>,
-           work, sums, type);
+    launch(queue, {work.most_ids, work.block_count}, update_kernel<Rule>(work, whole), work, sums,
+           type);
   });
 }
 

@@ -137,6 +137,7 @@ class Call {
       const LookupBatch work{.shards = &placed_->shard,
                              .shard_count = 1,
                              .rows = rows(),
+                             .least_dim = block.stride,
                              .most_dim = block.stride,
                              .optimizer_types = bit_of(arguments_.config.type),
                              .blocks = &placed_->block,

@@ -117,7 +117,9 @@ void TableStore::add_shard(const Config& config, size_t table) {
             .key = random_key(config.seed, given.name),
             .tally = tallies_.data() + table});
   no_work_.whole_quads = no_work_.whole_quads && given.dim % 4 == 0 && shard.dim % 4 == 0;
-  if (held) no_work_.most_dim = std::max(no_work_.most_dim, shard.dim);
+  if (!held) return;
+  no_work_.least_dim = std::min(no_work_.least_dim, shard.dim);
+  no_work_.most_dim = std::max(no_work_.most_dim, shard.dim);
 }
 
 void TableStore::prefetch(const LookupBatch& work, const Pins& pins) {

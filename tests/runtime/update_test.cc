@@ -95,6 +95,33 @@ TEST_P(Updates, ASkippedUpdateLeavesTheDenseModelAloneToo) {
   });
 }
 
+// On a GPU, the dims of all tables choose the kernel.
+TEST_P(Updates, WideRowsGetTheSameValuesBesideAnyOtherTable) {
+  const auto train = [&](Config config, int64_t dim_beside) {
+    const int64_t dim = config.tables[0].dim;
+    config = with_second_table(config);
+    config.tables[1].dim = dim_beside;
+    Embeddings embeddings(config, alone());
+    std::vector<float> gradient;
+    for (int64_t i = 0; i < 2 * (dim + dim_beside); ++i) {
+      const auto [sample, column] = std::div(i, dim + dim_beside);
+      gradient.push_back(static_cast<float>(1 + sample + column % 5));
+    }
+    accumulate(embeddings, {{0, 1}, IdList(70, 1), {0}, {2}}, gradient, true);
+    return embeddings.read_table("t");
+  };
+  for (const OptimizerType type : {OptimizerType::kRowwiseAdagrad, OptimizerType::kAdam}) {
+    for (const Precision precision : {Precision::kFp32, Precision::kBf16}) {
+      Config config = one_table(3, 68, Sharding::kTable, type);
+      config.tables[0].precision = precision;
+      const std::vector<float> beside_a_wide_one = train(config, 128);
+      EXPECT_EQ(std::ranges::count(beside_a_wide_one, 0.0F), 68);
+      EXPECT_EQ(train(config, 4), beside_a_wide_one);
+      EXPECT_EQ(train(config, 3), beside_a_wide_one);
+    }
+  }
+}
+
 TEST_P(Updates, GradientsAreScaledThenClippedThenSummed) {
   Config config = one_table(1, 3);
   config.optimizer.gradient_scale = 0.5;
