@@ -160,6 +160,34 @@ TEST(SteadyStep, OfTheLibraryNeedsNothingOfTheStepBeforeEvenAtANewRate) {
   EXPECT_TRUE(close(embeddings.read_table("t"), {0, -15, 0, 0}));
 }
 
+TEST(SteadyStep, PreparesIdsOfTheGpuOnTheirOwnStreamWhileTheCallersIsHeldUp) {
+  const Config config{.tables = {{.name = "t", .rows = 4, .dim = 1}},
+                      .optimizer = {.learning_rate = 1},
+                      .runtime = {.backend = BackendType::kCuda, .timeout_seconds = 20}};
+  Embeddings embeddings(config, alone());
+  Context caller(config, alone());
+  const cuda::CudaDevice& device = dynamic_cast<cuda::CudaDevice&>(caller.device());
+  const Buffer<float> output(caller.device(), 1);
+  const Buffer<float> gradient(caller.device(), std::vector<float>{1});
+  const Buffer<int64_t> ids(caller.device(), IdList{0, 1});
+  embeddings.write_table("t", std::vector<float>(4));
+  const auto forward = [&] {
+    embeddings.set_stream(device.queue(Stream::kPrepare).stream);
+    Ticket ticket = embeddings.prepare(Batch{{ids.data() + 1, 1}, {ids.data(), 2}});
+    embeddings.set_stream(device.queue().stream);
+    embeddings.forward(ticket, std::span(output.data(), 1));
+    return ticket;
+  };
+  const auto step = [&] { embeddings.backward(forward(), std::span(gradient.data(), 1)); };
+  for (int warmup = 0; warmup < 3; ++warmup) step();
+  {
+    const Gate gate(device.queue().stream);
+    step();
+    step();
+  }
+  EXPECT_TRUE(close(embeddings.read_table("t"), {0, -5, 0, 0}));
+}
+
 TEST(SteadyStep, OnOneRank) { expect_steady_steps(alone(), {1, 17, 0}, {1, 20, 0}); }
 
 TEST(NcclSteadyStep, OnFourRanks) {

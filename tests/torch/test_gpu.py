@@ -86,6 +86,19 @@ def test_calls_keep_their_order_on_a_stream_that_lags_behind_the_host(stream):
     assert_same_tables(ours, expected)
 
 
+def test_batches_that_are_prepared_on_their_own_stream_agree_with_the_cpu():
+    ours, expected = make("cuda"), make("cpu")
+    side = torch.cuda.Stream()
+    for step in range(4):
+        torch.cuda._sleep(20_000_000)
+        with torch.cuda.stream(side):
+            batch = ours.prepare(*(each.cuda() for each in batch_of(step)))
+        for module, output in ((ours, ours(batch)), (expected, expected(*batch_of(step)))):
+            (output + 10).square().sum().backward()
+            module.optimizer.step()
+    assert_same_tables(ours, expected)
+
+
 def test_ids_on_the_host_get_a_bf16_output_there():
     output = make("cuda", torch.bfloat16)(*batch_of(0))
     assert (output.device.type, output.dtype) == ("cpu", torch.bfloat16)

@@ -14,7 +14,7 @@ from .fbgemm_settings import (
     SparseType,
     WeightDecayMode,
 )
-from .module import Embeddings
+from .module import Embeddings, Prepared
 from .optimizer import FusedOptimizer
 from .plain import to_plain
 from .replacements import Embedding, EmbeddingBag
@@ -33,6 +33,7 @@ __all__ = [
     "GlobalWeightDecayDefinition",
     "OptimType",
     "PoolingMode",
+    "Prepared",
     "SparseType",
     "SplitTableBatchedEmbeddingBagsCodegen",
     "WeightDecayMode",

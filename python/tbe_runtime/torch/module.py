@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import embeddings, records
-from .engine import Engine, collection_of
+from .engine import Batch, Engine, collection_of
 from .jagged import expand, pick_features, pick_inverse, sizes_of
 from .lookup_module import dtype_name
 from .table import Table, TableDict
@@ -39,6 +39,25 @@ def add_collections(
         collections.setdefault(collection_of(table), {})[table.name] = holders[table.name]
     for name, members in collections.items():
         module.add_module(name, TableDict(members))
+
+
+class Prepared:
+    """A batch whose features are in the tables' order, and whose ids have reached their owners.
+
+    It is no dataclass, since FSDP would copy one and cast its tensors.
+    """
+
+    def __init__(self, tables: Engine, batch: Batch, inverse: Tensor | None) -> None:
+        self._ids: Any = batch[0]
+        self._batch = tables.prepare_batch(batch)
+        #: If the features have their own numbers of bags: for each feature and sample, its bag.
+        self._inverse = inverse
+
+    def _record_stream(self, stream: Any = None) -> None:
+        """Its tensors may have been allocated on another stream than this one, or the current."""
+        for each in (*self._batch, self._ids, self._inverse):
+            if isinstance(each, Tensor) and each.is_cuda:
+                each.record_stream(stream or torch.cuda.current_stream(each.device))
 
 
 class Embeddings(TrainedModule):
@@ -85,7 +104,45 @@ class Embeddings(TrainedModule):
         *,
         batch_sizes: Sequence[int] | Tensor | None = None,
     ) -> Any:
-        """Takes a batch as `tbe_runtime.Embeddings` does, or a KeyedJaggedTensor of TorchRec."""
+        """Takes a batch as `tbe_runtime.Embeddings` does, a KeyedJaggedTensor, or a `Prepared`."""
+        rest = offsets, weights, feature_requires_grad, batch_sizes
+        if not isinstance(indices, Prepared):
+            return self._outputs(*self._batch_of(indices, *rest))
+        if any(each is not None for each in rest):
+            self.tables.refuse("a prepared batch already holds its offsets and weights")
+        return self._outputs_of_prepared(indices)
+
+    @torch.compiler.disable
+    def prepare(
+        self,
+        indices: Any,
+        offsets: Tensor | None = None,
+        weights: Tensor | None = None,
+        feature_requires_grad: Tensor | None = None,
+        *,
+        batch_sizes: Sequence[int] | Tensor | None = None,
+    ) -> Prepared:
+        """Collective. Sends a later forward's ids to their owners, and fills the caches."""
+        self._check_not_under_join()
+        batch = self._batch_of(indices, offsets, weights, feature_requires_grad, batch_sizes)
+        return Prepared(self.tables, *batch)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
+
+    def split(self, output: Tensor | list[Tensor]) -> dict[str, Tensor]:
+        """Names each feature's output. One that reads several tables is `feature@table`."""
+        return split_by_feature(output, self.tables.tables.values())
+
+    def _batch_of(
+        self,
+        indices: Any,
+        offsets: Tensor | None,
+        weights: Tensor | None,
+        flags: Tensor | None,
+        batch_sizes: Any,
+    ) -> tuple[Batch, Tensor | None]:
+        """Returns the batch, and its inverse indices."""
         sizes, inverse = self._listed(batch_sizes), None
         if offsets is None and weights is None and hasattr(indices, "weights_or_none"):
             if sizes is not None:
@@ -96,21 +153,28 @@ class Embeddings(TrainedModule):
             if inverse is not None and not self._features:
                 self.tables.refuse("inverse indices name bags, and so need tables with pooling")
         if not isinstance(indices, Tensor) or not isinstance(offsets, Tensor):
-            self.tables.refuse(
-                "forward takes tensors of indices and offsets, or a KeyedJaggedTensor"
-            )
-        output = self._pool(indices, offsets, weights, feature_requires_grad, sizes)
+            self.tables.refuse("a batch is tensors of indices and offsets, or a KeyedJaggedTensor")
+        return (indices, offsets, weights, flags, sizes), inverse
+
+    def _outputs(self, batch: Batch, inverse: Tensor | None) -> Any:
+        output, (_, offsets, _, _, sizes) = self._pool(*batch), batch
         if sizes is None and self._dim:
             return output
         outputs = self._by_feature(output, offsets, sizes)
         return outputs if inverse is None else expand(outputs, inverse)
 
-    def extra_repr(self) -> str:
-        return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
+    @torch.compiler.disable
+    def _outputs_of_prepared(self, prepared: Prepared) -> Any:
+        self._check_not_under_join()
+        prepared._record_stream()
+        return self._outputs(prepared._batch, prepared._inverse)
 
-    def split(self, output: Tensor | list[Tensor]) -> dict[str, Tensor]:
-        """Names each feature's output. One that reads several tables is `feature@table`."""
-        return split_by_feature(output, self.tables.tables.values())
+    def _check_not_under_join(self) -> None:
+        if self._trainer.announcer is not None:
+            raise RuntimeError(
+                "under Join, a rank that has run out of batches has none to prepare: pass each "
+                "batch to the module itself"
+            )
 
     def _listed(self, sizes: Any) -> list[int] | None:
         if sizes is None or isinstance(sizes, list | tuple):

@@ -15,7 +15,8 @@ from torchrec.optim.fused import FusedOptimizerModule
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 from torchrec.streamable import Multistreamable
 
-from .lookups import Prepared, TwoPhaseEmbeddings
+from ..torch.module import Prepared
+from .lookups import TwoPhaseEmbeddings
 from .optimizer import FusedOptimizer
 from .options import Options
 from .settings import symmetric_range, translate
@@ -28,9 +29,8 @@ class Context(Multistreamable):
         self.prepared: Prepared | None = None
 
     def record_stream(self, stream: Any) -> None:
-        for tensor in self.prepared.tensors() if self.prepared else ():
-            if tensor.is_cuda:
-                tensor.record_stream(stream)
+        if self.prepared is not None:
+            self.prepared._record_stream(stream)
 
 
 class _Pooled(LazyGetItemMixin, LazyNoWait):
@@ -92,7 +92,9 @@ class ShardedCollection(ShardedModule, FusedOptimizerModule):
         if self._unchecked is not None:
             self._unchecked.check_names()
             self._unchecked = None
-        ctx.prepared = self._inner.prepare(maybe_td_to_kjt(features, None), self._is_weighted)
+        ctx.prepared = self._inner.prepare_features(
+            maybe_td_to_kjt(features, None), self._is_weighted
+        )
         if self._warns_of_bad_ids:
             self.tables.warn_of_bad_ids()
         return KJTListSplitsAwaitable([], ctx)
