@@ -101,6 +101,16 @@ def test_a_keyed_batch_keeps_its_order_and_its_inverse_indices():
     assert torch.equal(output, module(batch))
 
 
+def test_its_tensors_may_be_refilled_before_the_forward():
+    tables = [{"name": f"t{dim}", "rows": 9, "dim": dim, "pooling": "none"} for dim in (3, 4)]
+    module = tbe.Embeddings({"tables": tables, "runtime": RUNTIME})
+    ids, offsets, _ = batch_of(0)
+    expected, prepared = module(ids, offsets), module.prepare(ids, offsets)
+    ids.zero_()
+    offsets[1:] = 7
+    torch.testing.assert_close(module(prepared), expected, rtol=0, atol=0)
+
+
 def test_misuse_is_named():
     module, (ids, offsets, _) = make(), batch_of(0)
     with pytest.raises(tbe_runtime.InputError, match="out of range"):

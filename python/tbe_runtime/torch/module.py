@@ -124,8 +124,11 @@ class Embeddings(TrainedModule):
     ) -> Prepared:
         """Collective. Sends a later forward's ids to their owners, and fills the caches."""
         self._check_not_under_join()
-        batch = self._batch_of(indices, offsets, weights, feature_requires_grad, batch_sizes)
-        return Prepared(self.tables, *batch)
+        (ids, offsets, weights, flags, sizes), inverse = self._batch_of(
+            indices, offsets, weights, feature_requires_grad, batch_sizes
+        )
+        # Forward reads the offsets again, and by then a loader may have refilled its tensor.
+        return Prepared(self.tables, (ids, offsets.clone(), weights, flags, sizes), inverse)
 
     def extra_repr(self) -> str:
         return f"{len(self.tables.tables)} tables, {self.tables.optimizer}, {self.tables.hardware}"
