@@ -272,7 +272,7 @@ def replaced(name, values):
         (replaced("user", [2.0**62] * 5000), 'column "user": "4.611686018427388e+18"'),
         (replaced("ratio", ["1.0"] * 2999 + ["one"] + ["2"] * 2000), 'row 3000: column "ratio"'),
         (replaced("when", [45351.5] * 5000), "45351.5 may be a spreadsheet's number of a day"),
-        (replaced("when", [0] * 6 + [45351] * 4994), 'row 7: column "when": 45351 may be'),
+        (replaced("when", [0] * 6 + [45351] + [0] * 4993), 'row 7: column "when": 45351 may be'),
         (replaced("label", [0, 1] * 1000 + [None] + [1] * 2999), 'row 2001: column "label"'),
         (pa.concat_tables([TABLE[:9], CROWDED, TABLE[9:]]), 'row 10: the cross "pairs" has more'),
         (TABLE.drop_columns("town"), 'no column "town"'),
