@@ -66,7 +66,7 @@ def test_the_straggler_is_the_rank_that_is_slowed(tmp_path):
             panel = dashboard_queries()["Straggler", "A"].replace("1m", "3s")
             wait_for(lambda: server.query("count(tbe_steps_total > 80)") == {None: 3})
             assert wait_for(lambda: server.query(alert)).keys() == {"1"}
-            assert server.query(panel).keys() == {"1"}
+            wait_for(lambda: server.query(panel).keys() == {"1"})
             slow[0] = 2
             wait_for(lambda: server.query(alert).keys() == server.query(panel).keys() == {"2"})
         finally:
