@@ -64,7 +64,7 @@ def interrupted(emb, call):
     try:
         call(emb)
     except KeyboardInterrupt:
-        print("KeyboardInterrupt", flush=True)
+        os.write(1, b"KeyboardInterrupt\\n")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.alarm(60)  # far below the timeout
@@ -89,7 +89,7 @@ try:
     while True:
         learn(absent, [1])
 except tbe.CommunicationError as error:
-    print(error, flush=True)
+    os.write(1, f"{error}\\n".encode())
 sys.exit(3)
 """
 
@@ -98,7 +98,7 @@ sys.exit(3)
 def test_ctrl_c_ends_a_wait_for_a_peer_and_the_peer_is_told(tmp_path, kind):
     command = [sys.executable, "-c", START + INTERRUPT, kind, tmp_path / "done"]
     printed = run(*on_ranks(2 if kind == "mpi" else 1), *command, status=3).stdout
-    assert printed.splitlines() == ["KeyboardInterrupt", "rank 0 was interrupted"]
+    assert sorted(printed.splitlines()) == ["KeyboardInterrupt", "rank 0 was interrupted"]
 
 
 def test_a_question_to_a_transport_does_not_abort_the_exit():
