@@ -14,15 +14,13 @@ SAVES = 2000
 TABLES = 2600
 
 
-def time_saves() -> list[float]:
-    """Returns the seconds from the start to the end of each save."""
+def all_saves_over_first_tenth(folder: Path) -> float:
     tables = tbe.Embeddings({"tables": [{"name": "t", "rows": 100, "dim": 4}]})
-    with tempfile.TemporaryDirectory() as folder:
-        start, times = time.perf_counter(), []
-        for _ in range(SAVES):
-            tables.save(folder, keep=SAVES)
-            times.append(time.perf_counter() - start)
-    return times
+    start, times = time.perf_counter(), []
+    for _ in range(SAVES):
+        tables.save(folder, keep=SAVES)
+        times.append(time.perf_counter() - start)
+    return times[-1] / times[SAVES // 10 - 1]
 
 
 def time_refusal() -> float:
@@ -44,7 +42,10 @@ def time_refusal() -> float:
 
 
 def limits(rounds: int) -> Iterator[Figure]:
-    ratios = [times[-1] / times[SAVES // 10 - 1] for times in (time_saves() for _ in range(rounds))]
+    # Without a journal, ext4 steps over each recently deleted inode whenever it makes a file, so
+    # deleting one turn's checkpoints would slow the next turn.
+    with tempfile.TemporaryDirectory() as folder:
+        ratios = [all_saves_over_first_tenth(Path(folder) / str(turn)) for turn in range(rounds)]
     yield Figure(f"{SAVES} saves / the first tenth", f"keep={SAVES}", ratios, at_most=12)
     seconds = [time_refusal() for _ in range(rounds)]
     yield Figure("seconds to refuse a plan", f"{TABLES} tables", seconds, at_most=2)
