@@ -121,6 +121,34 @@ def test_misuse_is_named():
         module(make().prepare(ids, offsets))
 
 
+def out_of_step(by_rank):
+    module, batches = make(), [batch_of(0), batch_of(1)]
+    ready = [module.prepare(*each) for each in batches]
+    calls = {
+        "prepare": lambda: module.prepare(*batches[0]),
+        "plain": lambda: module(*batches[0]),
+        "first": lambda: module(ready[0]),
+        "second": lambda: module(ready[1]),
+    }
+    with pytest.raises(tbe_runtime.InputError) as raised:
+        calls[by_rank[dist.get_rank()]]()
+    return str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("by_rank", "says"),
+    [
+        (("prepare", "plain"), "rank 1 called forward while rank 0 called prepare"),
+        (("first", "plain"), "rank 1 called forward while rank 0 called forward(ticket)"),
+        (("first", "second"), "on another ticket or table than rank 0"),
+    ],
+)
+def test_ranks_that_prepare_differently_are_both_told(by_rank, says):
+    first, second = on_ranks(2, out_of_step, by_rank)
+    assert says in first
+    assert first == second
+
+
 def under_join():
     module = make()
     early = module.prepare(*batch_of(0))

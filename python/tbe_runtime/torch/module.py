@@ -146,18 +146,25 @@ class Embeddings(TrainedModule):
         batch_sizes: Any,
     ) -> tuple[Batch, Tensor | None]:
         """Returns the batch, and its inverse indices."""
-        sizes, inverse = self._listed(batch_sizes), None
+        sizes = self._listed(batch_sizes)
         if offsets is None and weights is None and hasattr(indices, "weights_or_none"):
             if sizes is not None:
                 self.tables.refuse("a KeyedJaggedTensor already holds its batch sizes")
-            batch = indices
-            indices, offsets, weights, sizes = self._unpack(batch)
-            inverse = None if sizes is None else self._inverse_of(batch, sizes)
+            batch, inverse = self._keyed_batch(indices, flags)
             if inverse is not None and not self._features:
                 self.tables.refuse("inverse indices name bags, and so need tables with pooling")
+            return batch, inverse
         if not isinstance(indices, Tensor) or not isinstance(offsets, Tensor):
             self.tables.refuse("a batch is tensors of indices and offsets, or a KeyedJaggedTensor")
-        return (indices, offsets, weights, flags, sizes), inverse
+        return (indices, offsets, weights, flags, sizes), None
+
+    def _keyed_batch(
+        self, features: Any, flags: Tensor | None = None, is_weighted: bool = True
+    ) -> tuple[Batch, Tensor | None]:
+        """The same, of a KeyedJaggedTensor."""
+        ids, offsets, weights, sizes = self._unpack(features)
+        inverse = None if sizes is None else self._inverse_of(features, sizes)
+        return (ids, offsets, weights if is_weighted else None, flags, sizes), inverse
 
     def _outputs(self, batch: Batch, inverse: Tensor | None) -> Any:
         output, (_, offsets, _, _, sizes) = self._pool(*batch), batch

@@ -102,6 +102,7 @@ class ShardedCollection(ShardedModule, FusedOptimizerModule):
     @torch.compiler.disable
     def compute(self, ctx: Context, dist_input: Any) -> Any:
         assert ctx.prepared is not None
+        self._inner.follow_gradient_division()
         return self._look_up(ctx.prepared)
 
     def save(self, folder: str | os.PathLike[str], keep: int = 1) -> None:

@@ -15,22 +15,23 @@ class TwoPhaseEmbeddings(Embeddings):
         """Collective."""
         if not hasattr(features, "weights_or_none"):
             self.tables.refuse(f"a KeyedJaggedTensor is needed, not a {type(features).__name__}")
-        ids, offsets, weights, sizes = self._unpack(features)
-        inverse = None if sizes is None else self._inverse_of(features, sizes)
+        batch, inverse = self._keyed_batch(features, is_weighted=is_weighted)
+        *_, sizes = batch
         if sizes is not None and inverse is None:
             self.tables.refuse("a batch whose keys differ in stride needs inverse indices")
-        batch = ids, offsets, weights if is_weighted else None, None, sizes
         return Prepared(self.tables, batch, inverse)
+
+    def follow_gradient_division(self) -> None:
+        """TorchRec has one switch for the process, which a script may turn at any time."""
+        self._trainer.averages = get_gradient_division()
 
     def pooled(self, prepared: Prepared) -> Any:
         """Collective. Returns a row for each sample."""
-        self._trainer.averages = get_gradient_division()
         return self._outputs(prepared._batch, prepared._inverse)
 
     def sequences(self, prepared: Prepared) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Collective. Returns each feature's rows, its ids, and each sample's number of those."""
         _, offsets, _, _, sizes = prepared._batch
-        self._trainer.averages = get_gradient_division()
         rows = self._by_feature(self._pool(*prepared._batch), offsets, sizes)
         ids = prepared._ids.split([len(each) for each in rows])
         lengths = offsets.diff().split(sizes or [(len(offsets) - 1) // len(rows)] * len(rows))
