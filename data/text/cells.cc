@@ -71,9 +71,10 @@ double CellRules::checked(double value, const NumberInput& input) const {
                     : fmt::format("{} is not a weight, from 0 to {}", value, kLargestWeight));
 }
 
-// Those are a spreadsheet's numbers for the days of 1950 to 2099.
 void check_count_of_time(double count) {
-  if (count >= 18'264 && count < 73'051) {
+  constexpr double kSpreadsheetYear1950 = 18'264;
+  constexpr double kSpreadsheetYear2100 = 73'051;
+  if (count >= kSpreadsheetYear1950 && count < kSpreadsheetYear2100) {
     throw BadCell(fmt::format(
         "{} may be a spreadsheet's number of a day, or seconds from 1970: save the column as "
         R"(dates or, for seconds, give the derived column the format "%s")",

@@ -64,7 +64,8 @@ void HotRows::sum_chunks(ThreadPool& pool, const SimdKernels& kernels, bool weig
   Use* uses = uses_.reserve(ids);
   float* sums = sums_.reserve(floats);
   for (HotChunk& chunk : chunks_) {
-    chunk.other_uses = {std::exchange(uses, uses + ids_of(chunk)), size_t{0}};
+    chunk.other_uses = {uses, uses + ids_of(chunk)};
+    uses += ids_of(chunk);
     chunk.sum = std::exchange(sums, sums + room_for_sum(chunk));
   }
   pool.run(std::ssize(chunks_), [&](int64_t index, int /*thread*/) {

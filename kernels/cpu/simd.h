@@ -97,7 +97,7 @@ struct HotChunk : PieceRange {
   uint32_t row = 0;
   /// The number of the block's first gradient among those of its shard.
   int64_t first_gradient = 0;
-  /// `sum_hot_row` fills these. The first comes empty, with room for all of the chunk's ids.
+  /// `sum_hot_row` fills these. The first comes with a place for each id, and is cut to those used.
   std::span<Use> other_uses{};
   float* sum = nullptr;
 };

@@ -64,7 +64,6 @@ KeyStore::KeyStore(Context& context, TableStore& tables, const Config& config, c
       plan_(plan),
       shards_(config.tables.size()),
       views_(shards_.size()),
-      published_rows_(shards_.size()),
       miss_counts_(device_, shards_.size()),
       tallies_(device_, shards_.size(), Memory::kStaging),
       parts_(device_, shards_.size()),
@@ -89,14 +88,9 @@ KeyMap KeyStore::map(size_t table) const {
 
 // A steady step changes nothing here, and so uploads nothing.
 void KeyStore::publish() {
-  bool new_rows = false;
-  for (const size_t t : own_) {
-    views_[t] = shard(t)->view();
-    new_rows = std::exchange(published_rows_[t], tables_.shard(t).rows) != tables_.shard(t).rows ||
-               new_rows;
-  }
+  for (const size_t t : own_) views_[t] = shard(t)->view();
   on_device_ = device_views_.send(views_);
-  if (new_rows) tables_.publish();
+  tables_.publish();
 }
 
 void KeyStore::find_ahead(const LookupBatch& work) {

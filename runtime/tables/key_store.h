@@ -84,7 +84,6 @@ class KeyStore {
   bool any_cached_ = false;
 
   std::vector<KeyTable> views_;
-  std::vector<int64_t> published_rows_;
   Upload<KeyTable> device_views_{device_};
   const KeyTable* on_device_ = nullptr;
 
