@@ -26,8 +26,6 @@
 namespace tbe {
 namespace {
 
-constexpr int64_t kFewestForHoldout = 5;
-
 std::string scaling_list(const Job& job) {
   if (job.scaling.empty()) return "";
   std::string text =
@@ -73,27 +71,16 @@ std::string table_section(const TableConfig& table, const std::string& comment) 
   return text;
 }
 
-// Small data needs a fair share to judge by, and large data no more than a million rows.
-double holdout_of(const Survey& survey) {
-  if (survey.rows < kFewestForHoldout || survey.data.follow) return 0;
-  const double share = std::clamp(10'000 / survey.all_rows, 0.1, 0.2);
-  return with_digits(std::min(share, 1e6 / survey.all_rows), 1);
-}
-
-std::string holdout_lines(const RowOrder& order, double holdout) {
+std::string holdout_lines(const RowOrder& order, const DataConfig& data) {
   using enum RowOrder::Kind;
-  if (holdout == 0) return "";
+  if (data.holdout == 0) return "";
   const std::string why = order.kind == kUnknown ? "the rows show no order"
                           : order.kind == kByLabel
                               ? "the rows are sorted by their label"
                               : "the rows are sorted by " + quote(order.column);
   return fmt::format(
       "holdout = {}    # the share of the rows to evaluate on\nholdout_from = \"{}\"    # {}\n",
-      holdout,
-      order.kind == kByLabel || order.kind == kByColumn ? "random"
-      : order.kind == kNewestFirst                      ? "start"
-                                                        : "end",
-      why);
+      data.holdout, name_of(data.holdout_from), why);
 }
 
 std::string data_section(const Survey& survey, const Proposal& proposal) {
@@ -115,7 +102,7 @@ std::string data_section(const Survey& survey, const Proposal& proposal) {
     text += fmt::format("encoding = {}\n", toml_string(data.encoding));
   if (survey.skipped.rows > 0)
     text += fmt::format("# {}\nbad_rows = \"skip\"\n", survey.skipped.report("the sample"));
-  return text + holdout_lines(proposal.order, holdout_of(survey)) +
+  return text + holdout_lines(proposal.order, data) +
          fmt::format("dense = {}\n", toml_list(data.dense));
 }
 
@@ -154,7 +141,7 @@ struct Weights {
 std::string training_sections(const Survey& survey, const Proposal& proposal) {
   constexpr double kTableRate = 0.1;
   constexpr double kMostDecayInAnEpoch = 0.4;
-  const double rows = (1 - holdout_of(survey)) * survey.all_rows;
+  const double rows = (1 - proposal.job.data.holdout) * survey.all_rows;
   const auto batch = static_cast<double>(std::bit_floor(static_cast<uint64_t>(
       std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 2.5e5), 1.0, 16.0))));
   const Weights weights(survey);
@@ -191,7 +178,7 @@ shuffle_window = {window}    # the samples that are shuffled together, in memory
       arg("l2", with_digits(5 * weights.mean / std::max(rows, 1e3), 1)), arg("batch", batch),
       arg("window", shuffle_window_for(survey, proposal)));
   if (!survey.data.follow) text += "epochs = 20\n";
-  if (holdout_of(survey) == 0) return text;
+  if (proposal.job.data.holdout == 0) return text;
   return text + fmt::format(R"(patience = {}    # it stops after so many epochs without a new best
 learn_holdout = true    # the best model then learns the held-out rows too
 )",

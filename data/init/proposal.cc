@@ -12,6 +12,7 @@
 #include "data/features.h"
 #include "data/init/crosses.h"
 #include "data/init/numbers.h"
+#include "data/split.h"
 
 namespace tbe {
 namespace {
@@ -49,6 +50,18 @@ bool gives_labels_away(const ColumnSurvey& column, const Survey& survey) {
          (column.numbers == survey.rows && (highs[0] < lows[1] || highs[1] < lows[0]));
 }
 
+// Small data needs a fair share to judge by, and large data no more than a million rows.
+void choose_holdout(const Survey& survey, RowOrder::Kind order, DataConfig& data) {
+  using enum RowOrder::Kind;
+  constexpr int64_t kFewestRows = 5;
+  if (survey.rows < kFewestRows || data.follow || data.holdout > 0 || !data.eval.empty()) return;
+  const double share = std::clamp(10'000 / survey.all_rows, 0.1, 0.2);
+  data.holdout = with_digits(std::min(share, 1e6 / survey.all_rows), 1);
+  data.holdout_from = order == kByLabel || order == kByColumn ? HoldoutFrom::kRandom
+                      : order == kNewestFirst                 ? HoldoutFrom::kStart
+                                                              : HoldoutFrom::kEnd;
+}
+
 class Proposer {
  public:
   explicit Proposer(const Survey& survey) : survey_(survey) {
@@ -56,14 +69,18 @@ class Proposer {
       roles_.push_back(role_of(column, survey));
       names_.insert(column.name);
     }
-    found_.job.data = survey.data;
     found_.order = order_of_rows(survey, roles_);
+    DataConfig& data = found_.job.data = survey.data;
+    choose_holdout(survey, found_.order.kind, data);
+    split_ = {survey.rows, std::llround(data.holdout * static_cast<double>(survey.rows)),
+              data.holdout_from};
+    labels_ = without_holdout(survey.labels);
   }
 
   Proposal propose() && {
     for (size_t c = 0; c < roles_.size(); ++c) add_column(survey_.columns[c], roles_[c]);
     std::vector<DerivedConfig>& derived = found_.job.derived;
-    for (const auto& [a, b] : find_crosses(categories_, survey_.labels, kMostCrosses)) {
+    for (const auto& [a, b] : find_crosses(categories_, labels_, kMostCrosses)) {
       add_derived({fmt::format("{} x {}", category_names_[a], category_names_[b]),
                    Derivation::kCross,
                    {category_names_[a], category_names_[b]}},
@@ -83,6 +100,14 @@ class Proposer {
   }
 
  private:
+  // Buckets and crosses that were fitted to the holdout's labels would flatter the evaluation.
+  template <class T>
+  std::vector<T> without_holdout(const std::vector<T>& of_rows) const {
+    std::vector<T> kept(split_.kept());
+    for (int64_t i = 0; i < split_.kept(); ++i) kept[i] = of_rows[split_.kept_sample(i)];
+    return kept;
+  }
+
   void add_column(const ColumnSurvey& column, const Role& role) {
     if (role.kind != Role::Kind::kNone && gives_labels_away(column, survey_)) {
       found_.warnings.push_back(
@@ -127,7 +152,7 @@ class Proposer {
   void add_number(const ColumnSurvey& column) {
     found_.job.data.dense.push_back(column.name);
     found_.job.scaling.push_back(scaling_for(column));
-    const Buckets buckets = buckets_for(column.values, survey_.labels);
+    const Buckets buckets = buckets_for(without_holdout(column.values), labels_);
     if (buckets.boundaries.empty()) return;
     add_from_numbers(
         {column.name + " bucket", Derivation::kBuckets, {column.name}, "", buckets.boundaries},
@@ -141,7 +166,7 @@ class Proposer {
   bool add_periods(const ColumnSurvey& column) {
     std::vector<double> seconds(column.values.size());
     std::ranges::transform(column.values, seconds.begin(), in_seconds);
-    const Buckets buckets = buckets_for(seconds, survey_.labels);
+    const Buckets buckets = buckets_for(without_holdout(seconds), labels_);
     if (!buckets.matter || column.name == found_.order.column) return false;
     add_from_numbers({column.name + " period",
                       Derivation::kPeriod,
@@ -178,7 +203,7 @@ class Proposer {
     Categories ids;
     for (const double value : column.values)
       ids.push_back(id_of_number(derived, value).value_or(-1));
-    offer_for_crosses(add_derived(derived, ""), std::move(ids));
+    offer_for_crosses(add_derived(derived, ""), ids);
   }
 
   std::string add_derived(DerivedConfig derived, const std::string& comment) {
@@ -194,13 +219,16 @@ class Proposer {
         TableConfig{.name = name, .dim = kDim, .ids = Ids::kKey});
   }
 
-  void offer_for_crosses(const std::string& name, Categories ids) {
+  void offer_for_crosses(const std::string& name, const Categories& ids) {
     category_names_.push_back(name);
-    categories_.push_back(std::move(ids));
+    categories_.push_back(without_holdout(ids));
   }
 
   const Survey& survey_;
   std::vector<Role> roles_;
+  Split split_;
+  /// Those of the rows that are not held out.
+  std::vector<float> labels_;
   std::set<std::string> names_;
   /// The derived columns that stay only if a cross needs them.
   std::set<std::string> spare_;

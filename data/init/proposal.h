@@ -8,7 +8,7 @@
 namespace tbe {
 
 struct Proposal {
-  /// It has the data, the scaling, the derived columns and the tables.
+  /// It has the data with a holdout, the scaling, the derived columns and the tables.
   Job job;
   RowOrder order;
   /// Sentences on the columns that are left out or may be misjudged.

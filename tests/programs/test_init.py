@@ -1,5 +1,6 @@
 """What tbe init makes of the order of rows and of what drives their labels."""
 
+import csv
 import math
 import random
 import time
@@ -76,6 +77,22 @@ def test_its_job_is_as_good_however_the_rows_are_sorted(tmp_path, out, key, hold
     assert summary(out)["stopped_early"]
     assert summary(out)["eval"]["auc"] > 0.81
     assert summary(out)["eval"]["calibration"] == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize(
+    "key", [lambda row: row["time"], lambda row: -row["time"], lambda row: row["user"]]
+)
+def test_the_holdouts_labels_decide_no_bucket_and_no_cross(tmp_path, out, key):
+    rows = sorted(ratings(), key=key)
+    before = init(tmp_path, rows)
+    train(tmp_path / "job.toml", out, "train.max_steps=1")
+    scores = run(TBE, "predict", out, "--keep=time", "--out=-").stdout.splitlines()
+    held = {int(line["time"]) for line in csv.DictReader(scores)}
+    assert len(held) == 1200
+    for row in rows:
+        if row["time"] in held:
+            row["label"] = int((float(row["price"]) > 80) != (row["device"] == "d1"))
+    assert init(tmp_path, rows)["derived"] == before["derived"]
 
 
 def test_a_threshold_weights_and_groups_reach_the_evaluation(tmp_path, out):
