@@ -227,7 +227,7 @@ class Proposer {
   const Survey& survey_;
   std::vector<Role> roles_;
   Split split_;
-  /// Those of the rows that are not held out.
+  /// The labels of the rows that are not held out.
   std::vector<float> labels_;
   std::set<std::string> names_;
   /// The derived columns that stay only if a cross needs them.

@@ -161,7 +161,7 @@ class Embeddings(TrainedModule):
     def _keyed_batch(
         self, features: Any, flags: Tensor | None = None, is_weighted: bool = True
     ) -> tuple[Batch, Tensor | None]:
-        """The same, of a KeyedJaggedTensor."""
+        """Returns a KeyedJaggedTensor's batch, and its inverse indices."""
         ids, offsets, weights, sizes = self._unpack(features)
         inverse = None if sizes is None else self._inverse_of(features, sizes)
         return (ids, offsets, weights if is_weighted else None, flags, sizes), inverse
