@@ -89,7 +89,10 @@ File File::standard_output(const fs::path& name) {
   return {name, writable(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), name)};
 }
 
-bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
+File::Lock File::try_lock() const {
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return Lock::kAcquired;
+  return errno == EWOULDBLOCK ? Lock::kBusy : Lock::kUnsupported;
+}
 
 int64_t File::size() const {
   struct stat facts{};

@@ -33,9 +33,9 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   /// Sets the path that errors name, such as the final path of a temporary file.
   void report_as(std::filesystem::path path) { path_ = std::move(path); }
-  /// Locks the file until it is closed. Returns false if it is locked already, or if the file
-  /// system has no locks.
-  bool try_lock() const;
+  enum class Lock : uint8_t { kAcquired, kBusy, kUnsupported };
+  /// Locks the file until it is closed, and does not wait.
+  Lock try_lock() const;
   int64_t size() const;
   void read(int64_t offset, std::span<char> bytes) const;
   /// Asks the kernel to read these bytes into the page cache in the background.

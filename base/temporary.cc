@@ -22,6 +22,7 @@ constexpr std::string_view kTemporaryPrefix = ".tbe-tmp-";
 constexpr const char* kMarkerName = "owner";
 constexpr std::string_view kMarkerText =
     "tbe keeps unfinished output in this folder, and deletes it once this file is not locked.\n";
+constexpr int kMostTries = 100;
 
 struct OpenFolders {
   std::mutex mutex;
@@ -47,14 +48,36 @@ void remove_marked(const fs::path& folder, std::optional<File>& marker) {
 }
 
 // A kill may come before the marker has its text, or after it has been deleted.
-bool has_long_been_bare(const fs::path& folder) {
+bool is_bare(const fs::path& folder) {
   std::error_code error;
-  const fs::file_time_type changed = fs::last_write_time(folder, error);
   for (const fs::path& entry : fs::directory_iterator(folder, error)) {
     const std::string start = start_of(entry, 1);
     if (entry.filename() != kMarkerName || !(start.empty() || start[0] == '\0')) return false;
   }
-  return !error && changed < fs::file_time_type::clock::now() - std::chrono::hours(1);
+  return !error;
+}
+
+// Makes the folder, and returns its marker. Until that is locked, another process may take the
+// folder for a stale one and delete it. Then this returns nullopt.
+std::optional<File> make_marked(const fs::path& folder) {
+  if (mkdir(folder.c_str(), 0777) != 0) refuse_path("write in", folder.parent_path(), errno);
+  std::error_code ignored;
+  std::optional<File> marker;
+  try {
+    marker = File::create(folder / kMarkerName);
+    const File::Lock lock = marker->try_lock();
+    if (lock == File::Lock::kBusy || !fs::exists(marker->path(), ignored)) return std::nullopt;
+    // On a file system without locks the marker stays empty, and no other process deletes it.
+    if (lock == File::Lock::kAcquired) {
+      marker->reserve(std::ssize(kMarkerText));
+      marker->write(0, kMarkerText);
+    }
+    return marker;
+  } catch (const SystemError&) {
+    if (!fs::exists(folder, ignored)) return std::nullopt;
+    remove_marked(folder, marker);
+    throw;
+  }
 }
 
 sem_t signal_arrived;
@@ -68,8 +91,9 @@ void clean_up_and_end() {
   for (const fs::path& folder : open_folders().paths) {
     // Another thread may still be adding files.
     std::error_code ignored;
-    for (int tries = 0; tries < 100 && fs::exists(folder, ignored); ++tries)
-      fs::remove_all(folder, ignored);
+    std::optional<File> closed_on_exit;
+    for (int tries = 0; tries < kMostTries && fs::exists(folder, ignored); ++tries)
+      remove_marked(folder, closed_on_exit);
   }
   std::signal(ending_signal, SIG_DFL);
   raise(ending_signal);
@@ -78,20 +102,12 @@ void clean_up_and_end() {
 
 }  // namespace
 
-TemporaryFolder::TemporaryFolder(const fs::path& parent)
-    : path_(parent / (std::string(kTemporaryPrefix) + random_hex(12))) {
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
   const std::scoped_lock lock(open_folders().mutex);
-  if (mkdir(path_.c_str(), 0777) != 0) refuse_path("write in", parent, errno);
-  try {
-    marker_ = File::create(path_ / kMarkerName);
-    // On a file system without locks the marker stays empty, and no other process deletes it.
-    if (marker_->try_lock()) {
-      marker_->reserve(std::ssize(kMarkerText));
-      marker_->write(0, kMarkerText);
-    }
-  } catch (const SystemError&) {
-    remove_marked(path_, marker_);
-    throw;
+  for (int tries = 0; !marker_; ++tries) {
+    if (tries == kMostTries) refuse_path("write in", parent, EBUSY);
+    path_ = parent / (std::string(kTemporaryPrefix) + random_hex(12));
+    marker_ = make_marked(path_);
   }
   open_folders().paths.insert(path_);
 }
@@ -104,14 +120,15 @@ TemporaryFolder::~TemporaryFolder() {
 
 void remove_if_stale_temporary(const fs::path& folder) {
   std::error_code ignored;
-  if (!folder.filename().string().starts_with(kTemporaryPrefix) ||
-      fs::is_symlink(folder, ignored) ||
-      (start_of(folder / kMarkerName, kMarkerText.size() + 1) != kMarkerText &&
-       !has_long_been_bare(folder)) ||
-      rmdir(folder.c_str()) == 0)
+  if (!folder.filename().string().starts_with(kTemporaryPrefix) || fs::is_symlink(folder, ignored))
     return;
+  const bool is_marked = start_of(folder / kMarkerName, kMarkerText.size() + 1) == kMarkerText;
+  if (!is_marked && (!is_bare(folder) || rmdir(folder.c_str()) == 0)) return;
   std::optional<File> marker = File::open_to_lock(folder / kMarkerName);
-  if (marker && marker->try_lock()) remove_marked(folder, marker);
+  if (!marker || marker->try_lock() != File::Lock::kAcquired) return;
+  // Its maker may be about to lock the marker, and must then find it gone.
+  if (!is_marked) fs::remove(marker->path(), ignored);
+  remove_marked(folder, marker);
 }
 
 void remove_stale_temporaries(const fs::path& parent) {

@@ -22,7 +22,7 @@ add_library(tbe_target_tests OBJECT
 target_link_libraries(tbe_target_tests PUBLIC tbe_test_support)
 
 add_executable(tbe-tests
-  config/job_test.cc data/features_test.cc data/order_test.cc
+  base/temporary_test.cc config/job_test.cc data/features_test.cc data/order_test.cc
   data/reader_test.cc data/records_test.cc data/shards_test.cc
   kernels/cpu_test.cc kernels/key_index_test.cc
   kernels/offload_file_test.cc optim/schedule_test.cc

@@ -200,14 +200,18 @@ def test_the_next_command_clears_what_a_kill_has_left_and_nothing_else(slow_writ
     assert sorted(entry.name for entry in folder.iterdir()) == [theirs.name, "scores", "tables"]
 
 
-def test_a_temporary_folder_that_never_got_its_marker_goes_once_it_is_old(job, out):
+def test_a_temporary_folder_goes_if_a_kill_left_it_without_its_marker(job, out):
     train(job, out, "train.max_steps=1", "tables.*.rows=99")
-    files = {"empty": {}, "unwritten": {"owner": ""}, "young": {}, "mine": {"owner": "me"}}
+    files = {
+        "empty": {},
+        "unwritten": {"owner": ""},
+        "reserved": {"owner": "\0" * 90},
+        "mine": {"owner": "me"},
+        "notes": {"owner": "", "notes.txt": "mine too"},
+    }
     for name, own in files.items():
         (folder := out.parent / f".tbe-tmp-{name}").mkdir()
         for file, text in own.items():
             (folder / file).write_text(text)
-        if name != "young":
-            os.utime(folder, (0, 0))
     run(TBE, "export", out, out.parent / "tables.safetensors")
-    assert {each.name for each in out.parent.glob(".*")} == {".tbe-tmp-young", ".tbe-tmp-mine"}
+    assert {each.name for each in out.parent.glob(".*")} == {".tbe-tmp-mine", ".tbe-tmp-notes"}

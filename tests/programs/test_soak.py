@@ -35,12 +35,6 @@ def temporaries(out):
     return set(out.glob("checkpoints/.tbe-tmp-*"))
 
 
-def litter(live):
-    """A kill may leave a temporary folder without its marker, which goes only after an hour."""
-    bare = [each for each in live.out.rglob(".tbe-tmp-*") if set(os.listdir(each)) <= {"owner"}]
-    return set(live.leftovers()) - set(bare)
-
-
 def await_ranks(live, restarts, starting):
     def pids():
         status = live.status() if (live.out / "control.json").exists() else {}
@@ -86,7 +80,7 @@ def test_twenty_kills_at_random_moments_change_no_bit(job, tmp_path, out):
             end(victim, out, kill)
             in_a_save += bool(temporaries(out) - left)
         live.ends()
-        assert not litter(live)
+        assert not live.leftovers()
         assert not os.listdir(live.scratch)
     print(in_a_save, "kills were during a save")
     assert in_a_save >= 2
@@ -142,7 +136,7 @@ def test_a_job_that_follows_learns_each_sample_once_through_twenty_kills(
             in_a_file += "\ntaken" in run(TBE, "files", out).stdout
         feed(8 * 20)
         live.ends()
-        assert not litter(live)
+        assert not live.leftovers()
     print(in_a_save, "kills were during a save,", in_a_file, "in a file;", deleted, "were deleted")
     assert in_a_save >= 2
     assert in_a_file >= 10
