@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "config/id_text.h"
 #include "data/cursor.h"
@@ -64,13 +63,13 @@ JobData open_data(const Job& job, JobFiles files, const Wanted& wanted, const Ra
   if (!config.eval.empty()) data.eval = open_files(job, files.eval, "data.eval", wanted, ranks);
   if (config.holdout == 0) return data;
   const int64_t count = data.train.size();
-  const int64_t held = std::llround(config.holdout * static_cast<double>(count));
+  data.train.split = {count, config};
+  const int64_t held = data.train.split.held();
   if (held == 0 || held == count) {
     throw InputError(fmt::format("data.holdout = {} of {} samples leaves none to {} on",
                                  config.holdout, count, held == 0 ? "evaluate" : "train"),
                      true);
   }
-  data.train.split = {count, held, config.holdout_from};
   data.eval = {data.train.files, data.train.split, true, wanted};
   return data;
 }

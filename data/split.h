@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "base/random.h"
@@ -19,6 +20,10 @@ class Split {
         held_(held),
         is_random_(from == HoldoutFrom::kRandom && held > 0),
         first_held_(from == HoldoutFrom::kStart ? 0 : kept()) {}
+  /// The split that a job's `[data]` asks for.
+  Split(int64_t samples, const DataConfig& data)
+      : Split(samples, std::llround(data.holdout * static_cast<double>(samples)),
+              data.holdout_from) {}
 
   int64_t held() const { return held_; }
   int64_t kept() const { return samples_ - held_; }
@@ -41,6 +46,7 @@ class Split {
     const int64_t stratum = last_stratum_up_to(sample, samples_);
     return stratum + (held_sample(stratum) < sample ? 1 : 0);
   }
+  bool is_held(int64_t sample) const { return held_below(sample + 1) > held_below(sample); }
 
  private:
   int64_t stratum_begin(int64_t stratum) const {

@@ -124,15 +124,15 @@ struct Weights {
   /// Their share of all weight.
   double of_positives = 0;
 
-  explicit Weights(const Survey& survey) {
+  Weights(const Survey& survey, const std::vector<size_t>& rows) {
     const auto column = std::ranges::find_if(
         survey.columns, [&](const auto& each) { return survey.holds_weights(each); });
     // One sample of each label keeps the share away from 0 and 1.
     std::array sums = {0.0, 0.0};
-    for (size_t row = 0; row < survey.labels.size(); ++row)
+    for (const size_t row : rows)
       sums[survey.labels[row] == 1 ? 1 : 0] +=
           column == survey.columns.end() ? 1 : std::fmax(0, column->values[row]);
-    if (sums[0] + sums[1] > 0) mean = (sums[0] + sums[1]) / static_cast<double>(survey.rows);
+    if (sums[0] + sums[1] > 0) mean = (sums[0] + sums[1]) / static_cast<double>(rows.size());
     of_positives = std::min(0.999, (sums[1] + mean) / (sums[0] + sums[1] + 2 * mean));
   }
 };
@@ -144,8 +144,9 @@ std::string training_sections(const Survey& survey, const Proposal& proposal) {
   const double rows = (1 - proposal.job.data.holdout) * survey.all_rows;
   const auto batch = static_cast<double>(std::bit_floor(static_cast<uint64_t>(
       std::clamp(rows / 100, 32.0, 256.0) * std::clamp(std::sqrt(rows / 2.5e5), 1.0, 16.0))));
-  const Weights weights(survey);
-  const bool is_large = survey.with_rarer_label() > 200'000;
+  const std::vector<size_t> training_rows = survey.training_rows(proposal.job.data);
+  const Weights weights(survey, training_rows);
+  const bool is_large = survey.with_rarer_label(training_rows) > 200'000;
   const double decay = std::min(0.005, kMostDecayInAnEpoch / (kTableRate * rows / batch));
   using fmt::arg;
   std::string text = fmt::format(

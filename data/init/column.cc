@@ -131,8 +131,7 @@ void survey_times(const std::vector<std::string>& cells, ColumnSurvey& column) {
 
 }  // namespace
 
-ColumnSurvey survey_column(const SampledColumn& sampled, const std::vector<float>& labels,
-                           const DataConfig& data) {
+ColumnSurvey survey_column(const SampledColumn& sampled, const DataConfig& data) {
   const std::vector<std::string>& cells = sampled.cells;
   ColumnSurvey column;
   column.name = sampled.name;
@@ -171,9 +170,7 @@ ColumnSurvey survey_column(const SampledColumn& sampled, const std::vector<float
       column.grouped += grouping.normalize(cell).problem == IdProblem::kTwoReadings ? 1 : 0;
     }
     column.leading_zeros += cell.size() > 1 && cell[0] == '0' && cell[1] >= '0' ? 1 : 0;
-    Outcomes& outcomes = column.by_number[*number];
-    ++outcomes.rows;
-    outcomes.positives += labels[row] == 1 ? 1 : 0;
+    ++column.by_number[*number];
   }
   column.distinct_ids = std::ssize(seen);
   if (2 * column.dates > column.cells) survey_times(cells, column);

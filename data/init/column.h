@@ -10,11 +10,6 @@
 
 namespace tbe {
 
-struct Outcomes {
-  int64_t rows = 0;
-  int64_t positives = 0;
-};
-
 /// The counts are of cells that are not missing.
 struct ColumnSurvey {
   std::string name;
@@ -41,7 +36,8 @@ struct ColumnSurvey {
   /// either way round, there are none.
   int64_t times = 0;
   std::string time_format;
-  std::map<double, Outcomes> by_number;
+  /// How many cells hold each number.
+  std::map<double, int64_t> by_number;
   /// The first cell that is not a number.
   std::string first_text;
   /// For each row, its number or time, or else NaN; and a hash of its ids, which is 0 without any.
@@ -49,7 +45,6 @@ struct ColumnSurvey {
   std::vector<uint64_t> hashes;
 };
 
-ColumnSurvey survey_column(const SampledColumn& sampled, const std::vector<float>& labels,
-                           const DataConfig& data);
+ColumnSurvey survey_column(const SampledColumn& sampled, const DataConfig& data);
 
 }  // namespace tbe

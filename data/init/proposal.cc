@@ -12,7 +12,6 @@
 #include "data/features.h"
 #include "data/init/crosses.h"
 #include "data/init/numbers.h"
-#include "data/split.h"
 
 namespace tbe {
 namespace {
@@ -62,18 +61,24 @@ void choose_holdout(const Survey& survey, RowOrder::Kind order, DataConfig& data
                                                               : HoldoutFrom::kEnd;
 }
 
+std::vector<Role> roles_of(const Survey& survey, std::span<const size_t> labelled) {
+  std::vector<Role> roles(survey.columns.size());
+  std::ranges::transform(survey.columns, roles.begin(), [&](const ColumnSurvey& column) {
+    return role_of(column, survey, labelled);
+  });
+  return roles;
+}
+
 class Proposer {
  public:
   explicit Proposer(const Survey& survey) : survey_(survey) {
-    for (const ColumnSurvey& column : survey.columns) {
-      roles_.push_back(role_of(column, survey));
-      names_.insert(column.name);
-    }
-    found_.order = order_of_rows(survey, roles_);
+    for (const ColumnSurvey& column : survey.columns) names_.insert(column.name);
     DataConfig& data = found_.job.data = survey.data;
+    // The holdout depends on the order of the rows, which shows only once the columns have roles.
+    found_.order = order_of_rows(survey, roles_of(survey, survey.training_rows(data)));
     choose_holdout(survey, found_.order.kind, data);
-    split_ = {survey.rows, std::llround(data.holdout * static_cast<double>(survey.rows)),
-              data.holdout_from};
+    training_rows_ = survey.training_rows(data);
+    roles_ = roles_of(survey, training_rows_);
     labels_ = without_holdout(survey.labels);
   }
 
@@ -103,8 +108,8 @@ class Proposer {
   // Buckets and crosses that were fitted to the holdout's labels would flatter the evaluation.
   template <class T>
   std::vector<T> without_holdout(const std::vector<T>& of_rows) const {
-    std::vector<T> kept(split_.kept());
-    for (int64_t i = 0; i < split_.kept(); ++i) kept[i] = of_rows[split_.kept_sample(i)];
+    std::vector<T> kept(training_rows_.size());
+    for (size_t i = 0; i < kept.size(); ++i) kept[i] = of_rows[training_rows_[i]];
     return kept;
   }
 
@@ -158,7 +163,8 @@ class Proposer {
         {column.name + " bucket", Derivation::kBuckets, {column.name}, "", buckets.boundaries},
         column);
     // With few samples for each column, a table that is not clearly needed mostly learns noise.
-    if (!buckets.bend && survey_.with_rarer_label() < 50 * static_cast<double>(roles_.size()))
+    if (!buckets.bend &&
+        survey_.with_rarer_label(training_rows_) < 50 * static_cast<double>(roles_.size()))
       spare_.insert(category_names_.back());
   }
 
@@ -226,8 +232,8 @@ class Proposer {
 
   const Survey& survey_;
   std::vector<Role> roles_;
-  Split split_;
-  /// The labels of the rows that are not held out.
+  /// The rows that are not held out, and their labels.
+  std::vector<size_t> training_rows_;
   std::vector<float> labels_;
   std::set<std::string> names_;
   /// The derived columns that stay only if a cross needs them.

@@ -53,13 +53,26 @@ Role::Kind kind_by_name(const Words& words) {
   return has_any(words, kQuantities) ? kNumber : has_any({last}, kThings) ? kCategory : kNone;
 }
 
+struct Outcomes {
+  int64_t rows = 0;
+  int64_t positives = 0;
+};
+
 // Whether neighbouring integers differ in their labels by more than chance would have it. Those of
 // a quantity are alike. It is a chi-squared test over pairs of neighbours.
-bool neighbours_differ(const ColumnSurvey& column) {
+bool neighbours_differ(const ColumnSurvey& column, const Survey& survey,
+                       std::span<const size_t> labelled) {
+  std::map<double, Outcomes> by_number;
+  for (const size_t row : labelled) {
+    if (std::isnan(column.values[row])) continue;
+    Outcomes& outcomes = by_number[column.values[row]];
+    ++outcomes.rows;
+    outcomes.positives += survey.labels[row] == 1 ? 1 : 0;
+  }
   double excess = 0;
   double pairs = 0;
   const Outcomes* open = nullptr;
-  for (const auto& [value, own] : column.by_number) {
+  for (const auto& [value, own] : by_number) {
     const Outcomes* other = std::exchange(open, open == nullptr ? &own : nullptr);
     if (other == nullptr) continue;
     const auto rows = static_cast<double>(own.rows + other->rows);
@@ -80,8 +93,8 @@ bool is_skewed(const ColumnSurvey& column) {
   const double low = column.by_number.begin()->first;
   const double high = column.by_number.rbegin()->first;
   int64_t rows = 0;
-  for (const auto& [value, outcomes] : column.by_number)
-    rows += value - low <= (high - low) / 4 ? outcomes.rows : 0;
+  for (const auto& [value, count] : column.by_number)
+    rows += value - low <= (high - low) / 4 ? count : 0;
   return 5 * rows > 3 * column.numbers;
 }
 
@@ -101,7 +114,7 @@ bool counts_from_1970(const ColumnSurvey& column) {
          (has_many_values(column) || column.falls == 0 || is_named_so);
 }
 
-Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
+Role role_of_integers(const ColumnSurvey& column, bool is_unique, bool differs_by_label) {
   const double low = column.by_number.begin()->first;
   const double high = column.by_number.rbegin()->first;
   const Role::Kind named = kind_by_name(words_of(column.name));
@@ -116,7 +129,7 @@ Role role_of_integers(const ColumnSurvey& column, bool is_unique) {
   if (column.leading_zeros > 0 && !is_unique) return {kCategory, "integers with leading zeros"};
   if (column.distinct_ids == 2 && low == 0) return {kNumber, ""};
   if (named == kNumber) return {kNumber, ""};
-  if (neighbours_differ(column))
+  if (differs_by_label)
     return {kCategory, "integers that are codes: neighbouring ones differ in their labels"};
   if (!many && low > 0 && high < 2 * low)
     return {kCategory, "integers that lie too close together to tell apart as numbers"};
@@ -131,7 +144,7 @@ bool names_a_period(const std::string& name) {
   return has_any(words_of(name), " date day ds dt hour month period time ts week year ");
 }
 
-Role role_of(const ColumnSurvey& column, const Survey& survey) {
+Role role_of(const ColumnSurvey& column, const Survey& survey, std::span<const size_t> labelled) {
   if (!column.obstacle.empty()) return {kNone, column.obstacle, true};
   if (survey.holds_weights(column)) return {kNone, "it holds the weights"};
   if (survey.data.format == DataFormat::kCriteo)
@@ -154,10 +167,13 @@ Role role_of(const ColumnSurvey& column, const Survey& survey) {
     return {kCategory, "integers that are codes, by their name"};
   if (column.numbers == column.cells && counts_from_1970(column)) return {kTime, ""};
   if (column.numbers == column.cells)
-    return column.fractions > 0 ? Role{kNumber, ""} : role_of_integers(column, is_unique);
+    return column.fractions > 0
+               ? Role{kNumber, ""}
+               : role_of_integers(column, is_unique, neighbours_differ(column, survey, labelled));
   if (2 * column.fractions > column.cells ||
       (20 * column.numbers > 19 * column.cells && column.ids == column.cells &&
-       kind_by_name(words_of(column.name)) != kCategory && !neighbours_differ(column)))
+       kind_by_name(words_of(column.name)) != kCategory &&
+       !neighbours_differ(column, survey, labelled)))
     return {
         kNone,
         "it holds numbers, but also " + quote(column.first_text) + ". Empty such cells to have it",

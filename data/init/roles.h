@@ -1,6 +1,7 @@
 // How `tbe init` decides whether a column is a number, a category, a time or of no use.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "data/init/survey.h"
@@ -16,7 +17,8 @@ struct Role {
   bool is_lost = false;
 };
 
-Role role_of(const ColumnSurvey& column, const Survey& survey);
+/// `labelled` has the rows whose labels it may look at.
+Role role_of(const ColumnSurvey& column, const Survey& survey, std::span<const size_t> labelled);
 
 /// Whether the name is that of a day, a week or the like.
 bool names_a_period(const std::string& name);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
+#include <numeric>
 #include <utility>
 
 #include "data/cursor.h"
@@ -59,7 +61,7 @@ double for_sampled_records(const std::string& path, const Columns& columns, doub
           std::min(kMostBytes / files, rows_to_keep(columns.names.size(), files) * offset() / 100);
       share = std::min(1.0, kept_bytes / std::max(scanned, 1.0));
     }
-    if (is_sampled(rows, share)) take(records);
+    if (is_sampled(rows, share)) take(records, rows);
   }
   return static_cast<double>(rows);
 }
@@ -88,21 +90,63 @@ bool starts_with_a_sample(const std::string& path, const DataConfig& data) {
   }
 }
 
+double bytes_of_files(const std::vector<std::string>& paths) {
+  double bytes = 0;
+  for (const std::string& path : paths)
+    bytes += static_cast<double>(std::filesystem::file_size(path));
+  return bytes;
+}
+
 class RowSampler {
  public:
-  RowSampler(const DataConfig& data, size_t files)
-      : found_{data}, files_(static_cast<double>(files)) {}
+  explicit RowSampler(const DataConfig& data) : found_{data} {}
 
+  SampledRows sample() && {
+    const std::vector<std::string> files = list_files(found_.data.train, found_.data.rules.order);
+    const std::vector<std::string> sampled = pick_spread_files(files);
+    files_ = static_cast<double>(sampled.size());
+    for (const std::string& path : sampled) add_file(path);
+    if (found_.skipped.lines > 1 + std::ssize(found_.labels) / 10)
+      throw InputError(found_.skipped.first);
+    if (found_.labels.empty())
+      found_.skipped.refuse_no_samples("DATA", files.front(), files.size() > 1);
+    const double bytes = bytes_of_files(files);
+    found_.all_rows *= bytes / bytes_of_files(sampled);
+    const int64_t rows = std::ssize(found_.labels);
+    const bool has_all = found_.all_rows == static_cast<double>(rows + found_.skipped.rows);
+    if (has_all || bytes > kMostScannedBytes || found_.data.follow) {
+      found_.numbers = {std::vector<int64_t>(rows), rows};
+      std::iota(found_.numbers.of_rows.begin(), found_.numbers.of_rows.end(), 0);
+    } else {
+      found_.numbers = count_samples();
+    }
+    return std::move(found_);
+  }
+
+ private:
   void add_file(const std::string& path) {
     const FileFormat format = format_of(path);
     if (format == FileFormat::kSampleShard)
       throw InputError(printable(path) + " is a shard: give tbe init the text");
+    in_files_.push_back({path, {}});
+    skipped_before_file_ = found_.skipped.rows;
     found_.all_rows += format == FileFormat::kParquet ? add_parquet(path) : add_text(path);
   }
 
-  SampledRows take() { return std::move(found_); }
+  // Makes the job's own counting pass.
+  RowNumbers count_samples() const {
+    Job job{.data = found_.data};
+    if (found_.skipped.rows > 0) job.data.bad_rows = BadRows::kSkip;
+    const Dataset all = open_files(job, list_data(job, job.data.train, "DATA"), "DATA");
+    std::map<std::string, const DataFile*> by_path;
+    for (const auto& file : all.files) by_path.emplace(file->listed.path, file.get());
+    RowNumbers numbers{.samples = all.size()};
+    for (const auto& [path, rows] : in_files_) {
+      for (const int64_t row : rows) numbers.of_rows.push_back(by_path.at(path)->begin + row);
+    }
+    return numbers;
+  }
 
- private:
   // A first file without the label's name may hold Criteo rows.
   Columns columns_of(const std::string& path) {
     try {
@@ -135,7 +179,8 @@ class RowSampler {
     return places;
   }
 
-  void add_row(double label, const std::vector<size_t>& places, const auto& text_at) {
+  void add_row(int64_t row, double label, const std::vector<size_t>& places, const auto& text_at) {
+    in_files_.back().second.push_back(row - (found_.skipped.rows - skipped_before_file_));
     found_.labels.push_back(label >= found_.data.label_threshold.value_or(1) ? 1 : 0);
     for (size_t c = 0; c < places.size(); ++c)
       found_.columns[c].cells.emplace_back(places[c] == kNoColumn ? "" : text_at(places[c]));
@@ -148,11 +193,11 @@ class RowSampler {
     const Job job{.data = found_.data};
     Inputs inputs(job);
     RecordReader rows(columns);
-    return for_sampled_records(path, columns, files_, [&](Records& records) {
+    return for_sampled_records(path, columns, files_, [&](Records& records, int64_t row) {
       try {
         inputs.clear();
         rows.add_to(inputs, records);
-        add_row(inputs.labels.front(), places,
+        add_row(row, inputs.labels.front(), places,
                 [&](size_t place) { return records.cells()[place]; });
       } catch (const BadRow& bad) {
         found_.skipped.add(bad, records.lines());
@@ -181,7 +226,7 @@ class RowSampler {
         inputs.clear();
         labels.add_to(inputs, {&row, 1});
         file.load(row);
-        add_row(inputs.labels.front(), places, [&](size_t place) {
+        add_row(row, inputs.labels.front(), places, [&](size_t place) {
           return file.columns()[place].text_of_row(row - file.first_loaded());
         });
       } catch (const BadRow& bad) {
@@ -191,32 +236,16 @@ class RowSampler {
   }
 
   SampledRows found_;
-  double files_;
+  double files_ = 0;
   bool has_columns_ = false;
+  /// Each sampled file, with the numbers that its sampled rows have in it.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> in_files_;
+  int64_t skipped_before_file_ = 0;
 };
-
-double bytes_of_files(const std::vector<std::string>& paths) {
-  double bytes = 0;
-  for (const std::string& path : paths)
-    bytes += static_cast<double>(std::filesystem::file_size(path));
-  return bytes;
-}
 
 }  // namespace
 
-SampledRows sample_rows(const DataConfig& data) {
-  const std::vector<std::string> files = list_files(data.train);
-  const std::vector<std::string> sampled = pick_spread_files(files);
-  RowSampler sampler(data, sampled.size());
-  for (const std::string& path : sampled) sampler.add_file(path);
-  SampledRows found = sampler.take();
-  if (found.skipped.lines > 1 + std::ssize(found.labels) / 10)
-    throw InputError(found.skipped.first);
-  if (found.labels.empty())
-    found.skipped.refuse_no_samples("DATA", files.front(), files.size() > 1);
-  found.all_rows *= bytes_of_files(files) / bytes_of_files(sampled);
-  return found;
-}
+SampledRows sample_rows(const DataConfig& data) { return RowSampler(data).sample(); }
 
 Skipped try_reading(const Job& job, int64_t& rows) {
   Skipped skipped;
@@ -236,7 +265,7 @@ Skipped try_reading(const Job& job, int64_t& rows) {
     if (format_of(path) == FileFormat::kText) {
       const Columns columns = find_columns(job, {}, path);
       RecordReader reader(columns);
-      for_sampled_records(path, columns, files, [&](Records& records) {
+      for_sampled_records(path, columns, files, [&](Records& records, int64_t /*row*/) {
         attempt(records.lines(), [&] { reader.add_to(inputs, records); });
       });
     } else if (const ParquetRows file(path); file.row_groups().back() > 0) {

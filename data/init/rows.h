@@ -16,6 +16,13 @@ struct SampledColumn {
   std::vector<std::string> cells{};
 };
 
+/// Where the sampled rows lie among the job's samples. Data that is too large to count is taken to
+/// consist of the sampled rows.
+struct RowNumbers {
+  std::vector<int64_t> of_rows{};
+  int64_t samples = 0;
+};
+
 struct SampledRows {
   /// The given settings, with the format that was found.
   DataConfig data;
@@ -24,6 +31,7 @@ struct SampledRows {
   std::vector<float> labels{};
   /// The number of rows in all files. It is an estimate, unless all were read.
   double all_rows = 0;
+  RowNumbers numbers{};
   Skipped skipped{};
 };
 

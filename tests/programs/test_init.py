@@ -1,6 +1,7 @@
 """What tbe init makes of the order of rows and of what drives their labels."""
 
 import csv
+import itertools
 import math
 import random
 import time
@@ -35,9 +36,13 @@ def ratings(count=6000):
         }
 
 
-def init(folder, rows, *flags):
+def write(path, rows):
     lines = [rows[0], *(map(str, row.values()) for row in rows)]
-    (folder / "data.csv").write_text("".join(",".join(line) + "\n" for line in lines))
+    path.write_text("".join(",".join(line) + "\n" for line in lines))
+
+
+def init(folder, rows, *flags):
+    write(folder / "data.csv", rows)
     (folder / "job.toml").write_text(run(TBE, "init", folder / "data.csv", *flags).stdout)
     return tomllib.loads((folder / "job.toml").read_text())
 
@@ -79,20 +84,34 @@ def test_its_job_is_as_good_however_the_rows_are_sorted(tmp_path, out, key, hold
     assert summary(out)["eval"]["calibration"] == pytest.approx(1, abs=0.07)
 
 
+@pytest.mark.parametrize("files", [1, 20])
 @pytest.mark.parametrize(
     "key", [lambda row: row["time"], lambda row: -row["time"], lambda row: row["user"]]
 )
-def test_the_holdouts_labels_decide_no_bucket_and_no_cross(tmp_path, out, key):
-    rows = sorted(ratings(), key=key)
-    before = init(tmp_path, rows)
+def test_the_holdouts_labels_decide_nothing_of_the_model(tmp_path, out, key, files):
+    """Of 20 files of different sizes, init samples only 16."""
+    draw = random.Random(1)
+    rows = sorted((row | {"x": int(draw.expovariate(0.05))} for row in ratings()), key=key)
+    ends = [len(rows) * (i + 1) ** 2 // files**2 for i in range(files)]
+    (folder := tmp_path / "data").mkdir()
+
+    def propose():
+        for begin, end in itertools.pairwise([0, *ends]):
+            write(folder / f"{end}.csv", rows[begin:end])
+        (tmp_path / "job.toml").write_text(text := run(TBE, "init", folder).stdout)
+        return tomllib.loads(text)
+
+    before = propose()
     train(tmp_path / "job.toml", out, "train.max_steps=1")
     scores = run(TBE, "predict", out, "--keep=time", "--out=-").stdout.splitlines()
     held = {int(line["time"]) for line in csv.DictReader(scores)}
     assert len(held) == 1200
     for row in rows:
         if row["time"] in held:
-            row["label"] = int((float(row["price"]) > 80) != (row["device"] == "d1"))
-    assert init(tmp_path, rows)["derived"] == before["derived"]
+            row["label"] = int(
+                row["x"] % 2 or (float(row["price"]) > 80) != (row["device"] == "d1")
+            )
+    assert propose() == before
 
 
 def test_a_threshold_weights_and_groups_reach_the_evaluation(tmp_path, out):

@@ -1,7 +1,6 @@
 """tbe replaces and deletes only what it wrote, and leaves nothing half written."""
 
 import json
-import os
 import signal
 import stat
 import subprocess
