@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <mutex>
@@ -35,13 +36,21 @@ OpenFolders& open_folders() {
   return *all;
 }
 
+// Another process may be deleting the folder, so an error only ends the list.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, ignored); entry != end(entry); entry.increment(ignored))
+    entries.push_back(entry->path());
+  return entries;
+}
+
 // The marker is deleted last, so that it still identifies what a crash leaves. NFS cannot delete an
 // open file, so the marker is closed first.
 void remove_marked(const fs::path& folder, std::optional<File>& marker) {
   std::error_code ignored;
-  for (fs::directory_iterator entry(folder, ignored); entry != end(entry);
-       entry.increment(ignored)) {
-    if (entry->path().filename() != kMarkerName) fs::remove_all(entry->path(), ignored);
+  for (const fs::path& entry : entries_of(folder)) {
+    if (entry.filename() != kMarkerName) fs::remove_all(entry, ignored);
   }
   marker.reset();
   fs::remove_all(folder, ignored);
@@ -49,12 +58,10 @@ void remove_marked(const fs::path& folder, std::optional<File>& marker) {
 
 // A kill may come before the marker has its text, or after it has been deleted.
 bool is_bare(const fs::path& folder) {
-  std::error_code error;
-  for (const fs::path& entry : fs::directory_iterator(folder, error)) {
+  return std::ranges::all_of(entries_of(folder), [](const fs::path& entry) {
     const std::string start = start_of(entry, 1);
-    if (entry.filename() != kMarkerName || !(start.empty() || start[0] == '\0')) return false;
-  }
-  return !error;
+    return entry.filename() == kMarkerName && (start.empty() || start[0] == '\0');
+  });
 }
 
 // Makes the folder, and returns its marker. Until that is locked, another process may take the
@@ -132,9 +139,7 @@ void remove_if_stale_temporary(const fs::path& folder) {
 }
 
 void remove_stale_temporaries(const fs::path& parent) {
-  std::error_code ignored;
-  for (const fs::path& entry : fs::directory_iterator(parent, ignored))
-    remove_if_stale_temporary(entry);
+  for (const fs::path& entry : entries_of(parent)) remove_if_stale_temporary(entry);
 }
 
 // A signal handler may not walk a folder, so it wakes a thread for that.

@@ -12,7 +12,9 @@
 #include "base/network.h"
 #include "base/output.h"
 #include "base/poll.h"
+#include "base/temporary.h"
 #include "base/text.h"
+#include "job/run_folder.h"
 #include "tbe/error.h"
 
 namespace tbe {
@@ -88,6 +90,9 @@ RunLock::RunLock(const fs::path& run) : run_(run) {
 void RunLock::release() {
   if (descriptor_ < 0) return;
   if (intact()) {
+    // A rank may have been killed, and the job may have had nothing to write after that.
+    remove_stale_temporaries(run_);
+    remove_stale_temporaries(RunFolder(run_).checkpoints());
     unlink((run_ / kContactName).c_str());
     unlink((run_ / kLockName).c_str());
   }

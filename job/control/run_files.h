@@ -24,7 +24,7 @@ class RunLock {
   RunLock& operator=(const RunLock&) = delete;
   ~RunLock() { release(); }
 
-  /// Deletes the lock's file and `control.json`, and unlocks the run.
+  /// Deletes stale temporary folders, the lock's file and `control.json`, and unlocks the run.
   void release();
   /// False once the folder has been moved or deleted, so that its name may be another job's.
   bool intact() const;

@@ -214,3 +214,13 @@ def test_a_temporary_folder_goes_if_a_kill_left_it_without_its_marker(job, out):
             (folder / file).write_text(text)
     run(TBE, "export", out, out.parent / "tables.safetensors")
     assert {each.name for each in out.parent.glob(".*")} == {".tbe-tmp-mine", ".tbe-tmp-notes"}
+
+
+@pytest.mark.parametrize("start", [training, launching])
+def test_a_job_with_nothing_left_to_do_clears_what_a_kill_has_left(job, out, start):
+    command = start(job, out, *SMALL, "train.max_steps=1")
+    run(*command)
+    for parent in (out, out / "checkpoints"):
+        (parent / ".tbe-tmp-0123456789ab").mkdir()
+    assert "already finished" in run(*command).stdout
+    assert not list(out.rglob(".*"))
