@@ -61,7 +61,12 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         assert list(targets(out).items())[:2] == [(f"{r}", f"127.0.0.1:{port + r}") for r in (0, 1)]
         wait_for(lambda: server.query("count_over_time(tbe_paused[1m]) > 1").keys() == {"0", "1"})
         live.tbe("resume")
-        status = live.hold(lambda now: now["step"] > 300)
+        # A phase's series appears with the first step, and has a rate once it is seen to grow.
+        early = live.hold(lambda now: now["step"] > 0)["step"]
+        updates = 'tbe_phase_seconds_count{phase="update"}'
+        wait_for(lambda: server.query(updates) == {"0": early, "1": early})
+        live.tbe("resume")
+        status = live.hold(lambda now: now["step"] > early + 300)
         live.tbe("checkpoint")
         steps, evaluations = status["step"], status["step"] // 300
         wait_for(lambda: server.query("tbe_checkpoint_duration_seconds_count") == {"0": 1, "1": 1})
@@ -88,9 +93,9 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         assert 0.4 < min(used.values()) <= max(used.values()) < 1.1
 
         for panel, query in dashboard_queries().items():
-            found = server.query(query)
+            found = server.ask("query", query=query)["result"]
             assert found, panel
-            assert not any(map(math.isnan, found.values())), panel
+            assert not any(math.isnan(float(each["value"][1])) for each in found), panel
         assert server.ask("label/run/values") == ["first"]
 
         scrapes = [get(f"http://{each}/metrics") for each in targets(out).values()]
