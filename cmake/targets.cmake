@@ -12,6 +12,9 @@ endif()
 if(TBE_SANITIZE)
   list(APPEND tbe_flags -fsanitize=address,undefined -fno-sanitize-recover=all
        -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND tbe_flags -Wno-maybe-uninitialized)  # the added checks set it off in <regex>
+  endif()
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${tbe_flags}>")
