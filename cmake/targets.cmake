@@ -13,7 +13,8 @@ if(TBE_SANITIZE)
   list(APPEND tbe_flags -fsanitize=address,undefined -fno-sanitize-recover=all
        -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    list(APPEND tbe_flags -Wno-maybe-uninitialized)  # the added checks set it off in <regex>
+    # With the sanitizers on, GCC gives this warning falsely inside the standard <regex> header.
+    list(APPEND tbe_flags -Wno-maybe-uninitialized)
   endif()
   add_link_options(-fsanitize=address,undefined)
 endif()

@@ -61,7 +61,8 @@ def test_prometheus_finds_a_job_counts_its_work_and_follows_a_restart(job, click
         assert list(targets(out).items())[:2] == [(f"{r}", f"127.0.0.1:{port + r}") for r in (0, 1)]
         wait_for(lambda: server.query("count_over_time(tbe_paused[1m]) > 1").keys() == {"0", "1"})
         live.tbe("resume")
-        # A phase's series appears with the first step, and has a rate once it is seen to grow.
+        # Phase metrics appear with the first step, and a rate needs two scrapes that differ.
+        # So pause for one scrape before the remaining steps, which may all fit between two.
         early = live.hold(lambda now: now["step"] > 0)["step"]
         updates = 'tbe_phase_seconds_count{phase="update"}'
         wait_for(lambda: server.query(updates) == {"0": early, "1": early})
